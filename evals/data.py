@@ -1,0 +1,109 @@
+"""Turn a file's records into `dspy.Example`s: which columns are inputs, and which is the label."""
+
+import keyword
+import os
+import re
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import dspy
+
+from hmaw.errors import InputError
+from hmaw.evals.tables import read_records
+from hmaw.signatures import RESERVED_INPUTS, RESERVED_OUTPUTS
+
+SAMPLE = "sample"
+
+_INPUTS = ("question", "query", "input", "prompt", "text", "message", "problem", "instruction", "sentence", "ticket")
+_CONTEXT = ("context", "passage", "options", "choices")
+_LABELS = ("label", "answer", "category", "intent", "class", "target", "expected", "gold", "output", "response")
+_IDS = ("id", "idx", "index", "unnamed_0")
+
+
+def load(
+    source: str | os.PathLike[str], *, inputs: str | Sequence[str] | None = None, label: str | None = None
+) -> list[dspy.Example]:
+    """Read a CSV, JSON or JSON Lines file, or the built-in "sample", as examples.
+
+    Fields are named after the columns, in lower case with underscores. Each example holds its inputs, then its
+    label, then any other columns. Rows with no input or no label are left out, with a warning.
+
+    Args:
+        source: The file.
+        inputs: The column or columns that the team reads. Needed only where that is not obvious.
+        label: The column with the right answer. Needed only where that is not obvious.
+    """
+    return read_examples(source, inputs, label)[0]
+
+
+def read_examples(
+    source: str | os.PathLike[str], inputs: str | Sequence[str] | None, label: str | None
+) -> tuple[list[dspy.Example], str | None]:
+    """The examples, and the name of their label's field if they have one."""
+    path = Path(__file__).with_name("sample.csv") if source == SAMPLE else Path(source).expanduser()
+    records = read_records(path)
+    fields = {column: field_name(column) for record in records for column in record}
+    for record in records:
+        if len({fields[column] for column in record}) < len(record):
+            raise InputError(f"{path} has columns that differ only in case or punctuation: {', '.join(record)}.")
+    columns = list(dict.fromkeys(fields.values()))
+
+    named = [inputs] if isinstance(inputs, str) else list(inputs or ())
+    for column in [*named, *filter(None, [label])]:
+        if field_name(column) not in columns:
+            raise InputError(f"{path} has no column {column!r}. Its columns are: {', '.join(fields)}.")
+    inputs, label = _choose(columns, [field_name(column) for column in named], label and field_name(label), path)
+
+    order = list(dict.fromkeys([*inputs, *filter(None, [label]), *columns]))
+    examples, skipped = [], []
+    for number, record in enumerate(records, 1):
+        row = dict.fromkeys(order, "") | {fields[column]: value for column, value in record.items()}
+        if all(_is_blank(row[name]) for name in inputs) or (label and _is_blank(row[label])):
+            skipped.append(number)
+        else:
+            examples.append(dspy.Example(row).with_inputs(*inputs))
+    lacking = f"no {' or no '.join(filter(None, [', '.join(inputs), label]))}"
+    if not examples:
+        raise InputError(f"Every row of {path} has {lacking}. Fill them in, or name other columns.")
+    if skipped:
+        warnings.warn(f"Left out {len(skipped)} rows of {path} with {lacking}, from row {skipped[0]}.", stacklevel=3)
+    return examples, label
+
+
+def field_name(column: str) -> str:
+    """A column's name as a field that DSPy accepts and that hides none of its methods."""
+    name = "_".join(re.findall(r"[^\W_]+", column.lower()))
+    name = name if name.isidentifier() else f"column_{name}".rstrip("_")
+    taken = name in RESERVED_INPUTS + RESERVED_OUTPUTS or hasattr(dspy.Example, name) or hasattr(dspy.Signature, name)
+    return f"{name}_" if taken or keyword.iskeyword(name) else name
+
+
+def _choose(columns: list[str], inputs: list[str], label: str | None, path: Path) -> tuple[list[str], str | None]:
+    """Fill in whichever of `inputs` and `label` was not named, where only one reading is plausible."""
+    if label in inputs:
+        raise InputError(f"{label!r} cannot be both an input and the label: the team would see the answer.")
+    free = [name for name in columns if name not in (*_IDS, *inputs, label)]
+
+    def among(known: Sequence[str]) -> list[str]:
+        return [name for name in free if name.rstrip("_") in known]
+
+    if not label and len(labels := among(_LABELS)) == 1:
+        label = free.pop(free.index(labels[0]))
+    elif not label and labels:
+        raise InputError(f"The label of {path} could be {' or '.join(labels)}. Name it with --label, or label=.")
+    if not inputs:
+        if len(free) == 1 or (among(_INPUTS) and len(free) > 1):
+            inputs = among(_INPUTS + _CONTEXT) or free
+        else:
+            raise InputError(
+                f"Cannot tell which column of {path} the team should read: {', '.join(columns)}. "
+                "Name it with --input, or inputs=."
+            )
+    rest = [name for name in free if name not in inputs]
+    return inputs, label or (rest[0] if len(rest) == 1 else None)
+
+
+def _is_blank(value: Any) -> bool:
+    return value is None or value != value or (isinstance(value, str) and not value.strip())

@@ -1,0 +1,93 @@
+"""`evaluate` and `compare`."""
+
+import time
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
+
+import dspy
+
+from hmaw import tracking
+from hmaw.errors import InputError
+from hmaw.evals.examples import as_examples
+from hmaw.evals.metrics import Metric, exact_match
+from hmaw.evals.records import evaluation_entry
+from hmaw.evals.reports import Comparison, Evaluation
+from hmaw.evals.runner import CONCURRENCY, Outcome, Runner
+from hmaw.models.gate import Gate
+from hmaw.progress import counter, is_wanted
+from hmaw.warmup import warm_up
+
+Report = TypeVar("Report", Evaluation, Comparison)
+
+
+def evaluate(
+    team: dspy.Module,
+    data: Iterable[dspy.Example],
+    metric: Metric = exact_match,
+    *,
+    concurrency: int = CONCURRENCY,
+    max_calls: int | None = None,
+    max_cost: float | None = None,
+    progress: bool | None = None,
+    track: bool | None = None,
+) -> Evaluation:
+    """Score a team, or any DSPy module, on `data`.
+
+    Args:
+        team: It is given each example's inputs, and never its label.
+        data: Examples, such as `load` returns.
+        metric: A function of (example, prediction) that returns a bool, a number, or a score with feedback.
+        concurrency: The most requests in flight at once.
+        max_calls: The most requests to send. If they run out, the report covers the rows that finished.
+        max_cost: The same, in US dollars.
+        progress: Whether to show progress. The default is to show it in a terminal or a notebook.
+        track: Whether to record an MLflow run. The default is to record one inside an active run.
+    """
+
+    def summarise(rows: Sequence[Outcome]) -> Evaluation | None:
+        return Evaluation.of(rows) if any(row.score is not None for row in rows) else None
+
+    gate = Gate(concurrency=concurrency, max_calls=max_calls, max_cost=max_cost)
+    return _run({"team": team}, data, metric, summarise, gate, progress, track)
+
+
+def compare(
+    team: dspy.Module,
+    against: dspy.Module,
+    data: Iterable[dspy.Example],
+    metric: Metric = exact_match,
+    *,
+    concurrency: int = CONCURRENCY,
+    max_calls: int | None = None,
+    max_cost: float | None = None,
+    progress: bool | None = None,
+    track: bool | None = None,
+) -> Comparison:
+    """Measure `team`'s gain over `against`, row by row. The options are `evaluate`'s, and cover both teams together."""
+    gate = Gate(concurrency=concurrency, max_calls=max_calls, max_cost=max_cost)
+    return _run({"team": team, "against": against}, data, metric, Comparison.of, gate, progress, track)
+
+
+def _run(
+    teams: dict[str, Any],
+    data: Iterable[dspy.Example],
+    metric: Metric,
+    summarise: Callable[..., Report | None],
+    gate: Gate,
+    progress: bool | None,
+    track: bool | None,
+) -> Report:
+    for name, team in teams.items():
+        if not isinstance(team, dspy.Module):
+            raise InputError(f"{name} must be a team or another dspy.Module; got {type(team).__name__}.")
+    rows, runner = as_examples(data), Runner(metric, gate)
+    warm_up(*teams.values(), announce=is_wanted(progress))
+    started = time.perf_counter()
+    with counter("Evaluating", len(rows), is_wanted(progress)) as advance:
+        report = summarise(*runner.run(list(teams.values()), rows, advance))
+    if report is None:
+        raise runner.why_nothing_finished()
+    report.usage, report.seconds = gate.usage, time.perf_counter() - started
+    report.stop_reason = "budget" if runner.exhausted else "finished"
+    report.run_id = tracking.track(lambda: evaluation_entry(report, teams, metric, gate), track)
+    return report

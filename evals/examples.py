@@ -1,0 +1,48 @@
+"""Match an example's fields to a program's: by name, or by position where there is no doubt."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import dspy
+
+from hmaw.errors import InputError
+from hmaw.signatures import Signature, bind
+
+
+def as_examples(data: Iterable[Any], name: str = "data") -> list[dspy.Example]:
+    """Check that `data` holds examples, or dictionaries that can become examples."""
+    rows = list(data) if isinstance(data, Iterable) and not isinstance(data, str) else [data]
+    if not rows:
+        raise InputError(f"{name} holds no rows.")
+    if strays := [row for row in rows if not isinstance(row, dspy.Example | dict)]:
+        raise InputError(f"{name} must hold dspy.Examples, as hmaw.evals.load returns; got {type(strays[0]).__name__}.")
+    return [row if isinstance(row, dspy.Example) else dspy.Example(row) for row in rows]
+
+
+def inputs_for(program: dspy.Module, example: dspy.Example) -> dict[str, Any]:
+    """What `program` is called with. Where the example marks its inputs, nothing else is ever passed."""
+    signature: Signature | None = getattr(program, "signature", None)
+    marked = example._input_keys
+    offered = {name: example[name] for name in example if marked is None or name in marked}
+    if signature is None:
+        if marked is None:
+            raise InputError("These examples do not mark their inputs. Call .with_inputs(...) on each.")
+        return offered
+    wanted = list(signature.input_fields)
+    if marked is not None and len(wanted) == len(offered) == 1:
+        return dict(zip(wanted, offered.values(), strict=True))
+    try:
+        return bind(signature, (), {name: offered[name] for name in wanted if name in offered})
+    except InputError:
+        raise InputError(
+            f"The team reads {', '.join(wanted)}, but the data's inputs are {', '.join(offered)}. Make the names agree."
+        ) from None
+
+
+def labels_for(outputs: Iterable[str], example: dspy.Example) -> dict[str, Any]:
+    """The right values for the `outputs` that have one. If no name matches, the first label goes to the last output."""
+    outputs, marked = list(outputs), example._input_keys
+    labels = {name: example[name] for name in example if name not in (marked or ())}
+    if named := {name: labels[name] for name in outputs if name in labels}:
+        return named
+    return {outputs[-1]: next(iter(labels.values()))} if marked and labels and outputs else {}

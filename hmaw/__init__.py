@@ -1,0 +1,61 @@
+"""Teams of LLM agents as DSPy programs."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from hmaw.agent import Agent
+    from hmaw.errors import BudgetExceeded, HmawError, InputError, RunError
+    from hmaw.models.factory import lm
+    from hmaw.models.gated import limits
+    from hmaw.team import Team
+    from hmaw.teamfile import load, save
+    from hmaw.teams import Hierarchy, Single
+    from hmaw.transcript import Transcript, Turn
+    from hmaw.usage import Usage
+
+__all__ = [
+    "Agent",
+    "BudgetExceeded",
+    "Hierarchy",
+    "HmawError",
+    "InputError",
+    "RunError",
+    "Single",
+    "Team",
+    "Transcript",
+    "Turn",
+    "Usage",
+    "limits",
+    "lm",
+    "load",
+    "save",
+]
+
+# Names resolve on first use, so that `import hmaw` and `hmaw --help` do not wait for DSPy.
+_MODULES = {
+    "agent": ("Agent",),
+    "errors": ("BudgetExceeded", "HmawError", "InputError", "RunError"),
+    "models.factory": ("lm",),
+    "models.gated": ("limits",),
+    "team": ("Team",),
+    "teamfile": ("load", "save"),
+    "teams": ("Hierarchy", "Single"),
+    "transcript": ("Transcript", "Turn"),
+    "usage": ("Usage",),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("hmaw")
+    if name in ("evals", "optimizers", "testing"):
+        return import_module(f"hmaw.{name}")
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(import_module(f"hmaw.{module}"), name)
+    raise AttributeError(f"module 'hmaw' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+from hmaw.cli import main
+
+main()

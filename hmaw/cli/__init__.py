@@ -1,0 +1,62 @@
+"""The `hmaw` command. Each command imports DSPy only once it runs, so that `--help` is quick."""
+
+import os
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+import hmaw
+from hmaw.cli import failures
+from hmaw.cli.ask import ask
+from hmaw.cli.eval import evaluate
+from hmaw.cli.optimize import optimize
+from hmaw.cli.show import show
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.command()(ask)
+app.command("eval")(evaluate)
+app.command()(optimize)
+app.command()(show)
+
+
+@app.callback(invoke_without_command=True)
+def root(
+    context: typer.Context, version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False
+) -> None:
+    """Ask a team of LLM agents, score it, and optimise its prompts.
+
+    Exits with 1 when a run fails and with 2 for bad input. Set HMAW_DEBUG=1 to see tracebacks.
+    """
+    if version or context.invoked_subcommand is None:
+        print(f"hmaw {hmaw.__version__}" if version else context.get_help())
+        raise typer.Exit
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Run one command, and return its exit code."""
+    try:
+        with failures.brief_warnings():
+            return app(list(arguments), prog_name="hmaw", standalone_mode=False) or 0
+    except Exception as error:
+        if os.environ.get("HMAW_DEBUG"):
+            raise
+        return failures.report(error)
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
+    code = run(sys.argv[1:])
+    if code == failures.INTERRUPTED:
+        print(
+            "\nInterrupted. Replies so far are cached, so the same command will not pay for them again.",
+            file=sys.stderr,
+        )
+    if code:
+        # Requests may still be in flight, and an orderly exit would wait for them.
+        for stream in (sys.stdout, sys.stderr):
+            stream.flush()
+        os._exit(code)

@@ -1,0 +1,102 @@
+"""`hmaw ask`."""
+
+import json
+import sys
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from hmaw.cli import options
+from hmaw.errors import InputError
+
+if TYPE_CHECKING:
+    from hmaw.signatures import Signature
+    from hmaw.transcript import Turn
+
+
+def ask(
+    query: Annotated[
+        str, typer.Argument(metavar="QUERY", help="The question; a JSON object for several inputs; or - to read it.")
+    ],
+    team: options.Team = "hierarchy",
+    prompt_only: Annotated[
+        bool, typer.Option("--prompt-only", help="Print the prompt that a hierarchy writes, without sending it.")
+    ] = False,
+    task: options.Task = None,
+    signature: options.Signature = None,
+    size: options.Size = None,
+    setting: options.Setting = None,
+    guidance_tokens: options.GuidanceTokens = None,
+    model: options.Model = None,
+    api_base: options.ApiBase = None,
+    temperature: options.Temperature = None,
+    max_tokens: options.MaxTokens = None,
+    no_thinking: options.NoThinking = False,
+    no_cache: options.NoCache = False,
+    concurrency: options.Concurrency = options.CONCURRENCY,
+    max_calls: options.MaxCalls = None,
+    max_cost: options.MaxCost = None,
+    as_json: options.Json = False,
+) -> None:
+    """Answer one query with a team, showing each layer as it arrives."""
+    from hmaw.cli import display
+    from hmaw.cli.models import Models
+    from hmaw.cli.teams import Teams
+    from hmaw.models.gated import limits
+    from hmaw.progress import say
+    from hmaw.recording import watch
+    from hmaw.signatures import as_signature, build
+    from hmaw.teams import Hierarchy
+    from hmaw.transcript import fields_as_text
+    from hmaw.warmup import warm_up
+
+    models = Models(model, api_base, temperature, max_tokens, no_thinking, no_cache)
+    teams = Teams(models, task, signature, size, setting, guidance_tokens)
+    fields = as_signature(signature or "question -> answer").fields
+    program = teams.build(teams.open([team])[0], build(fields, task or ""))
+    if prompt_only and not isinstance(program, Hierarchy):
+        raise InputError("--prompt-only needs a hierarchy. Leave it out, or name another --team.")
+    call = program.optimized_prompt if prompt_only and isinstance(program, Hierarchy) else program
+    inputs = _inputs(sys.stdin.read() if query == "-" else query, program.signature)
+    outputs = program.signature.output_fields.keys()
+
+    def show_turn(turn: "Turn") -> None:
+        if not turn.error:
+            answers = turn.outputs.keys() >= outputs
+            note = "cached" if not turn.usage.calls else f"{turn.seconds:.1f} s"
+            note += ", cut off at its token limit" if turn.truncated else ""
+            display.print_section(turn.agent, "" if answers else turn.text, note, stderr=True)
+
+    with limits(concurrency=concurrency, max_calls=max_calls, max_cost=max_cost), watch(show_turn):
+        warm_up(program, announce=True)
+        result = call(**inputs)
+    answer = {name: result[name] for name in (["prompt"] if prompt_only else outputs)}
+    if as_json:
+        display.print_json(
+            {
+                "answer": next(iter(answer.values())) if len(answer) == 1 else answer,
+                "outputs": dict(result.items()),
+                "transcript": result.transcript.to_list(),
+                "usage": result.usage,
+            }
+        )
+    else:
+        display.print_text(fields_as_text(answer))
+        sys.stdout.flush()
+        say(f"\n{result.usage}")
+
+
+def _inputs(query: str, signature: "Signature") -> dict[str, Any]:
+    names = list(signature.input_fields)
+    if not query.strip():
+        raise InputError('The query is empty. Try: hmaw ask "Why is the sky blue?"')
+    if len(names) == 1:
+        return {names[0]: query}
+    try:
+        inputs = json.loads(query)
+    except (ValueError, RecursionError):
+        inputs = None
+    if not isinstance(inputs, dict):
+        example = json.dumps(dict.fromkeys(names, "..."))
+        raise InputError(f"This team has several inputs, so the query must be a JSON object: {example}")
+    return inputs

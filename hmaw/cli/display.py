@@ -1,0 +1,65 @@
+"""What the commands print. Users' and models' text is never read as markup."""
+
+import json
+import shlex
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from hmaw import tracking
+from hmaw.progress import say
+from hmaw.text import printable, to_json
+
+
+def print_json(result: Any) -> None:
+    print(json.dumps(to_json(result), indent=2))
+
+
+def print_text(text: str) -> None:
+    """Print a result: exactly, into a pipe or a file, and with control characters spelled out in a terminal."""
+    print(printable(text) if sys.stdout.isatty() else text)
+
+
+def print_section(title: str, body: str, note: str = "", *, stderr: bool = False) -> None:
+    console = Console(stderr=stderr)
+    console.print(Text.assemble((printable(title), "bold cyan"), (f"  {printable(note)}" if note else "", "dim")))
+    if body:
+        lines = Text(printable(body)).wrap(console, max(20, console.width - 2))
+        print(*(f"  {line.plain}".rstrip() for line in lines), "", sep="\n", file=console.file)
+
+
+def print_scores(rows: Iterable[tuple[str, str, str]]) -> None:
+    table = Table("", "Score", "95% interval", box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for column in table.columns[1:]:
+        column.justify = "right"
+    for row in rows:
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    Console().print(table)
+    print()
+
+
+def score_row(name: str, score: float, interval: tuple[float, float]) -> tuple[str, str, str]:
+    return name, f"{score:.1%}", f"{interval[0]:.1%} to {interval[1]:.1%}"
+
+
+def gain_row(gain: float, interval: tuple[float, float]) -> tuple[str, str, str]:
+    return "Gain, in points", f"{100 * gain:+.1f}", f"{100 * interval[0]:+.1f} to {100 * interval[1]:+.1f}"
+
+
+def say_where_tracked(run_id: str | None) -> None:
+    if run_id is None:
+        return
+    uri = tracking.tracking_uri()
+    scheme, _, rest = uri.partition("://")
+    if "@" in rest:  # The address holds a password.
+        place = "in the store that MLFLOW_TRACKING_URI names"
+    elif scheme in ("http", "https"):
+        place = f"at {uri}"
+    else:
+        place = f"with: mlflow ui --backend-store-uri {shlex.quote(uri)}"
+    say(f"Recorded as MLflow run {run_id}. Open it {place}")

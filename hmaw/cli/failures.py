@@ -1,0 +1,80 @@
+"""Errors and warnings as one or two lines that name the cause and the remedy."""
+
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import typer
+
+from hmaw.errors import HmawError, InputError
+
+FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+
+_SET_KEY = "Set the provider's key, such as OPENAI_API_KEY, or HMAW_API_KEY for --api-base."
+_CHECK_MODEL = "Check --model: local, provider/model, or a name that --api-base knows."
+# By DSPy's class, the more specific first: what happened, the remedy, and the exit code.
+_MODEL_FAILURES = {
+    "LMAuthError": ("The key was rejected", f"{_SET_KEY} A team file's server gets it only if --api-base names it.", 1),
+    "LMNotConfiguredError": ("There is no key", _SET_KEY, 2),
+    "LMBillingError": ("The provider refused to bill", "Check the account's credit.", 1),
+    "LMRateLimitError": ("The rate limit outlasted every retry", "Lower --concurrency, or try later.", 1),
+    "LMTransportError": ("The server could not be reached", "Check --api-base, and that the server is up.", 1),
+    "LMTimeoutError": ("The server timed out", "Try later, or lower --concurrency.", 1),
+    "LMServerError": ("The server kept failing", "Try later, or look at its log.", 1),
+    "ContextWindowExceededError": ("The prompt is too long", "Shorten the input, or use another model.", 1),
+    "LMUnsupportedModelError": ("The model was not found", _CHECK_MODEL, 1),
+    "LMConfigurationError": ("The settings are wrong", _CHECK_MODEL, 2),
+    "LMError": ("The request failed", _CHECK_MODEL, 1),
+}
+
+
+def report(error: Exception) -> int:
+    """Print `error`, and return the exit code for it."""
+    message, code = _explain(error)
+    _print(f"Error: {message}")
+    return code
+
+
+@contextmanager
+def brief_warnings() -> Iterator[None]:
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: _print(f"Warning: {message}")
+        yield
+
+
+def _explain(error: Exception) -> tuple[str, int]:
+    if isinstance(error, typer.TyperException):
+        return f"{error.format_message()}\nAdd --help to see the options.", BAD_INPUT
+    if isinstance(error, HmawError):
+        return str(error), BAD_INPUT if isinstance(error, InputError) else FAILED
+    if isinstance(error, OSError):
+        return f"{error}. Check the disk and its permissions.", FAILED
+
+    import dspy
+
+    from hmaw.text import clip
+    from hmaw.transcript import describe_failure
+
+    if isinstance(error, dspy.AdapterParseError):
+        return f"{describe_failure(error)}\nTry a stronger model, a higher --max-tokens, or --no-thinking.", FAILED
+    for kind, (cause, remedy, code) in _MODEL_FAILURES.items():
+        if isinstance(error, getattr(dspy, kind)):
+            detail = clip(_without_keys(error.message).strip().partition("\n")[0], 240)  # type: ignore[attr-defined]
+            return f"{cause} for {error.model}: {detail}\n{remedy}", code  # type: ignore[attr-defined]
+    return f"{describe_failure(error)}\nSet HMAW_DEBUG=1 to see where.", FAILED
+
+
+def _without_keys(text: str) -> str:
+    """Some servers quote the key that they reject."""
+    for name, value in os.environ.items():
+        if name.endswith("_KEY") and len(value) >= 6:
+            text = text.replace(value, f"${name}")
+    return text
+
+
+def _print(message: str) -> None:
+    from hmaw.text import printable
+
+    print(printable(message), file=sys.stderr)

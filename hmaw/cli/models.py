@@ -1,0 +1,63 @@
+"""The models that the flags ask for."""
+
+import logging
+from dataclasses import dataclass
+from typing import Any
+
+import dspy
+
+from hmaw.errors import InputError
+from hmaw.models import factory
+from hmaw.models.weights import is_local
+from hmaw.team import Team
+from hmaw.teamfile.models import read_model, write_model
+
+
+@dataclass(frozen=True)
+class Models:
+    name: str | None = None
+    api_base: str | None = None
+    temperature: float | None = None
+    max_tokens: int | None = None
+    no_thinking: bool = False
+    no_cache: bool = False
+
+    def __post_init__(self) -> None:
+        logging.getLogger("dspy").setLevel(logging.ERROR)  # What it warns of, the commands report themselves.
+
+    @property
+    def is_local(self) -> bool:
+        return is_local(self.name or "local")
+
+    def build(self, name: str, api_base: str | None, **settings: Any) -> dspy.LM:
+        settings = {"thinking": False if self.no_thinking else None, "cache": not self.no_cache} | settings
+        return factory.lm(name, api_base=None if is_local(name) else api_base, **settings)
+
+    def equip(self, team: Team) -> None:
+        """Give `team` its default model, and apply --api-base and --no-cache to its agents' own."""
+        team.default_model = self._default(team.default_model)
+        for agent in team.agents.values():
+            if agent.own_model is not None:
+                record = write_model(agent.own_model)
+                if self.api_base and not record.api_base and not is_local(record.name):
+                    agent.model = self.build(record.name, self.api_base, **record.settings)
+                agent.model = agent.own_model.copy(cache=not self.no_cache)
+
+    def _default(self, saved: dspy.BaseLM | None) -> dspy.BaseLM:
+        flags = {"temperature": self.temperature, "max_tokens": self.max_tokens}
+        settings = {key: value for key, value in flags.items() if value is not None}
+        if self.name:
+            return self.build(self.name, self.api_base, **settings)
+        if self.api_base and (saved is None or is_local(saved.model)):
+            raise InputError("--api-base needs --model too: the name under which that server offers its model.")
+        if saved is None:
+            return self.build("local", None, **settings)
+        record = write_model(saved)
+        record.settings |= settings
+        if self.api_base and self.api_base.rstrip("/") != record.api_base:
+            record.api, record.api_base = "hmaw", self.api_base
+        if self.no_thinking and record.api == "hmaw":
+            record.thinking = False
+        elif self.no_thinking:
+            record.settings["reasoning_effort"] = "none"
+        return read_model(record, self.api_base).copy(cache=not self.no_cache)

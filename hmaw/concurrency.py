@@ -1,0 +1,123 @@
+"""Fan-out, and the bridges between sync and async code.
+
+Work runs in anyio's worker threads. They inherit DSPy's context, trace and usage tracker, and they are the only
+threads from which DSPy's streaming can reach the event loop. Threads are never rationed here, so nested fan-outs
+cannot deadlock: the gate bounds requests instead.
+"""
+
+import asyncio
+import contextvars
+import threading
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import anyio
+import anyio.from_thread
+import anyio.to_thread
+
+T = TypeVar("T")
+
+_stop_signals: contextvars.ContextVar[tuple[threading.Event, ...]] = contextvars.ContextVar("stop_signals", default=())
+
+
+class Stopped(BaseException):
+    """Nobody waits for this work any more. Like a cancellation, it passes `except Exception`."""
+
+
+def raise_if_stopped() -> None:
+    """End this thread's work if its caller was cancelled or a sibling failed."""
+    if any(signal.is_set() for signal in _stop_signals.get()):
+        raise Stopped
+
+
+def sleep(seconds: float) -> None:
+    """Sleep, unless the work is stopped meanwhile."""
+    deadline = time.monotonic() + seconds
+    while (left := deadline - time.monotonic()) > 0:
+        raise_if_stopped()
+        time.sleep(min(left, 0.05))
+
+
+async def in_thread(call: Callable[[], T], stop: threading.Event | None = None) -> T:
+    """Await blocking code. If the wait is cancelled, that code sends no further request."""
+    stop = stop or threading.Event()
+
+    def stoppable() -> T:
+        _stop_signals.set((*_stop_signals.get(), stop))
+        return call()
+
+    try:
+        return await anyio.to_thread.run_sync(stoppable, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(1))
+    except BaseException:
+        stop.set()
+        raise
+
+
+def wait_for(call: Callable[[], Awaitable[T]]) -> T:
+    """Run async code from blocking code, even inside a running event loop such as Jupyter's."""
+
+    async def main() -> T:
+        return await call()
+
+    if _in_worker_thread():
+        return anyio.from_thread.run(main)
+    if not _loop_is_running():
+        return anyio.run(main)
+    context, stop = contextvars.copy_context(), threading.Event()
+    context.run(_stop_signals.set, (*_stop_signals.get(), stop))
+    with ThreadPoolExecutor(1) as pool:
+        try:
+            return pool.submit(context.run, anyio.run, main).result()
+        finally:
+            stop.set()
+
+
+def fan_out(calls: Sequence[Callable[[], T]], width: int | None = None) -> list[T]:
+    """Run `calls`, at most `width` at a time, and return their results in order.
+
+    The first exception stops the others before their next request, and is raised once they have ended.
+    """
+    results: dict[int, T] = {}
+    failures: list[BaseException] = []
+    waiting, lock, stop = enumerate(calls), threading.Lock(), threading.Event()
+
+    def take() -> tuple[int, Callable[[], T]] | None:
+        with lock:
+            return next(waiting, None)
+
+    def work() -> None:
+        try:
+            for index, call in iter(take, None):
+                raise_if_stopped()
+                results[index] = call()
+        except BaseException as failure:
+            failures.append(failure)
+            stop.set()
+
+    async def run_workers() -> None:
+        async with anyio.create_task_group() as group:
+            for _ in range(min(width or len(calls), len(calls))):
+                group.start_soon(in_thread, work, stop)
+
+    wait_for(run_workers)
+    if failures:
+        raise failures[0]
+    return [results[index] for index in range(len(calls))]
+
+
+def _in_worker_thread() -> bool:
+    try:
+        anyio.from_thread.run_sync(lambda: None)
+    except anyio.NoEventLoopError:
+        return False
+    return True
+
+
+def _loop_is_running() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True

@@ -1,0 +1,36 @@
+"""hmaw's exceptions, and the argument checks that raise them.
+
+A model's own failures stay DSPy's (`dspy.LMError`, `dspy.AdapterParseError`), because stock DSPy tools look for those.
+"""
+
+from collections.abc import Collection
+
+
+class HmawError(Exception):
+    """The base of every error that hmaw raises."""
+
+
+class InputError(HmawError, ValueError):
+    """An argument or a file is wrong. The message names the cause and the remedy."""
+
+
+class RunError(HmawError, RuntimeError):
+    """A run began and could not finish."""
+
+
+class BudgetExceeded(RunError):
+    """The next request would pass `max_calls` or `max_cost`, so it was not sent."""
+
+
+def check_count(name: str, value: object, least: int = 1, most: int | None = None) -> None:
+    """Refuse anything but a whole number in range."""
+    whole = isinstance(value, int) and not isinstance(value, bool)
+    if not (whole and isinstance(value, int) and least <= value <= (value if most is None else most)):
+        allowed = f"of at least {least}" if most is None else f"from {least} to {most}"
+        raise InputError(f"{name} must be a whole number {allowed}; got {value!r}.")
+
+
+def check_choice(name: str, value: object, allowed: Collection[str]) -> None:
+    """Refuse anything but one of `allowed`."""
+    if not isinstance(value, str) or value not in allowed:
+        raise InputError(f"{name} must be one of {', '.join(allowed)}; got {value!r}.")

@@ -1,0 +1,105 @@
+"""What agents and teams have in common, so that either can stand in a team."""
+
+import copy
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
+from typing import Any, Self
+
+import dspy
+
+from hmaw.concurrency import in_thread
+from hmaw.errors import InputError
+from hmaw.recording import Recording, record
+from hmaw.signatures import Signature, as_signature
+from hmaw.transcript import Result
+
+
+class Member(dspy.Module):
+    """A named module with a typed signature. Its copies share its models."""
+
+    def __init__(self, signature: str | Signature, *, name: str) -> None:
+        super().__init__()
+        if not (isinstance(name, str) and re.fullmatch(r"[\w-]{1,100}", name)):
+            raise InputError(f"A name holds only letters, digits, '_' and '-'; got {name!r}.")
+        self.name = name
+        self.signature = as_signature(signature)
+
+    @property
+    def frozen(self) -> bool:
+        """Whether optimisers, DSPy's own included, leave this member as it is."""
+        return self._compiled
+
+    @frozen.setter
+    def frozen(self, frozen: bool) -> None:
+        self._compiled = bool(frozen)
+
+    async def aforward(self, *values: Any, **inputs: Any) -> Result:
+        return await in_thread(partial(type(self).forward, self, *values, **inputs))
+
+    # DSPy overlooks a frozen module everywhere, not only in its optimisers.
+
+    def dump_state(self, json_mode: bool = True) -> dict[str, Any]:
+        with self._thawed():
+            return super().dump_state(json_mode=json_mode)
+
+    def load_state(self, state: dict[str, Any], **options: Any) -> None:
+        with self._thawed():
+            super().load_state(state, **options)
+
+    def set_lm(self, lm: dspy.BaseLM) -> None:
+        with self._thawed():
+            super().set_lm(lm)
+
+    @contextmanager
+    def _thawed(self) -> Iterator[None]:
+        frozen = [module for _, module in self.named_sub_modules(Member) if module.frozen]
+        for module in frozen:
+            module.frozen = False
+        try:
+            yield
+        finally:
+            for module in frozen:
+                module.frozen = True
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        # Copying a model would copy its history and split its connections and counters.
+        for _, lm in self.named_sub_modules(dspy.BaseLM):
+            memo.setdefault(id(lm), lm)
+        clone = memo[id(self)] = type(self).__new__(type(self))
+        clone.__setstate__(copy.deepcopy(self.__getstate__(), memo))
+        return clone
+
+
+def named_members(program: dspy.Module) -> list[tuple[str, Member]]:
+    """Every member inside `program`. One within a nested team has that team's name in front: "panel.critic"."""
+    found: list[tuple[str, Member]] = []
+    seen = {id(program)}
+
+    def visit(value: Any, prefix: str) -> None:
+        if isinstance(value, dspy.Module):
+            if id(value) in seen:
+                return
+            seen.add(id(value))
+            if isinstance(value, Member):
+                found.append((prefix + value.name, value))
+                prefix += f"{value.name}."
+            value = {} if isinstance(value, dspy.Predict) else value.__getstate__()
+        if isinstance(value, dict | list | tuple):
+            for item in value.values() if isinstance(value, dict) else value:
+                visit(item, prefix)
+
+    visit(program.__getstate__(), "")
+    return found
+
+
+def record_run(program: dspy.Module, reads: Iterable[Result] = ()) -> AbstractContextManager[Recording]:
+    """Record a call of `program` that was handed the results in `reads`."""
+    reads = [reads] if isinstance(reads, dspy.Prediction) else list(reads)
+    if not all(isinstance(result, Result) for result in reads):
+        raise InputError("reads takes a list of what other agents or teams returned.")
+    return record(
+        lambda: {id(member): name for name, member in named_members(program)},
+        tuple(turn.id for result in reads for turn in result.transcript[-1:]),
+    )

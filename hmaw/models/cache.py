@@ -1,0 +1,68 @@
+"""The cache of models' replies.
+
+DSPy's own keys leave out the server's address, so two servers with one model name would share answers, and they tell
+sync from async. These keys do the opposite.
+"""
+
+import hashlib
+import json
+import os
+import warnings
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import dspy
+from dspy import lm15
+from dspy._vendor.lm15 import serde
+from dspy.clients.cache import Cache
+
+from hmaw.files import cache_dir
+
+DISK_LIMIT = 4 << 30
+
+
+def is_enabled(lm: dspy.BaseLM) -> bool:
+    """Whether `lm` lets its replies be reused."""
+    return bool(lm.cache and getattr(lm, "_cache_responses", True))
+
+
+def key_for(lm: dspy.BaseLM, request: lm15.Request, options: dict[str, Any]) -> str:
+    """What makes two requests the same: their content, their server and their sample number."""
+    settings = lm.kwargs | options
+    if isinstance(lm.engine, str):
+        provider = lm.model.partition("/")[0].upper()
+        server = [settings.get("api_base"), settings.get("base_url")]
+        server += [os.environ.get(f"{provider}_API_BASE"), os.environ.get(f"{provider}_BASE_URL")]
+    else:
+        engine = lm.engine or lm.async_engine
+        server = [getattr(engine, "cache_namespace", f"{type(engine).__module__}.{type(engine).__qualname__}")]
+    identity = [server, lm.model_type, settings.get("rollout_id"), serde.request_to_dict(request)]
+    return hashlib.sha256(json.dumps(identity, default=str).encode()).hexdigest()
+
+
+def get(key: str) -> lm15.Response | None:
+    record = _store().get({"hmaw": key})
+    return None if record is None else serde.response_from_dict(record)
+
+
+def put(key: str, response: lm15.Response) -> None:
+    """Keep a reply. An empty one is a fault, and would otherwise be replayed for ever."""
+    if (response.text or "").strip() or response.tool_calls:
+        _store().put({"hmaw": key}, serde.response_to_dict(response))
+
+
+def _store() -> Cache:
+    configured = vars(dspy).get("cache")
+    if configured is not None and not configured.enable_disk_cache:
+        return configured  # The user has told DSPy to keep replies off the disk.
+    return _open(cache_dir() / "replies")
+
+
+@cache
+def _open(folder: Path) -> Cache:
+    try:
+        return Cache(True, False, str(folder), DISK_LIMIT)
+    except Exception as error:
+        warnings.warn(f"Replies are cached in memory only, because {folder} cannot be used: {error}", stacklevel=2)
+        return Cache(False, True, None, memory_max_entries=10_000)

@@ -1,0 +1,85 @@
+"""Convert a SmolLM2 checkpoint from safetensors to the GGUF that llama.cpp reads, with numpy alone."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import gguf
+import numpy as np
+from numpy.typing import NDArray
+from rich.console import Console
+from rich.progress import track
+
+SOURCE_FILES = ("config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors")
+
+
+def convert(source: Path, target: Path, quantisation: str) -> None:
+    """Write the checkpoint in the folder `source` to `target`, quantised as "Q4_0" or "Q8_0"."""
+    config, tokenizer, chat = (json.loads((source / name).read_bytes()) for name in SOURCE_FILES[:3])
+    writer = gguf.GGUFWriter(target, "llama")
+    _add_shape(writer, config)
+    _add_tokenizer(writer, config, tokenizer, chat["chat_template"])
+
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
+    rotary_heads = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
+    for name, weights in _read_tensors(source / "model.safetensors"):
+        layer = name.split(".")[-2]
+        if layer in rotary_heads:
+            weights = _interleave(weights, rotary_heads[layer])
+        # Embeddings double as the output layer, where four bits cost too much accuracy.
+        kind = gguf.GGMLQuantizationType[
+            "F32" if weights.ndim == 1 else "Q8_0" if layer == "embed_tokens" else quantisation
+        ]
+        writer.add_tensor(names.get_name(name, try_suffixes=(".weight",)), gguf.quantize(weights, kind), raw_dtype=kind)
+
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+def _add_shape(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
+    writer.add_context_length(config["max_position_embeddings"])
+    writer.add_embedding_length(config["hidden_size"])
+    writer.add_feed_forward_length(config["intermediate_size"])
+    writer.add_block_count(config["num_hidden_layers"])
+    writer.add_head_count(config["num_attention_heads"])
+    writer.add_head_count_kv(config["num_key_value_heads"])
+    writer.add_rope_dimension_count(config["hidden_size"] // config["num_attention_heads"])
+    writer.add_rope_freq_base(config["rope_theta"])
+    writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
+
+
+def _add_tokenizer(writer: gguf.GGUFWriter, config: dict[str, Any], tokenizer: dict[str, Any], template: str) -> None:
+    ids = tokenizer["model"]["vocab"]
+    tokens = sorted(ids, key=ids.get)
+    special = {token["content"] for token in tokenizer["added_tokens"]}
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre("smollm")
+    writer.add_token_list(tokens)
+    writer.add_token_types([gguf.TokenType.CONTROL if token in special else gguf.TokenType.NORMAL for token in tokens])
+    writer.add_token_merges(tokenizer["model"]["merges"])
+    writer.add_bos_token_id(config["bos_token_id"])
+    writer.add_eos_token_id(config["eos_token_id"])
+    writer.add_add_bos_token(False)
+    writer.add_chat_template(template)
+
+
+def _read_tensors(path: Path) -> Iterator[tuple[str, NDArray[np.float32]]]:
+    """Read bfloat16 tensors, which `safetensors.numpy` cannot: each number is the upper half of a float32."""
+    content = np.memmap(path, np.uint8, "r")
+    start = 8 + int.from_bytes(content[:8].tobytes(), "little")
+    index = json.loads(content[8:start].tobytes())
+    index.pop("__metadata__", None)
+    for name, tensor in track(index.items(), "Converting the model", console=Console(stderr=True)):
+        if tensor["dtype"] != "BF16":
+            raise ValueError(f"{name} is {tensor['dtype']}, and only BF16 weights can be converted")
+        first, last = (start + offset for offset in tensor["data_offsets"])
+        halves = np.asarray(content[first:last]).view("<u2")
+        yield name, (halves.astype(np.uint32) << 16).view(np.float32).reshape(tensor["shape"])
+
+
+def _interleave(weights: NDArray[np.float32], heads: int) -> NDArray[np.float32]:
+    """Transformers rotates the two halves of each head against each other; llama.cpp rotates adjacent rows."""
+    return weights.reshape(heads, 2, -1, weights.shape[1]).swapaxes(1, 2).reshape(weights.shape)

@@ -1,0 +1,64 @@
+"""`hmaw.lm`: a model from its name."""
+
+from typing import Any
+from urllib.parse import urlsplit
+
+import dspy
+
+from hmaw.errors import InputError
+from hmaw.models.local import LocalEngine
+from hmaw.models.server import ServerEngine, ThreadedEngine
+from hmaw.models.weights import is_local
+
+RETRIES = 5
+LOCAL_DEFAULTS = {"temperature": 0.0, "max_tokens": 256}
+
+
+def lm(name: str = "local", *, api_base: str | None = None, thinking: bool | None = None, **settings: Any) -> dspy.LM:
+    """Make a `dspy.LM`. Nothing is fetched or sent until its first request.
+
+    Args:
+        name: "local" for the small embedded model, "local/PATH.gguf" or "local/OWNER/REPO/FILE.gguf" for any other
+            GGUF, "provider/model" for whatever DSPy or LiteLLM reaches, or the name that `api_base` knows.
+        api_base: The address of an OpenAI-compatible chat-completions server, such as "http://localhost:8000/v1".
+            Its key is `api_key`, else `HMAW_API_KEY`, else `OPENAI_API_KEY`.
+        thinking: False turns a reasoning model's thinking off. Otherwise the model does as it does by default.
+        **settings: Passed to `dspy.LM`: `temperature`, `max_tokens`, `cache`, `num_retries`, `timeout` and so on.
+    """
+    if not isinstance(name, str) or not name.strip() or name.endswith("/"):
+        raise InputError(f"A model's name looks like 'local' or 'provider/model'; got {name!r}.")
+    settings.setdefault("num_retries", RETRIES)
+    engine: LocalEngine | ServerEngine
+    if is_local(name):
+        if api_base is not None:
+            raise InputError(f"{name!r} runs in this process and takes no api_base. Name the server's model instead.")
+        engine, settings = LocalEngine(name, thinking=thinking is not False), LOCAL_DEFAULTS | settings
+    elif api_base is not None:
+        connection = {key: settings.pop(key, None) for key in ("api_key", "timeout")}
+        engine = ServerEngine(_checked_address(api_base), thinking=thinking is not False, **connection)
+    else:
+        if thinking is False:
+            settings.setdefault("reasoning_effort", "none")
+        return dspy.LM(name, **settings)
+    settings.setdefault("model_type", "chat")
+    return dspy.LM(name, engine=engine, async_engine=ThreadedEngine(engine), **settings)
+
+
+def as_lm(model: str | dspy.BaseLM | None) -> dspy.BaseLM | None:
+    """Accept a model wherever its name will do."""
+    if model is None or isinstance(model, dspy.BaseLM):
+        return model
+    return lm(model)
+
+
+def _checked_address(api_base: str) -> str:
+    try:
+        parts = urlsplit(api_base)
+        valid = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        valid = False
+    if not valid:
+        raise InputError(f"api_base must be an address such as http://localhost:8000/v1; got {api_base!r}.")
+    if parts.username or parts.password or parts.query:
+        raise InputError("api_base must hold no password and no query. Put the key in HMAW_API_KEY.")
+    return api_base.rstrip("/").removesuffix("/chat/completions")

@@ -1,0 +1,102 @@
+"""The gate: concurrency, budget and usage for every request made inside it. Gates nest, and all of them apply."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+import dspy
+
+from hmaw.concurrency import raise_if_stopped
+from hmaw.errors import BudgetExceeded, InputError, check_count
+from hmaw.usage import Usage
+
+_ledger = threading.Lock()
+
+
+class Gate:
+    """Limits on requests, and the record of those that passed. A gate `within` another is a share of it.
+
+    Attributes:
+        usage: What was really sent. The ceilings apply to this.
+        nominal_calls: What an empty cache and a faultless server would have been sent. A search plans by this, so
+            that it takes the same path when it is run again.
+    """
+
+    def __init__(
+        self,
+        *,
+        concurrency: int | None = None,
+        max_calls: int | None = None,
+        max_cost: float | None = None,
+        within: "Gate | None" = None,
+    ) -> None:
+        check_limits(concurrency, max_calls, max_cost)
+        self.concurrency, self.max_calls, self.max_cost = concurrency, max_calls, max_cost
+        self.usage = Usage()
+        self.nominal_calls = 0
+        self._slots = threading.Semaphore(concurrency) if concurrency else None
+        self._seen: set[str] = set()
+        self._chain: tuple[Gate, ...] = (*(within._chain if within else ()), self)
+
+    @contextmanager
+    def applied(self) -> Iterator["Gate"]:
+        """Pass the requests made inside this block through the gate."""
+        with dspy.context(hmaw_gates=(*_gates(), *self._chain)):
+            yield self
+
+    def _check_budget(self) -> None:
+        if self.max_calls is not None and self.usage.calls >= self.max_calls:
+            raise BudgetExceeded(f"The limit of {self.max_calls} calls is spent. Raise max_calls to go further.")
+        if self.max_cost is None:
+            return
+        if self.usage.cost is None:
+            raise InputError("max_cost cannot be kept, because this model's price is unknown. Use max_calls instead.")
+        if self.usage.cost >= self.max_cost:
+            raise BudgetExceeded(f"The limit of ${self.max_cost:g} is spent. Raise max_cost to go further.")
+
+
+def check_limits(concurrency: int | None, max_calls: int | None, max_cost: float | None) -> None:
+    if concurrency is not None:
+        check_count("concurrency", concurrency, most=1024)
+    if max_calls is not None:
+        check_count("max_calls", max_calls)
+    if max_cost is not None and not (isinstance(max_cost, int | float) and max_cost > 0):
+        raise InputError(f"max_cost must be a number of dollars above 0; got {max_cost!r}.")
+
+
+def announce(key: str | None) -> None:
+    """Count a request as nominal, unless it repeats an earlier one. A request that is never cached has no key."""
+    with _ledger:
+        for gate in _gates():
+            gate.nominal_calls += key not in gate._seen
+            if key is not None:
+                gate._seen.add(key)
+
+
+@contextmanager
+def admitted() -> Iterator[None]:
+    """Wait for a slot in every gate, and charge each one call, or raise without charging any."""
+    gates = _gates()
+    with ExitStack() as held:
+        for gate in reversed(gates):
+            if gate._slots is not None:
+                held.enter_context(gate._slots)
+        raise_if_stopped()
+        with _ledger:
+            for gate in gates:
+                gate._check_budget()
+            for gate in gates:
+                gate.usage += Usage(calls=1)
+        yield
+
+
+def record(usage: Usage) -> None:
+    """Add tokens, cost or a cache hit to every gate."""
+    with _ledger:
+        for gate in _gates():
+            gate.usage += usage
+
+
+def _gates() -> tuple[Gate, ...]:
+    # In DSPy's settings rather than a context variable, because only those survive `dspy.Parallel`.
+    return dspy.settings.get("hmaw_gates", ())

@@ -1,0 +1,163 @@
+"""Send any `dspy.LM`'s requests through the gates.
+
+DSPy's cache and retries sit above its engines, where no gate could count them. So both are switched off in the model
+and done here instead, one request at a time.
+"""
+
+import copy
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import dspy
+from dspy import lm15
+from dspy.clients.call_context import adapter_fallback_scope
+from dspy.clients.call_result import CallResult
+from dspy.clients.requests import CLIENT_KEYS, build_request
+
+from hmaw.concurrency import in_thread, sleep, wait_for
+from hmaw.errors import HmawError
+from hmaw.models import cache, gate
+from hmaw.usage import Usage
+
+FIRST_DELAY = 0.25
+LONGEST_DELAY = 60.0
+
+
+def _forwarded(name: str) -> property:
+    return property(lambda self: getattr(self.lm, name))
+
+
+class GatedLM(dspy.BaseLM):
+    """Stands in for `lm` during a run.
+
+    Attributes:
+        truncated: Whether the latest reply was cut off at its token limit.
+    """
+
+    supports_decision_requests = _forwarded("supports_decision_requests")
+    supports_function_calling = _forwarded("supports_function_calling")
+    supports_reasoning = _forwarded("supports_reasoning")
+    supports_response_schema = _forwarded("supports_response_schema")
+    supported_params = _forwarded("supported_params")
+    supported_tool_result_media = _forwarded("supported_tool_result_media")
+
+    def __init__(self, lm: dspy.BaseLM) -> None:
+        self.lm: dspy.BaseLM = ungated(lm)
+        self.truncated = False
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "lm" or name.startswith("__"):
+            raise AttributeError(name)
+        return getattr(self.lm, name)
+
+    def copy(self, **settings: Any) -> "GatedLM":
+        return GatedLM(self.lm.copy(**settings))
+
+    def __call__(self, prompt: lm15.Request | str, **options: Any) -> Any:
+        if isinstance(prompt, str):
+            return self._complete_text(prompt, options)
+        wanted = options.pop("cache", None)
+        reusable = cache.is_enabled(self.lm) if wanted is None else wanted
+        key = cache.key_for(self.lm, prompt, options) if reusable else None
+        gate.announce(key)
+        if key and (response := cache.get(key)):
+            gate.record(Usage(cache_hits=1))
+        else:
+            response = self._send_with_retries(prompt, options)
+            if key:
+                cache.put(key, response)
+        self.truncated = response.finish_reason == "length"
+        return response
+
+    async def acall(self, prompt: lm15.Request | str, **options: Any) -> Any:
+        return await in_thread(partial(self, prompt, **options))
+
+    def _complete_text(self, prompt: str, options: dict[str, Any]) -> list[Any]:
+        """DSPy's shorthand, `lm("text")`, which returns a list of `n` outputs."""
+        request, settings = build_request(self.lm, prompt, options), self.lm.kwargs | options
+        controls = {name: value for name, value in options.items() if name == "cache" or name in CLIENT_KEYS}
+        samples = [(settings.get("rollout_id"), index) for index in range(settings.get("n") or 1)]
+        return [CallResult.native(self(request, **controls, rollout_id=sample)).outputs[0] for sample in samples]
+
+    def _send_with_retries(self, request: lm15.Request, options: dict[str, Any]) -> lm15.Response:
+        attempt = 0
+        while True:
+            with adapter_fallback_scope() as stream:
+                try:
+                    with gate.admitted():
+                        return self._send(request, options)
+                except dspy.LMError as error:
+                    if isinstance(error.__cause__, HmawError):
+                        raise error.__cause__ from None  # DSPy wraps whatever an engine raises.
+                    # A reply that has begun to stream cannot be taken back.
+                    if stream.emitted or attempt >= self.lm.num_retries or not dspy.is_retryable_lm_error(error):
+                        raise
+                    sleep(_delay(error, attempt))
+            attempt += 1
+
+    def _send(self, request: lm15.Request, options: dict[str, Any]) -> lm15.Response:
+        """Send exactly one request, and record what it cost."""
+        entries: list[dict[str, Any]] = []
+        once = self.lm.copy(num_retries=0)
+        once.update_history = entries.append  # The history entry is the only place where DSPy reports a price.
+        with dspy.context(disable_history=False):
+            if once.engine is None and once.async_engine is not None:
+                response = wait_for(partial(once.acall, request, cache=False, **options))
+            else:
+                response = once(request, cache=False, **options)
+        cost = None
+        for entry in entries:
+            if price := getattr(once.engine, "price", None):
+                entry["cost"] = price(request, response)
+            cost = entry["cost"]
+            self.lm.update_history(entry)
+        tokens = response.usage
+        gate.record(Usage(input_tokens=tokens.input_tokens or 0, output_tokens=tokens.output_tokens or 0, cost=cost))
+        return response
+
+
+@contextmanager
+def limits(
+    *, concurrency: int | None = None, max_calls: int | None = None, max_cost: float | None = None
+) -> Iterator[gate.Gate]:
+    """Bound and count the requests that agents make inside a `with` block. What it yields has their `usage`.
+
+    Args:
+        concurrency: The most requests in flight at once.
+        max_calls: The most requests to send, retries included. The next one raises `BudgetExceeded`.
+        max_cost: US dollars after which no request is sent. Those already in flight still finish.
+    """
+    bounds = gate.Gate(concurrency=concurrency, max_calls=max_calls, max_cost=max_cost)
+    with through(bounds):
+        yield bounds
+
+
+@contextmanager
+def through(bounds: gate.Gate) -> Iterator[None]:
+    """Apply a gate to agents, and to plain DSPy predictors that use the configured model."""
+    lm = dspy.settings.lm
+    with bounds.applied(), dspy.context(lm=GatedLM(lm) if isinstance(lm, dspy.BaseLM) else lm):
+        yield
+
+
+def with_gated_models(program: dspy.Module) -> dspy.Module:
+    """`program`, or a copy of it, in which plain DSPy predictors with a model of their own pass the gates too."""
+    attached = [predictor.lm for _, predictor in program.named_sub_modules(dspy.Predict) if predictor.lm is not None]
+    return copy.deepcopy(program, {id(lm): GatedLM(lm) for lm in attached}) if attached else program
+
+
+def ungated(lm: dspy.BaseLM) -> dspy.BaseLM:
+    """The user's own model behind a `GatedLM`."""
+    return lm.lm if isinstance(lm, GatedLM) else lm
+
+
+def _delay(error: dspy.LMError, attempt: int) -> float:
+    """What the server asked for, else exponential backoff with jitter, slower after a rate limit."""
+    asked = error.retry_after
+    if not (isinstance(asked, int | float) and asked >= 0):
+        first = FIRST_DELAY * (4 if isinstance(error, dspy.LMRateLimitError) else 1)
+        asked = first * 2 ** min(attempt, 10) * random.SystemRandom().uniform(0.5, 1)
+    return min(asked, LONGEST_DELAY)

@@ -1,0 +1,93 @@
+"""The embedded model: llama.cpp inside this process, started by the first request."""
+
+import os
+import secrets
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Self
+
+from dspy import lm15
+from dspy._vendor.lm15.transports import StdlibTransport
+
+from hmaw.errors import RunError
+from hmaw.models import weights
+from hmaw.models.server import ServerEngine, SharedEngine
+
+CONTEXT_TOKENS = 8192
+PREFIX_CACHE_MB = 1024
+QUEUE_SECONDS = 3600  # How long a request may wait behind the others.
+
+_running: dict[str, "_Embedded"] = {}
+_starting = threading.Lock()
+
+
+class LocalEngine(SharedEngine):
+    """Runs the local model `name`. Engines with the same name share one copy of the weights."""
+
+    def __init__(self, name: str, *, thinking: bool = True) -> None:
+        self.name, self.thinking = name, thinking
+        self._weights = weights.identify(name)
+        self.cache_namespace = f"{self._weights} thinking={thinking}"
+        self._client: ServerEngine | None = None
+
+    def start(self) -> ServerEngine:
+        """Fetch and load the model, unless that has been done, and return a client for it."""
+        with _starting:
+            if self._weights not in _running:
+                _running[self._weights] = _Embedded(weights.fetch(self.name))
+            if self._client is None:
+                embedded = _running[self._weights]
+                self._client = _DirectClient(embedded.api_base, api_key=embedded.key, thinking=self.thinking)
+            return self._client
+
+    def complete(self, request: lm15.Request) -> lm15.Response:
+        return self.start().complete(request)
+
+    def stream(self, request: lm15.Request) -> Iterator[Any]:
+        yield from self.start().stream(request)
+
+    def price(self, request: lm15.Request, response: lm15.Response) -> float:
+        return 0.0
+
+    def dump_state(self) -> dict[str, Any]:
+        return {"name": self.name, "thinking": self.thinking}
+
+    @classmethod
+    def load_state(cls, state: dict[str, Any]) -> Self:
+        return cls(**state)
+
+
+class _DirectClient(ServerEngine):
+    """Ignores `HTTP_PROXY`: a proxy cannot reach this process, and must not see its prompts."""
+
+    def _connection(self, **address: Any) -> lm15.RouterConfig:
+        return lm15.RouterConfig(**address, transport=StdlibTransport(trust_env=False, read_timeout=QUEUE_SECONDS))
+
+
+class _Embedded:
+    """llama.cpp's server on a free loopback port, behind a random key so that no web page can use it."""
+
+    def __init__(self, path: Path) -> None:
+        # OpenMP's default is to spin, and then one busy neighbour cuts the speed by two thirds.
+        os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+        try:
+            import xllamacpp
+        except ImportError as error:
+            raise RunError(
+                f"The embedded model's engine did not load: {error}\n"
+                "On Debian or Ubuntu, install libgomp1. Or name another model."
+            ) from error
+
+        self.key = secrets.token_urlsafe()
+        params = xllamacpp.CommonParams()
+        params.model.path = str(path)
+        # One request at a time. Parallel slots each read the same prompt prefix again, which on a CPU costs more than
+        # batching saves, and batching makes a greedy reply depend on its neighbours.
+        params.n_parallel, params.n_ctx, params.cache_ram_mib = 1, CONTEXT_TOKENS, PREFIX_CACHE_MB
+        params.api_keys, params.ui, params.verbosity = [self.key], False, -1
+        try:
+            self._server = xllamacpp.Server(params)
+        except RuntimeError as error:
+            raise RunError(f"llama.cpp could not load {path}. Delete or replace that file, and try again.") from error
+        self.api_base = f"{self._server.listening_address}/v1"

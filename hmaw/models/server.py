@@ -1,0 +1,95 @@
+"""A DSPy engine for any OpenAI-compatible chat-completions server."""
+
+import os
+from collections.abc import AsyncIterator, Iterator
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any, Self
+
+from dspy import lm15
+from dspy.clients.costs import estimate_cost
+from dspy.clients.engines.lm15_engine import LM15Engine, timeouts_for
+
+from hmaw.concurrency import in_thread
+
+NO_KEY = "none"  # Servers that check no key still expect the header.
+# vLLM and llama.cpp read the first field, and Ollama the second.
+THINKING_OFF = {"chat_template_kwargs": {"enable_thinking": False}, "reasoning_effort": "none"}
+
+
+class SharedEngine:
+    """An engine that every copy of a team shares, and that decodes against a JSON schema."""
+
+    supports_response_schema = True
+    supported_params = frozenset({"response_format"})
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self
+
+
+class ServerEngine(SharedEngine):
+    """Posts to `api_base`. Settings that DSPy does not know, such as `min_p`, go into the body as they are."""
+
+    def __init__(
+        self, api_base: str, *, api_key: str | None = None, thinking: bool = True, timeout: float | None = None
+    ) -> None:
+        self.api_base, self.thinking = api_base, thinking
+        self._api_key, self._timeout = api_key, timeout
+
+    @property
+    def cache_namespace(self) -> str:
+        return f"{self.api_base} thinking={self.thinking}"
+
+    def complete(self, request: lm15.Request) -> lm15.Response:
+        return self._client.complete(self._on_the_wire(request))
+
+    def stream(self, request: lm15.Request) -> Iterator[Any]:
+        yield from self._client.stream(self._on_the_wire(request))
+
+    def price(self, request: lm15.Request, response: lm15.Response) -> float | None:
+        """OpenAI's list price where the server answers under one of OpenAI's model names, as a proxy does."""
+        return estimate_cost(response, provider="openai-chat", requested_model=_served_name(request.model))[0]
+
+    def dump_state(self) -> dict[str, Any]:
+        return {"api_base": self.api_base, "thinking": self.thinking, "timeout": self._timeout}
+
+    @classmethod
+    def load_state(cls, state: dict[str, Any]) -> Self:
+        return cls(**state)
+
+    @cached_property
+    def _client(self) -> LM15Engine:
+        key = self._api_key or os.environ.get("HMAW_API_KEY") or os.environ.get("OPENAI_API_KEY") or NO_KEY
+        # DSPy's vLLM dialect is the plain one: `max_tokens`, a system role, and no OpenAI-only fields.
+        return LM15Engine(self._connection(api_keys={"vllm": key}, base_urls={"vllm": self.api_base}))
+
+    def _connection(self, **address: Any) -> lm15.RouterConfig:
+        return lm15.RouterConfig(**address, timeouts=timeouts_for(self._timeout), max_connections=1024)
+
+    def _on_the_wire(self, request: lm15.Request) -> lm15.Request:
+        extras = dict(request.config.extensions or {})
+        extra_body = extras.pop("extra_body", {})
+        extras = {**({} if self.thinking else THINKING_OFF), **extras, **extra_body}
+        config = replace(request.config, extensions=extras or None)
+        return replace(request, model=f"hosted_vllm/{_served_name(request.model)}", config=config)
+
+
+def _served_name(model: str) -> str:
+    """The name that the server knows: the user's, less a prefix that only says "OpenAI-compatible"."""
+    prefix, _, rest = model.partition("/")
+    return rest if rest and prefix in ("openai", "hosted_vllm", "ollama", "ollama_chat") else model
+
+
+class ThreadedEngine:
+    """The async side of a blocking engine."""
+
+    def __init__(self, engine: Any) -> None:
+        self.engine = engine
+
+    async def complete(self, request: lm15.Request) -> lm15.Response:
+        return await in_thread(partial(self.engine.complete, request))
+
+    async def stream(self, request: lm15.Request) -> AsyncIterator[Any]:
+        events = self.engine.stream(request)
+        while (event := await in_thread(partial(next, events, None))) is not None:
+            yield event

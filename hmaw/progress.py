@@ -1,0 +1,54 @@
+"""Progress on standard error."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+from hmaw.text import printable
+
+LOG_EVERY_SECONDS = 30
+
+
+def is_wanted(progress: bool | None) -> bool:
+    """Unless told, show progress only to a person: in a terminal or a notebook."""
+    if progress is not None:
+        return progress
+    console = Console(stderr=True)
+    return console.is_terminal or console.is_jupyter
+
+
+def say(message: str) -> None:
+    print(printable(message), file=sys.stderr, flush=True)
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds:.0f} s" if seconds < 90 else f"{seconds / 60:.0f} min"
+
+
+@contextmanager
+def counter(title: str, total: int, shown: bool) -> Iterator[Callable[[], None]]:
+    """Yield a function to call as each of `total` steps ends. A terminal gets a bar, and a log an occasional line."""
+    console = Console(stderr=True)
+    live = console.is_terminal or console.is_jupyter
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
+    bar = Progress(*columns, console=console, transient=True, redirect_stdout=False)
+    task = bar.add_task(title, total=total)
+    started = logged = time.monotonic()
+
+    def advance() -> None:
+        nonlocal logged
+        bar.advance(task)
+        now, done = time.monotonic(), bar.tasks[0].completed
+        if shown and not live and done < total and now - logged > LOG_EVERY_SECONDS:
+            logged = now
+            say(f"{title}: {done:.0f} of {total}, about {duration((now - started) / done * (total - done))} left")
+
+    if shown and live:
+        with bar:
+            yield advance
+    else:
+        yield advance

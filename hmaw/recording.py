@@ -1,0 +1,67 @@
+"""Collect the turns of a run, wherever in a team they are taken."""
+
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import dspy
+
+from hmaw.transcript import Turn
+
+
+@dataclass(frozen=True)
+class Recording:
+    """One stretch of a run: the whole of it, a nested team's part, or one branch of a fan-out.
+
+    Attributes:
+        names: Each agent's name within the outermost program, by the agent's identity.
+        reads: The turns that were handed to this stretch.
+    """
+
+    names: Mapping[int, str]
+    reads: tuple[str, ...] = ()
+    turns: list[Turn] = field(default_factory=list)
+    _rounds: Counter[str] = field(default_factory=Counter)
+    _lock: Any = field(default_factory=threading.Lock)
+
+    def next_round(self, agent: str) -> int:
+        with self._lock:
+            self._rounds[agent] += 1
+            return self._rounds[agent]
+
+    def add(self, turn: Turn) -> None:
+        self.turns.append(turn)
+        if watcher := dspy.settings.get("hmaw_watcher"):
+            watcher(turn)
+
+    def branch(self, reads: tuple[str, ...] = ()) -> "Recording":
+        """A stretch within this one, with its own list of turns."""
+        return replace(self, reads=reads or self.reads, turns=[])
+
+    @contextmanager
+    def applied(self) -> Iterator["Recording"]:
+        with dspy.context(hmaw_recording=self):
+            yield self
+
+
+@contextmanager
+def record(names: Callable[[], Mapping[int, str]], reads: tuple[str, ...] = ()) -> Iterator[Recording]:
+    """Record a stretch of the current run, or begin a run whose agents have `names`."""
+    outer: Recording | None = dspy.settings.get("hmaw_recording")
+    recording = outer.branch(reads) if outer else Recording(names(), reads)
+    try:
+        with recording.applied():
+            yield recording
+    finally:
+        if outer:
+            outer.turns.extend(recording.turns)
+
+
+@contextmanager
+def watch(watcher: Callable[[Turn], None]) -> Iterator[None]:
+    """Call `watcher` with each turn as it ends."""
+    with dspy.context(hmaw_watcher=watcher):
+        yield

@@ -1,0 +1,110 @@
+"""Reading, building and describing DSPy signatures."""
+
+import copy
+import enum
+import json
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any, Literal, TypeAlias, get_args, get_origin
+
+import dspy
+from dspy.signatures.signature import _default_instructions
+from pydantic import TypeAdapter
+from pydantic.fields import FieldInfo
+
+from hmaw.errors import InputError
+
+Signature: TypeAlias = type[dspy.Signature]
+
+RESERVED_INPUTS = ("config", "demos", "lm", "reads", "self", "signature")  # An agent's call takes these itself.
+RESERVED_OUTPUTS = ("transcript", "usage")  # Every prediction carries these.
+_GENERIC_OUTPUTS = ("answer", "output", "reply", "response")
+_TYPE_WORDS = {bool: "true or false", int: "a whole number", float: "a number", str: "", dspy.Reasoning: ""}
+
+
+def as_signature(signature: str | Signature) -> Signature:
+    """Parse and check a user's signature."""
+    try:
+        parsed = dspy.ensure_signature(signature)
+        usable = issubclass(parsed, dspy.Signature) and parsed.input_fields and parsed.output_fields
+    except (NameError, SyntaxError, TypeError, ValueError) as error:
+        raise InputError(
+            f"{signature!r} is not a signature: {error}\nWrite one like 'question -> answer' or 'text -> stars: int'."
+        ) from error
+    if not usable:
+        raise InputError(f"A signature needs an input and an output, as 'question -> answer' has; got {signature!r}.")
+    for fields, reserved in ((parsed.input_fields, RESERVED_INPUTS), (parsed.output_fields, RESERVED_OUTPUTS)):
+        if taken := [name for name in fields if name in reserved]:
+            raise InputError(f"The field name {taken[0]!r} is reserved. Give that field another name.")
+    return parsed
+
+
+def build(fields: Mapping[str, FieldInfo], instructions: str = "") -> Signature:
+    """A signature with copies of `fields`."""
+    typed = {name: (field.annotation, copy.deepcopy(field)) for name, field in fields.items()}
+    return dspy.Signature(typed, instructions or None)
+
+
+def instructions_of(signature: Signature) -> str:
+    """A signature's instructions, or nothing if it has only the placeholder that DSPy writes."""
+    return "" if signature.instructions == _default_instructions(signature) else signature.instructions
+
+
+@lru_cache(maxsize=1024)
+def composed(signature: Signature, *paragraphs: str) -> Signature:
+    """`signature` with `paragraphs` as its instructions. Making a signature takes milliseconds, hence the memo."""
+    return build(signature.fields, "\n\n".join(filter(None, paragraphs)))
+
+
+def bind(signature: Signature, values: tuple[Any, ...], named: dict[str, Any]) -> dict[str, Any]:
+    """Match a call's arguments to the signature's inputs."""
+    fields = signature.input_fields
+    inputs = dict(zip(fields, values, strict=False)) | named
+    missing = [name for name, field in fields.items() if name not in inputs and _is_required(field)]
+    if missing or inputs.keys() - fields.keys() or len(inputs) != len(values) + len(named):
+        given = ", ".join([*(["a value"] * len(values)), *named]) or "none"
+        raise InputError(f"Expected the inputs {', '.join(fields)}; got {given}.")
+    return inputs
+
+
+def _is_required(field: FieldInfo) -> bool:
+    return field.is_required() and type(None) not in get_args(field.annotation)
+
+
+def choices_of(field: FieldInfo) -> tuple[Any, ...]:
+    """The values that a Literal or Enum field allows. Empty for any other field."""
+    if get_origin(field.annotation) is Literal:
+        return get_args(field.annotation)
+    if isinstance(field.annotation, enum.EnumMeta):
+        return tuple(member.value for member in field.annotation.__members__.values())
+    return ()
+
+
+def extras_of(field: FieldInfo) -> dict[str, Any]:
+    """What DSPy notes on a field, such as its description."""
+    return field.json_schema_extra if isinstance(field.json_schema_extra, dict) else {}
+
+
+def description_of(name: str, field: FieldInfo) -> str:
+    """A field's description, or nothing if it has only the placeholder that DSPy writes."""
+    description = extras_of(field).get("desc", "")
+    return "" if description == f"${{{name}}}" else description
+
+
+def describe(name: str, field: FieldInfo) -> str:
+    """An output field in words for a model: "stars (a whole number): How good the film is"."""
+    if choices := choices_of(field):
+        kind = f"one of: {', '.join(map(str, choices))}"
+    elif field.annotation in _TYPE_WORDS:
+        kind = _TYPE_WORDS[field.annotation]
+    else:
+        kind = f"JSON schema: {json.dumps(TypeAdapter(field.annotation).json_schema(), ensure_ascii=False)}"
+    kind = "; ".join(filter(None, [kind, extras_of(field).get("constraints")]))
+    description = description_of(name, field)
+    return name + (f" ({kind})" if kind else "") + (f": {description}" if description else "")
+
+
+def describe_outputs(signature: Signature) -> str:
+    """What a signature asks for, in words. Nothing if it asks only for an answer."""
+    wanted = "; ".join(describe(name, field) for name, field in signature.output_fields.items())
+    return "" if wanted in _GENERIC_OUTPUTS else wanted

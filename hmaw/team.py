@@ -1,0 +1,151 @@
+"""The base of every team."""
+
+import inspect
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial, wraps
+from typing import Any, TypeVar
+
+import dspy
+from dspy.primitives.module import ProgramMeta
+
+from hmaw.agent import Agent
+from hmaw.concurrency import fan_out, wait_for
+from hmaw.errors import InputError
+from hmaw.member import Member, named_members, record_run
+from hmaw.recording import Recording
+from hmaw.signatures import Signature, bind
+from hmaw.transcript import Result
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The arguments that a team was built from. A team file keeps them, to build it again."""
+
+    values: tuple[Any, ...]
+    options: dict[str, Any]
+
+
+class _TeamMeta(ProgramMeta):
+    def __call__(cls, *values: Any, **options: Any) -> Any:
+        team = super().__call__(*values, **options)
+        _check_structure(team)
+
+        def parsed(value: Any) -> Any:
+            return team.signature if value is team._given_signature else value
+
+        team._recipe = Recipe(tuple(map(parsed, values)), {key: parsed(value) for key, value in options.items()})
+        return team
+
+
+class Team(Member, metaclass=_TeamMeta):
+    """A module of agents, generic over the user's signature.
+
+    A subclass keeps its agents, or other teams, in attributes or in flat lists and dictionaries, and writes either
+    `forward` or `aforward`. The other is derived. Both return a prediction with `transcript` and `usage`.
+
+    Args:
+        signature: The team's inputs and outputs. Its docstring describes the task.
+        name: The team's name inside another team. The default is its class's name in lower case.
+
+    Attributes:
+        default_model: The model to use where DSPy has none configured. Optimising and loading set it.
+        report: What the optimiser that returned this team found. None for any other team.
+    """
+
+    default_model: dspy.BaseLM | None = None
+    report: Any = None
+
+    def __init__(self, signature: str | Signature, *, name: str | None = None) -> None:
+        super().__init__(signature, name=type(self).__name__.lower() if name is None else name)
+        self._given_signature = signature
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        forward, aforward = vars(cls).get("forward"), vars(cls).get("aforward")
+        if inspect.iscoroutinefunction(forward):
+            raise InputError(f"{cls.__name__}.forward is async. Name it aforward.")
+        if forward or aforward:
+            cls.aforward = _recorded_async(aforward) if aforward else Member.aforward  # type: ignore[method-assign]
+            cls.forward = _recorded(forward) if forward else _blocking(cls.aforward)
+
+    @property
+    def agents(self) -> dict[str, Agent]:
+        """Every agent by name. Those of a nested team are named "team.agent"."""
+        return {name: member for name, member in named_members(self) if isinstance(member, Agent)}
+
+    def parallel(self, calls: Iterable[Callable[[], T]]) -> list[T]:
+        """Within `forward`, make `calls` at once. Their results, and their turns, come in the order given."""
+
+        def run_branch(branch: Recording, call: Callable[[], T]) -> T:
+            with branch.applied():
+                return call()
+
+        with record_run(self) as run:
+            branches = [(run.branch(), call) for call in calls]
+            try:
+                return fan_out([partial(run_branch, *pair) for pair in branches])
+            finally:
+                run.turns.extend(turn for branch, _ in branches for turn in branch.turns)
+
+    @contextmanager
+    def _running(self, reads: Iterable[Result] = ()) -> Iterator[Recording]:
+        with dspy.context(lm=dspy.settings.lm or self.default_model), record_run(self, reads) as run:
+            yield run
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.signature.signature!r}, agents={list(self.agents)})"
+
+
+# The body is wrapped, not `__call__`, because `dspy.GEPA` swaps in a `forward` of its own that returns a tuple.
+
+
+def _recorded(body: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(body)
+    def forward(self: Team, *values: Any, reads: Iterable[Result] = (), **inputs: Any) -> Result:
+        with self._running(reads) as run:
+            return _result(self, body(self, **bind(self.signature, values, inputs)), run)
+
+    return forward
+
+
+def _recorded_async(body: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(body)
+    async def aforward(self: Team, *values: Any, reads: Iterable[Result] = (), **inputs: Any) -> Result:
+        with self._running(reads) as run:
+            return _result(self, await body(self, **bind(self.signature, values, inputs)), run)
+
+    return aforward
+
+
+def _blocking(aforward: Callable[..., Any]) -> Callable[..., Any]:
+    def forward(self: Team, *values: Any, **inputs: Any) -> Result:
+        return wait_for(partial(aforward, self, *values, **inputs))
+
+    return forward
+
+
+def _result(team: Team, outputs: Any, run: Recording) -> Result:
+    if not isinstance(outputs, dspy.Prediction):
+        raise InputError(f"{type(team).__name__} must return a dspy.Prediction; got {type(outputs).__name__}.")
+    return Result.of(outputs, run.turns)
+
+
+def _check_structure(team: Team) -> None:
+    kind = type(team).__name__
+    if "signature" not in vars(team):
+        raise InputError(f"{kind}.__init__ must call super().__init__(signature).")
+    if not hasattr(type(team), "forward"):
+        raise InputError(f"{kind} has no body. Subclass it, and write forward or aforward.")
+    names = [name for name, _ in named_members(team)]
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise InputError(f"Two members of {kind} are named {repeated[0]!r}. Give each its own name.")
+    with team._thawed():
+        visible = {id(predictor) for predictor in team.predictors()}
+    if hidden := [name for name, agent in team.agents.items() if id(agent.predict) not in visible]:
+        raise InputError(
+            f"DSPy cannot find the agent {hidden[0]!r} in a nested container. Use an attribute, or a flat list or dict."
+        )

@@ -1,0 +1,91 @@
+"""Team files: versioned JSON that holds no code and no key. docs/team-files.md describes the format."""
+
+import json
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+import dspy
+import pydantic
+
+from hmaw.errors import InputError
+from hmaw.files import read_bytes, write_atomically
+from hmaw.team import Team
+from hmaw.teamfile.reader import Reader
+from hmaw.teamfile.schema import FORMAT, VERSION, TeamFile
+from hmaw.teamfile.writer import Writer
+
+__all__ = ["load", "save"]
+
+SIZE_LIMIT = 64 << 20
+
+
+def save(team: Team, path: str | os.PathLike[str]) -> None:
+    """Write `team` to a JSON file. An existing file is replaced whole, or not at all."""
+    write_atomically(Path(path).expanduser(), dumps(team))
+
+
+def dumps(team: Team) -> str:
+    """The text of `team`'s file, once it is known to load."""
+    if not isinstance(team, Team):
+        raise InputError(f"Only a team can be saved; got {type(team).__name__}.")
+    writer = Writer()
+    text = json.dumps(writer.document(team).model_dump(exclude_none=True), indent=2, ensure_ascii=False) + "\n"
+    if len(text.encode()) > SIZE_LIMIT:
+        raise InputError(
+            f"This team's file would be over the limit of {SIZE_LIMIT >> 20} MB. Use fewer demonstrations."
+        )
+    try:
+        Reader(writer.classes.values(), writer.own_models).team(TeamFile.model_validate_json(text))
+    except InputError as error:
+        raise InputError(f"This team cannot be saved, because its file would not load: {error}") from error
+    return text
+
+
+def load(
+    path: str | os.PathLike[str],
+    *,
+    classes: Iterable[type] = (),
+    models: Mapping[str, dspy.BaseLM] | None = None,
+    api_base: str | None = None,
+) -> Team:
+    """Read a team file. Nothing that the file names is imported or run.
+
+    Args:
+        path: The file.
+        classes: Your own classes that the file names: team subclasses, Pydantic models and enums.
+        models: Models to use in place of those that the file names, by name.
+        api_base: A server that you trust with your key. A file could name anyone's, so any other is sent no key,
+            unless it is on this machine.
+    """
+    path = Path(path).expanduser()
+    document = _parse(path)
+    try:
+        return Reader(classes, models or {}, api_base).team(document)
+    except InputError as error:
+        raise InputError(f"Cannot load {path}: {error}") from error
+    except (AttributeError, LookupError, RecursionError, TypeError, ValueError, dspy.LMError) as error:
+        raise _damaged(path, str(error).partition("\n")[0]) from error
+
+
+def _parse(path: Path) -> TeamFile:
+    content = read_bytes(path, SIZE_LIMIT)
+    if not content.strip():
+        raise _damaged(path, "it is empty")
+    try:
+        data = json.loads(content)
+    except (ValueError, RecursionError) as error:
+        raise _damaged(path, f"it is not valid JSON ({error})") from error
+    if not isinstance(data, dict) or data.get("format") != FORMAT:
+        raise InputError(f"{path} is not a team file. Use one written by hmaw.save or by hmaw optimize.")
+    if isinstance(version := data.get("version"), int) and version > VERSION:
+        raise InputError(f"{path} is a newer team file (version {version}; this hmaw reads {VERSION}). Upgrade hmaw.")
+    try:
+        return TeamFile.model_validate(data)
+    except pydantic.ValidationError as error:
+        problem = error.errors()[0]
+        raise _damaged(path, f"at {'.'.join(map(str, problem['loc']))}, {problem['msg'].lower()}") from error
+
+
+def _damaged(path: Path, cause: str) -> InputError:
+    return InputError(f"The team file {path} is damaged: {cause}. Restore it, or save the team again.")

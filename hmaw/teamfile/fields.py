@@ -1,0 +1,88 @@
+"""Signatures as data. DSPy's own parser imports the modules that a signature names, so files do not use it."""
+
+import datetime
+import decimal
+import types
+from collections.abc import Callable
+from typing import Any, Literal, Union, get_args, get_origin
+
+import dspy
+from dspy.signatures.field import PYDANTIC_CONSTRAINT_MAP
+from pydantic.fields import FieldInfo
+
+from hmaw.errors import InputError
+from hmaw.signatures import Signature, description_of, extras_of, instructions_of
+from hmaw.teamfile.schema import FieldRecord, SignatureRecord
+from hmaw.text import to_json
+
+_CONTAINERS: dict[str, Any] = {kind.__name__: kind for kind in (dict, frozenset, list, set, tuple)}
+_PLAIN: dict[str, Any] = {
+    **_CONTAINERS,
+    **{kind.__name__: kind for kind in (bool, float, int, str, datetime.date, datetime.datetime, decimal.Decimal)},
+    **{f"dspy.{name}": getattr(dspy, name) for name in ("Audio", "Code", "File", "History", "Image", "Reasoning")},
+    "None": type(None),
+    "Any": Any,
+    "...": ...,
+}
+_CONSTRAINTS = (*PYDANTIC_CONSTRAINT_MAP, "pattern")
+
+
+def write_signature(signature: Signature, name_class: Callable[[type], str]) -> SignatureRecord:
+    inputs, outputs = (
+        {name: _write_field(name, field, name_class) for name, field in fields.items()}
+        for fields in (signature.input_fields, signature.output_fields)
+    )
+    return SignatureRecord(task=instructions_of(signature) or None, inputs=inputs, outputs=outputs)
+
+
+def read_signature(record: SignatureRecord, find_class: Callable[[str], type]) -> Signature:
+    fields = {}
+    for make, records in ((dspy.InputField, record.inputs), (dspy.OutputField, record.outputs)):
+        for name, field in records.items():
+            options = {key: value for key, value in (field.options or {}).items() if key in ("default", *_CONSTRAINTS)}
+            described = {"desc": field.description} if field.description else {}
+            if not name.isidentifier() or name.startswith("_"):
+                raise ValueError(f"{name!r} is not a field's name")
+            fields[name] = (_read_type(field.type, find_class), make(**described, **options))
+    return dspy.Signature(fields, record.task)
+
+
+def _write_field(name: str, field: FieldInfo, name_class: Callable[[type], str]) -> FieldRecord:
+    options = {key: getattr(rule, key) for rule in field.metadata for key in _CONSTRAINTS if hasattr(rule, key)}
+    # DSPy words constraints in the order in which they were given, so that order is part of the prompt.
+    wording = extras_of(field).get("constraints", "")
+    options = dict(sorted(options.items(), key=lambda option: wording.find(PYDANTIC_CONSTRAINT_MAP.get(option[0], ""))))
+    if not field.is_required():
+        options["default"] = field.get_default(call_default_factory=True)
+    return FieldRecord(
+        type=_write_type(field.annotation, name_class),
+        description=description_of(name, field) or None,
+        options=to_json(options) or None,
+    )
+
+
+def _write_type(kind: Any, name_class: Callable[[type], str]) -> Any:
+    origin, arguments = get_origin(kind), get_args(kind)
+    if plain := [name for name, known in _PLAIN.items() if known is kind]:
+        return plain[0]
+    if origin is Literal and all(type(value) in (bool, float, int, str, type(None)) for value in arguments):
+        return {"literal": list(arguments)}
+    if origin in (Union, types.UnionType):
+        return {"union": [_write_type(argument, name_class) for argument in arguments]}
+    if origin in _CONTAINERS.values():
+        return {origin.__name__: [_write_type(argument, name_class) for argument in arguments]}
+    if origin is None and isinstance(kind, type):
+        return {"class": name_class(kind)}
+    raise InputError(f"A team file cannot hold the type {kind}. Put it inside a Pydantic model.")
+
+
+def _read_type(record: Any, find_class: Callable[[str], type]) -> Any:
+    if isinstance(record, str):
+        return _PLAIN[record]
+    ((form, content),) = record.items()
+    if form == "class":
+        return find_class(content)
+    if form == "literal":
+        return Literal[tuple(content)]
+    arguments = tuple(_read_type(argument, find_class) for argument in content)
+    return Union[arguments] if form == "union" else _CONTAINERS[form][arguments]  # noqa: UP007

@@ -1,0 +1,91 @@
+"""Models as data: a name, an address and generation settings, but never a key or a header."""
+
+import re
+import warnings
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import urlsplit
+
+import dspy
+
+from hmaw.errors import InputError
+from hmaw.models import factory
+from hmaw.models.gated import ungated
+from hmaw.models.local import LocalEngine
+from hmaw.models.server import NO_KEY, ServerEngine
+from hmaw.teamfile.schema import ModelRecord
+from hmaw.text import to_json
+
+# Only these are written or read. Anything else might be a secret, or might redirect a request.
+SETTINGS = (
+    "api_version",
+    "frequency_penalty",
+    "logit_bias",
+    "max_completion_tokens",
+    "max_tokens",
+    "min_p",
+    "n",
+    "presence_penalty",
+    "reasoning",
+    "reasoning_effort",
+    "repetition_penalty",
+    "rollout_id",
+    "seed",
+    "stop",
+    "temperature",
+    "thinking",
+    "top_k",
+    "top_p",
+    "verbosity",
+)
+_SECRET = re.compile(r"(^|_)(api_?key|access_key|secret|token|headers|credentials?|password)($|_)", re.IGNORECASE)
+
+
+def is_connection_setting(name: str) -> bool:
+    """Whether a setting or an argument is about reaching a server, and so may hold a secret."""
+    return name in ("api_base", "base_url", "extra_query", "extra_body") or bool(_SECRET.search(name))
+
+
+def write_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
+    given = {key: value for key, value in settings.items() if value is not None}
+    expected = (*SETTINGS, "api_base", "base_url", "cache", "timeout")
+    if missed := [key for key in given if key not in expected and not _SECRET.search(key)]:
+        warnings.warn(f"A team file does not keep the setting {', '.join(missed)}. Set it after loading.", stacklevel=2)
+    return {key: to_json(value) for key, value in given.items() if key in SETTINGS}
+
+
+def read_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
+    if unknown := [key for key in settings if key not in SETTINGS]:
+        raise InputError(f"A team file may not hold the setting {unknown[0]!r}. Remove it.")
+    return dict(settings)
+
+
+def write_model(lm: dspy.BaseLM) -> ModelRecord:
+    lm = ungated(lm)
+    engine = lm.engine
+    if isinstance(engine, LocalEngine | ServerEngine):
+        api, address, thinking = "hmaw", getattr(engine, "api_base", None), None if engine.thinking else False
+    elif type(lm) is dspy.LM and isinstance(engine, str):
+        api, address, thinking = lm.model_type, lm.kwargs.get("api_base") or lm.kwargs.get("base_url"), None
+    else:
+        return ModelRecord(name=lm.model, api="custom")
+    if address:
+        parts = urlsplit(address)
+        address = parts._replace(netloc=parts.netloc.rpartition("@")[2], query="", fragment="").geturl()
+    return ModelRecord(name=lm.model, api=api, api_base=address, thinking=thinking, settings=write_settings(lm.kwargs))
+
+
+def read_model(record: ModelRecord, trusted_base: str | None) -> dspy.BaseLM:
+    if record.api == "custom":
+        raise InputError(f"It uses a custom model. Pass models={{{record.name!r}: your_model}} to hmaw.load.")
+    settings = read_settings(record.settings)
+    if record.api_base:
+        settings["api_base"] = record.api_base
+        on_this_machine = urlsplit(record.api_base).hostname in ("localhost", "127.0.0.1", "::1")
+        if not on_this_machine and record.api_base.rstrip("/") != (trusted_base or "").rstrip("/"):
+            settings["api_key"] = NO_KEY
+    if record.api == "hmaw":
+        return factory.lm(record.name, thinking=record.thinking, **settings)
+    if "max_completion_tokens" in settings:  # DSPy's own spelling of `max_tokens`, for reasoning models.
+        settings["max_tokens"] = settings.pop("max_completion_tokens")
+    return dspy.LM(record.name, model_type=record.api, num_retries=factory.RETRIES, **settings)

@@ -1,0 +1,64 @@
+"""The layout of a team file."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, JsonValue
+
+FORMAT: Literal["hmaw-team"] = "hmaw-team"
+VERSION: Literal[1] = 1
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class FieldRecord(Record):
+    type: JsonValue
+    description: str | None = None
+    options: dict[str, JsonValue] | None = None  # The default, and constraints such as `ge`.
+
+
+class SignatureRecord(Record):
+    task: str | None = None
+    inputs: dict[str, FieldRecord]
+    outputs: dict[str, FieldRecord]
+
+
+class ModelRecord(Record):
+    name: str
+    # "hmaw" is the embedded model or an OpenAI-compatible server, "custom" is the caller's to supply, and the others
+    # are DSPy's model types.
+    api: Literal["hmaw", "custom", "auto", "chat", "responses", "text"]
+    api_base: str | None = None
+    thinking: bool | None = None
+    settings: dict[str, JsonValue] = {}
+
+
+class AgentRecord(Record):
+    """Everything that shapes an agent's requests, so that a later release's wording cannot change them."""
+
+    instructions: str
+    role: str
+    task: str
+    signature: SignatureRecord
+    strategy: Literal["predict", "chain_of_thought"]
+    model: ModelRecord | None = None
+    settings: dict[str, JsonValue]
+    frozen: bool
+    demos: list[dict[str, JsonValue]]
+
+
+class TeamRecord(Record):
+    """A team's class, and the arguments that it was built from."""
+
+    kind: str
+    arguments: list[Any]
+    options: dict[str, Any]
+
+
+class TeamFile(Record):
+    format: Literal["hmaw-team"]
+    version: Literal[1]
+    team: TeamRecord
+    default_model: ModelRecord | None = None
+    agents: dict[str, AgentRecord]

@@ -1,0 +1,100 @@
+"""A team as the records of its file."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import dspy
+
+from hmaw.agent import STRATEGIES, Agent
+from hmaw.errors import InputError
+from hmaw.team import Team
+from hmaw.teamfile.fields import write_signature
+from hmaw.teamfile.models import is_connection_setting, write_model, write_settings
+from hmaw.teamfile.schema import FORMAT, VERSION, AgentRecord, ModelRecord, TeamFile, TeamRecord
+from hmaw.teams import KINDS
+from hmaw.text import to_json
+
+_STRATEGY_NAMES = {strategy: name for name, strategy in STRATEGIES.items()}
+
+
+class Writer:
+    """Describes one team, and notes what a reader will have to be given: `classes` and `own_models`."""
+
+    def __init__(self) -> None:
+        self.classes: dict[str, type] = {}
+        self.own_models: dict[str, dspy.BaseLM] = {}
+
+    def document(self, team: Team) -> TeamFile:
+        agents = team.agents
+        with team._thawed():
+            if len(team.predictors()) > len(agents):
+                raise InputError("A team file holds agents only. Make each of this team's predictors an hmaw.Agent.")
+        tuned = {id(predictor) for predictor in team.predictors()}
+        lm = team.default_model or dspy.settings.lm
+        default = write_model(lm) if isinstance(lm, dspy.BaseLM) else None
+        return TeamFile(
+            format=FORMAT,
+            version=VERSION,
+            team=self._team(team),
+            default_model=default if default and default.api != "custom" else None,
+            agents={name: self._agent(agent, id(agent.predict) not in tuned) for name, agent in agents.items()},
+        )
+
+    def _team(self, team: Team) -> TeamRecord:
+        built_in = [kind for kind, team_class in KINDS.items() if team_class is type(team)]
+        return TeamRecord(
+            kind=built_in[0] if built_in else self._class(type(team)),
+            arguments=[self._argument(value) for value in team._recipe.values],
+            options=self._options(team._recipe.options),
+        )
+
+    def _agent(self, agent: Agent, frozen: bool) -> AgentRecord:
+        if type(agent) is not Agent:
+            raise InputError(
+                f"A team file cannot hold {type(agent).__name__}, a subclass of Agent. Use a team instead."
+            )
+        fields = agent.predict.signature.fields
+        return AgentRecord(
+            instructions=agent.instructions,
+            role=agent.role,
+            task=agent.task,
+            signature=write_signature(agent.signature, self._class),
+            strategy=_STRATEGY_NAMES[agent.strategy],
+            model=self._model(agent.own_model) if agent.own_model else None,
+            settings=write_settings(agent.settings),
+            frozen=frozen,
+            demos=[{name: to_json(demo[name]) for name in fields if name in demo} for demo in agent.demos],
+        )
+
+    def _options(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        return {key: self._argument(value) for key, value in options.items() if not is_connection_setting(key)}
+
+    def _argument(self, value: Any) -> Any:
+        """JSON as it is, and anything else as an object with one key, which says what it is."""
+        if value is None or isinstance(value, bool | float | int | str):
+            return value
+        if isinstance(value, list | tuple | set | frozenset):
+            return [self._argument(item) for item in value]
+        if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
+            return {"dict": self._options(value)}
+        if isinstance(value, Team):
+            return {"team": self._team(value).model_dump()}
+        if isinstance(value, Agent):
+            signature = write_signature(value.signature, self._class).model_dump(exclude_none=True)
+            return {"agent": {"name": value.name, "signature": signature}}
+        if isinstance(value, dspy.BaseLM):
+            return {"model": self._model(value).model_dump(exclude_none=True)}
+        if isinstance(value, type) and issubclass(value, dspy.Signature):
+            return {"signature": write_signature(value, self._class).model_dump(exclude_none=True)}
+        if isinstance(value, type):
+            return {"strategy": _STRATEGY_NAMES[value]} if value in _STRATEGY_NAMES else {"class": self._class(value)}
+        raise InputError(f"A team file cannot hold the argument {value!r}. Build the team from plain values.")
+
+    def _model(self, lm: dspy.BaseLM) -> ModelRecord:
+        self.own_models[lm.model] = lm
+        return write_model(lm)
+
+    def _class(self, kind: type) -> str:
+        if self.classes.setdefault(kind.__name__, kind) is not kind:
+            raise InputError(f"This team uses two classes named {kind.__name__}. Rename one.")
+        return kind.__name__

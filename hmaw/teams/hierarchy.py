@@ -1,0 +1,202 @@
+"""A chain of command that writes a fresh prompt for each query (HMAW; Liu et al., arXiv 2405.20252)."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import dspy
+
+from hmaw.agent import Agent
+from hmaw.concurrency import in_thread
+from hmaw.errors import InputError, check_choice, check_count
+from hmaw.signatures import Signature, bind, build, describe_outputs, instructions_of
+from hmaw.team import Team
+from hmaw.teams.titles import CHAINS, MAX_DEPTH
+from hmaw.text import to_text
+from hmaw.transcript import Result
+
+
+class Direct(dspy.Signature):
+    """In two or three sentences, say what the user needs and what matters most in a good answer."""
+
+    guidance: str = dspy.OutputField()
+
+
+class Plan(dspy.Signature):
+    """Write a specific, numbered checklist of what the answer must cover and how it should be put."""
+
+    checklist: str = dspy.OutputField()
+
+
+class Answer(dspy.Signature):
+    """Treat the notes that you are given as private advice, and do not repeat them. Answer the request itself."""
+
+
+class Position(dspy.Signature):
+    """You are the {title} in a {setting}. A user's request moves down the chain of command: {chain}."""
+
+
+class Superior(dspy.Signature):
+    """You report to the {above}."""
+
+
+class Adviser(dspy.Signature):
+    """The {below} reports to you and reads what you write. Never answer the request yourself: the {last} does that."""
+
+
+class Answerer(dspy.Signature):
+    """You write the answer, straight to the user. Never mention your colleagues or their notes."""
+
+
+class Deliverable(dspy.Signature):
+    """The {last} must produce: {outputs}"""
+
+
+class Hierarchy(Team):
+    """The top layer writes guidance, each middle layer a checklist, and the last layer the answer.
+
+    Each layer reads the query and the layer just above it. It makes one call a layer. Agents are named after their
+    titles: "ceo", "senior_manager", "worker".
+
+    Args:
+        signature: The team's inputs and outputs. Its docstring describes the task.
+        depth: The number of layers, from 1 (the bare query) to 6. The default is 3.
+        setting: "company", "government", "university" or "temple"; with `titles`, any organisation.
+        titles: Your own titles, top first.
+        reverse: Whether to turn the titles upside down, so that the Worker guides and the CEO answers.
+        without: The names of guiding layers to leave out. The others keep their jobs.
+        skip_connections: Which layers below the top read the query itself: all, none, or those named.
+        models: A model, or its name, for any layer.
+        guidance_tokens: The most tokens that a guiding layer may write. Slow models need this.
+        name: The team's name inside another team.
+    """
+
+    def __init__(
+        self,
+        signature: str | Signature,
+        *,
+        depth: int | None = None,
+        setting: str = "company",
+        titles: Sequence[str] | None = None,
+        reverse: bool = False,
+        without: Collection[str] = (),
+        skip_connections: bool | Collection[str] = True,
+        models: Mapping[str, str | dspy.BaseLM] | None = None,
+        guidance_tokens: int | None = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(signature, name=name)
+        chain = _chain(depth, setting, titles, reverse)
+        jobs = dict(zip(chain, [*[Direct, *[Plan] * MAX_DEPTH][: len(chain) - 1], Answer], strict=True))
+        left_out = _known("without", without, list(chain)[:-1])
+        chain = {layer: title for layer, title in chain.items() if layer not in left_out}
+        names, titles = list(chain), list(chain.values())
+        if isinstance(skip_connections, bool):
+            skip_connections = names[1:] if skip_connections else ()
+        readers = {names[0], *_known("skip_connections", skip_connections, names[1:])}
+        models = models or {}
+        _known("models", models, names)
+        if guidance_tokens is not None:
+            check_count("guidance_tokens", guidance_tokens)
+
+        self.layers: list[Agent] = []
+        for index, layer in enumerate(names):
+            guides = jobs[layer] is not Answer
+            self.layers.append(
+                Agent(
+                    self._layer_signature(jobs[layer], reads_query=layer in readers),
+                    name=layer,
+                    instructions=jobs[layer].instructions if len(names) > 1 else "",
+                    role=_role(titles, index, setting) if len(names) > 1 else "",
+                    task=self._task(titles[-1]) if guides else instructions_of(self.signature),
+                    model=models.get(layer),
+                    **({"max_tokens": guidance_tokens} if guides and guidance_tokens else {}),
+                )
+            )
+
+    def forward(self, **query: Any) -> dspy.Prediction:
+        worker, (inputs, reads) = self.layers[-1], self._pass_down(query)
+        return worker(**inputs, reads=reads)
+
+    def optimized_prompt(self, *values: Any, **query: Any) -> dspy.Prediction:
+        """Run every layer but the last, and return what the last would be sent, to send to any model.
+
+        The prediction has `prompt` (one text), `messages` (for a chat API), `transcript` and `usage`.
+        """
+        with self._running() as run:
+            inputs, _ = self._pass_down(bind(self.signature, values, query))
+        messages = self.layers[-1].messages(**inputs)
+        prompt = "\n\n".join(to_text(message["content"]) for message in messages)
+        return Result.of(dspy.Prediction(prompt=prompt, messages=messages), run.turns)
+
+    async def aoptimized_prompt(self, *values: Any, **query: Any) -> dspy.Prediction:
+        """`optimized_prompt`, awaited."""
+        return await in_thread(partial(self.optimized_prompt, *values, **query))
+
+    def _pass_down(self, query: dict[str, Any]) -> tuple[dict[str, Any], list[Result]]:
+        """Run the guiding layers. Returns the last layer's inputs, and the result that they came from."""
+        inputs, reads = query, []
+        for layer, below in zip(self.layers, self.layers[1:], strict=False):
+            note = layer(**inputs, reads=reads)
+            known = query | dict(note.items())
+            inputs, reads = {name: known[name] for name in below.signature.input_fields if name in known}, [note]
+        return inputs, reads
+
+    def _layer_signature(self, job: Signature, *, reads_query: bool) -> Signature:
+        """The note from above, then the query, then this layer's outputs."""
+        above = self.layers[-1].signature.output_fields if self.layers else {}
+        fields = {name: dspy.InputField() for name in above}
+        fields |= self.signature.input_fields if reads_query else {}
+        if job is Answer:
+            return build(fields | self.signature.output_fields)
+        ((note, field),) = job.output_fields.items()
+        if note in fields:
+            note = f"detailed_{note}"
+        while note in self.signature.fields:
+            note = f"team_{note}"
+        return build(fields | {note: field})
+
+    def _task(self, last: str) -> str:
+        """The task as a guiding layer needs it: with the outputs that it is guiding towards."""
+        outputs = describe_outputs(self.signature)
+        deliverable = Deliverable.instructions.format(last=last, outputs=outputs) if outputs else ""
+        return "\n".join(filter(None, [instructions_of(self.signature), deliverable]))
+
+
+def _chain(depth: int | None, setting: str, titles: Sequence[str] | None, reverse: bool) -> dict[str, str]:
+    """Each layer's name and title, top first."""
+    if depth is not None:
+        check_count("depth", depth, most=MAX_DEPTH)
+    if titles is None:
+        check_choice("setting", setting, CHAINS)
+        titles = CHAINS[setting][(depth or 3) - 1]
+    elif isinstance(titles, str) or not all(isinstance(title, str) for title in titles):
+        raise InputError(f"titles must be a list of words, such as ['Editor', 'Writer']; got {titles!r}.")
+    check_count("The number of titles", len(titles), most=MAX_DEPTH)
+    if depth not in (None, len(titles)):
+        raise InputError(f"depth is {depth}, but there are {len(titles)} titles. Leave depth out.")
+    chain = {"_".join(re.findall(r"\w+", title.lower())): title for title in titles[:: -1 if reverse else 1]}
+    if len(chain) < len(titles) or "" in chain:
+        raise InputError(f"Each title must be a different word; got {list(titles)}.")
+    return chain
+
+
+def _known(option: str, given: Collection[str], allowed: Sequence[str]) -> set[str]:
+    names = {given} if isinstance(given, str) else set(given)
+    if unknown := sorted(names.difference(allowed), key=str):
+        raise InputError(f"{option} may name {', '.join(allowed) or 'no layer of this team'}; got {unknown[0]!r}.")
+    return names
+
+
+def _role(titles: Sequence[str], index: int, setting: str) -> str:
+    """Who a layer is, who reports to whom, how work moves, and what the layer must not do."""
+    parts = [Position, *([Superior] if index else []), Adviser if index < len(titles) - 1 else Answerer]
+    return " ".join(part.instructions for part in parts).format(
+        title=titles[index],
+        setting=setting,
+        chain=", then ".join(titles),
+        above=titles[index - 1],
+        below=titles[(index + 1) % len(titles)],
+        last=titles[-1],
+    )

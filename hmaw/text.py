@@ -1,0 +1,34 @@
+"""Values as text and as JSON."""
+
+import json
+import unicodedata
+from typing import Any
+
+import pydantic_core
+
+
+def to_json(value: Any) -> Any:
+    """`value` as plain JSON data. What JSON cannot hold becomes its text."""
+    return pydantic_core.to_jsonable_python(value, fallback=str, inf_nan_mode="strings", bytes_mode="base64")
+
+
+def to_text(value: Any) -> str:
+    """A string as it is, and anything else as JSON."""
+    plain = to_json(value)
+    return plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False)
+
+
+def clip(text: str, limit: int) -> str:
+    """At most `limit` characters of `text`, with its middle left out."""
+    if len(text) <= limit:
+        return text
+    tail = limit // 4
+    return f"{text[: limit - tail - 3]} … {text[-tail:]}"
+
+
+def printable(text: str) -> str:
+    """`text` with its control characters spelled out, so that it cannot drive a terminal."""
+    return "".join(
+        ascii(char)[1:-1] if unicodedata.category(char) in ("Cc", "Cs") and char not in "\n\t" else char
+        for char in text.replace("\r\n", "\n")
+    )

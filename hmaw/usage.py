@@ -1,0 +1,39 @@
+"""What model requests cost."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Usage:
+    """Calls, tokens and cost. Usages add up with `+`.
+
+    Attributes:
+        calls: Requests really sent, retries included.
+        cache_hits: Requests answered from the cache. They add no tokens and no cost.
+        cost: US dollars, or None if the price of any call is unknown.
+    """
+
+    calls: int = 0
+    cache_hits: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: float | None = 0.0
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.calls + other.calls,
+            self.cache_hits + other.cache_hits,
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            None if self.cost is None or other.cost is None else self.cost + other.cost,
+        )
+
+    def __str__(self) -> str:
+        calls = f"{self.calls:,} call{'' if self.calls == 1 else 's'}"
+        cached = f" (+{self.cache_hits:,} from the cache)" if self.cache_hits else ""
+        cost = "cost unknown" if self.cost is None else f"${self.cost:.4f}" if self.cost else "$0"
+        return f"{calls}{cached}, {self.input_tokens:,} tokens in, {self.output_tokens:,} out, {cost}"
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)

@@ -1,0 +1,7 @@
+"""Teleprompters that optimise a team, and keep the result only if untouched rows confirm it."""
+
+from hmaw.optimizers.mas_gepa import MASGEPA
+from hmaw.optimizers.mas_mipro import MASMIPRO
+from hmaw.optimizers.report import Optimization
+
+__all__ = ["MASGEPA", "MASMIPRO", "Optimization"]

@@ -1,0 +1,94 @@
+"""Demonstrations: labelled ones for the agents that answer, and bootstrapped ones for any agent."""
+
+import random
+from collections.abc import Callable, Sequence
+from itertools import zip_longest
+from typing import Any, TypeVar
+
+import dspy
+from pydantic.fields import FieldInfo
+
+from hmaw.adapter import read_value
+from hmaw.evals.benchmark import class_of
+from hmaw.evals.examples import inputs_for, labels_for
+from hmaw.evals.runner import Outcome
+from hmaw.optimizers.search import PERFECT, Search
+from hmaw.optimizers.splits import grouped
+
+T = TypeVar("T")
+Demos = tuple[dspy.Example, ...]
+
+FEWEST_LABELLED = 4  # In a set, where there are no classes to cover.
+SET_CHARACTERS = 12_000  # A set stops growing here, so that long rows do not fill the model's context.
+
+
+def answering_agents(search: Search) -> list[str]:
+    """The agents that read the team's inputs and write its outputs. Only they can use a labelled row."""
+    team, agents = search.team.signature, search.team.agents
+    return [
+        name
+        for name in search.seed
+        if agents[name].signature.input_fields.keys() >= team.input_fields.keys()
+        and agents[name].signature.output_fields.keys() >= team.output_fields.keys()
+    ]
+
+
+def labelled_sets(search: Search, count: int, most: int) -> list[Demos]:
+    """`count` sets of training rows: the first with one of each class, the next with two, and so on up to `most`."""
+    team, outputs = search.team, search.team.signature.output_fields
+    rows = [row for row in search.train if labels_for(outputs, row)]
+    sets = []
+    for per_class in range(1, count + 1) if rows and most else ():
+        groups = grouped(rows, _class_in(search), search.rng)
+        size = per_class * (len(groups) if len(groups) > 1 else FEWEST_LABELLED)
+        demos = []
+        for row in _covering(groups)[: min(size, most)]:
+            labels = {name: _typed(label, outputs[name]) for name, label in labels_for(outputs, row).items()}
+            demos.append(dspy.Example(inputs_for(team, row) | labels))
+        sets.append(_finished(demos, search.rng))
+    return [demos for demos in sets if demos]
+
+
+def bootstrapped_sets(search: Search, outcomes: Sequence[Outcome], count: int, most: int) -> dict[str, list[Demos]]:
+    """`count` sets for each agent, of its own turns in the runs that succeeded. Like sets come from like runs."""
+    best = max((outcome.score or 0 for outcome in outcomes), default=0)
+    # Under a graded metric no run may be perfect, and then those near the best will do.
+    successes = [run for run in outcomes if best > 0 and (run.score or 0) >= min(PERFECT, 0.9 * best)]
+    label = _class_in(search)
+    sets: dict[str, list[Demos]] = {name: [] for name in search.seed}
+    for _ in range(count):
+        runs = _covering(grouped(successes, lambda run: label(run.example), search.rng))[:most]
+        for name in sets:
+            turns = [search.rng.choice(own) for run in runs if (own := run.transcript.by(name))]
+            examples = [dspy.Example(turn.inputs | turn.outputs) for turn in turns if not turn.error]
+            if demos := _finished(examples, search.rng):
+                sets[name].append(demos)
+    return sets
+
+
+def _class_in(search: Search) -> Callable[[dspy.Example], str]:
+    outputs = list(search.team.signature.output_fields)
+    return lambda row: class_of(outputs, row)
+
+
+def _covering(groups: list[list[T]]) -> list[T]:
+    """One item of each group, then another of each, and so on."""
+    return [item for layer in zip_longest(*groups) for item in layer if item is not None]
+
+
+def _finished(demos: list[dspy.Example], rng: random.Random) -> Demos:
+    """Those that fit, shuffled, so that a model cannot take their order for a pattern."""
+    kept, size = [], 0
+    for demo in demos:
+        if size + (length := sum(len(str(value)) for value in demo.values())) <= SET_CHARACTERS:
+            kept.append(demo)
+            size += length
+    return tuple(rng.sample(kept, len(kept)))
+
+
+def _typed(label: Any, field: FieldInfo) -> Any:
+    """A file's label as the model should write it: 3 rather than "3", where the output is a number."""
+    try:
+        return read_value(label, field) if isinstance(label, str) else label
+    except ValueError:
+        return label

@@ -1,0 +1,144 @@
+"""Ask a model for an agent's next instructions."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import pairwise
+
+import dspy
+
+from hmaw.agent import Agent, configured_model
+from hmaw.evals.examples import inputs_for, labels_for
+from hmaw.evals.runner import Outcome
+from hmaw.optimizers.candidate import Candidate
+from hmaw.optimizers.search import Search
+from hmaw.signatures import Signature, describe_outputs
+from hmaw.text import clip
+from hmaw.transcript import Transcript, fields_as_text
+
+VALUE_LIMIT = 600  # Characters of any one value that the proposing model is shown.
+TURNS_SHOWN = 4  # Of the agent's own in one case, and of those after it.
+LONGEST_INSTRUCTIONS = 6000
+
+
+class Reflect(dspy.Signature):
+    """You coach one agent in a team of language models. Study the cases, in which you see what the agent read and
+    wrote, what its teammates made of that, and how the team's answer was graded. Then write better instructions for
+    that agent alone: general rules that would have prevented the mistakes and that will hold on new cases. Address
+    the agent as "you", stay under 100 words, and do not quote the cases."""
+
+    agent: str = dspy.InputField()
+    neighbours: str = dspy.InputField()
+    cases: str = dspy.InputField()
+    current_instructions: str = dspy.InputField()
+    new_instructions: str = dspy.OutputField()
+
+
+class Propose(dspy.Signature):
+    """You write the instructions for one agent in a team of language models. From the agent's place in the team and
+    the examples of the team's task, write instructions that would make the team's final answer right more often.
+    Address the agent as "you", stay under 100 words, and do not quote or answer the examples."""
+
+    agent: str = dspy.InputField()
+    neighbours: str = dspy.InputField()
+    examples: str = dspy.InputField()
+    current_instructions: str = dspy.InputField()
+    new_instructions: str = dspy.OutputField()
+
+
+class Proposer:
+    """Writes instructions with `model`, and screens them before any rollout is spent on them."""
+
+    def __init__(self, search: Search, model: dspy.BaseLM | None) -> None:
+        self._search, self._model = search, model
+        self._tried: dict[str, set[str]] = defaultdict(set)
+        self._attempts = 0
+
+    def reflect(self, candidate: Candidate, agent: str, outcomes: Sequence[Outcome]) -> str | None:
+        """New instructions for `agent`, from its part in `outcomes`. None if the reply was unusable."""
+        cases = "\n\n".join(f"Case {number}\n{_case(agent, outcome)}" for number, outcome in enumerate(outcomes, 1))
+        return self._ask(Reflect, candidate, agent, cases=cases)
+
+    def propose(self, candidate: Candidate, agent: str, rows: Sequence[dspy.Example]) -> str | None:
+        """New instructions for `agent`, from examples of the task. None if the reply was unusable."""
+        team = self._search.team
+        examples = [inputs_for(team, row) | labels_for(team.signature.output_fields, row) for row in rows]
+        return self._ask(Propose, candidate, agent, examples="\n\n".join(map(_shown, examples)))
+
+    def _ask(self, signature: Signature, candidate: Candidate, name: str, **evidence: str) -> str | None:
+        search, current = self._search, candidate[name].instructions
+        search.require(1)
+        self._attempts += 1
+        model = self._model or configured_model()
+        # A greedy model would propose the same text every time.
+        warmer = {"temperature": 0.7} if model.kwargs.get("temperature") == 0 else {}
+        writer = Agent(signature, name="proposer", model=model, rollout_id=self._attempts, **warmer)
+        try:
+            with search.gate.applied():
+                reply = writer(
+                    agent=_profile(name, search.team.agents[name]),
+                    neighbours=self._neighbours(candidate, name),
+                    current_instructions=current or "(none)",
+                    **evidence,
+                )
+        except (dspy.AdapterParseError, dspy.ContextWindowExceededError):
+            search.note(f"{name}: the model gave no proposal")
+            return None
+        text: str = reply.new_instructions.removeprefix("New instructions:").strip()
+        if flaw := self._flaw(name, text, current, reply.transcript):
+            search.note(f"{name}: a proposal was {flaw}")
+            return None
+        self._tried[name].add(text)
+        return text
+
+    def _flaw(self, name: str, text: str, current: str, transcript: Transcript) -> str | None:
+        flaws = {
+            "empty": not text,
+            "cut off": transcript[-1].truncated,
+            "too long": len(text) > max(LONGEST_INSTRUCTIONS, 2 * len(current)),
+            "already tried": text in (current, self._search.seed[name].instructions, *self._tried[name]),
+        }
+        return next((flaw for flaw, found in flaws.items() if found), None)
+
+    def _neighbours(self, candidate: Candidate, name: str) -> str:
+        """Whom the agent reads and who reads it, as the seed's runs show, with their instructions."""
+        agents, lines = self._search.team.agents, {}
+        for outcome in self._search.trials[0].outcomes:
+            for source, reader in _links(outcome.transcript):
+                other = reader if source == name else source if reader == name else None
+                if other in agents and other != name:
+                    told = candidate[other].instructions if other in candidate else agents[other].instructions
+                    relation = f"{other} reads {name}" if source == name else f"{name} reads {other}"
+                    lines[relation] = f"{relation}. {other} is told: {clip(told, VALUE_LIMIT)}"
+        return "\n".join(lines.values()) or "(none)"
+
+
+def _links(transcript: Transcript) -> list[tuple[str, str]]:
+    """Pairs of an agent and one that read it. Where a team does not say, each turn is taken to read the one before."""
+    agents = {turn.id: turn.agent for turn in transcript}
+    stated = [(agents[read], turn.agent) for turn in transcript for read in turn.reads if read in agents]
+    return stated or [(before.agent, after.agent) for before, after in pairwise(transcript)]
+
+
+def _profile(name: str, agent: Agent) -> str:
+    writes = describe_outputs(agent.signature) or "the answer"
+    return "\n".join(filter(None, [f"{name}, who writes: {writes}", agent.role, agent.task]))
+
+
+def _case(agent: str, outcome: Outcome) -> str:
+    """One run from the agent's side: its own turns, what followed them, and how the team fared."""
+    transcript, lines = outcome.transcript, []
+    own = transcript.by(agent)
+    for turn in own[-TURNS_SHOWN:]:
+        lines += [
+            f"{agent} read:\n{_shown(turn.inputs)}",
+            f"{agent} wrote: {clip(turn.error or turn.text, VALUE_LIMIT)}",
+        ]
+    later = [turn for turn in transcript[transcript.index(own[0]) :] if turn.agent != agent]
+    lines += [f"Then {turn.agent} wrote: {clip(turn.error or turn.text, VALUE_LIMIT)}" for turn in later[-TURNS_SHOWN:]]
+    if outcome.prediction is not None:
+        lines.append(f"The team's answer: {clip(fields_as_text(dict(outcome.prediction.items())), VALUE_LIMIT)}")
+    return "\n".join([*lines, f"Score: {outcome.score:g}. {clip(outcome.feedback, 2 * VALUE_LIMIT)}".strip()])
+
+
+def _shown(fields: dict[str, object]) -> str:
+    return "\n".join(f"{name}: {clip(fields_as_text({name: value}), VALUE_LIMIT)}" for name, value in fields.items())

@@ -1,0 +1,90 @@
+"""Divide the rows, so that those that choose a candidate never measure its gain."""
+
+import json
+import random
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import dspy
+
+from hmaw.errors import InputError
+from hmaw.evals.benchmark import class_of, classes_of
+from hmaw.evals.examples import inputs_for
+from hmaw.team import Team
+from hmaw.text import to_json
+
+T = TypeVar("T")
+
+MIN_TRAIN = MIN_VALIDATION = 3
+MIN_HOLDOUT = 4  # With fewer, not even a win on every row passes a sign test at 0.1.
+HOLDOUT_SHARE, VALIDATION_SHARE = 0.4, 0.2
+
+
+@dataclass(frozen=True)
+class Splits:
+    """Rows to learn from, rows to choose by, and rows kept back to confirm the choice."""
+
+    train: list[dspy.Example]
+    validation: list[dspy.Example]
+    holdout: list[dspy.Example]
+
+
+def split(
+    team: Team,
+    trainset: list[dspy.Example],
+    valset: list[dspy.Example] | None,
+    rng: random.Random,
+    *,
+    most_validation: int,
+    most_holdout: int,
+) -> Splits:
+    """Cut the holdout rows from `trainset`, and the validation rows too unless they are given."""
+    seen: set[str] = set()
+    given = _stratified(team, _unseen(team, valset or [], seen), rng)
+    rows = _stratified(team, _unseen(team, trainset, seen), rng)
+    if repeats := len(trainset) + len(valset or ()) - len(seen):
+        warnings.warn(f"Left out {repeats} rows that repeat another row's inputs.", stacklevel=3)
+
+    needed = MIN_TRAIN + MIN_HOLDOUT + (0 if given else MIN_VALIDATION)
+    if len(rows) < needed:
+        raise InputError(
+            f"Too few rows to optimise: {len(rows)} distinct, and at least {needed} are needed, because some are kept "
+            "back to confirm a gain. Add rows; 100 or more work well."
+        )
+    holdout = max(MIN_HOLDOUT, min(most_holdout, int(len(rows) * HOLDOUT_SHARE)))
+    validation = 0 if given else max(MIN_VALIDATION, min(most_validation, int(len(rows) * VALIDATION_SHARE)))
+    end = holdout + validation
+    return Splits(train=rows[end:], validation=given[:most_validation] or rows[holdout:end], holdout=rows[:holdout])
+
+
+def grouped(items: Sequence[T], key: Callable[[T], str], rng: random.Random) -> list[list[T]]:
+    """`items` by class, in random order. They form one group where their labels are not classes."""
+    items = rng.sample(items, len(items))
+    labels = [key(item) for item in items]
+    if not items or not classes_of(labels):
+        return [items]
+    groups = defaultdict(list)
+    for label, item in zip(labels, items, strict=True):
+        groups[label].append(item)
+    return list(groups.values())
+
+
+def _stratified(team: Team, rows: list[dspy.Example], rng: random.Random) -> list[dspy.Example]:
+    """A random order in which every stretch holds the classes in their overall proportions."""
+    outputs = list(team.signature.output_fields)
+    groups = grouped(rows, lambda row: class_of(outputs, row), rng)
+    places = [((rank + rng.random()) / len(group), row) for group in groups for rank, row in enumerate(group)]
+    return [row for _, row in sorted(places, key=lambda place: place[0])]
+
+
+def _unseen(team: Team, rows: list[dspy.Example], seen: set[str]) -> list[dspy.Example]:
+    fresh = []
+    for row in rows:
+        inputs = " ".join(json.dumps(to_json(inputs_for(team, row)), sort_keys=True).split())
+        if inputs not in seen:
+            seen.add(inputs)
+            fresh.append(row)
+    return fresh
