@@ -108,7 +108,10 @@ class MASMIPRO(TeamOptimizer):
         for _ in range(self.candidates - 1):
             for name in reversed(list(search.seed)):
                 rows = search.rng.sample(search.train, min(EXAMPLES_SHOWN, len(search.train)))
-                if search.calls_left > len(search.validation) and (text := proposer.propose(search.seed, name, rows)):
+                # A proposal is worth its call only if there would be enough left to score it.
+                altered = search.best.candidate.changed({name: Prompt(f"{search.seed[name].instructions}!")})
+                affordable = search.cost(altered, search.validation) < search.calls_left
+                if affordable and (text := proposer.propose(search.seed, name, rows)):
                     space.instructions[name].append(text)
         search.note(f"options: {', '.join(f'{size} {kind}' for kind, size in space.sizes.items())}")
 

@@ -30,7 +30,8 @@ class Plan(dspy.Signature):
 
 
 class Answer(dspy.Signature):
-    """Treat the notes that you are given as private advice, and do not repeat them. Answer the request itself."""
+    """Treat the notes you are given as private advice and do not repeat them.
+    Answer the question itself, accurately, in flowing prose unless another form is asked for."""
 
 
 class Position(dspy.Signature):

@@ -1,0 +1,102 @@
+import csv
+import os
+import socket
+
+os.environ.update(
+    LITELLM_LOCAL_MODEL_COST_MAP="True",
+    MLFLOW_DISABLE_TELEMETRY="true",
+    HF_HUB_DISABLE_TELEMETRY="1",
+    DO_NOT_TRACK="1",
+)
+
+import dspy
+import pytest
+
+import hmaw
+from hmaw.models import gated
+from hmaw.testing import ScriptedLM
+
+
+@pytest.fixture(autouse=True)
+def isolated(request, tmp_path, monkeypatch):
+    """Each test has its own folder and home, no keys, quick retries, and no way off this machine."""
+    monkeypatch.chdir(tmp_path)
+    for name in list(os.environ):
+        if name.endswith(("_API_KEY", "_API_BASE", "_BASE_URL")) or name in ("MLFLOW_TRACKING_URI", "HMAW_DEBUG"):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("HMAW_HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("DSPY_CACHEDIR", str(tmp_path / "dspy"))
+    monkeypatch.setattr(gated, "FIRST_DELAY", 0.001)
+    if not request.node.get_closest_marker("model"):
+        resolve = socket.getaddrinfo
+
+        def loopback_only(host, *rest, **options):
+            assert host in ("127.0.0.1", "localhost"), f"A test tried to reach {host}"
+            return resolve(host, *rest, **options)
+
+        monkeypatch.setattr(socket, "getaddrinfo", loopback_only)
+
+
+@pytest.fixture
+def configure():
+    """Configure a scripted model for the rest of the test."""
+
+    def use(script, **settings):
+        lm = script if isinstance(script, dspy.BaseLM) else ScriptedLM(script, **settings)
+        dspy.configure(lm=lm)
+        return lm
+
+    yield use
+    dspy.configure(lm=None)
+
+
+@pytest.fixture
+def by_title():
+    """A script in which each layer of a hierarchy signs what it writes."""
+    return lambda chat: f"from the {chat.system.removeprefix('You are the ').partition(' in a ')[0] or 'model'}"
+
+
+class World:
+    """A task with a planted gain: name the colour of a numbered item.
+
+    The worker is right on every third item unaided. It is always right once a note or its own instructions hold the
+    word that `lever` names for it, or, if `lever` is "demos", once it has a labelled demonstration.
+    """
+
+    colours = ("red", "green", "blue", "grey")
+
+    def __init__(self, lever):
+        self.lever, self.proposals = lever, 0
+
+    def colour(self, item):
+        return self.colours[int(item.split()[-1]) % 4]
+
+    def rows(self, count=80):
+        items = [f"item {number}" for number in range(count)]
+        return [dspy.Example(item=item, colour=self.colour(item)).with_inputs("item") for item in items]
+
+    def csv(self, path="items.csv", count=80):
+        with open(path, "w", newline="") as file:
+            csv.writer(file).writerows([("item", "colour"), *((row.item, row.colour) for row in self.rows(count))])
+        return path
+
+    def team(self, **options):
+        return hmaw.Hierarchy("item -> colour", **options)
+
+    def __call__(self, chat):
+        if "new_instructions" in chat.system:
+            self.proposals += 1
+            agent = chat.last.removeprefix("Agent:\n").partition(",")[0]
+            return f"{'Look closely' if agent == self.lever else 'Carry on'}, version {self.proposals}."
+        told = "Look closely" in chat.system or "Look closely" in chat.last
+        if not chat.system.startswith("You are the Worker"):
+            return "Look closely." if told else "Do your best."
+        item = chat.last.splitlines()[-1]
+        labelled = len(chat.messages) > 2 and "Checklist" not in chat.messages[1]["content"]
+        knows = told or (self.lever == "demos" and labelled) or int(item.split()[-1]) % 3 == 0
+        return self.colour(item) if knows else self.colours[int(item.split()[-1]) % 4 - 1]
+
+
+@pytest.fixture
+def world():
+    return World

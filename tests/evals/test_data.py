@@ -1,0 +1,120 @@
+import json
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+import hmaw
+from hmaw.evals import load
+from hmaw.evals.benchmark import Benchmark
+from hmaw.signatures import choices_of
+
+ROWS = [{"question": 'Café, or "tea"?\nSay.', "answer": "007"}, {"question": "Why; how?", "answer": "NA"}]
+CSV = 'question,answer\n"Café, or ""tea""?\nSay.",007\n"Why; how?",NA\n'
+BANKING = Path(__file__).parents[3] / "shared/data/banking77/test.csv"
+
+
+def read(content, name="data.csv", **options):
+    Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return load(name, **options)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("data.csv", CSV),
+        ("data.CSV", CSV.encode("utf-8-sig")),
+        ("data.csv", CSV.encode("utf-16")),
+        ("data.csv", CSV.replace("\n", "\r\n")),
+        ("data.csv", CSV.replace("question,answer", " Question , ANSWER,,")),
+        ("data.csv", f"My export,\n\n{CSV}\n,\n"),
+        ("data.csv", 'sep=;\nquestion;answer\n"Café, or ""tea""?\nSay.";007\n"Why; how?";NA\n'),
+        ("data.tsv", 'question\tanswer\n"Café, or ""tea""?\nSay."\t007\nWhy; how?\tNA\n'),
+        ("data.json", json.dumps(ROWS, indent=2)),
+        ("data.json", json.dumps({"name": "quiz", "rows": ROWS})),
+        ("data.jsonl", "\n\n".join(map(json.dumps, ROWS)).encode("utf-8-sig")),
+    ],
+)
+def test_files_as_people_save_them(name, content):
+    rows = read(content, name)
+    assert [row.toDict() for row in rows] == ROWS
+    assert list(rows[0].inputs()) == ["question"]
+
+
+def test_windows_text_is_read_with_a_warning():
+    with pytest.warns(UserWarning, match="Windows-1252"):
+        assert [row.toDict() for row in read(CSV.encode("cp1252"))] == ROWS
+
+
+@pytest.mark.parametrize(
+    ("header", "options", "inputs", "label"),
+    [
+        ("id,text,category", {}, ["text"], "category"),
+        ("label,review", {}, ["review"], "label"),
+        ("english,french", {}, ["english"], "french"),
+        ("context,question,answer,source", {}, ["context", "question"], "answer"),
+        ("Ticket Body,b,class", {"inputs": "ticket body"}, ["ticket_body"], "class_"),
+        ("a,b,c", {"inputs": ["c", "a"], "label": "b"}, ["c", "a"], "b"),
+    ],
+)
+def test_columns(header, options, inputs, label):
+    (row,) = read(f"{header}\n{header.upper()}!\n", **options)
+    assert (list(row.inputs()), next(iter(row.labels()))) == (inputs, label)
+
+
+def test_rows_with_no_label_are_reported():
+    with pytest.warns(UserWarning, match="Left out 1 row"):
+        assert len(read("question,answer\na,1\nb,\nc,3\n")) == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "options", "message"),
+    [
+        ("data.csv", "", {}, "is empty"),
+        ("data.csv", "question,answer\n", {}, "has no rows"),
+        ("data.csv", CSV, {"label": "gold"}, "no column 'gold'. Its columns are: question, answer"),
+        ("data.csv", CSV, {"inputs": "answer", "label": "answer"}, "would see the answer"),
+        ("data.csv", "a,b,c\n1,2,3\n", {}, "Name it with --input"),
+        ("data.csv", "text,label,answer\n1,2,3\n", {}, "label or answer"),
+        ("data.csv", "question,answer\nthis, that,1\n", {}, "Line 2 .* 3 cells"),
+        ("data.csv", 'question,answer\n"open,1\nb,2\n', {}, "Line 2 .* quote"),
+        ("data.csv", "text,text\n1,2\n", {}, "two columns named"),
+        ("data.csv", b"PK\x03\x04\x00\xff\x00", {}, "not a text file"),
+        ("data.jsonl", '{"question": "a"}\n{oops}\n', {}, "line 2"),
+        ("data.json", "[1, 2]", {}, "Row 1 .* not an object"),
+        ("data.json", "[" * 100_000, {}, "not valid JSON"),
+        ("data.xlsx", "x", {}, "Cannot tell the format"),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_bad_files_are_named(name, content, options, message):
+    with pytest.raises(hmaw.InputError, match=message):
+        read(content, name, **options)
+
+
+def test_a_file_past_the_limit_is_refused_unread():
+    with open("huge.csv", "wb") as file:
+        file.truncate(600 << 20)
+    with pytest.raises(hmaw.InputError, match="limit of 512 MB"):
+        load("huge.csv")
+
+
+def test_the_sample_is_balanced_and_distinct():
+    rows = load("sample")
+    assert set(Counter(row.queue for row in rows).values()) == {30}
+    assert len({row.message for row in rows}) == 150
+
+
+def test_a_small_set_of_labels_is_inferred_and_open_answers_are_not():
+    read("question,answer\n" + "".join(f"q{number},{['Yes', 'no', 'yes'][number % 3]}\n" for number in range(9)))
+    assert choices_of(Benchmark.from_file("data.csv").signature.fields["answer"]) == ("Yes", "no")
+    read("question,answer\n" + "".join(f"q{number},{number % 15}\n" for number in range(20)))
+    assert Benchmark.from_file("data.csv").signature.fields["answer"].annotation is str
+
+
+@pytest.mark.skipif(not BANKING.exists(), reason="Banking77's rows are not beside this checkout")
+def test_banking77():
+    benchmark = Benchmark.from_file(BANKING)
+    assert len(benchmark.rows) == 3080
+    assert len(choices_of(benchmark.signature.fields["category"])) == 77
+    assert len({row.category for row in benchmark.sample(40, seed=0)}) > 20  # The file is sorted by class.

@@ -1,0 +1,59 @@
+import json
+from pathlib import Path
+
+import mlflow
+import pytest
+
+import hmaw
+from hmaw import tracking
+from hmaw.evals import compare, evaluate
+from hmaw.optimizers import MASGEPA
+from hmaw.testing import LoopbackServer
+
+
+def test_an_optimisation_is_recorded_on_request(configure, world, tmp_path):
+    task = world("worker")
+    configure(task)
+    better = MASGEPA(track=True, seed=3).compile(task.team(), trainset=task.rows())
+    report, client = better.report, mlflow.MlflowClient(tracking.tracking_uri())
+    run = client.get_run(report.run_id)
+    assert run.info.status == "FINISHED"
+    assert run.data.params.items() >= {"optimizer": "MASGEPA", "seed": "3", "team.model": "scripted"}.items()
+    assert run.data.metrics.items() >= {"gain": report.gain, "calls": report.usage.calls, "accepted": 1}.items()
+    assert [(at.step, at.value) for at in client.get_metric_history(report.run_id, "validation_score")] == report.curve
+
+    files = Path(client.download_artifacts(report.run_id, ""))
+    assert files.is_relative_to(tmp_path / "home")
+    assert (files / "instructions/seed/worker.txt").read_text() == task.team().agents["worker"].instructions
+    assert (files / "instructions/team/worker.txt").read_text() == better.agents["worker"].instructions
+    assert hmaw.load(files / "team.json").dump_state() == better.dump_state()
+    assert json.loads((files / "report.json").read_text())["verdict"] == "confirmed"
+    assert [path.name for path in tmp_path.iterdir()] == ["home"]
+
+
+def test_from_python_nothing_is_recorded_outside_a_run_and_each_call_inside_one(
+    configure, world, monkeypatch, tmp_path
+):
+    task = world("worker")
+    configure(task)
+    assert evaluate(task.team(), task.rows(4)).run_id is None
+    assert not list(tmp_path.iterdir())
+
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/mine.db")
+    with mlflow.start_run() as parent:
+        reports = [evaluate(task.team(), task.rows(4)), compare(task.team(), task.team(depth=2), task.rows(4))]
+        assert evaluate(task.team(), task.rows(4), track=False).run_id is None
+        assert mlflow.active_run().info.run_id == parent.info.run_id
+    runs = [mlflow.get_run(report.run_id).data for report in reports]
+    assert {run.tags["mlflow.parentRunId"] for run in runs} == {parent.info.run_id}
+    assert (runs[0].metrics["score"], runs[1].metrics["gain"]) == (0.5, 0)
+
+
+def test_a_dead_mlflow_server_costs_only_a_warning(configure, world, monkeypatch):
+    with LoopbackServer("") as gone:
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", gone.url)
+    task = world("worker")
+    configure(task)
+    with pytest.warns(UserWarning, match="MLflow did not record"):
+        report = evaluate(task.team(), task.rows(4), track=True)
+    assert (report.score, report.run_id) == (0.5, None)
