@@ -42,7 +42,7 @@ class Benchmark:
         rows, label = _read(source, inputs, label, given)
         if label is None and metric is None:
             raise InputError(f"Found no label column in {source}. Name it with --label, or give a --metric.")
-        given = given or _infer_signature(rows, label)
+        given = given or _infer_signature(rows, label, exact=metric is None)
         task = task or instructions_of(given) or (SAMPLE_TASK if source == SAMPLE else "")
         return cls(rows, build(given.fields, task), metric or exact_match)
 
@@ -79,8 +79,11 @@ def _read(
     return read_examples(source, inputs, label)
 
 
-def _infer_signature(rows: list[dspy.Example], label: str | None) -> Signature:
+def _infer_signature(rows: list[dspy.Example], label: str | None, *, exact: bool) -> Signature:
     inputs = {name: (str, dspy.InputField(IS_TYPE_UNDEFINED=True)) for name in rows[0].inputs()}
     classes = classes_of([row[label] for row in rows]) if label else []
     output = label or ("answer" if "answer" not in inputs else field_name("team answer"))
-    return dspy.Signature(inputs | {output: (Literal[tuple(classes)] if classes else str, dspy.OutputField())})
+    if classes:
+        return dspy.Signature(inputs | {output: (Literal[tuple(classes)], dspy.OutputField())})
+    # An exact match would otherwise mark a right answer wrong for being explained.
+    return dspy.Signature(inputs | {output: (str, dspy.OutputField(**({"desc": "no explanation"} if exact else {})))})

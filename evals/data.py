@@ -11,6 +11,7 @@ from typing import Any
 import dspy
 
 from hmaw.errors import InputError
+from hmaw.evals.examples import with_label
 from hmaw.evals.tables import read_records
 from hmaw.signatures import RESERVED_INPUTS, RESERVED_OUTPUTS
 
@@ -63,12 +64,12 @@ def read_examples(
         if all(_is_blank(row[name]) for name in inputs) or (label and _is_blank(row[label])):
             skipped.append(number)
         else:
-            examples.append(dspy.Example(row).with_inputs(*inputs))
+            examples.append(with_label(dspy.Example(row).with_inputs(*inputs), label))
     lacking = f"no {' or no '.join(filter(None, [', '.join(inputs), label]))}"
     if not examples:
         raise InputError(f"Every row of {path} has {lacking}. Fill them in, or name other columns.")
     if skipped:
-        warnings.warn(f"Left out {len(skipped)} rows of {path} with {lacking}, from row {skipped[0]}.", stacklevel=3)
+        warnings.warn(f"Left out {len(skipped)} row(s) of {path} with {lacking}; the first is row {skipped[0]}.", stacklevel=3)
     return examples, label
 
 
@@ -94,8 +95,10 @@ def _choose(columns: list[str], inputs: list[str], label: str | None, path: Path
     elif not label and labels:
         raise InputError(f"The label of {path} could be {' or '.join(labels)}. Name it with --label, or label=.")
     if not inputs:
-        if len(free) == 1 or (among(_INPUTS) and len(free) > 1):
-            inputs = among(_INPUTS + _CONTEXT) or free
+        if among(_INPUTS):
+            inputs = among(_INPUTS + _CONTEXT)
+        elif len(free) == 1 or (len(free) == 2 and not label):
+            inputs = free[:1]
         else:
             raise InputError(
                 f"Cannot tell which column of {path} the team should read: {', '.join(columns)}. "

@@ -39,10 +39,16 @@ def inputs_for(program: dspy.Module, example: dspy.Example) -> dict[str, Any]:
         ) from None
 
 
+def with_label(example: dspy.Example, label: str | None) -> dspy.Example:
+    """Note which field was chosen as the label, so that another that shares an output's name cannot displace it."""
+    example._label = label
+    return example
+
+
 def labels_for(outputs: Iterable[str], example: dspy.Example) -> dict[str, Any]:
-    """The right values for the `outputs` that have one. If no name matches, the first label goes to the last output."""
+    """The right values for the `outputs` that have one. A label that no output is named after goes to the last."""
     outputs, marked = list(outputs), example._input_keys
     labels = {name: example[name] for name in example if name not in (marked or ())}
-    if named := {name: labels[name] for name in outputs if name in labels}:
-        return named
-    return {outputs[-1]: next(iter(labels.values()))} if marked and labels and outputs else {}
+    named = {name: labels[name] for name in outputs if name in labels}
+    label = vars(example).get("_label", next(iter(labels), None) if marked and not named else None)
+    return named | ({outputs[-1]: labels[label]} if label in labels and outputs and label not in outputs else {})

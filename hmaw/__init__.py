@@ -1,6 +1,7 @@
 """Teams of LLM agents as DSPy programs."""
 
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -31,6 +32,10 @@ __all__ = [
     "load",
     "save",
 ]
+
+# In a checkout, `evals/` and `optimizers/` lie beside this folder, and Python started there imports this folder first.
+if not Path(__file__).with_name("optimizers").is_dir():
+    __path__.append(str(Path(__file__).parents[1]))
 
 # Names resolve on first use, so that `import hmaw` and `hmaw --help` do not wait for DSPy.
 _MODULES = {

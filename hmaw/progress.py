@@ -45,7 +45,9 @@ def counter(title: str, total: int, shown: bool) -> Iterator[Callable[[], None]]
         now, done = time.monotonic(), bar.tasks[0].completed
         if shown and not live and done < total and now - logged > LOG_EVERY_SECONDS:
             logged = now
-            say(f"{title}: {done:.0f} of {total}, about {duration((now - started) / done * (total - done))} left")
+            # Steps run side by side, so the first few say little about the pace.
+            left = f", about {duration((now - started) / done * (total - done))} left" if done >= 16 else ""
+            say(f"{title}: {done:.0f} of {total}{left}")
 
     if shown and live:
         with bar:

@@ -23,7 +23,7 @@ def confirm(
     seed = search.trials[0]
     pair = search.budget.calls_per_row
     pair += max(search.calls_after(seed.candidate, outcome, search.best.candidate) for outcome in seed.outcomes)
-    rows = holdout[: (search.budget.max_calls - limits.nominal_calls) // pair]
+    rows = holdout[: max(0, search.budget.max_calls - limits.nominal_calls) // pair]
     search.note(f"confirming the best candidate against the seed on {len(rows)} untouched rows")
     with counter("Confirming", len(rows), search.shown) as advance:
         before, after = Runner(metric, limits).run([search.team, challenger], rows, advance)

@@ -160,7 +160,7 @@ def test_stock_evaluate(team, configure):
 
 def test_stock_gepa_finds_a_planted_gain(team, configure):
     configure(lambda chat: "yes" if "Say yes" in chat.system else "no")
-    reflector = ScriptedLM("```\nSay yes.\n```")
+    reflector = ScriptedLM({"new_instruction": "Say yes."})
     gepa = dspy.GEPA(is_right, max_metric_calls=50, reflection_lm=reflector, num_threads=1)
     better = gepa.compile(team, trainset=examples(3), valset=examples(3))
     assert (team(question="?").answer, better(question="?").answer) == ("no", "yes")
@@ -171,7 +171,7 @@ def test_stock_gepa_survives_an_unreadable_reply(configure):
     gepa = dspy.GEPA(
         lambda example, prediction, *_: float(prediction.answer == 1),
         max_metric_calls=20,
-        reflection_lm=ScriptedLM("```\nSay one.\n```"),
+        reflection_lm=ScriptedLM({"new_instruction": "Say one."}),
         add_format_failure_as_feedback=True,
     )
     assert gepa.compile(hmaw.Single("question -> answer: int"), trainset=examples(3))(question="?").answer == 1

@@ -51,10 +51,7 @@ def main() -> None:
     os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
     code = run(sys.argv[1:])
     if code == failures.INTERRUPTED:
-        print(
-            "\nInterrupted. Replies so far are cached, so the same command will not pay for them again.",
-            file=sys.stderr,
-        )
+        print("\nInterrupted.", file=sys.stderr)
     if code:
         # Requests may still be in flight, and an orderly exit would wait for them.
         for stream in (sys.stdout, sys.stderr):

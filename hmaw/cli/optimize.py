@@ -64,6 +64,7 @@ def optimize(
     from hmaw.cli.teams import Teams
     from hmaw.files import check_writable
     from hmaw.optimizers import MASGEPA, MASMIPRO
+    from hmaw.progress import say
 
     out = out.expanduser()
     check_writable(out)
@@ -88,8 +89,10 @@ def optimize(
         progress=True,
         track=not no_track,
     )
+    rows = benchmark.sample(limit, seed)
+    say(f"{len(rows)} rows of {student.signature.signature}.")
     with dspy.context(hmaw_params={"data": data, "limit": limit}):
-        result = teleprompter.compile(student, trainset=benchmark.sample(limit, seed))
+        result = teleprompter.compile(student, trainset=rows)
     teamfile.save(result, out)
 
     display.say_where_tracked(result.report.run_id)

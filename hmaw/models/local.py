@@ -26,6 +26,7 @@ class LocalEngine(SharedEngine):
     """Runs the local model `name`. Engines with the same name share one copy of the weights."""
 
     def __init__(self, name: str, *, thinking: bool = True) -> None:
+        weights.check_name(name)
         self.name, self.thinking = name, thinking
         self._weights = weights.identify(name)
         self.cache_namespace = f"{self._weights} thinking={thinking}"

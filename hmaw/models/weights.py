@@ -1,5 +1,6 @@
 """Find an embedded model's GGUF file, downloading and converting it on first use."""
 
+import re
 import sys
 from pathlib import Path
 from typing import NamedTuple
@@ -25,31 +26,36 @@ def is_local(name: str) -> bool:
     return name.partition("/")[0] == "local"
 
 
+def check_name(name: str) -> None:
+    """Refuse a name of the wrong form. A file may still be missing: a team that names one must load anywhere."""
+    if name not in CHECKPOINTS and not name.endswith(".gguf"):
+        raise InputError(
+            f"No local model is named {name!r}. "
+            f"Use {', '.join(CHECKPOINTS)}, local/PATH.gguf or local/OWNER/REPO/FILE.gguf."
+        )
+
+
 def identify(name: str) -> str:
-    """Check a local model's name without fetching it, and return what tells its weights from any others."""
+    """What tells a local model's weights from any others, without fetching them."""
     if name in CHECKPOINTS:
         return _converted_path(CHECKPOINTS[name]).name
-    place = name.removeprefix("local/")
-    path = Path(place).expanduser()
-    if path.suffix == ".gguf" and path.is_file():
-        return f"{path.resolve()}:{path.stat().st_mtime_ns}"
-    if path.suffix == ".gguf" and place.count("/") >= 2 and place[0].isalnum():
-        return place
-    raise InputError(
-        f"No local model is named {name!r}. "
-        f"Use {', '.join(CHECKPOINTS)}, local/PATH.gguf for a file that exists, or local/OWNER/REPO/FILE.gguf."
-    )
+    path = _path(name)
+    return f"{path.resolve()}:{path.stat().st_mtime_ns}" if path.is_file() else name
 
 
 def fetch(name: str) -> Path:
     """The GGUF file of the local model `name`."""
     if name in CHECKPOINTS:
         return _converted(CHECKPOINTS[name])
-    place = name.removeprefix("local/")
-    if (path := Path(place).expanduser()).is_file():
+    if (path := _path(name)).is_file():
         return path
-    owner, repo, file = place.split("/", 2)
-    return _download(f"{owner}/{repo}", file)
+    if on_the_hub := re.fullmatch(r"local/(\w[\w.-]*/[\w.-]+)/(.+)", name):
+        return _download(*on_the_hub.groups())
+    raise InputError(f"The model file {path} does not exist. Check the path, or name another model.")
+
+
+def _path(name: str) -> Path:
+    return Path(name.removeprefix("local/")).expanduser()
 
 
 def _converted_path(checkpoint: Checkpoint) -> Path:

@@ -57,7 +57,10 @@ class _ScriptedEngine(SharedEngine):
         self.cache_namespace = uuid.uuid4().hex  # Another script is another model.
 
     def complete(self, request: lm15.Request) -> lm15.Response:
-        reply = self.player.answer(request_kwargs(request, "chat") | {"model": request.model})
+        body = request_kwargs(request, "chat") | {"model": request.model}
+        if "max_completion_tokens" in body:  # As `hmaw.lm` spells it for a server.
+            body["max_tokens"] = body.pop("max_completion_tokens")
+        reply = self.player.answer(body)
         if isinstance(reply, Fault):
             error = _ERRORS.get(reply.status, lm15.ServerError if reply.status >= 500 else lm15.InvalidRequestError)
             raise error(reply.message, status=reply.status, retry_after=reply.retry_after)

@@ -2,10 +2,11 @@ import json
 from collections import Counter
 from pathlib import Path
 
+import dspy
 import pytest
 
 import hmaw
-from hmaw.evals import load
+from hmaw.evals import exact_match, load
 from hmaw.evals.benchmark import Benchmark
 from hmaw.signatures import choices_of
 
@@ -118,3 +119,8 @@ def test_banking77():
     assert len(benchmark.rows) == 3080
     assert len(choices_of(benchmark.signature.fields["category"])) == 77
     assert len({row.category for row in benchmark.sample(40, seed=0)}) > 20  # The file is sorted by class.
+
+
+def test_the_chosen_label_beats_a_column_named_like_the_output():
+    (row,) = read("question,answer,gold\nq,draft,right\n", inputs="question", label="gold")
+    assert [exact_match(row, dspy.Prediction(answer=text)).score for text in ("draft", "right")] == [0, 1]

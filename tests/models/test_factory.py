@@ -37,7 +37,7 @@ def test_the_key_comes_from_the_environment(monkeypatch, variable):
         assert hmaw.lm("m", api_base=server.url, cache=False)("hi") == ["ok"]
 
 
-@pytest.mark.parametrize("provider", ["deepseek", "mistral"])  # DSPy reaches the first itself, and LiteLLM the second.
+@pytest.mark.parametrize("provider", ["deepseek", "cerebras"])  # DSPy reaches the first itself, and LiteLLM the second.
 def test_a_provider_s_model(monkeypatch, provider):
     with LoopbackServer("ok", api_key="secret") as server:
         monkeypatch.setenv(f"{provider.upper()}_API_KEY", "secret")
@@ -49,7 +49,7 @@ def test_a_provider_s_model(monkeypatch, provider):
     ("name", "api_base", "message"),
     [
         ("", None, "looks like"),
-        ("local/missing.gguf", None, "No local model"),
+        ("local/nonsense", None, "No local model"),
         ("local", "http://localhost:1/v1", "takes no api_base"),
         ("m", "localhost:8000", "must be an address"),
         ("m", "http://me:secret@localhost/v1", "no password"),

@@ -53,3 +53,10 @@ def test_a_file_that_is_no_model_gives_a_message_and_no_engine_log(capfd):
     with pytest.raises(hmaw.RunError, match=r"could not load broken\.gguf"):
         hmaw.Single("q -> answer", model="local/broken.gguf")(q="?")
     assert capfd.readouterr() == ("", "")
+
+
+def test_a_team_whose_model_file_is_missing_loads_and_says_so_when_it_runs():
+    hmaw.save(hmaw.Single("q -> answer", model="local/absent.gguf"), "team.json")
+    team = hmaw.load("team.json")
+    with pytest.raises(hmaw.InputError, match=r"absent\.gguf does not exist"):
+        team(q="?")
