@@ -69,7 +69,9 @@ def read_examples(
     if not examples:
         raise InputError(f"Every row of {path} has {lacking}. Fill them in, or name other columns.")
     if skipped:
-        warnings.warn(f"Left out {len(skipped)} row(s) of {path} with {lacking}; the first is row {skipped[0]}.", stacklevel=3)
+        warnings.warn(
+            f"Left out {len(skipped)} row(s) of {path} with {lacking}; the first is row {skipped[0]}.", stacklevel=3
+        )
     return examples, label
 
 

@@ -83,7 +83,9 @@ class Search:
         try:
             outcomes = self.validate(self.seed, "the seed").outcomes
         except BudgetExceeded as error:
-            raise BudgetExceeded("The budget ran out before the seed was scored. Raise max_calls or max_cost.") from error
+            raise BudgetExceeded(
+                "The budget ran out before the seed was scored. Raise max_calls or max_cost."
+            ) from error
         self.budget = replace(self.budget, calls_per_row=max(1, *(len(outcome.transcript) for outcome in outcomes)))
         self.gate.max_calls = self.budget.search_calls
 
