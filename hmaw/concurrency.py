@@ -69,7 +69,7 @@ def wait_for(call: Callable[[], Awaitable[T]]) -> T:
     context.run(_stop_signals.set, (*_stop_signals.get(), stop))
     with ThreadPoolExecutor(1) as pool:
         try:
-            return pool.submit(context.run, anyio.run, main).result()
+            return pool.submit(context.run, lambda: anyio.run(main)).result()
         finally:
             stop.set()
 

@@ -98,7 +98,7 @@ def describe(name: str, field: FieldInfo) -> str:
     elif field.annotation in _TYPE_WORDS:
         kind = _TYPE_WORDS[field.annotation]
     else:
-        kind = f"JSON schema: {json.dumps(TypeAdapter(field.annotation).json_schema(), ensure_ascii=False)}"
+        kind = f"JSON schema: {json.dumps(TypeAdapter(field.annotation or str).json_schema(), ensure_ascii=False)}"
     kind = "; ".join(filter(None, [kind, extras_of(field).get("constraints")]))
     description = description_of(name, field)
     return name + (f" ({kind})" if kind else "") + (f": {description}" if description else "")

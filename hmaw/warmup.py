@@ -14,7 +14,9 @@ def warm_up(*programs: dspy.Module, announce: bool) -> None:
         for program in programs
         for _, agent in program.named_sub_modules(Agent)
     ]
-    for name in dict.fromkeys(lm.model for lm in used if isinstance(getattr(lm, "engine", None), LocalEngine)):
+    for name in dict.fromkeys(
+        lm.model for lm in used if isinstance(lm, dspy.LM) and isinstance(lm.engine, LocalEngine)
+    ):
         if announce and name in CHECKPOINTS:
             model = CHECKPOINTS[name].repo.partition("/")[2]
             say(f"Using the embedded {model}. It is small: expect mistakes, and name a stronger model for real work.")

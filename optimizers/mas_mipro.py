@@ -118,7 +118,9 @@ class MASMIPRO(TeamOptimizer):
     def _run_trials(self, search: Search, space: Space, study: Any) -> str:
         import optuna
 
-        kinds = {kind: optuna.distributions.CategoricalDistribution(range(size)) for kind, size in space.sizes.items()}
+        kinds: dict[str, Any] = {
+            kind: optuna.distributions.CategoricalDistribution(range(size)) for kind, size in space.sizes.items()
+        }
         values = {trial.candidate: trial.score for trial in search.trials}
         for candidate, value in values.items():
             study.add_trial(optuna.trial.create_trial(params=space.choice(candidate), distributions=kinds, value=value))

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
 import dspy
 
@@ -70,7 +71,7 @@ class Proposer:
         self._attempts += 1
         model = self._model or configured_model()
         # A greedy model would propose the same text every time.
-        warmer = {"temperature": 0.7} if model.kwargs.get("temperature") == 0 else {}
+        warmer: dict[str, Any] = {"temperature": 0.7} if model.kwargs.get("temperature") == 0 else {}
         writer = Agent(signature, name="proposer", model=model, rollout_id=self._attempts, **warmer)
         try:
             with search.gate.applied():

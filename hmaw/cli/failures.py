@@ -61,8 +61,8 @@ def _explain(error: Exception) -> tuple[str, int]:
         return f"{describe_failure(error)}\nTry a stronger model, a higher --max-tokens, or --no-thinking.", FAILED
     for kind, (cause, remedy, code) in _MODEL_FAILURES.items():
         if isinstance(error, getattr(dspy, kind)):
-            detail = clip(_without_keys(error.message).strip().partition("\n")[0], 240)  # type: ignore[attr-defined]
-            return f"{cause} for {error.model}: {detail}\n{remedy}", code  # type: ignore[attr-defined]
+            detail = clip(_without_keys(error.message).strip().partition("\n")[0], 240)
+            return f"{cause} for {error.model}: {detail}\n{remedy}", code
     return f"{describe_failure(error)}\nSet HMAW_DEBUG=1 to see where.", FAILED
 
 

@@ -13,7 +13,7 @@ from hmaw.models import factory
 from hmaw.models.gated import ungated
 from hmaw.models.local import LocalEngine
 from hmaw.models.server import NO_KEY, ServerEngine
-from hmaw.teamfile.schema import ModelRecord
+from hmaw.teamfile.schema import Api, ModelRecord
 from hmaw.text import to_json
 
 # Only these are written or read. Anything else might be a secret, or might redirect a request.
@@ -63,6 +63,7 @@ def read_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
 def write_model(lm: dspy.BaseLM) -> ModelRecord:
     lm = ungated(lm)
     engine = lm.engine
+    api: Api
     if isinstance(engine, LocalEngine | ServerEngine):
         api, address, thinking = "hmaw", getattr(engine, "api_base", None), None if engine.thinking else False
     elif type(lm) is dspy.LM and isinstance(engine, str):

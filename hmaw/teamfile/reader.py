@@ -105,7 +105,7 @@ class Reader:
 def _typed(value: Any, field: FieldInfo) -> Any:
     """A demonstration's value in its field's type, unless the type would write it differently."""
     try:
-        typed = TypeAdapter(field.annotation).validate_python(value)
+        typed = TypeAdapter(field.annotation or str).validate_python(value)
     except ValidationError:
         return value
     return typed if repr(to_json(typed)) == repr(value) else value

@@ -7,6 +7,10 @@ from pydantic import BaseModel, ConfigDict, JsonValue
 FORMAT: Literal["hmaw-team"] = "hmaw-team"
 VERSION: Literal[1] = 1
 
+# "hmaw" is the embedded model or an OpenAI-compatible server, "custom" is the caller's to supply, and the others are
+# DSPy's model types.
+Api = Literal["hmaw", "custom", "auto", "chat", "responses", "text"]
+
 
 class Record(BaseModel):
     model_config = ConfigDict(extra="forbid")
@@ -26,9 +30,7 @@ class SignatureRecord(Record):
 
 class ModelRecord(Record):
     name: str
-    # "hmaw" is the embedded model or an OpenAI-compatible server, "custom" is the caller's to supply, and the others
-    # are DSPy's model types.
-    api: Literal["hmaw", "custom", "auto", "chat", "responses", "text"]
+    api: Api
     api_base: str | None = None
     thinking: bool | None = None
     settings: dict[str, JsonValue] = {}
@@ -41,7 +43,7 @@ class AgentRecord(Record):
     role: str
     task: str
     signature: SignatureRecord
-    strategy: Literal["predict", "chain_of_thought"]
+    strategy: str
     model: ModelRecord | None = None
     settings: dict[str, JsonValue]
     frozen: bool

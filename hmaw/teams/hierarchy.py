@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Mapping, Sequence
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import dspy
@@ -89,7 +90,8 @@ class Hierarchy(Team):
     ) -> None:
         super().__init__(signature, name=name)
         chain = _chain(depth, setting, titles, reverse)
-        jobs = dict(zip(chain, [*[Direct, *[Plan] * MAX_DEPTH][: len(chain) - 1], Answer], strict=True))
+        top, *_ = chain
+        jobs: dict[str, Signature] = dict.fromkeys(chain, Plan) | {top: Direct, list(chain)[-1]: Answer}
         left_out = _known("without", without, list(chain)[:-1])
         chain = {layer: title for layer, title in chain.items() if layer not in left_out}
         names, titles = list(chain), list(chain.values())
@@ -104,6 +106,7 @@ class Hierarchy(Team):
         self.layers: list[Agent] = []
         for index, layer in enumerate(names):
             guides = jobs[layer] is not Answer
+            cap: dict[str, Any] = {"max_tokens": guidance_tokens} if guides and guidance_tokens else {}
             self.layers.append(
                 Agent(
                     self._layer_signature(jobs[layer], reads_query=layer in readers),
@@ -112,7 +115,7 @@ class Hierarchy(Team):
                     role=_role(titles, index, setting) if len(names) > 1 else "",
                     task=self._task(titles[-1]) if guides else instructions_of(self.signature),
                     model=models.get(layer),
-                    **({"max_tokens": guidance_tokens} if guides and guidance_tokens else {}),
+                    **cap,
                 )
             )
 
@@ -137,8 +140,9 @@ class Hierarchy(Team):
 
     def _pass_down(self, query: dict[str, Any]) -> tuple[dict[str, Any], list[Result]]:
         """Run the guiding layers. Returns the last layer's inputs, and the result that they came from."""
-        inputs, reads = query, []
-        for layer, below in zip(self.layers, self.layers[1:], strict=False):
+        inputs = query
+        reads: list[Result] = []
+        for layer, below in pairwise(self.layers):
             note = layer(**inputs, reads=reads)
             known = query | dict(note.items())
             inputs, reads = {name: known[name] for name in below.signature.input_fields if name in known}, [note]
