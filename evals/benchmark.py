@@ -12,9 +12,9 @@ import dspy
 from hmaw.errors import InputError
 from hmaw.evals.data import SAMPLE, field_name, read_examples
 from hmaw.evals.examples import labels_for
-from hmaw.evals.metrics import Metric, exact_match, normalise
+from hmaw.evals.metrics import Metric, exact_match
 from hmaw.signatures import Signature, as_signature, build, instructions_of
-from hmaw.text import to_text
+from hmaw.text import normalise, to_text
 
 MAX_CLASSES = 100
 SAMPLE_TASK = "Route a message from a bike-share customer to the right support queue."

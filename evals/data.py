@@ -57,6 +57,12 @@ def read_examples(
             raise InputError(f"{path} has no column {column!r}. Its columns are: {', '.join(fields)}.")
     inputs, label = _choose(columns, [field_name(column) for column in named], label and field_name(label), path)
 
+    if not named and (unread := [name for name in columns if name not in (*inputs, label, *_IDS)]):
+        warnings.warn(
+            f"The team reads {', '.join(inputs)}, and not {', '.join(unread)}. Choose with --input, or inputs=.",
+            stacklevel=3,
+        )
+
     order = list(dict.fromkeys([*inputs, *filter(None, [label]), *columns]))
     examples, skipped = [], []
     for number, record in enumerate(records, 1):

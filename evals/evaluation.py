@@ -1,5 +1,6 @@
 """`evaluate` and `compare`."""
 
+import random
 import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
@@ -84,7 +85,11 @@ def _run(
     warm_up(*teams.values(), announce=is_wanted(progress))
     started = time.perf_counter()
     with counter("Evaluating", len(rows), is_wanted(progress)) as advance:
-        report = summarise(*runner.run(list(teams.values()), rows, advance))
+        # A ceiling may leave rows unrun, and files are often sorted: those that do run must be a fair sample.
+        order = random.Random(0).sample(rows, len(rows)) if gate.max_calls or gate.max_cost else rows
+        results = runner.run(list(teams.values()), order, advance)
+    places = {id(row): place for place, row in enumerate(rows)}
+    report = summarise(*(sorted(outcomes, key=lambda outcome: places[id(outcome.example)]) for outcomes in results))
     if report is None:
         raise runner.why_nothing_finished()
     report.usage, report.seconds = gate.usage, time.perf_counter() - started

@@ -46,9 +46,10 @@ def with_label(example: dspy.Example, label: str | None) -> dspy.Example:
 
 
 def labels_for(outputs: Iterable[str], example: dspy.Example) -> dict[str, Any]:
-    """The right values for the `outputs` that have one. A label that no output is named after goes to the last."""
+    """The right values for the `outputs` that have one. A lone label of another name goes to the last."""
     outputs, marked = list(outputs), example._input_keys
     labels = {name: example[name] for name in example if name not in (marked or ())}
     named = {name: labels[name] for name in outputs if name in labels}
-    label = vars(example).get("_label", next(iter(labels), None) if marked and not named else None)
+    lone = next(iter(labels)) if marked and len(labels) == 1 else None
+    label = vars(example).get("_label", lone)
     return named | ({outputs[-1]: labels[label]} if label in labels and outputs and label not in outputs else {})

@@ -3,7 +3,6 @@
 import inspect
 import json
 import math
-import unicodedata
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -11,7 +10,7 @@ import dspy
 
 from hmaw.errors import InputError
 from hmaw.evals.examples import labels_for
-from hmaw.text import to_json, to_text
+from hmaw.text import normalise, to_json, to_text
 
 Metric = Callable[..., Any]
 
@@ -25,15 +24,10 @@ def exact_match(example: dspy.Example, prediction: dspy.Prediction, *_: Any, **_
     """1 if every labelled output equals its label, apart from case, spacing, quotes and a final full stop."""
     labels = labels_for(prediction, example)
     if not labels:
-        raise InputError("The data has no label to match. Name its column with --label or label=, or give a metric.")
+        raise InputError("Cannot tell which field is the label. Name it with --label or label=, or give a metric.")
     wrong = [name for name, label in labels.items() if not _matches(prediction[name], label)]
     feedback = " ".join(f"Wrong: the right {name} is {to_text(labels[name])}." for name in wrong)
     return dspy.Prediction(score=float(not wrong), feedback=feedback or "Right.")
-
-
-def normalise(value: Any) -> str:
-    text = " ".join(unicodedata.normalize("NFKC", to_text(value)).casefold().split())
-    return text.strip("\"'`*“”‘’ ").removesuffix(".").strip("\"'`*“”‘’ ") or text  # noqa: RUF001
 
 
 def _matches(answer: Any, label: Any) -> bool:

@@ -1,6 +1,7 @@
 """Run programs on rows, telling an outage from a wrong answer."""
 
-import threading
+import itertools
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -19,8 +20,8 @@ from hmaw.transcript import Transcript, describe_failure, fields_as_text
 from hmaw.usage import Usage
 
 CONCURRENCY = 8
-# A run stops once this many rows in a row are lost: sooner if the model has not answered yet.
-OUTAGE_AT_START, OUTAGE = 3, 10
+# A run stops once this many rows running are lost, or sooner if they are its first.
+OUTAGE, OUTAGE_AT_START = 10, 3
 
 
 @dataclass(frozen=True)
@@ -41,19 +42,38 @@ class Outcome:
     usage: Usage
 
 
+def is_isolated(failure: dspy.LMError) -> bool:
+    """Whether another request might fare better: the fault may pass, or may lie in this request's content."""
+    return type(failure) is dspy.LMInvalidRequestError or dspy.is_retryable_lm_error(failure)
+
+
+class _Losses:
+    """One program's lost rows, numbered as they begin. Refusals end sooner than answers, and would cluster."""
+
+    def __init__(self, first: int) -> None:
+        self.numbers, self._lost = itertools.count(first), set[int]()
+
+    def add(self, number: int) -> bool:
+        """Note a loss, and return whether there is now an outage."""
+        self._lost.add(number)
+        streaks = [range(start, start + OUTAGE) for start in range(number - OUTAGE + 1, number + 1)]
+        return any(self._lost.issuperset(streak) for streak in [range(OUTAGE_AT_START), *streaks])
+
+
 class Runner:
     """Scores programs with one metric. The metric runs outside `gate`, so its own model calls are not counted.
+
+    `proven` says that the models have answered already, so that a bad start is no sign of an outage.
 
     Attributes:
         exhausted: What the budget raised, once it has ended a run.
     """
 
-    def __init__(self, metric: Metric, gate: Gate) -> None:
+    def __init__(self, metric: Metric, gate: Gate, *, proven: bool = False) -> None:
         self.gate = gate
         self.exhausted: BudgetExceeded | None = None
         self._grade, self._concurrency = grader(metric), gate.concurrency or CONCURRENCY
-        self._lock = threading.Lock()
-        self._answered, self._lost_in_a_row = False, 0
+        self._losses: dict[int, _Losses] = defaultdict(partial(_Losses, int(proven)))
         self._last_loss: dspy.LMError | None = None
 
     def run(
@@ -67,11 +87,11 @@ class Runner:
         for program in programs:
             for row in rows:
                 inputs_for(program, row)  # Refuse a mismatch before anything is paid for.
-        programs = [with_gated_models(program) for program in programs]
+        sides = [(with_gated_models(program), self._losses[side]) for side, program in enumerate(programs)]
 
         def run_row(row: dspy.Example) -> list[Outcome] | None:
             try:
-                return None if self.exhausted else [self._attempt(program, row) for program in programs]
+                return None if self.exhausted else [self._attempt(program, row, losses) for program, losses in sides]
             except BudgetExceeded as error:
                 self.exhausted = error
                 return None
@@ -91,8 +111,8 @@ class Runner:
         per_row = sum(max(1, len(named_members(program))) for program in programs)
         return max(1, min(self._concurrency, (self.gate.max_calls - self.gate.usage.calls) // per_row))
 
-    def _attempt(self, program: dspy.Module, row: dspy.Example) -> Outcome:
-        inputs = inputs_for(program, row)
+    def _attempt(self, program: dspy.Module, row: dspy.Example, losses: _Losses) -> Outcome:
+        inputs, number = inputs_for(program, row), next(losses.numbers)
         prediction, score, feedback, error = None, None, "", None
         with through(self.gate), Gate().applied() as meter, dspy.context(trace=[]), record_run(program) as run:
             try:
@@ -101,8 +121,9 @@ class Runner:
                 score = 0.0
                 feedback = error = describe_failure(failure)
             except dspy.LMError as failure:
-                self._lose(failure)
-                error = describe_failure(failure)
+                if not is_isolated(failure) or losses.add(number):
+                    raise
+                self._last_loss, error = failure, describe_failure(failure)
             except HmawError:
                 raise
             except Exception as failure:
@@ -114,18 +135,7 @@ class Runner:
                 raise
             except Exception as failure:
                 raise _crash("metric", inputs, failure) from failure
-        if score is not None:
-            self._answered, self._lost_in_a_row = True, 0
         return Outcome(row, prediction, score, feedback, error, Transcript(run.turns), meter.usage)
-
-    def _lose(self, failure: dspy.LMError) -> None:
-        """Give up on this row, or on the whole run if no later row could fare better."""
-        refused = type(failure) is dspy.LMInvalidRequestError  # Perhaps for this row's content alone.
-        with self._lock:
-            self._lost_in_a_row, self._last_loss = self._lost_in_a_row + 1, failure
-            outage = self._lost_in_a_row >= (OUTAGE if self._answered else OUTAGE_AT_START)
-        if outage or not (refused or dspy.is_retryable_lm_error(failure)):
-            raise failure
 
 
 def _crash(culprit: str, inputs: dict[str, object], failure: Exception) -> RunError:

@@ -60,13 +60,21 @@ def _read_json(text: str, path: Path) -> list[Record]:
         lists = {key: rows for key, rows in values[0].items() if isinstance(rows, list) and _are_records(rows)}
         if len(lists) > 1:
             raise InputError(f"{path} holds several lists of rows: {', '.join(lists)}. Save one of them on its own.")
-        values = list(lists.values()) or values
+        values = list(lists.values()) or _transposed(values[0]) or values
     if len(values) == 1 and isinstance(values[0], list):
         values = values[0]
     for number, value in enumerate(values, 1):
         if not isinstance(value, dict):
             raise InputError(f'Row {number} of {path} is not an object such as {{"question": "…", "answer": "…"}}.')
     return values
+
+
+def _transposed(columns: dict[str, Any]) -> list[Record]:
+    """The rows of a table saved column by column, as pandas and `datasets` do. Empty if it is no such table."""
+    cells = [dict(enumerate(column)) if isinstance(column, list) else column for column in columns.values()]
+    if not cells or not all(isinstance(column, dict) and column.keys() == cells[0].keys() for column in cells):
+        return []
+    return [{name: column[row] for name, column in zip(columns, cells, strict=True)} for row in cells[0]]
 
 
 def _are_records(values: list[Any]) -> bool:
@@ -77,9 +85,12 @@ def _read_csv(text: str, path: Path) -> list[Record]:
     csv.field_size_limit(max(csv.field_size_limit(), SIZE_LIMIT))
     if stated := re.match(r'"?sep=(.)"?\n', text):  # Excel's hint.
         separator, text = stated[1], text[stated.end() - 1 :]
+    elif re.match(r"[a-z_]+\n", text):  # The name of the only column, whose rows may hold any other separator.
+        separator = ","
     else:
         separator = max(_SEPARATORS, key=lambda candidate: _regularity(text[:100_000], candidate))
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
+    quoting: Any = csv.QUOTE_NONE if separator == "\t" and _is_unquoted_tsv(text) else csv.QUOTE_MINIMAL
+    reader = csv.reader(io.StringIO(text), delimiter=separator, quoting=quoting, skipinitialspace=True, strict=True)
     rows, line = [], 1
     try:
         for cells in reader:
@@ -108,6 +119,13 @@ def _read_csv(text: str, path: Path) -> list[Record]:
     return [{name: cell for name, cell in zip(header, cells, strict=True) if name} for cells in body]
 
 
+def _is_unquoted_tsv(text: str) -> bool:
+    """Whether each line is one row, and its quotes are not those of a quoted cell. Most TSV files never quote."""
+    lines = [line.split("\t") for line in text.split("\n") if line.strip()]
+    opened = [cell for cells in lines for cell in cells if cell.startswith('"')]
+    return len(set(map(len, lines))) == 1 and not all(re.fullmatch(r'"([^"]|"")*"', cell) for cell in opened)
+
+
 def _trimmed(cells: list[str]) -> list[str]:
     while cells and not cells[-1].strip():
         cells.pop()
@@ -119,7 +137,7 @@ def _filled(cells: list[str]) -> int:
 
 
 def _regularity(sample: str, separator: str) -> int:
-    """How many rows `separator` splits into the number of cells that the first split row has."""
+    """How many rows `separator` splits into the number of cells that the first split row has, if it splits most."""
     widths = [len(cells) for cells in csv.reader(io.StringIO(sample), delimiter=separator) if cells]
     split = [width for width in widths if width > 1]
-    return split.count(split[0]) if split else 0
+    return split.count(split[0]) if split and len(split) >= len(widths) / 2 else 0

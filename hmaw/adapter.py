@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import dspy
+import json_repair
 from dspy import lm15
 from dspy.adapters.base import Prompt
 from dspy.adapters.types.base_type import parts_from_text
@@ -27,9 +28,10 @@ from hmaw.signatures import (
     extras_of,
     instructions_of,
 )
-from hmaw.text import to_json, to_text
+from hmaw.text import normalise, to_json, to_text
 
-_THOUGHTS = re.compile(r"\A\s*<think>.*?(?:</think>|\Z)", re.DOTALL)
+# Some chat templates write the opening tag themselves, and then the reply holds only the closing one.
+_THOUGHTS = re.compile(r"\A\s*<think>.*?(?:</think>|\Z)|\A(?:(?!<think>).)*?^</think>$", re.DOTALL | re.MULTILINE)
 
 
 class PlainAdapter(dspy.JSONAdapter):
@@ -57,9 +59,15 @@ class PlainAdapter(dspy.JSONAdapter):
             if len(signature.output_fields) > 1:
                 raise
             try:
-                return {name: read_value(text, field)}
+                return {name: read_value(_unwrapped(text, name), field)}
             except ValueError:
                 raise error from None
+
+    def _call_postprocess(self, shown: Signature, signature: Signature, responses: list[lm15.Response]) -> Any:
+        for response in responses:
+            if response.finish_reason == "length" and not is_plain(shown):  # Repairing it would invent an answer.
+                raise dspy.AdapterParseError(type(self).__name__, signature, response.text or "", "It was cut off.")
+        return super()._call_postprocess(shown, signature, responses)
 
     def _prepare_response_format(self, lm: dspy.BaseLM, lm_kwargs: dict[str, Any], signature: Signature) -> None:
         if not is_plain(signature):
@@ -136,10 +144,17 @@ def _reply(signature: Signature, demo: Mapping[str, Any]) -> str:
     return to_text(*outputs.values()) if is_plain(signature) else json.dumps(to_json(outputs), ensure_ascii=False)
 
 
+def _unwrapped(text: str, name: str) -> str:
+    """The value of `name` as text, where `text` is a JSON object that has it: 1 will do for the label "1"."""
+    data = json_repair.loads(text)
+    return to_text(data[name]) if isinstance(data, dict) and name in data else text
+
+
 def read_value(text: str, field: FieldInfo) -> Any:
     """Read a typed value from bare text, as from a model that left out the JSON object around it."""
-    bare = text.strip("`\"'*. ").casefold()
-    matches = [choice for choice in choices_of(field) if str(choice).casefold() == bare]
+    if text in choices_of(field):
+        return parse_value(text, field.annotation)
+    matches = [choice for choice in choices_of(field) if normalise(choice) == normalise(text)]
     return parse_value(matches[0] if len(matches) == 1 else text, field.annotation)
 
 

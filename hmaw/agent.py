@@ -127,7 +127,9 @@ class Agent(Member):
     def messages(self, **inputs: Any) -> list[dict[str, Any]]:
         """The chat messages that these inputs would be sent as, without sending them."""
         formatter = dspy.settings.adapter or adapter.PlainAdapter()
-        prompt = formatter.format(self._full_signature(), self.demos, bind(self.signature, (), inputs))
+        inputs, lm = bind(self.signature, (), inputs), self.own_model or configured_model()
+        shown = formatter._call_preprocess(lm, dict(self.settings), self._full_signature(), inputs)
+        prompt = formatter.format(shown, self.demos, inputs)
         return dspy.adapters.base.prompt_to_openai_messages(prompt)
 
     def _full_signature(self) -> Signature:

@@ -1,10 +1,13 @@
 """Values as text and as JSON."""
 
 import json
+import re
 import unicodedata
 from typing import Any
 
 import pydantic_core
+
+_WRAPPED = re.compile(r"""(?:(["'`*])(.+)\1|[\u201c\u2018](.+)[\u201d\u2019])\.?""")
 
 
 def to_json(value: Any) -> Any:
@@ -16,6 +19,15 @@ def to_text(value: Any) -> str:
     """A string as it is, and anything else as JSON."""
     plain = to_json(value)
     return plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False)
+
+
+def normalise(value: Any) -> str:
+    """`value` as text, without regard to case, spacing, a final full stop, or quotes and emphasis around it."""
+    text = " ".join(unicodedata.normalize("NFKC", to_text(value)).casefold().split())
+    for _ in range(4):
+        if wrapped := _WRAPPED.fullmatch(text):
+            text = wrapped[wrapped.lastindex or 0].strip()
+    return text.removesuffix(".") or text
 
 
 def clip(text: str, limit: int) -> str:

@@ -26,7 +26,7 @@ def confirm(
     rows = holdout[: max(0, search.budget.max_calls - limits.nominal_calls) // pair]
     search.note(f"confirming the best candidate against the seed on {len(rows)} untouched rows")
     with counter("Confirming", len(rows), search.shown) as advance:
-        before, after = Runner(metric, limits).run([search.team, challenger], rows, advance)
+        before, after = Runner(metric, limits, proven=True).run([search.team, challenger], rows, advance)
     return Comparison.of(after, before)
 
 

@@ -1,5 +1,6 @@
 """Ask a model for an agent's next instructions."""
 
+import warnings
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import pairwise
@@ -7,9 +8,9 @@ from typing import Any
 
 import dspy
 
-from hmaw.agent import Agent, configured_model
+from hmaw.agent import Agent
 from hmaw.evals.examples import inputs_for, labels_for
-from hmaw.evals.runner import Outcome
+from hmaw.evals.runner import OUTAGE_AT_START, Outcome, is_isolated
 from hmaw.optimizers.candidate import Candidate
 from hmaw.optimizers.search import Search
 from hmaw.signatures import Signature, describe_outputs
@@ -52,7 +53,7 @@ class Proposer:
     def __init__(self, search: Search, model: dspy.BaseLM | None) -> None:
         self._search, self._model = search, model
         self._tried: dict[str, set[str]] = defaultdict(set)
-        self._attempts = 0
+        self._attempts = self._outages = 0
 
     def reflect(self, candidate: Candidate, agent: str, outcomes: Sequence[Outcome]) -> str | None:
         """New instructions for `agent`, from its part in `outcomes`. None if the reply was unusable."""
@@ -67,9 +68,11 @@ class Proposer:
 
     def _ask(self, signature: Signature, candidate: Candidate, name: str, **evidence: str) -> str | None:
         search, current = self._search, candidate[name].instructions
+        if self._outages >= OUTAGE_AT_START:
+            return None
         search.require(1)
         self._attempts += 1
-        model = self._model or configured_model()
+        model = self._model or dspy.settings.lm or search.team.agents[name].own_model
         # A greedy model would propose the same text every time.
         warmer: dict[str, Any] = {"temperature": 0.7} if model.kwargs.get("temperature") == 0 else {}
         writer = Agent(signature, name="proposer", model=model, rollout_id=self._attempts, **warmer)
@@ -84,6 +87,14 @@ class Proposer:
         except (dspy.AdapterParseError, dspy.ContextWindowExceededError):
             search.note(f"{name}: the model gave no proposal")
             return None
+        except dspy.LMError as failure:
+            self._outages += 1
+            # A dead model is an error, unless raising it would throw away a candidate that has been paid for.
+            if not is_isolated(failure) or (self._outages >= OUTAGE_AT_START and search.best.candidate == search.seed):
+                raise
+            warnings.warn(f"A proposal for {name} was lost to {type(failure).__name__}.", stacklevel=2)
+            return None
+        self._outages = 0
         text: str = reply.new_instructions.removeprefix("New instructions:").strip()
         if flaw := self._flaw(name, text, current, reply.transcript):
             search.note(f"{name}: a proposal was {flaw}")

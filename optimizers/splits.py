@@ -49,6 +49,8 @@ def split(
         warnings.warn(f"Left out {repeats} rows that repeat another row's inputs.", stacklevel=3)
 
     needed = MIN_TRAIN + MIN_HOLDOUT + (0 if given else MIN_VALIDATION)
+    if len(rows) < needed <= len(_unseen(team, trainset, set())):
+        raise InputError("trainset and valset overlap, which leaves too few rows to confirm a gain. Leave valset out.")
     if len(rows) < needed:
         raise InputError(
             f"Too few rows to optimise: {len(rows)} distinct, and at least {needed} are needed, because some are kept "

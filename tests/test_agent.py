@@ -61,6 +61,12 @@ def test_a_docstring_is_the_instructions_unless_others_are_given():
         (Mood, '{"value": "sad"}', Mood.SAD),
         (Person, '{"value": {"name": "Ada", "age": 36}}', Person(name="Ada", age=36)),
         (Person, '{"name": "Ada", "age": 36}', Person(name="Ada", age=36)),
+        (Literal["0", "1"], '{"value": 1}', "1"),
+        (Literal["false", "true"], '{"value": true}', "true"),
+        (Literal["A", "A*"], '{"value": "a*"}', "A*"),
+        (str | None, '{"value": 5}', "5"),
+        (str, "hmm\n</think>\n\nfour", "four"),
+        (str, "End it with </think> please", "End it with </think> please"),
         (str, "<think>hmm</think>\nfour", "four"),
         (str, '{"value": "stays text"}', '{"value": "stays text"}'),
     ],
@@ -100,6 +106,7 @@ def test_chain_of_thought_and_its_demonstrations(configure):
     agent.demos = [dspy.Example(question="1+1?", reasoning="count", answer="2")]
     result = agent(question="2+2?")
     assert (result.reasoning, result.answer) == ("add them", "4")
+    assert lm.requests[0].messages == agent.messages(question="2+2?")
     assert lm.requests[0].messages[2]["content"] == '{"plan": "count", "answer": "2"}'
 
 
@@ -142,3 +149,9 @@ def test_a_cut_off_reply_is_marked_and_warns_only_when_unintended(configure, cap
 def test_mistakes_are_named(mistake, message):
     with pytest.raises(hmaw.InputError, match=message):
         mistake()
+
+
+def test_cut_off_json_is_not_repaired_into_an_answer(configure):
+    configure({"value": ["a", "b", "c"]}, max_tokens=3)
+    with pytest.raises(dspy.AdapterParseError, match="cut off"):
+        hmaw.Agent(typed(list[str]))(text="x")

@@ -50,7 +50,8 @@ def evaluate(
     programs, benchmark = teams.with_benchmark([team, *filter(None, [against])], data, inputs, label, metric)
     rows = benchmark.sample(limit, seed)
     calls = len(rows) * sum(len(program.agents) for program in programs)
-    say(f"{len(rows)} rows of {benchmark.signature.signature}: about {min(calls, max_calls or calls)} calls.")
+    on = " against ".join(dict.fromkeys(program.default_model.model for program in programs if program.default_model))
+    say(f"{len(rows)} rows of {benchmark.signature.signature}, on {on}: about {min(calls, max_calls or calls)} calls.")
 
     settings: dict[str, Any] = {"concurrency": concurrency, "max_calls": max_calls, "max_cost": max_cost}
     settings |= {"progress": True, "track": not no_track}

@@ -24,9 +24,13 @@ _MODEL_FAILURES = {
     "LMTimeoutError": ("The server timed out", "Try later, or lower --concurrency.", 1),
     "LMServerError": ("The server kept failing", "Try later, or look at its log.", 1),
     "ContextWindowExceededError": ("The prompt is too long", "Shorten the input, or use another model.", 1),
-    "LMUnsupportedModelError": ("The model was not found", _CHECK_MODEL, 1),
+    "LMUnsupportedModelError": (
+        "Not found",
+        "Check --model, and that any --api-base ends as its server expects: /v1.",
+        1,
+    ),
     "LMConfigurationError": ("The settings are wrong", _CHECK_MODEL, 2),
-    "LMError": ("The request failed", _CHECK_MODEL, 1),
+    "LMError": ("The request failed", "Check --model and --api-base, and that the model accepts these settings.", 1),
 }
 
 
@@ -69,8 +73,8 @@ def _explain(error: Exception) -> tuple[str, int]:
 def _without_keys(text: str) -> str:
     """Some servers quote the key that they reject."""
     for name, value in os.environ.items():
-        if name.endswith("_KEY") and len(value) >= 6:
-            text = text.replace(value, f"${name}")
+        for part in value.split() if name.endswith("_KEY") else ():
+            text = text.replace(part, f"${name}") if len(part) >= 6 else text
     return text
 
 

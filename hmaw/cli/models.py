@@ -25,17 +25,12 @@ class Models:
     def __post_init__(self) -> None:
         logging.getLogger("dspy").setLevel(logging.ERROR)  # What it warns of, the commands report themselves.
 
-    @property
-    def is_local(self) -> bool:
-        return is_local(self.name or "local")
-
     def build(self, name: str, api_base: str | None, **settings: Any) -> dspy.LM:
         settings = {"thinking": False if self.no_thinking else None, "cache": not self.no_cache} | settings
         return factory.lm(name, api_base=None if is_local(name) else api_base, **settings)
 
     def equip(self, team: Team) -> None:
-        """Give `team` its default model, and apply --api-base and --no-cache to its agents' own."""
-        team.default_model = self._default(team.default_model)
+        """Apply --api-base and --no-cache to the agents' own models."""
         for agent in team.agents.values():
             if agent.own_model is not None:
                 record = write_model(agent.own_model)
@@ -43,7 +38,8 @@ class Models:
                     agent.model = self.build(record.name, self.api_base, **record.settings)
                 agent.model = agent.own_model.copy(cache=not self.no_cache)
 
-    def _default(self, saved: dspy.BaseLM | None) -> dspy.BaseLM:
+    def default(self, saved: dspy.BaseLM | None) -> dspy.BaseLM:
+        """A team's default model: --model, else the one `saved` in a team file, else the embedded one."""
         flags = {"temperature": self.temperature, "max_tokens": self.max_tokens}
         settings = {key: value for key, value in flags.items() if value is not None}
         if self.name:

@@ -63,6 +63,7 @@ def optimize(
     from hmaw.cli.models import Models
     from hmaw.cli.teams import Teams
     from hmaw.files import check_writable
+    from hmaw.models.weights import is_local
     from hmaw.optimizers import MASGEPA, MASMIPRO
     from hmaw.progress import say
 
@@ -78,7 +79,10 @@ def optimize(
     reflector = None
     if reflection_model or reflection_api_base:
         base = None if reflection_api_base == "provider" else reflection_api_base or api_base
-        reflector = models.build(reflection_model or model or "local", base)
+        name = reflection_model or (student.default_model.model if student.default_model else "local")
+        if is_local(name) and reflection_api_base:
+            raise InputError("--reflection-api-base needs --reflection-model too: a local model has no server.")
+        reflector = models.build(name, base)
     teleprompter = {"mipro": MASMIPRO, "gepa": MASGEPA}[optimizer](
         benchmark.metric,
         max_calls=max_calls,

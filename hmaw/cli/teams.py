@@ -11,6 +11,7 @@ from hmaw.cli.models import Models
 from hmaw.errors import InputError, check_count
 from hmaw.evals.benchmark import Benchmark
 from hmaw.evals.metrics import Metric
+from hmaw.models.weights import is_local
 from hmaw.signatures import Signature, choices_of
 from hmaw.team import Team
 from hmaw.teams import KINDS
@@ -46,32 +47,37 @@ class Teams:
             check_count("--size", self.size, most=MAX_DEPTH)
         return opened
 
-    def build(self, opened: Team | str, signature: Signature) -> Team:
-        team = opened if isinstance(opened, Team) else KINDS[opened](signature, **self._options(opened, signature))
-        self.models.equip(team)
-        return team
+    def build(self, opened: Team | str, signature: Signature, like: Team | None = None) -> Team:
+        """The team, ready to run. One given by name runs on the same model as the team that it is `like`."""
+        source = opened if isinstance(opened, Team) else like
+        lm = self.models.default(source.default_model if source else None)
+        if isinstance(opened, str):
+            opened = KINDS[opened](signature, **self._options(opened, signature, is_local(lm.model)))
+        opened.default_model = lm
+        self.models.equip(opened)
+        return opened
 
     def with_benchmark(
         self, sources: list[str], data: str, inputs: list[str] | None, label: str | None, metric: str
     ) -> tuple[list[Team], Benchmark]:
-        """The teams in `sources`, and `data` read for them. A team file's signature serves the others too."""
+        """The teams in `sources`, and `data` read for them. A team file lends its signature and model."""
         opened = self.open(sources)
-        saved = next((team.signature for team in opened if isinstance(team, Team)), None)
+        saved = next((team for team in opened if isinstance(team, Team)), None)
         benchmark = Benchmark.from_file(
             data,
             inputs=inputs or (),
             label=label,
             task=self.task,
-            signature=self.signature or saved,
+            signature=self.signature or (saved.signature if saved else None),
             metric=None if metric == "exact" else _import_metric(metric),
         )
-        return [self.build(team, benchmark.signature) for team in opened], benchmark
+        return [self.build(team, benchmark.signature, saved) for team in opened], benchmark
 
-    def _options(self, kind: str, signature: Signature) -> dict[str, Any]:
+    def _options(self, kind: str, signature: Signature, is_slow: bool) -> dict[str, Any]:
         if kind != "hierarchy":
             return {}
         tokens = self.guidance_tokens
-        if tokens is None and self.models.is_local:
+        if tokens is None and is_slow:
             is_label = all(choices_of(field) for field in signature.output_fields.values())
             tokens = LOCAL_GUIDANCE_FOR_LABELS if is_label else LOCAL_GUIDANCE
         options = {"depth": self.size, "setting": self.setting, "guidance_tokens": tokens}

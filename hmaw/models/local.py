@@ -84,7 +84,7 @@ class _Embedded:
         params = xllamacpp.CommonParams()
         params.model.path = str(path)
         # One request at a time. Parallel slots each read the same prompt prefix again, which on a CPU costs more than
-        # batching saves, and batching makes a greedy reply depend on its neighbours.
+        # batching saves.
         params.n_parallel, params.n_ctx, params.cache_ram_mib = 1, CONTEXT_TOKENS, PREFIX_CACHE_MB
         # Always look among the saved prefixes. By default a prompt that begins like the previous one skips that, and
         # then a seed and its challenger, taking turns, each read all their demonstrations again.

@@ -11,6 +11,7 @@ from dspy.clients.costs import estimate_cost
 from dspy.clients.engines.lm15_engine import LM15Engine, timeouts_for
 
 from hmaw.concurrency import in_thread
+from hmaw.errors import InputError
 
 NO_KEY = "none"  # Servers that check no key still expect the header.
 # vLLM and llama.cpp read the first field, and Ollama the second.
@@ -60,6 +61,9 @@ class ServerEngine(SharedEngine):
     @cached_property
     def _client(self) -> LM15Engine:
         key = self._api_key or os.environ.get("HMAW_API_KEY") or os.environ.get("OPENAI_API_KEY") or NO_KEY
+        key = key.strip()  # A `.env` file saved on Windows leaves a carriage return.
+        if not (key.isascii() and key.isprintable()):
+            raise InputError("The API key holds a line break or a character that is not ASCII. Copy it again.")
         # DSPy's vLLM dialect is the plain one: `max_tokens`, a system role, and no OpenAI-only fields.
         return LM15Engine(self._connection(api_keys={"vllm": key}, base_urls={"vllm": self.api_base}))
 

@@ -1,4 +1,6 @@
-"""Signatures as data. DSPy's own parser imports the modules that a signature names, so files do not use it."""
+"""Signatures and their values as data.
+
+DSPy's own parser imports the modules that a signature names, so files do not use it."""
 
 import datetime
 import decimal
@@ -8,6 +10,7 @@ from typing import Any, Literal, Union, get_args, get_origin
 
 import dspy
 from dspy.signatures.field import PYDANTIC_CONSTRAINT_MAP
+from pydantic import TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 
 from hmaw.errors import InputError
@@ -45,6 +48,22 @@ def read_signature(record: SignatureRecord, find_class: Callable[[str], type]) -
                 raise ValueError(f"{name!r} is not a field's name")
             fields[name] = (_read_type(field.type, find_class), make(**described, **options))
     return dspy.Signature(fields, record.task)
+
+
+def write_value(value: Any) -> Any:
+    """A demonstration's value as JSON. An image or the like is kept by its fields, not by its markup in a prompt."""
+    if isinstance(value, list | tuple):
+        return [write_value(item) for item in value]
+    return to_json(vars(value) if isinstance(value, dspy.Type) else value)
+
+
+def read_value(value: Any, field: FieldInfo) -> Any:
+    """A demonstration's value in its field's type, unless the type would write it differently."""
+    try:
+        typed = TypeAdapter(field.annotation or str).validate_python(value)
+    except ValidationError:
+        return value
+    return typed if repr(write_value(typed)) == repr(value) else value
 
 
 def _write_field(name: str, field: FieldInfo, name_class: Callable[[type], str]) -> FieldRecord:

@@ -38,12 +38,13 @@ SETTINGS = (
     "top_p",
     "verbosity",
 )
-_SECRET = re.compile(r"(^|_)(api_?key|access_key|secret|token|headers|credentials?|password)($|_)", re.IGNORECASE)
+_SECRET = re.compile(r"(^|_)(api_?key|access_key|secret|token|headers|credentials?|password)$", re.IGNORECASE)
 
 
-def is_connection_setting(name: str) -> bool:
-    """Whether a setting or an argument is about reaching a server, and so may hold a secret."""
-    return name in ("api_base", "base_url", "extra_query", "extra_body") or bool(_SECRET.search(name))
+def may_be_secret(name: str, value: Any) -> bool:
+    """Whether a team's argument is about reaching a server, and so may hold a key."""
+    named_so = name in ("api_base", "base_url", "extra_query", "extra_body") or _SECRET.search(name)
+    return bool(named_so) and isinstance(value, str | Mapping)
 
 
 def write_settings(settings: Mapping[str, Any]) -> dict[str, Any]:

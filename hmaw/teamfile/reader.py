@@ -4,18 +4,15 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import dspy
-from pydantic import TypeAdapter, ValidationError
-from pydantic.fields import FieldInfo
 
 from hmaw.agent import STRATEGIES, Agent
 from hmaw.errors import InputError
 from hmaw.signatures import Signature
 from hmaw.team import Team
-from hmaw.teamfile.fields import read_signature
+from hmaw.teamfile.fields import read_signature, read_value
 from hmaw.teamfile.models import read_model, read_settings
 from hmaw.teamfile.schema import AgentRecord, ModelRecord, SignatureRecord, TeamFile, TeamRecord
 from hmaw.teams import KINDS
-from hmaw.text import to_json
 
 
 class Reader:
@@ -35,7 +32,6 @@ class Reader:
             )
         for name, record in document.agents.items():
             self._restore(agents[name], record)
-        team.default_model = self._model(document.default_model) if document.default_model else None
         return team
 
     def _structure(self, record: TeamRecord) -> Team:
@@ -46,7 +42,9 @@ class Reader:
         given = [*record.arguments[:1], record.options.get("signature")]
         if any(isinstance(value, str) and "->" in value for value in given):
             raise ValueError("its signature is not a record")
-        return kind(*self._argument(record.arguments), **self._argument({"dict": record.options}))
+        team = kind(*self._argument(record.arguments), **self._argument({"dict": record.options}))
+        team.default_model = self._model(record.default_model) if record.default_model else None
+        return team
 
     def _restore(self, agent: Agent, record: AgentRecord) -> None:
         """Rebuild `agent` in place, because its team holds it."""
@@ -64,7 +62,8 @@ class Reader:
         agent.task = record.task
         fields = agent.predict.signature.fields
         agent.demos = [
-            dspy.Example({name: _typed(value, fields[name]) for name, value in demo.items()}) for demo in record.demos
+            dspy.Example({name: read_value(value, fields[name]) for name, value in demo.items()})
+            for demo in record.demos
         ]
 
     def _argument(self, value: Any) -> Any:
@@ -100,12 +99,3 @@ class Reader:
         if name not in self._classes:
             raise InputError(f"It needs your class {name}. Load it in Python: hmaw.load(path, classes=[{name}]).")
         return self._classes[name]
-
-
-def _typed(value: Any, field: FieldInfo) -> Any:
-    """A demonstration's value in its field's type, unless the type would write it differently."""
-    try:
-        typed = TypeAdapter(field.annotation or str).validate_python(value)
-    except ValidationError:
-        return value
-    return typed if repr(to_json(typed)) == repr(value) else value

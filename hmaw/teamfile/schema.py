@@ -51,16 +51,16 @@ class AgentRecord(Record):
 
 
 class TeamRecord(Record):
-    """A team's class, and the arguments that it was built from."""
+    """A team's class, the arguments that it was built from, and its default model."""
 
     kind: str
     arguments: list[Any]
     options: dict[str, Any]
+    default_model: ModelRecord | None = None
 
 
 class TeamFile(Record):
     format: Literal["hmaw-team"]
     version: Literal[1]
     team: TeamRecord
-    default_model: ModelRecord | None = None
     agents: dict[str, AgentRecord]

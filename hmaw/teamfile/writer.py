@@ -1,5 +1,6 @@
 """A team as the records of its file."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,11 +9,10 @@ import dspy
 from hmaw.agent import STRATEGIES, Agent
 from hmaw.errors import InputError
 from hmaw.team import Team
-from hmaw.teamfile.fields import write_signature
-from hmaw.teamfile.models import is_connection_setting, write_model, write_settings
+from hmaw.teamfile.fields import write_signature, write_value
+from hmaw.teamfile.models import may_be_secret, write_model, write_settings
 from hmaw.teamfile.schema import FORMAT, VERSION, AgentRecord, ModelRecord, TeamFile, TeamRecord
 from hmaw.teams import KINDS
-from hmaw.text import to_json
 
 _STRATEGY_NAMES = {strategy: name for name, strategy in STRATEGIES.items()}
 
@@ -30,22 +30,22 @@ class Writer:
             if len(team.predictors()) > len(agents):
                 raise InputError("A team file holds agents only. Make each of this team's predictors an hmaw.Agent.")
         tuned = {id(predictor) for predictor in team.predictors()}
-        lm = team.default_model or dspy.settings.lm
-        default = write_model(lm) if isinstance(lm, dspy.BaseLM) else None
         return TeamFile(
             format=FORMAT,
             version=VERSION,
-            team=self._team(team),
-            default_model=default if default and default.api != "custom" else None,
+            team=self._team(team, dspy.settings.lm),
             agents={name: self._agent(agent, id(agent.predict) not in tuned) for name, agent in agents.items()},
         )
 
-    def _team(self, team: Team) -> TeamRecord:
+    def _team(self, team: Team, configured: dspy.BaseLM | None = None) -> TeamRecord:
+        lm = team.default_model or configured
+        default = write_model(lm) if isinstance(lm, dspy.BaseLM) else None
         built_in = [kind for kind, team_class in KINDS.items() if team_class is type(team)]
         return TeamRecord(
             kind=built_in[0] if built_in else self._class(type(team)),
             arguments=[self._argument(value) for value in team._recipe.values],
             options=self._options(team._recipe.options),
+            default_model=default if default and default.api != "custom" else None,
         )
 
     def _agent(self, agent: Agent, frozen: bool) -> AgentRecord:
@@ -63,11 +63,14 @@ class Writer:
             model=self._model(agent.own_model) if agent.own_model else None,
             settings=write_settings(agent.settings),
             frozen=frozen,
-            demos=[{name: to_json(demo[name]) for name in fields if name in demo} for demo in agent.demos],
+            demos=[{name: write_value(demo[name]) for name in fields if name in demo} for demo in agent.demos],
         )
 
     def _options(self, options: Mapping[str, Any]) -> dict[str, Any]:
-        return {key: self._argument(value) for key, value in options.items() if not is_connection_setting(key)}
+        private = [key for key, value in options.items() if may_be_secret(key, value)]
+        if private:
+            warnings.warn(f"A team file does not keep {', '.join(private)}, which may hold a secret.", stacklevel=2)
+        return {key: self._argument(value) for key, value in options.items() if key not in private}
 
     def _argument(self, value: Any) -> Any:
         """JSON as it is, and anything else as an object with one key, which says what it is."""
@@ -78,7 +81,7 @@ class Writer:
         if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
             return {"dict": self._options(value)}
         if isinstance(value, Team):
-            return {"team": self._team(value).model_dump()}
+            return {"team": self._team(value).model_dump(exclude_none=True)}
         if isinstance(value, Agent):
             signature = write_signature(value.signature, self._class).model_dump(exclude_none=True)
             return {"agent": {"name": value.name, "signature": signature}}

@@ -130,7 +130,7 @@ class Hierarchy(Team):
         """
         with self._running() as run:
             inputs, _ = self._pass_down(bind(self.signature, values, query))
-        messages = self.layers[-1].messages(**inputs)
+            messages = self.layers[-1].messages(**inputs)
         prompt = "\n\n".join(to_text(message["content"]) for message in messages)
         return Result.of(dspy.Prediction(prompt=prompt, messages=messages), run.turns)
 

@@ -101,8 +101,9 @@ def test_optimize_then_show_ask_and_compare(run, world, optimizer, lever):
         assert all(text in result.out for text in ("Before", "After", "100.0%", "Kept: the gain is confirmed"))
         assert {"mipro": "Demonstrations: 4", "gepa": "Look closely"}[optimizer] in run("show", "team.json").out
         assert run("ask", "--team", "team.json", "item 1001").out == "green\n"
-        gain = run("eval", "items.csv", "--team", "team.json", "--against", "hierarchy", *on(server), "--no-track")
+        gain = run("eval", "items.csv", "--team", "team.json", "--against", "hierarchy", "--no-track")
     assert "+66.2" in gain.out
+    assert ", on m: " in gain.err  # The team given by name runs on the file's model.
 
 
 def test_optimize_writes_the_seed_when_nothing_is_confirmed(run, world):

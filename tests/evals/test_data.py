@@ -33,6 +33,8 @@ def read(content, name="data.csv", **options):
         ("data.tsv", 'question\tanswer\n"Café, or ""tea""?\nSay."\t007\nWhy; how?\tNA\n'),
         ("data.json", json.dumps(ROWS, indent=2)),
         ("data.json", json.dumps({"name": "quiz", "rows": ROWS})),
+        ("data.json", json.dumps({name: [row[name] for row in ROWS] for name in ROWS[0]})),
+        ("data.json", json.dumps({name: {"0": ROWS[0][name], "1": ROWS[1][name]} for name in ROWS[0]})),
         ("data.jsonl", "\n\n".join(map(json.dumps, ROWS)).encode("utf-8-sig")),
     ],
 )
@@ -53,7 +55,7 @@ def test_windows_text_is_read_with_a_warning():
         ("id,text,category", {}, ["text"], "category"),
         ("label,review", {}, ["review"], "label"),
         ("english,french", {}, ["english"], "french"),
-        ("context,question,answer,source", {}, ["context", "question"], "answer"),
+        ("context,question,answer", {}, ["context", "question"], "answer"),
         ("Ticket Body,b,class", {"inputs": "ticket body"}, ["ticket_body"], "class_"),
         ("a,b,c", {"inputs": ["c", "a"], "label": "b"}, ["c", "a"], "b"),
     ],
@@ -124,3 +126,20 @@ def test_banking77():
 def test_the_chosen_label_beats_a_column_named_like_the_output():
     (row,) = read("question,answer,gold\nq,draft,right\n", inputs="question", label="gold")
     assert [exact_match(row, dspy.Prediction(answer=text)).score for text in ("draft", "right")] == [0, 1]
+
+
+def test_columns_that_the_team_will_not_read_are_named():
+    with pytest.warns(UserWarning, match="reads question, and not a, b"):
+        read("question,A,B,answer\nWhich?,this,that,A\n")
+
+
+@pytest.mark.parametrize(
+    ("name", "header", "texts"),
+    [
+        ("data.tsv", "text\tlabel", ['"Great" film\tgood', '"Open\tbad', 'shut"\tbad']),
+        ("data.csv", "text", ["What is x; y?", "Is a; b?", "How?"]),
+        ("data.csv", "Text", ["What is x; y?", "Why?", "How?"]),
+    ],
+)
+def test_quotes_and_separators_that_are_only_text(name, header, texts):
+    assert [row.text for row in read("\n".join([header, *texts]), name)] == [text.split("\t")[0] for text in texts]

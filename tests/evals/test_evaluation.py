@@ -1,3 +1,5 @@
+import time
+
 import dspy
 import pytest
 
@@ -27,7 +29,7 @@ def test_score_interval_and_usage():
 
 def test_no_agent_sees_the_label_even_under_other_field_names(configure):
     lm = configure("secret")
-    data = [dspy.Example(text="hello", category="secret", note="private").with_inputs("text")]
+    data = [dspy.Example(text="hello", category="secret").with_inputs("text")]
     assert evaluate(hmaw.Single(QA), data).score == 1
     assert lm.requests[0].last == "hello"
     assert "secret" not in lm.requests[0].text
@@ -129,8 +131,34 @@ def test_a_mismatch_is_refused_before_any_call():
         ("7", "007", 0),
         ("-5", "5", 0),
         ("C", "C++", 0),
+        ("A", "A*", 0),
+        ("**yes**", "yes", 1),
         ("not yes", "yes", 0),
     ],
 )
 def test_exact_match(answer, label, score):
     assert exact_match(dspy.Example(answer=label), dspy.Prediction(answer=answer)).score == score
+
+
+def test_a_spent_budget_scores_a_fair_sample_of_a_sorted_file():
+    report = evaluate(single(lambda chat: "yes" if int(chat.last) < 30 else "no"), rows(100), max_calls=30)
+    numbers = [int(row.example.question) for row in report.rows]
+    assert report.ci[0] < 0.3 < report.ci[1]
+    assert numbers == sorted(numbers)
+
+
+def test_scattered_refusals_that_come_back_first_are_no_outage():
+    team = single(lambda chat: Fault(400) if chat.last in ("1", "4", "6") else time.sleep(0.1) or "yes")
+    assert evaluate(team, rows(16)).errors == 3
+
+
+def test_a_comparison_stops_when_one_side_is_dead():
+    alive = single("yes")
+    with pytest.raises(dspy.LMServerError):
+        compare(alive, single(Fault(500)), rows(200), concurrency=1)
+    assert len(alive.solver.model.requests) == 3
+
+
+def test_a_spare_field_is_not_taken_for_the_label():
+    with pytest.raises(hmaw.InputError, match="which field is the label"):
+        evaluate(single("x"), [dspy.Example(id=7, question="q", gold="x").with_inputs("question")])

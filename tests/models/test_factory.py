@@ -58,3 +58,11 @@ def test_a_provider_s_model(monkeypatch, provider):
 def test_mistakes_are_named(name, api_base, message):
     with pytest.raises(hmaw.InputError, match=message):
         hmaw.lm(name, api_base=api_base)
+
+
+def test_a_key_s_line_ending_is_dropped_and_a_broken_key_is_not_quoted(monkeypatch):
+    with LoopbackServer("ok", api_key="secret") as server:
+        monkeypatch.setenv("HMAW_API_KEY", "secret\r")
+        assert hmaw.lm("m", api_base=server.url, cache=False)("hi") == ["ok"]
+        with pytest.raises(hmaw.InputError, match=r"^The API key holds a line break"):
+            hmaw.Single("q -> answer", model=hmaw.lm("m", api_base=server.url, api_key="sec\nret"))(q="?")

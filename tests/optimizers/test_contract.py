@@ -156,3 +156,19 @@ def test_a_hopeless_job_is_refused_before_any_call(optimizer, configure, world, 
     with pytest.raises(hmaw.InputError, match=message):
         optimizer(**options).compile(task.team(), trainset=task.rows(rows))
     assert lm.requests == []
+
+
+def test_one_lost_proposal_does_not_end_the_search_but_a_dead_proposer_does(optimizer, configure, world):
+    task = world("worker")
+    configure(task, cache=True)
+    flaky = ScriptedLM(lambda chat: Fault(400) if len(flaky.requests) == 1 else task(chat))
+    with pytest.warns(UserWarning, match="proposal for worker was lost"):
+        assert optimizer(reflection_model=flaky).compile(task.team(), trainset=task.rows()).report.accepted
+    with pytest.warns(UserWarning, match="was lost"), pytest.raises(dspy.LMServerError):
+        optimizer(reflection_model=ScriptedLM(Fault(503))).compile(task.team(), trainset=task.rows())
+
+
+def test_with_no_configured_model_an_agent_s_own_proposes(optimizer, world):
+    task = world("worker")
+    team = task.team(depth=2, models=dict.fromkeys(["ceo", "worker"], ScriptedLM(task)))
+    assert optimizer().compile(team, trainset=task.rows()).report.accepted

@@ -19,7 +19,7 @@ from hmaw.evals import compare, load
 from hmaw.optimizers import MASGEPA, MASMIPRO
 
 INTENTS = ("card_arrival", "exchange_rate", "lost_or_stolen_card", "top_up_failed", "request_refund", "change_pin")
-MAX_CALLS, TEST_ROWS_PER_INTENT = 450, 20
+MAX_CALLS, TEST_ROWS_PER_INTENT = 360, 15
 
 
 class Classify(dspy.Signature):

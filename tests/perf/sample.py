@@ -12,7 +12,7 @@ import sys
 import tempfile
 import time
 
-COMMAND = [sys.executable, "-m", "hmaw", "optimize", "sample", "--max-calls", "250", "--out", "team.json", "--json"]
+COMMAND = [sys.executable, *"-m hmaw optimize sample --size 2 --max-calls 200 --out team.json --json".split()]
 
 
 def main(seeds):

@@ -89,7 +89,8 @@ def test_no_key_or_header_is_written(configure):
     address = f"http://me:{KEY}@localhost:1/v1?key={KEY}"
     configure(dspy.LM("openai/a", api_base=address, api_key=KEY, extra_headers={"Authorization": KEY}))
     own = hmaw.lm("b", api_base="http://localhost:1/v1", api_key=KEY)
-    text = json.dumps(saved(hmaw.Single(QA, model=own, api_key=KEY, headers={"X": KEY})))
+    with pytest.warns(UserWarning, match="does not keep api_key, headers"):
+        text = json.dumps(saved(hmaw.Single(QA, model=own, api_key=KEY, headers={"X": KEY})))
     assert KEY not in text
     assert "Authorization" not in text
 
@@ -171,3 +172,30 @@ def test_a_team_that_would_not_load_is_not_saved():
     with pytest.raises(hmaw.InputError, match="cannot be saved"):
         hmaw.save(team, "team.json")
     assert not Path("team.json").exists()
+
+
+def test_an_image_in_a_demonstration_stays_an_image(configure):
+    lm, team = configure("a dot"), hmaw.Single("picture: dspy.Image -> answer")
+    picture = dspy.Image("data:image/png;base64,AAAA")
+    team.solver.demos = [dspy.Example(picture=picture, answer="a dot")]
+    saved(team)
+    for version in (team, hmaw.load("team.json")):
+        version(picture=picture)
+    assert lm.requests[1] == lm.requests[0]
+
+
+class Wrapper(hmaw.Team):
+    def __init__(self, inner, token_budget=1000):
+        super().__init__(QA)
+        self.inner, self.token_budget = inner, token_budget
+
+    def forward(self, question):
+        return self.inner(question=question)
+
+
+def test_a_team_s_arguments_and_a_nested_default_model_survive():
+    inner = hmaw.Single(QA)
+    inner.default_model = hmaw.lm("local/360m")
+    saved(Wrapper(inner, token_budget=3))
+    loaded = hmaw.load("team.json", classes=[Wrapper])
+    assert (loaded.token_budget, loaded.inner.default_model.model) == (3, "local/360m")
