@@ -31,9 +31,9 @@ def duration(seconds: float) -> str:
 
 @contextmanager
 def counter(title: str, total: int, shown: bool) -> Iterator[Callable[[], None]]:
-    """Yield a function to call as each of `total` steps ends. A terminal gets a bar, and a log an occasional line."""
+    """Yield a function to call as each of `total` steps ends. A terminal gets a bar, and others a line at times."""
     console = Console(stderr=True)
-    live = console.is_terminal or console.is_jupyter
+    live = console.is_terminal and not console.is_jupyter  # A notebook would need ipywidgets.
     columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
     bar = Progress(*columns, console=console, transient=True, redirect_stdout=False)
     task = bar.add_task(title, total=total)

@@ -55,7 +55,10 @@ def optimize(
     no_track: options.NoTrack = False,
     as_json: options.Json = False,
 ) -> None:
-    """Optimise a team. Writes the better team, or the seed if no gain is confirmed."""
+    """Optimise a team's prompts, and test the gain.
+
+    Writes the better team, or the seed if no gain is confirmed.
+    """
     import dspy
 
     from hmaw import teamfile

@@ -13,7 +13,10 @@ def show(
     setting: options.Setting = None,
     as_json: options.Json = False,
 ) -> None:
-    """Print a team's agents, with their instructions and demonstrations. --json prints its team file."""
+    """Print a team's agents and their prompts.
+
+    --json prints its team file.
+    """
     from hmaw import teamfile
     from hmaw.cli import display
     from hmaw.cli.models import Models

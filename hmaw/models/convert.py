@@ -72,7 +72,8 @@ def _read_tensors(path: Path) -> Iterator[tuple[str, NDArray[np.float32]]]:
     start = 8 + int.from_bytes(content[:8].tobytes(), "little")
     index = json.loads(content[8:start].tobytes())
     index.pop("__metadata__", None)
-    for name, tensor in track(index.items(), "Converting the model", console=Console(stderr=True)):
+    console = Console(stderr=True, force_jupyter=False)  # A notebook's own bar would need ipywidgets.
+    for name, tensor in track(index.items(), "Converting the model", console=console):
         if tensor["dtype"] != "BF16":
             raise ValueError(f"{name} is {tensor['dtype']}, and only BF16 weights can be converted")
         first, last = (start + offset for offset in tensor["data_offsets"])

@@ -12,7 +12,8 @@ import sys
 import tempfile
 import time
 
-COMMAND = [sys.executable, *"-m hmaw optimize sample --size 2 --max-calls 200 --out team.json --json".split()]
+OPTIONS = ["--size", "2", "--max-calls", "200", "--out", "team.json", "--json"]
+COMMAND = [sys.executable, "-m", "hmaw", "optimize", "sample", *OPTIONS]
 
 
 def main(seeds):
