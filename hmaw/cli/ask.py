@@ -25,6 +25,8 @@ def ask(
     task: options.Task = None,
     signature: options.Signature = None,
     size: options.Size = None,
+    rounds: options.Rounds = None,
+    protocol: options.Protocol = None,
     setting: options.Setting = None,
     guidance_tokens: options.GuidanceTokens = None,
     model: options.Model = None,
@@ -51,7 +53,7 @@ def ask(
     from hmaw.warmup import warm_up
 
     models = Models(model, api_base, temperature, max_tokens, no_thinking, no_cache)
-    teams = Teams(models, task, signature, size, setting, guidance_tokens)
+    teams = Teams(models, task, signature, size, setting, guidance_tokens, rounds, protocol)
     fields = as_signature(signature or "question -> answer").fields
     program = teams.build(teams.open([team])[0], build(fields, task or ""))
     if prompt_only and not isinstance(program, Hierarchy):

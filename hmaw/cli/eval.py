@@ -21,6 +21,8 @@ def evaluate(
     task: options.Task = None,
     signature: options.Signature = None,
     size: options.Size = None,
+    rounds: options.Rounds = None,
+    protocol: options.Protocol = None,
     setting: options.Setting = None,
     guidance_tokens: options.GuidanceTokens = None,
     model: options.Model = None,
@@ -40,14 +42,15 @@ def evaluate(
 
     from hmaw import evals
     from hmaw.cli import display
+    from hmaw.cli.data import with_benchmark
     from hmaw.cli.models import Models
     from hmaw.cli.teams import Teams
     from hmaw.evals.reports import rows_text
     from hmaw.progress import duration, say
 
     models = Models(model, api_base, temperature, max_tokens, no_thinking, no_cache)
-    teams = Teams(models, task, signature, size, setting, guidance_tokens)
-    programs, benchmark = teams.with_benchmark([team, *filter(None, [against])], data, inputs, label, metric)
+    teams = Teams(models, task, signature, size, setting, guidance_tokens, rounds, protocol)
+    programs, benchmark = with_benchmark(teams, [team, *filter(None, [against])], data, inputs, label, metric)
     rows = benchmark.sample(limit, seed)
     calls = len(rows) * sum(len(program.agents) for program in programs)
     on = " against ".join(dict.fromkeys(program.default_model.model for program in programs if program.default_model))

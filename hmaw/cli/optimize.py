@@ -32,6 +32,8 @@ def optimize(
     task: options.Task = None,
     signature: options.Signature = None,
     size: options.Size = None,
+    rounds: options.Rounds = None,
+    protocol: options.Protocol = None,
     setting: options.Setting = None,
     guidance_tokens: options.GuidanceTokens = None,
     model: options.Model = None,
@@ -63,6 +65,7 @@ def optimize(
 
     from hmaw import teamfile
     from hmaw.cli import display
+    from hmaw.cli.data import with_benchmark
     from hmaw.cli.models import Models
     from hmaw.cli.teams import Teams
     from hmaw.files import check_writable
@@ -75,8 +78,8 @@ def optimize(
     if out.exists() and Path(data).exists() and out.samefile(data):
         raise InputError(f"--out would overwrite the data, {data}. Name another file.")
     models = Models(model, api_base, temperature, max_tokens, no_thinking, no_cache)
-    teams = Teams(models, task, signature, size, setting, guidance_tokens)
-    (student,), benchmark = teams.with_benchmark([team], data, inputs, label, metric)
+    teams = Teams(models, task, signature, size, setting, guidance_tokens, rounds, protocol)
+    (student,), benchmark = with_benchmark(teams, [team], data, inputs, label, metric)
     teamfile.dumps(student)  # Find out now, not after the search, if this team cannot be saved.
 
     reflector = None

@@ -5,6 +5,10 @@ from typing import Annotated, Any
 import typer
 
 CONCURRENCY = 8
+TEAMS = (
+    "A team file, JSON or YAML, or one of: single, hierarchy, independent, sequential, centralized, decentralized, "
+    "network, debate, refinement, council, medprompt, editorial, reflective."
+)
 
 
 def _flag(name: str, text: str, default: str | bool = True, **more: Any) -> Any:
@@ -19,12 +23,27 @@ Metric = Annotated[str, _flag("--metric", "'exact' (normalised exact match), or 
 Limit = Annotated[int | None, _flag("--limit", "Use this many rows, drawn at random.", "all", min=1)]
 Seed = Annotated[int, _flag("--seed", "Fixes which rows are drawn, and a search's choices.")]
 
-Team = Annotated[str, _flag("--team", "hierarchy, single, or a team file.")]
+Team = Annotated[str, _flag("--team", TEAMS)]
 Task = Annotated[str | None, _flag("--task", "The job, in words.", "none")]
 Signature = Annotated[
     str | None, _flag("--signature", "Typed inputs and outputs, such as 'text -> stars: int'.", "inferred")
 ]
-Size = Annotated[int | None, _flag("--size", "A hierarchy's layers, from 1 to 6.", "3")]
+Size = Annotated[
+    int | None,
+    _flag("--size", "The number of agents.", "4; 3 for hierarchy, refinement and council; 5 for medprompt"),
+]
+Rounds = Annotated[
+    int | None,
+    _flag(
+        "--rounds",
+        "The most rounds, hand-offs or revisions.",
+        "2 for decentralized; 3 for centralized, debate and editorial; 6 for network; 1 for reflective",
+    ),
+]
+Protocol = Annotated[
+    str | None,
+    _flag("--protocol", "How agents write to each other: freeform, semi-structured or structured.", "freeform"),
+]
 Setting = Annotated[
     str | None, _flag("--setting", "A hierarchy's titles: company, government, university or temple.", "company")
 ]

@@ -1,7 +1,5 @@
-"""The teams and the task that the flags ask for."""
+"""The teams that the flags ask for."""
 
-import importlib
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,8 +7,6 @@ from typing import Any
 from hmaw import teamfile
 from hmaw.cli.models import Models
 from hmaw.errors import InputError, check_count
-from hmaw.evals.benchmark import Benchmark
-from hmaw.evals.metrics import Metric
 from hmaw.models.weights import is_local
 from hmaw.signatures import Signature, choices_of
 from hmaw.team import Team
@@ -31,6 +27,8 @@ class Teams:
     size: int | None = None
     setting: str | None = None
     guidance_tokens: int | None = None
+    rounds: int | None = None
+    protocol: str | None = None
 
     def open(self, sources: list[str]) -> list[Team | str]:
         """Load those of `sources` that are files, and refuse flags that would apply to none of them."""
@@ -57,22 +55,6 @@ class Teams:
         self.models.equip(opened)
         return opened
 
-    def with_benchmark(
-        self, sources: list[str], data: str, inputs: list[str] | None, label: str | None, metric: str
-    ) -> tuple[list[Team], Benchmark]:
-        """The teams in `sources`, and `data` read for them. A team file lends its signature and model."""
-        opened = self.open(sources)
-        saved = next((team for team in opened if isinstance(team, Team)), None)
-        benchmark = Benchmark.from_file(
-            data,
-            inputs=inputs or (),
-            label=label,
-            task=self.task,
-            signature=self.signature or (saved.signature if saved else None),
-            metric=None if metric == "exact" else _import_metric(metric),
-        )
-        return [self.build(team, benchmark.signature, saved) for team in opened], benchmark
-
     def _options(self, kind: str, signature: Signature, is_slow: bool) -> dict[str, Any]:
         if kind != "hierarchy":
             return {}
@@ -88,14 +70,3 @@ def _open_file(source: str, api_base: str | None) -> Team:
     if not Path(source).expanduser().exists():
         raise InputError(f"{source!r} is neither a team ({', '.join(KINDS)}) nor a file. Check the name.")
     return teamfile.load(source, api_base=api_base)
-
-
-def _import_metric(name: str) -> Metric:
-    module, _, function = name.partition(":")
-    if not (module and function):
-        raise InputError(f"--metric must be 'exact' or module:function; got {name!r}.")
-    sys.path.insert(0, str(Path.cwd()))
-    try:
-        return getattr(importlib.import_module(module.removesuffix(".py")), function)
-    except (AttributeError, ImportError, SyntaxError) as error:
-        raise InputError(f"Cannot load the metric {name}: {error}. Run hmaw from that module's folder.") from error
