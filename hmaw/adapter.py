@@ -7,18 +7,23 @@ This one sends text as text, and asks for JSON only where the outputs are typed.
 import json
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 import dspy
 import json_repair
 from dspy import lm15
 from dspy.adapters.base import Prompt
+from dspy.adapters.json_adapter import _get_structured_outputs_response_format
 from dspy.adapters.types.base_type import parts_from_text
 from dspy.adapters.utils import format_field_value, parse_value
 from dspy.clients.call_result import attributes
 from dspy.clients.engines.streaming import EngineChunk
+from pydantic import PydanticUserError
 from pydantic.fields import FieldInfo
 
+from hmaw.protocols import Protocol
 from hmaw.signatures import (
     Signature,
     choices_of,
@@ -35,31 +40,43 @@ _THOUGHTS = re.compile(r"\A\s*<think>.*?(?:</think>|\Z)|\A(?:(?!<think>).)*?^</t
 
 
 class PlainAdapter(dspy.JSONAdapter):
-    """One text output is the reply itself. Any other outputs are one JSON object, under a schema where possible."""
+    """One text output is the reply itself. Any other outputs are one JSON object, under a schema where possible.
+
+    The output named `message`, if there is one, is text for teammates under `protocol`. No fault in it fails a reply.
+    """
+
+    def __init__(self, message: str | None = None, protocol: Protocol | None = None) -> None:
+        super().__init__()
+        self._message, self._schema = message, protocol and protocol.schema
 
     def format(self, signature: Signature, demos: list[Mapping[str, Any]], inputs: Mapping[str, Any]) -> Prompt:
         # What is constant comes first, so that providers' prefix caches hit.
         messages = []
         for demo in demos:
-            if (reply := _reply(signature, demo)) and any(name in demo for name in signature.input_fields):
+            if (reply := _reply(signature, self._with_object(signature, demo))) and any(
+                name in demo for name in signature.input_fields
+            ):
                 messages += [_request(signature, demo), lm15.Message.assistant(reply)]
         system = "\n\n".join(filter(None, [instructions_of(signature), *_contract(signature)]))
         return Prompt(system=system or None, messages=(*messages, _request(signature, inputs)))
 
     def parse(self, signature: Signature, completion: str) -> dict[str, Any]:
         text = _THOUGHTS.sub("", completion).strip()
-        name, field = next(iter(signature.output_fields.items()))
         if not text:
             raise dspy.AdapterParseError(type(self).__name__, signature, completion, "The reply holds no answer.")
         if is_plain(signature):
-            return {name: text}
+            return dict.fromkeys(signature.output_fields, text)
+        message = {name: _unwrapped(text, name) or text for name in signature.output_fields if name == self._message}
         try:
-            return super().parse(signature, text)
+            return super().parse(signature, text) | message
         except dspy.AdapterParseError as error:
-            if len(signature.output_fields) > 1:
+            fields = {name: field for name, field in signature.output_fields.items() if name not in message}
+            if message:
+                fields.pop(next((name for name, field in fields.items() if _is_reasoning(field)), ""), None)
+            if len(fields) > 1:
                 raise
             try:
-                return {name: read_value(_unwrapped(text, name), field)}
+                return message | {name: _lone_value(text, name, field, bool(message)) for name, field in fields.items()}
             except ValueError:
                 raise error from None
 
@@ -70,27 +87,55 @@ class PlainAdapter(dspy.JSONAdapter):
         return super()._call_postprocess(shown, signature, responses)
 
     def _prepare_response_format(self, lm: dspy.BaseLM, lm_kwargs: dict[str, Any], signature: Signature) -> None:
-        if not is_plain(signature):
-            super()._prepare_response_format(lm, lm_kwargs, signature)
+        structured = self._schema if self._message in signature.output_fields else None
+        if "response_format" not in lm.supported_params or (is_plain(signature) and not structured):
+            return
+        schema = _schema_of(signature) if lm.supports_response_schema else None
+        if schema and structured:
+            properties = schema["properties"] | {self._message: structured}
+            schema = structured if is_plain(signature) else schema | {"properties": properties}
+        form = {"name": "DSPyProgramOutputs", "schema": schema, "strict": True}
+        lm_kwargs["response_format"] = (
+            {"type": "json_schema", "json_schema": form} if schema else {"type": "json_object"}
+        )
+
+    def _with_object(self, signature: Signature, demo: Mapping[str, Any]) -> Mapping[str, Any]:
+        """A demonstration whose structured message, if it stands beside other outputs, is an object among them."""
+        if self._schema and self._message and self._message in demo and not is_plain(signature):
+            with suppress(TypeError, ValueError):
+                return dict(demo.items()) | {self._message: json.loads(demo[self._message])}
+        return demo
 
 
-def settings_for(predictor: dspy.Predict) -> dict[str, Any]:
+@lru_cache(maxsize=1024)
+def _schema_of(signature: Signature) -> dict[str, Any] | None:
+    """The outputs' strict JSON schema, if they can have one. DSPy would make it again for every call."""
+    try:
+        return _get_structured_outputs_response_format(signature).model_json_schema()
+    except (PydanticUserError, ValueError):
+        return None
+
+
+def settings_for(predictor: dspy.Predict, signature: Signature, plain: PlainAdapter) -> dict[str, Any]:
     """The DSPy settings under which to call `predictor`. An adapter that the user configured is left in charge."""
-    signature = predictor.signature
     if dspy.settings.adapter is not None or any(_needs_dspy(field) for field in signature.fields.values()):
         return {}
     if not any(listener.predict is predictor for listener in dspy.settings.stream_listeners):
-        return {"adapter": PlainAdapter()}
+        return {"adapter": plain}
     # A `StreamListener` finds its field by DSPy's XML tags.
     if is_plain(signature):
         stream = _TaggedStream(dspy.settings.send_stream, next(iter(signature.output_fields)))
-        return {"adapter": PlainAdapter(), "send_stream": stream}
+        return {"adapter": plain, "send_stream": stream}
     return {}
 
 
 def is_plain(signature: Signature) -> bool:
     """Whether the signature's only output is text."""
     return [field.annotation for field in signature.output_fields.values()] == [str]
+
+
+def _is_reasoning(field: FieldInfo) -> bool:
+    return field.annotation is dspy.Reasoning
 
 
 def _needs_dspy(field: FieldInfo) -> bool:
@@ -144,10 +189,23 @@ def _reply(signature: Signature, demo: Mapping[str, Any]) -> str:
     return to_text(*outputs.values()) if is_plain(signature) else json.dumps(to_json(outputs), ensure_ascii=False)
 
 
-def _unwrapped(text: str, name: str) -> str:
+def _unwrapped(text: str, name: str) -> str | None:
     """The value of `name` as text, where `text` is a JSON object that has it: 1 will do for the label "1"."""
     data = json_repair.loads(text)
-    return to_text(data[name]) if isinstance(data, dict) and name in data else text
+    return to_text(data[name]) if isinstance(data, dict) and name in data else None
+
+
+def _lone_value(text: str, name: str, field: FieldInfo, beside_message: bool) -> Any:
+    """The one output that matters, from a reply that is not the object asked for."""
+    value = _unwrapped(text, name)
+    try:
+        if value is None and beside_message and text.startswith(("{", "```json", "<status>")):
+            raise ValueError("The reply is a message, and holds no answer.")
+        return read_value(text if value is None else value, field)
+    except ValueError:
+        if beside_message and not field.is_required():
+            return field.default
+        raise
 
 
 def read_value(text: str, field: FieldInfo) -> Any:

@@ -8,15 +8,18 @@ from typing import Any
 import dspy
 
 from hmaw import adapter
-from hmaw.errors import InputError
+from hmaw.errors import InputError, check_count
 from hmaw.member import Member, record_run
 from hmaw.models.factory import as_lm
 from hmaw.models.gate import Gate
-from hmaw.models.gated import GatedLM
-from hmaw.signatures import Signature, bind, build, composed, instructions_of
+from hmaw.protocols import Protocol
+from hmaw.signatures import Signature, bind, build, composed, for_turn, instructions_of
+from hmaw.tools.loop import ToolLoop
+from hmaw.tools.toolbox import Tools, as_tools, with_lent
 from hmaw.transcript import Result, Turn, describe_failure
 
 STRATEGIES = {"predict": dspy.Predict, "chain_of_thought": dspy.ChainOfThought}
+TOOL_STEPS, MAX_TOOL_STEPS = 8, 1000
 
 
 class Agent(Member):
@@ -33,9 +36,18 @@ class Agent(Member):
         task: What the team is for. The default is the signature's docstring, where `instructions` are given.
         model: Its own model, or that model's name. The default is DSPy's configured model.
         strategy: `dspy.Predict`, or `dspy.ChainOfThought`, which adds the output `reasoning`.
+        tools: Functions, sync or async, or `dspy.Tool`s that it may call.
+        tool_steps: The most replies in one turn that may call tools. Then it must answer.
+        task_tools: Whether it also gets the tools that a benchmark, or `hmaw.tools.lend`, lends to its team.
         frozen: Whether optimisers leave it as it is.
         **settings: Options for each request, such as `temperature` and `max_tokens`.
+
+    Attributes:
+        message_field: The output in which it writes to its teammates, under `protocol`. Its team sets both.
     """
+
+    message_field: str | None = None
+    protocol = Protocol()
 
     def __init__(
         self,
@@ -47,21 +59,24 @@ class Agent(Member):
         task: str = "",
         model: str | dspy.BaseLM | None = None,
         strategy: type[dspy.Module] = dspy.Predict,
+        tools: Tools = (),
+        tool_steps: int = TOOL_STEPS,
+        task_tools: bool = True,
         frozen: bool = False,
         **settings: Any,
     ) -> None:
         super().__init__(signature, name=name)
-        if strategy not in STRATEGIES.values():
-            raise InputError(f"strategy must be dspy.Predict or dspy.ChainOfThought; got {strategy!r}.")
+        check_count("tool_steps", tool_steps, most=MAX_TOOL_STEPS)
         if "lm" in settings:
             raise InputError("An agent takes its model as model=, not lm=.")
         docstring = instructions_of(self.signature)
         self.role = role
         self.task = task or ("" if instructions is None else docstring)
         self.model = as_lm(model)
-        self.strategy = strategy
+        self.tools, self.tool_steps, self.task_tools = as_tools(tools), tool_steps, task_tools
         self.frozen = frozen
-        (self.predict,) = strategy(self.signature, **settings).predictors()
+        self.predict = dspy.Predict(self.signature, **settings)
+        self.strategy = strategy
         self.instructions = docstring if instructions is None else instructions
 
     @property
@@ -74,6 +89,24 @@ class Agent(Member):
         if not isinstance(text, str):
             raise InputError(f"instructions must be text; got {text!r}.")
         self.predict.signature = build(self.predict.signature.fields, text.strip())
+
+    @property
+    def strategy(self) -> type[dspy.Module]:
+        """`dspy.ChainOfThought` if it writes its `reasoning` first, else `dspy.Predict`."""
+        return (
+            dspy.Predict
+            if self.predict.signature.fields.keys() == self.signature.fields.keys()
+            else dspy.ChainOfThought
+        )
+
+    @strategy.setter
+    def strategy(self, strategy: type[dspy.Module]) -> None:
+        if strategy not in STRATEGIES.values():
+            raise InputError(f"strategy must be dspy.Predict or dspy.ChainOfThought; got {strategy!r}.")
+        if strategy is not self.strategy:
+            reasons = strategy is dspy.ChainOfThought and "reasoning" not in self.signature.fields
+            fields = (strategy(self.signature).predict.signature if reasons else self.signature).fields
+            self.predict.signature = build(fields, self.instructions)
 
     @property
     def demos(self) -> list[dspy.Example]:
@@ -94,16 +127,33 @@ class Agent(Member):
         """The model given by `set_lm`, else by `model`. They are apart because DSPy's `reset_copy` erases the first."""
         return self.predict.lm or as_lm(self.model)
 
-    def forward(self, *values: Any, reads: Iterable[Result] = (), **inputs: Any) -> Result:
-        """Take a turn. `reads` lists the teammates' results that the inputs came from, for the transcript."""
-        inputs = bind(self.signature, values, inputs)
-        lm = GatedLM(self.own_model or configured_model())
-        with record_run(self, reads) as run, Gate().applied() as meter:
+    def forward(
+        self,
+        *values: Any,
+        reads: Iterable[Result] = (),
+        briefing: str = "",
+        writes: Iterable[str] | None = None,
+        demos: Iterable[dspy.Example] | None = None,
+        **inputs: Any,
+    ) -> Result:
+        """Take a turn.
+
+        Args:
+            reads: The teammates' results that the inputs or the briefing came from, for the transcript.
+            briefing: Text to read after the inputs, such as what its teammates said.
+            writes: The outputs to write in this turn. The default is all of them.
+            demos: Demonstrations for this turn, in place of its own.
+        """
+        inputs, writes = bind(self.signature, values, inputs), self._checked(writes)
+        tools = with_lent(as_tools(self.tools)) if self.task_tools else as_tools(self.tools)
+        lm = ToolLoop(self.own_model or configured_model(), tools, self.tool_steps)
+        with record_run(self, reads, briefing) as run, Gate().applied() as meter:
+            inputs |= {"briefing": run.briefing} if run.briefing else {}
             name = run.names.get(id(self), self.name)
             number, started = run.next_round(name), time.perf_counter()
             outputs, error = dspy.Prediction(), None
             try:
-                outputs = self._call(lm, inputs, sample=f"{name}#{number}")
+                outputs = self._call(lm, inputs, writes, self.demos if demos is None else demos, f"{name}#{number}")
             except BaseException as failure:
                 error = describe_failure(failure)
                 raise
@@ -115,6 +165,7 @@ class Agent(Member):
                         reads=run.reads,
                         inputs=inputs,
                         outputs=dict(outputs.items()),
+                        tool_calls=tuple(lm.calls),
                         model=lm.model,
                         usage=meter.usage,
                         seconds=time.perf_counter() - started,
@@ -126,25 +177,48 @@ class Agent(Member):
 
     def messages(self, **inputs: Any) -> list[dict[str, Any]]:
         """The chat messages that these inputs would be sent as, without sending them."""
-        formatter = dspy.settings.adapter or adapter.PlainAdapter()
+        formatter = dspy.settings.adapter or adapter.PlainAdapter(self.message_field, self.protocol)
         inputs, lm = bind(self.signature, (), inputs), self.own_model or configured_model()
         shown = formatter._call_preprocess(lm, dict(self.settings), self._full_signature(), inputs)
         prompt = formatter.format(shown, self.demos, inputs)
         return dspy.adapters.base.prompt_to_openai_messages(prompt)
 
-    def _full_signature(self) -> Signature:
-        return composed(self.predict.signature, self.role, self.task, self.instructions)
+    def _checked(self, writes: Iterable[str] | None) -> tuple[str, ...] | None:
+        if writes is None:
+            return None
+        outputs, wanted = self.signature.output_fields, tuple(writes)
+        if not wanted or not outputs.keys() >= set(wanted):
+            raise InputError(f"writes must list some of {', '.join(outputs)}; got {writes!r}.")
+        return wanted
 
-    def _call(self, lm: GatedLM, inputs: dict[str, Any], sample: str) -> dspy.Prediction:
+    def _full_signature(self, writes: tuple[str, ...] | None = None, briefed: bool = False) -> Signature:
+        return composed(for_turn(self.predict.signature, writes, briefed), self.role, self.task, self.instructions)
+
+    def _call(
+        self,
+        lm: ToolLoop,
+        inputs: dict[str, Any],
+        writes: tuple[str, ...] | None,
+        demos: Iterable[dspy.Example],
+        sample: str,
+    ) -> dspy.Prediction:
+        signature = self._full_signature(writes, "briefing" in inputs)
+        demos = [demo for demo in demos if writes is None or any(name in demo for name in writes)]
         # The id never reaches the server. It keeps the cache from giving replicas one and the same sample.
         config = {"rollout_id": (sample, (lm.kwargs | self.settings).get("rollout_id"))}
+        settings = adapter.settings_for(
+            self.predict, signature, adapter.PlainAdapter(self.message_field, self.protocol)
+        )
         logging.getLogger("dspy.clients.lm").addFilter(_hide_intended_truncation)
         try:
-            with dspy.context(**adapter.settings_for(self.predict), hmaw_capped="max_tokens" in self.settings):
-                return self.predict(signature=self._full_signature(), lm=lm, config=config, **inputs)
+            with dspy.context(**settings, hmaw_capped="max_tokens" in self.settings):
+                outputs = self.predict(signature=signature, lm=lm, config=config, demos=demos, **inputs)
         except dspy.AdapterParseError as error:
             error.signature = self.predict.signature  # `dspy.GEPA` finds the predictor at fault by this.
             raise
+        if self.message_field in outputs:
+            outputs[self.message_field] = self.protocol.read(outputs[self.message_field])
+        return outputs
 
     def __repr__(self) -> str:
         return f"Agent({self.signature.signature!r}, name={self.name!r})"

@@ -17,7 +17,7 @@ from hmaw.transcript import Result
 
 
 class Member(dspy.Module):
-    """A named module with a typed signature. Its copies share its models."""
+    """A named module with a typed signature. Its copies share its models and tools."""
 
     def __init__(self, signature: str | Signature, *, name: str) -> None:
         super().__init__()
@@ -34,6 +34,11 @@ class Member(dspy.Module):
     @frozen.setter
     def frozen(self, frozen: bool) -> None:
         self._compiled = bool(frozen)
+
+    @property
+    def calls_per_query(self) -> int:
+        """The most model calls that one query takes, apart from tools and retries."""
+        return 1
 
     async def aforward(self, *values: Any, **inputs: Any) -> Result:
         return await in_thread(partial(type(self).forward, self, *values, **inputs))
@@ -67,6 +72,8 @@ class Member(dspy.Module):
         # Copying a model would copy its history and split its connections and counters.
         for _, lm in self.named_sub_modules(dspy.BaseLM):
             memo.setdefault(id(lm), lm)
+        for _, tool in self.named_sub_modules(dspy.Tool):
+            memo.update({id(tool): tool, id(tool.func): tool.func})
         clone = memo[id(self)] = type(self).__new__(type(self))
         clone.__setstate__(copy.deepcopy(self.__getstate__(), memo))
         return clone
@@ -94,12 +101,17 @@ def named_members(program: dspy.Module) -> list[tuple[str, Member]]:
     return found
 
 
-def record_run(program: dspy.Module, reads: Iterable[Result] = ()) -> AbstractContextManager[Recording]:
-    """Record a call of `program` that was handed the results in `reads`."""
+def record_run(
+    program: dspy.Module, reads: Iterable[Result] = (), briefing: str = ""
+) -> AbstractContextManager[Recording]:
+    """Record a call of `program` that was handed the results in `reads`, and a `briefing`."""
     reads = [reads] if isinstance(reads, dspy.Prediction) else list(reads)
     if not all(isinstance(result, Result) for result in reads):
         raise InputError("reads takes a list of what other agents or teams returned.")
+    if not isinstance(briefing, str):
+        raise InputError(f"briefing must be text; got {type(briefing).__name__}.")
     return record(
         lambda: {id(member): name for name, member in named_members(program)},
-        tuple(turn.id for result in reads for turn in result.transcript[-1:]),
+        tuple(turn.id for result in reads for turn in result.transcript.final),
+        briefing,
     )

@@ -19,10 +19,12 @@ class Recording:
     Attributes:
         names: Each agent's name within the outermost program, by the agent's identity.
         reads: The turns that were handed to this stretch.
+        briefing: What every agent in this stretch is told, after its inputs.
     """
 
     names: Mapping[int, str]
     reads: tuple[str, ...] = ()
+    briefing: str = ""
     turns: list[Turn] = field(default_factory=list)
     _rounds: Counter[str] = field(default_factory=Counter)
     _lock: Any = field(default_factory=threading.Lock)
@@ -37,9 +39,10 @@ class Recording:
         if watcher := dspy.settings.get("hmaw_watcher"):
             watcher(turn)
 
-    def branch(self, reads: tuple[str, ...] = ()) -> "Recording":
-        """A stretch within this one, with its own list of turns."""
-        return replace(self, reads=reads or self.reads, turns=[])
+    def branch(self, reads: tuple[str, ...] = (), briefing: str = "") -> "Recording":
+        """A stretch within this one, with its own list of turns. It hears this one's briefing too."""
+        reads = tuple(dict.fromkeys(self.reads + reads)) if self.briefing else reads or self.reads
+        return replace(self, reads=reads, briefing="\n\n".join(filter(None, [self.briefing, briefing])), turns=[])
 
     @contextmanager
     def applied(self) -> Iterator["Recording"]:
@@ -48,10 +51,12 @@ class Recording:
 
 
 @contextmanager
-def record(names: Callable[[], Mapping[int, str]], reads: tuple[str, ...] = ()) -> Iterator[Recording]:
+def record(
+    names: Callable[[], Mapping[int, str]], reads: tuple[str, ...] = (), briefing: str = ""
+) -> Iterator[Recording]:
     """Record a stretch of the current run, or begin a run whose agents have `names`."""
     outer: Recording | None = dspy.settings.get("hmaw_recording")
-    recording = outer.branch(reads) if outer else Recording(names(), reads)
+    recording = outer.branch(reads, briefing) if outer else Recording(names(), reads, briefing)
     try:
         with recording.applied():
             yield recording

@@ -16,8 +16,9 @@ from hmaw.errors import InputError
 
 Signature: TypeAlias = type[dspy.Signature]
 
-RESERVED_INPUTS = ("config", "demos", "lm", "reads", "self", "signature")  # An agent's call takes these itself.
-RESERVED_OUTPUTS = ("transcript", "usage")  # Every prediction carries these.
+# An agent's call takes the first itself, and every result carries the second.
+RESERVED_INPUTS = ("briefing", "config", "demos", "lm", "reads", "self", "signature", "writes")
+RESERVED_OUTPUTS = ("mean_ranks", "tally", "transcript", "usage")
 _GENERIC_OUTPUTS = ("answer", "output", "reply", "response")
 _TYPE_WORDS = {bool: "true or false", int: "a whole number", float: "a number", str: "", dspy.Reasoning: ""}
 
@@ -41,8 +42,8 @@ def as_signature(signature: str | Signature) -> Signature:
 
 def build(fields: Mapping[str, FieldInfo], instructions: str = "") -> Signature:
     """A signature with copies of `fields`."""
-    typed = {name: (field.annotation, copy.deepcopy(field)) for name, field in fields.items()}
-    return dspy.Signature(typed, instructions or None)
+    copies = {name: (field.annotation, copy.deepcopy(field)) for name, field in fields.items()}
+    return dspy.Signature(copies, instructions or None)
 
 
 def instructions_of(signature: Signature) -> str:
@@ -54,6 +55,29 @@ def instructions_of(signature: Signature) -> str:
 def composed(signature: Signature, *paragraphs: str) -> Signature:
     """`signature` with `paragraphs` as its instructions. Making a signature takes milliseconds, hence the memo."""
     return build(signature.fields, "\n\n".join(filter(None, paragraphs)))
+
+
+@lru_cache(maxsize=1024)
+def for_turn(signature: Signature, writes: tuple[str, ...] | None, briefed: bool) -> Signature:
+    """`signature` with only the outputs that a turn `writes`, and with a last input for its briefing if it has one."""
+    if writes is None and not briefed:
+        return signature
+    inputs = signature.input_fields | ({"briefing": dspy.InputField()} if briefed else {})
+    outputs = signature.output_fields
+    return build(inputs | {name: outputs[name] for name in outputs if name in (*(writes or outputs), "reasoning")})
+
+
+def unused_name(name: str, *signatures: Signature) -> str:
+    """A name for a field that a team adds to the user's."""
+    while any(name in signature.fields for signature in signatures):
+        name = f"team_{name}"
+    return name
+
+
+def typed(kind: Any, field: FieldInfo) -> FieldInfo:
+    """Give `field` a type that is known only at run time."""
+    field.annotation = kind
+    return field
 
 
 def bind(signature: Signature, values: tuple[Any, ...], named: dict[str, Any]) -> dict[str, Any]:

@@ -77,6 +77,20 @@ class Team(Member, metaclass=_TeamMeta):
         """Every agent by name. Those of a nested team are named "team.agent"."""
         return {name: member for name, member in named_members(self) if isinstance(member, Agent)}
 
+    @property
+    def members(self) -> dict[str, Member]:
+        """The agents and teams that stand directly in this team, by name."""
+        return {name: member for name, member in named_members(self) if "." not in name}
+
+    @property
+    def calls_per_query(self) -> int:
+        """The most model calls that one query takes, apart from tools and retries. By default, one call a member."""
+        return sum(member.calls_per_query for member in self.members.values())
+
+    def links(self) -> list[tuple[Member, Member]]:
+        """Who may speak to whom, as pairs of a member and one that reads it. `hmaw show` draws them."""
+        return []
+
     def parallel(self, calls: Iterable[Callable[[], T]]) -> list[T]:
         """Within `forward`, make `calls` at once. Their results, and their turns, come in the order given."""
 
@@ -92,8 +106,8 @@ class Team(Member, metaclass=_TeamMeta):
                 run.turns.extend(turn for branch, _ in branches for turn in branch.turns)
 
     @contextmanager
-    def _running(self, reads: Iterable[Result] = ()) -> Iterator[Recording]:
-        with dspy.context(lm=dspy.settings.lm or self.default_model), record_run(self, reads) as run:
+    def _running(self, reads: Iterable[Result] = (), briefing: str = "") -> Iterator[Recording]:
+        with dspy.context(lm=dspy.settings.lm or self.default_model), record_run(self, reads, briefing) as run:
             yield run
 
     def __repr__(self) -> str:
@@ -105,8 +119,8 @@ class Team(Member, metaclass=_TeamMeta):
 
 def _recorded(body: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(body)
-    def forward(self: Team, *values: Any, reads: Iterable[Result] = (), **inputs: Any) -> Result:
-        with self._running(reads) as run:
+    def forward(self: Team, *values: Any, reads: Iterable[Result] = (), briefing: str = "", **inputs: Any) -> Result:
+        with self._running(reads, briefing) as run:
             return _result(self, body(self, **bind(self.signature, values, inputs)), run)
 
     return forward
@@ -114,8 +128,10 @@ def _recorded(body: Callable[..., Any]) -> Callable[..., Any]:
 
 def _recorded_async(body: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(body)
-    async def aforward(self: Team, *values: Any, reads: Iterable[Result] = (), **inputs: Any) -> Result:
-        with self._running(reads) as run:
+    async def aforward(
+        self: Team, *values: Any, reads: Iterable[Result] = (), briefing: str = "", **inputs: Any
+    ) -> Result:
+        with self._running(reads, briefing) as run:
             return _result(self, await body(self, **bind(self.signature, values, inputs)), run)
 
     return aforward

@@ -1,13 +1,18 @@
 """The record of one run."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
 
 import dspy
 
+from hmaw.protocols import Message
 from hmaw.text import clip, to_json, to_text
+from hmaw.tools.toolbox import ToolCall
 from hmaw.usage import Usage
+
+if TYPE_CHECKING:
+    from hmaw.voting import Tally
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,6 +25,7 @@ class Turn:
         reads: The `id` of each earlier turn that it was given.
         truncated: Whether the reply was cut off at its token limit.
         error: Why the turn has no outputs, if it has none.
+        final: Whether the result's answer was taken from this turn. In a vote, so is every turn on the winning side.
     """
 
     agent: str
@@ -27,11 +33,13 @@ class Turn:
     reads: tuple[str, ...] = ()
     inputs: dict[str, Any] = field(default_factory=dict)
     outputs: dict[str, Any] = field(default_factory=dict)
+    tool_calls: tuple[ToolCall, ...] = ()
     model: str = ""
     usage: Usage = field(default_factory=Usage)
     seconds: float = 0.0
     truncated: bool = False
     error: str | None = None
+    final: bool = False
 
     @property
     def id(self) -> str:
@@ -43,8 +51,35 @@ class Turn:
         """What the agent said."""
         return fields_as_text(self.outputs)
 
+    @property
+    def message(self) -> Message | None:
+        """The output that it wrote to its teammates, if it has one."""
+        return next((value for value in self.outputs.values() if isinstance(value, Message)), None)
+
     def to_dict(self) -> dict[str, Any]:
-        return to_json({"id": self.id, **vars(self)})
+        return to_json({"id": self.id, **vars(self), "message_parts": getattr(self.message, "parts", None)})
+
+    def __str__(self) -> str:
+        return "\n".join(
+            [f"[{self.id}]", *map(str, self.tool_calls), f"failed: {self.error}" if self.error else self.text]
+        )
+
+
+@dataclass(frozen=True)
+class Contribution:
+    """One agent's part in a run.
+
+    Attributes:
+        readers: The other agents that read it.
+        used: Its turns that the answer was taken from, or that led to those.
+    """
+
+    turns: int
+    used: int
+    failed: int
+    readers: tuple[str, ...]
+    usage: Usage
+    seconds: float
 
 
 class Transcript(tuple[Turn, ...]):
@@ -56,6 +91,39 @@ class Transcript(tuple[Turn, ...]):
     def usage(self) -> Usage:
         return sum((turn.usage for turn in self), Usage())
 
+    @property
+    def final(self) -> "Transcript":
+        """The turns that the answer was taken from: those so marked, or else the last that did not fail."""
+        return Transcript([turn for turn in self if turn.final] or [turn for turn in self if not turn.error][-1:])
+
+    @property
+    def failures(self) -> "Transcript":
+        """The turns that failed. If there is an answer, the team went on without them."""
+        return Transcript(turn for turn in self if turn.error)
+
+    @property
+    def parse_rate(self) -> float | None:
+        """The share of semi-structured and structured messages that were well formed. None if there were none."""
+        messages = [turn.message for turn in self if turn.message is not None and turn.message.protocol != "freeform"]
+        return sum(message.parts is not None for message in messages) / len(messages) if messages else None
+
+    @property
+    def contributions(self) -> dict[str, Contribution]:
+        """Each agent's part and cost, by name."""
+        used = {turn.id for turn in self.final}
+        for turn in reversed(self):
+            used.update(turn.reads if turn.id in used else ())
+        parts = {}
+        for agent in dict.fromkeys(turn.agent for turn in self):
+            own = self.by(agent)
+            ids = {turn.id for turn in own}
+            readers = dict.fromkeys(turn.agent for turn in self if turn.agent != agent and ids & set(turn.reads))
+            seconds = sum(turn.seconds for turn in own)
+            parts[agent] = Contribution(
+                len(own), len(ids & used), len(own.failures), tuple(readers), own.usage, seconds
+            )
+        return parts
+
     def by(self, agent: str) -> "Transcript":
         """The turns of the agent with this name."""
         return Transcript(turn for turn in self if turn.agent == agent)
@@ -64,18 +132,45 @@ class Transcript(tuple[Turn, ...]):
         return [turn.to_dict() for turn in self]
 
     def __str__(self) -> str:
-        return "\n\n".join(f"[{turn.id}]\n{f'failed: {turn.error}' if turn.error else turn.text}" for turn in self)
+        return "\n\n".join(map(str, self))
+
+    def show(self) -> None:
+        """Display the turns, who spoke to whom, and each agent's contribution, in a terminal or a notebook."""
+        from hmaw.views import show
+
+        show(self)
+
+    def diagram(self) -> str:
+        """Who spoke to whom, drawn in text."""
+        from hmaw.views.diagram import Diagram
+
+        return Diagram.of_run(self).text()
+
+    def _repr_html_(self) -> str:
+        from hmaw.views.notebook import to_html
+
+        return to_html(self)
 
 
 class Result(dspy.Prediction):
-    """What an agent or a team returns. Its fields are the outputs alone, so `**result` passes on nothing else."""
+    """What an agent or a team returns. Its fields are the outputs alone, so `**result` passes on nothing else.
+
+    Attributes:
+        tally: The vote that decided it, if one did.
+        mean_ranks: From a council, each member's mean rank, best first.
+    """
 
     transcript = Transcript()
+    tally: "Tally | None" = None
+    mean_ranks: dict[str, float] | None = None
 
     @classmethod
     def of(cls, outputs: dspy.Prediction, turns: Iterable[Turn]) -> "Result":
         result = cls({name: outputs[name] for name in outputs})
-        result.transcript = Transcript(turns)
+        source = outputs if isinstance(outputs, Result) else cls()
+        result.tally, result.mean_ranks, turns = source.tally, source.mean_ranks, Transcript(turns)
+        final = {turn.id for turn in source.transcript.final or turns.final}
+        result.transcript = Transcript(replace(turn, final=turn.id in final) for turn in turns)
         return result
 
     @property

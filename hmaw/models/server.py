@@ -31,6 +31,8 @@ class SharedEngine:
 class ServerEngine(SharedEngine):
     """Posts to `api_base`. Settings that DSPy does not know, such as `min_p`, go into the body as they are."""
 
+    supports_function_calling = True  # A server that turns out to lack it is asked in text instead.
+
     def __init__(
         self, api_base: str, *, api_key: str | None = None, thinking: bool = True, timeout: float | None = None
     ) -> None:

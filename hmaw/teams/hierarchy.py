@@ -115,6 +115,7 @@ class Hierarchy(Team):
                     role=_role(titles, index, setting) if len(names) > 1 else "",
                     task=self._task(titles[-1]) if guides else instructions_of(self.signature),
                     model=models.get(layer),
+                    task_tools=not guides,
                     **cap,
                 )
             )

@@ -32,7 +32,17 @@ class Chat:
     @property
     def text(self) -> str:
         """Every message, joined."""
-        return "\n\n".join(to_text(message["content"]) for message in self.messages)
+        return "\n\n".join(to_text(message.get("content") or "") for message in self.messages)
+
+    @property
+    def tools(self) -> list[str]:
+        """The names of the tools that it offers natively."""
+        return [tool["function"]["name"] for tool in self.body.get("tools") or ()]
+
+    @property
+    def tool_results(self) -> list[str]:
+        """What the native tool calls so far returned."""
+        return [to_text(message["content"]) for message in self.messages if message["role"] == "tool"]
 
 
 @dataclass(frozen=True)
@@ -44,13 +54,21 @@ class Fault:
     retry_after: float | None = None
 
 
-Script: TypeAlias = str | dict[str, Any] | Fault | Sequence[Any] | Callable[[Chat], Any]
+class UseTool:
+    """A reply that calls a tool, such as `UseTool("add", a=1, b=2)`: natively where that is offered, else in text."""
+
+    def __init__(self, name: str, /, **arguments: Any) -> None:
+        self.name, self.arguments = name, arguments
+
+
+Script: TypeAlias = str | dict[str, Any] | Fault | UseTool | Sequence[Any] | Callable[[Chat], Any]
 
 
 class Player:
     """Answers chats from a script: one reply, a list of replies in order, or a function of the `Chat`.
 
-    A reply is text, a `Fault`, or data to send as JSON. A word counts as a token, and `max_tokens` cuts a reply off.
+    A reply is text, a `Fault`, a `UseTool`, or data to send as JSON. A word counts as a token, and `max_tokens` cuts
+    a reply off.
     """
 
     def __init__(self, script: Script, latency: float) -> None:
@@ -73,7 +91,7 @@ class Player:
         finally:
             with self._lock:
                 self._in_flight -= 1
-        return reply if isinstance(reply, Fault) else _completion(chat, to_text(reply))
+        return reply if isinstance(reply, Fault) else _completion(chat, reply)
 
     def _reply(self, chat: Chat, number: int) -> Any:
         if callable(self._script):
@@ -85,17 +103,23 @@ class Player:
         return self._script[number]
 
 
-def _completion(chat: Chat, text: str) -> dict[str, Any]:
+def _completion(chat: Chat, reply: Any) -> dict[str, Any]:
+    text = to_text({"tool": reply.name, "arguments": reply.arguments} if isinstance(reply, UseTool) else reply)
     limit = chat.body.get("max_tokens") or chat.body.get("max_completion_tokens")
     finish = "stop"
     if limit and len(text.split()) > limit:
         text, finish = " ".join(text.split()[:limit]), "length"
     read, written = len(chat.text.split()), len(text.split())
+    message: dict[str, Any] = {"role": "assistant", "content": text}
+    if isinstance(reply, UseTool) and chat.tools:
+        function = {"name": reply.name, "arguments": to_text(reply.arguments)}
+        call = {"index": 0, "id": f"call_{len(chat.messages)}", "type": "function", "function": function}
+        message, finish = message | {"content": None, "tool_calls": [call]}, "tool_calls"
     return {
         "id": "scripted",
         "object": "chat.completion",
         "created": 0,
         "model": chat.body["model"],
-        "choices": [{"index": 0, "message": {"role": "assistant", "content": text}, "finish_reason": finish}],
+        "choices": [{"index": 0, "message": message, "finish_reason": finish}],
         "usage": {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written},
     }

@@ -18,11 +18,12 @@ class ScriptedLM(dspy.LM):
     """A `dspy.LM` that answers from a script.
 
     Args:
-        script: One reply, a list of replies in order, or a function of the `Chat`. A reply is text, a `Fault`, or
-            data to send as JSON.
+        script: One reply, a list of replies in order, or a function of the `Chat`. A reply is text, a `Fault`, a
+            `UseTool`, or data to send as JSON.
         model: Its name.
         latency: Seconds that each request takes.
         price: US dollars that each request costs, or None for an unknown price.
+        native_tools: Whether it is offered tools natively, or in text as a model without tool calls is.
         cache: Off by default, so that every request reaches the script.
         **settings: As for `dspy.LM`.
     """
@@ -34,10 +35,11 @@ class ScriptedLM(dspy.LM):
         model: str = "scripted",
         latency: float = 0.0,
         price: float | None = 0.0,
+        native_tools: bool = True,
         cache: bool = False,
         **settings: Any,
     ) -> None:
-        engine = _ScriptedEngine(Player(script, latency), price)
+        engine = _ScriptedEngine(Player(script, latency), price, native_tools)
         super().__init__(model, "chat", engine=engine, async_engine=ThreadedEngine(engine), cache=cache, **settings)
 
     @property
@@ -52,8 +54,8 @@ class ScriptedLM(dspy.LM):
 
 
 class _ScriptedEngine(SharedEngine):
-    def __init__(self, player: Player, price: float | None) -> None:
-        self.player, self._price = player, price
+    def __init__(self, player: Player, price: float | None, native_tools: bool) -> None:
+        self.player, self._price, self.supports_function_calling = player, price, native_tools
         self.cache_namespace = uuid.uuid4().hex  # Another script is another model.
 
     def complete(self, request: lm15.Request) -> lm15.Response:

@@ -95,8 +95,9 @@ class _Handler(BaseHTTPRequestHandler):
 def _events(completion: dict[str, Any]) -> str:
     """A completion as server-sent events, a word at a time."""
     (choice,) = completion["choices"]
-    words = re.findall(r"\S+|\s+", choice["message"]["content"])
-    steps = [*(({"content": word}, None) for word in words), ({}, choice["finish_reason"])]
+    words = re.findall(r"\S+|\s+", choice["message"]["content"] or "")
+    deltas = [{"content": word} for word in words] or [choice["message"]]
+    steps = [*((delta, None) for delta in deltas), ({}, choice["finish_reason"])]
     chunks = [
         completion
         | {"object": "chat.completion.chunk", "choices": [{"index": 0, "delta": delta, "finish_reason": finish}]}

@@ -1,1 +1,6 @@
-"""Tools."""
+"""Tools for agents: Python functions, `dspy.Tool`s and an MCP server's tools."""
+
+from hmaw.tools.mcp import mcp_tools
+from hmaw.tools.toolbox import ToolCall, lend
+
+__all__ = ["ToolCall", "lend", "mcp_tools"]
