@@ -6,31 +6,64 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from hmaw.agent import Agent
+    from hmaw.drafting import draft_roles
     from hmaw.errors import BudgetExceeded, HmawError, InputError, RunError
     from hmaw.models.factory import lm
     from hmaw.models.gated import limits
+    from hmaw.protocols import Protocol
     from hmaw.team import Team
     from hmaw.teamfile import load, save
-    from hmaw.teams import Hierarchy, Single
+    from hmaw.teams import (
+        Centralized,
+        Council,
+        Debate,
+        Decentralized,
+        Editorial,
+        Hierarchy,
+        Independent,
+        Medprompt,
+        Network,
+        Refinement,
+        Reflective,
+        SelfConsistency,
+        Sequential,
+        Single,
+    )
     from hmaw.transcript import Transcript, Turn
     from hmaw.usage import Usage
+    from hmaw.voting import vote
 
 __all__ = [
     "Agent",
     "BudgetExceeded",
+    "Centralized",
+    "Council",
+    "Debate",
+    "Decentralized",
+    "Editorial",
     "Hierarchy",
     "HmawError",
+    "Independent",
     "InputError",
+    "Medprompt",
+    "Network",
+    "Protocol",
+    "Refinement",
+    "Reflective",
     "RunError",
+    "SelfConsistency",
+    "Sequential",
     "Single",
     "Team",
     "Transcript",
     "Turn",
     "Usage",
+    "draft_roles",
     "limits",
     "lm",
     "load",
     "save",
+    "vote",
 ]
 
 # In a checkout, `evals/` and `optimizers/` lie beside this folder, and Python started there imports this folder first.
@@ -40,21 +73,24 @@ if not Path(__file__).with_name("optimizers").is_dir():
 # Names resolve on first use, so that `import hmaw` and `hmaw --help` do not wait for DSPy.
 _MODULES = {
     "agent": ("Agent",),
+    "drafting": ("draft_roles",),
     "errors": ("BudgetExceeded", "HmawError", "InputError", "RunError"),
     "models.factory": ("lm",),
     "models.gated": ("limits",),
+    "protocols": ("Protocol",),
     "team": ("Team",),
     "teamfile": ("load", "save"),
-    "teams": ("Hierarchy", "Single"),
     "transcript": ("Transcript", "Turn"),
     "usage": ("Usage",),
+    "voting": ("vote",),
+    "teams": __all__,  # The rest.
 }
 
 
 def __getattr__(name: str) -> Any:
     if name == "__version__":
         return import_module("importlib.metadata").version("hmaw")
-    if name in ("evals", "optimizers", "testing"):
+    if name in ("evals", "optimizers", "testing", "tools"):
         return import_module(f"hmaw.{name}")
     for module, names in _MODULES.items():
         if name in names:

@@ -6,14 +6,16 @@ from collections.abc import Iterable
 from typing import Any
 
 import dspy
+from pydantic.fields import FieldInfo
 
 from hmaw import adapter
 from hmaw.errors import InputError, check_count
 from hmaw.member import Member, record_run
 from hmaw.models.factory import as_lm
 from hmaw.models.gate import Gate
+from hmaw.models.settings import check_setting
 from hmaw.protocols import Protocol
-from hmaw.signatures import Signature, bind, build, composed, for_turn, instructions_of
+from hmaw.signatures import Signature, bind, build, composed, describe_outputs, for_turn, instructions_of
 from hmaw.tools.loop import ToolLoop
 from hmaw.tools.toolbox import Tools, as_tools, with_lent
 from hmaw.transcript import Result, Turn, describe_failure
@@ -69,6 +71,8 @@ class Agent(Member):
         check_count("tool_steps", tool_steps, most=MAX_TOOL_STEPS)
         if "lm" in settings:
             raise InputError("An agent takes its model as model=, not lm=.")
+        for setting in settings.items():
+            check_setting(*setting)
         docstring = instructions_of(self.signature)
         self.role = role
         self.task = task or ("" if instructions is None else docstring)
@@ -116,6 +120,11 @@ class Agent(Member):
     @demos.setter
     def demos(self, demos: Iterable[dspy.Example]) -> None:
         self.predict.demos = list(demos)
+
+    @property
+    def demo_fields(self) -> dict[str, FieldInfo]:
+        """The fields that a demonstration may show."""
+        return for_turn(self.predict.signature, None, True).fields
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -175,11 +184,22 @@ class Agent(Member):
                 )
         return Result.of(outputs, run.turns)
 
-    def messages(self, **inputs: Any) -> list[dict[str, Any]]:
+    def is_like(self, other: "Agent") -> bool:
+        """Whether the two would send the same requests, if they ran on one model."""
+
+        def traits(agent: Agent) -> list[Any]:
+            outputs = describe_outputs(agent.predict.signature)
+            prompt = [agent.role, agent.task, agent.instructions, agent.signature.signature, outputs, agent.demos]
+            return [*prompt, agent.settings, [tool.func for tool in as_tools(agent.tools)]]
+
+        return traits(self) == traits(other)
+
+    def messages(self, *, briefing: str = "", **inputs: Any) -> list[dict[str, Any]]:
         """The chat messages that these inputs would be sent as, without sending them."""
         formatter = dspy.settings.adapter or adapter.PlainAdapter(self.message_field, self.protocol)
         inputs, lm = bind(self.signature, (), inputs), self.own_model or configured_model()
-        shown = formatter._call_preprocess(lm, dict(self.settings), self._full_signature(), inputs)
+        inputs |= {"briefing": briefing} if briefing else {}
+        shown = formatter._call_preprocess(lm, dict(self.settings), self._full_signature(None, bool(briefing)), inputs)
         prompt = formatter.format(shown, self.demos, inputs)
         return dspy.adapters.base.prompt_to_openai_messages(prompt)
 

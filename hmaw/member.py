@@ -74,6 +74,9 @@ class Member(dspy.Module):
             memo.setdefault(id(lm), lm)
         for _, tool in self.named_sub_modules(dspy.Tool):
             memo.update({id(tool): tool, id(tool.func): tool.func})
+        for value in vars(self).values():  # Such as an embedder, which may hold a whole model.
+            if callable(value) and not isinstance(value, dspy.Module):
+                memo[id(value)] = value
         clone = memo[id(self)] = type(self).__new__(type(self))
         clone.__setstate__(copy.deepcopy(self.__getstate__(), memo))
         return clone

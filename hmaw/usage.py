@@ -32,8 +32,12 @@ class Usage:
     def __str__(self) -> str:
         calls = f"{self.calls:,} call{'' if self.calls == 1 else 's'}"
         cached = f" (+{self.cache_hits:,} from the cache)" if self.cache_hits else ""
-        cost = "cost unknown" if self.cost is None else f"${self.cost:.4f}" if self.cost else "$0"
+        cost = "cost unknown" if self.cost is None else dollars(self.cost)
         return f"{calls}{cached}, {self.input_tokens:,} tokens in, {self.output_tokens:,} out, {cost}"
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
+
+
+def dollars(cost: float) -> str:
+    return f"${cost:.4f}" if cost else "$0"

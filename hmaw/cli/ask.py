@@ -22,6 +22,9 @@ def ask(
     prompt_only: Annotated[
         bool, typer.Option("--prompt-only", help="Print the prompt that a hierarchy writes, without sending it.")
     ] = False,
+    summary: Annotated[
+        bool, typer.Option("--summary", help="End with who spoke to whom, and each agent's part and cost.")
+    ] = False,
     task: options.Task = None,
     signature: options.Signature = None,
     size: options.Size = None,
@@ -40,7 +43,7 @@ def ask(
     max_cost: options.MaxCost = None,
     as_json: options.Json = False,
 ) -> None:
-    """Answer one query with a team, showing each layer as it arrives."""
+    """Answer one query with a team, showing each turn as it arrives."""
     from hmaw.cli import display
     from hmaw.cli.models import Models
     from hmaw.cli.teams import Teams
@@ -48,8 +51,9 @@ def ask(
     from hmaw.progress import say
     from hmaw.recording import watch
     from hmaw.signatures import as_signature, build
-    from hmaw.teams import Hierarchy
+    from hmaw.teams import Hierarchy, Reflective
     from hmaw.transcript import fields_as_text
+    from hmaw.views import facts, terminal
     from hmaw.warmup import warm_up
 
     models = Models(model, api_base, temperature, max_tokens, no_thinking, no_cache)
@@ -62,12 +66,16 @@ def ask(
     inputs = _inputs(sys.stdin.read() if query == "-" else query, program.signature)
     outputs = program.signature.output_fields.keys()
 
+    writers = [name for name, agent in program.agents.items() if agent.signature.output_fields.keys() >= outputs]
+
     def show_turn(turn: "Turn") -> None:
+        # The answer goes to standard output, so a turn that can only be the answer is not shown twice.
+        answers = writers == [turn.agent] and turn.outputs.keys() == outputs and not isinstance(program, Reflective)
         if not turn.error:
-            answers = turn.outputs.keys() >= outputs
-            note = "cached" if not turn.usage.calls else f"{turn.seconds:.1f} s"
-            note += ", cut off at its token limit" if turn.truncated else ""
-            display.print_section(turn.agent, "" if answers else turn.text, note, stderr=True)
+            title = turn.agent if turn.round == 1 else turn.id
+            terminal.print_section(
+                title, terminal.body_of(turn, with_text=not answers), facts.note_on(turn), stderr=True
+            )
 
     with limits(concurrency=concurrency, max_calls=max_calls, max_cost=max_cost), watch(show_turn):
         warm_up(program, announce=True)
@@ -80,12 +88,20 @@ def ask(
                 "outputs": dict(result.items()),
                 "transcript": result.transcript.to_list(),
                 "usage": result.usage,
+                "contributions": result.transcript.contributions,
+                "parse_rate": result.transcript.parse_rate,
+                "tally": result.tally,
+                "mean_ranks": result.mean_ranks,
             }
         )
     else:
         display.print_text(fields_as_text(answer))
         sys.stdout.flush()
-        say(f"\n{result.usage}")
+        say(f"\nVotes: {result.tally}" if result.tally else "")
+        if summary:
+            terminal.print_summary(result.transcript, stderr=True)
+        else:
+            say(facts.footer(result.transcript))
 
 
 def _inputs(query: str, signature: "Signature") -> dict[str, Any]:

@@ -31,12 +31,16 @@ class Models:
 
     def equip(self, team: Team) -> None:
         """Apply --api-base and --no-cache to the agents' own models."""
-        for agent in team.agents.values():
-            if agent.own_model is not None:
-                record = write_model(agent.own_model)
-                if self.api_base and not record.api_base and not is_local(record.name):
-                    agent.model = self.build(record.name, self.api_base, **record.settings)
-                agent.model = agent.own_model.copy(cache=not self.no_cache)
+        agents = [(agent, agent.own_model) for agent in team.agents.values() if agent.own_model is not None]
+        equipped = {lm: self._equipped(lm) for _, lm in agents}
+        for agent, lm in agents:
+            agent.model = equipped[lm]
+
+    def _equipped(self, lm: dspy.BaseLM) -> dspy.BaseLM:
+        record = write_model(lm)
+        if self.api_base and not record.api_base and not is_local(record.name):
+            return self.build(record.name, self.api_base, **record.settings)
+        return lm.copy(cache=not self.no_cache)
 
     def default(self, saved: dspy.BaseLM | None) -> dspy.BaseLM:
         """A team's default model: --model, else the one `saved` in a team file, else the embedded one."""

@@ -1,5 +1,6 @@
 """The teams that the flags ask for."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,11 +11,23 @@ from hmaw.errors import InputError, check_count
 from hmaw.models.weights import is_local
 from hmaw.signatures import Signature, choices_of
 from hmaw.team import Team
-from hmaw.teams import KINDS
+from hmaw.teamfile import outline
+from hmaw.teamfile.supplies import Supplies
+from hmaw.teams import KINDS, Council, Hierarchy, kind_named, options_of
 from hmaw.teams.titles import MAX_DEPTH
+from hmaw.teams.voters import VotingTeam
 
 # The embedded model writes about 15 tokens a second on two cores, and a label needs little guidance.
 LOCAL_GUIDANCE, LOCAL_GUIDANCE_FOR_LABELS = 64, 16
+LOCAL_SAMPLING = 0.7  # At its own temperature of 0, like agents would all give one answer.
+# Each flag, and what the teams call it.
+_OPTIONS = {
+    "size": ("size", "depth"),
+    "rounds": ("rounds", "max_hops", "revisions"),
+    "protocol": ("protocol",),
+    "setting": ("setting",),
+    "guidance_tokens": ("guidance_tokens",),
+}
 
 
 @dataclass(frozen=True)
@@ -29,44 +42,60 @@ class Teams:
     guidance_tokens: int | None = None
     rounds: int | None = None
     protocol: str | None = None
+    tools: Sequence[Callable[..., Any]] = ()
 
     def open(self, sources: list[str]) -> list[Team | str]:
-        """Load those of `sources` that are files, and refuse flags that would apply to none of them."""
-        opened = [source if source in KINDS else _open_file(source, self.models.api_base) for source in sources]
-        named = [source for source in sources if source in KINDS]
-        shaping = {"--size": self.size, "--setting": self.setting, "--guidance-tokens": self.guidance_tokens}
-        unused = {} if "hierarchy" in named else shaping
-        unused |= {} if named else {"--task": self.task, "--signature": self.signature}
-        if flags := [flag for flag, value in unused.items() if value is not None]:
-            raise InputError(
-                f"{flags[0]} does not apply to {' or '.join(sources)}, whose shape is fixed. Leave it out."
-            )
-        if self.size is not None:
+        """Load those of `sources` that have a signature of their own, and refuse flags that would apply to none."""
+        opened = [source if kind_named(source) else self._open_file(source) for source in sources]
+        kinds = [kind for source in sources if (kind := kind_named(source))]
+        unused = [flag for flag in _OPTIONS if not any(_option_for(flag, kind) for kind in kinds)]
+        unused += [] if any(isinstance(team, str) for team in opened) else ["task", "signature"]
+        # Every team may be told to be freeform, so that one command line can go through them all.
+        if flags := [
+            flag
+            for flag in unused
+            if getattr(self, flag) is not None and (flag, self.protocol) != ("protocol", "freeform")
+        ]:
+            raise InputError(f"--{flags[0].replace('_', '-')} does not apply to {' or '.join(sources)}. Leave it out.")
+        if self.size is not None and Hierarchy in kinds:
             check_count("--size", self.size, most=MAX_DEPTH)
         return opened
 
     def build(self, opened: Team | str, signature: Signature, like: Team | None = None) -> Team:
-        """The team, ready to run. One given by name runs on the same model as the team that it is `like`."""
-        source = opened if isinstance(opened, Team) else like
-        lm = self.models.default(source.default_model if source else None)
-        if isinstance(opened, str):
-            opened = KINDS[opened](signature, **self._options(opened, signature, is_local(lm.model)))
+        """The team, ready to run. One that names no model runs on the same one as the team that it is `like`."""
+        if isinstance(opened, str) and not kind_named(opened):
+            opened = teamfile.from_yaml(Path(opened).expanduser(), self._supplies, signature)
+        saved = getattr(opened, "default_model", None) or (like.default_model if like else None)
+        lm = self.models.default(saved)
+        if isinstance(opened, str) and (kind := kind_named(opened)):
+            opened = kind(signature, **self._options(kind, signature, is_local(lm.model)))
+        assert isinstance(opened, Team)
         opened.default_model = lm
         self.models.equip(opened)
         return opened
 
-    def _options(self, kind: str, signature: Signature, is_slow: bool) -> dict[str, Any]:
-        if kind != "hierarchy":
-            return {}
-        tokens = self.guidance_tokens
-        if tokens is None and is_slow:
+    @property
+    def _supplies(self) -> Supplies:
+        return Supplies(functions=self.tools, api_base=self.models.api_base)
+
+    def _open_file(self, source: str) -> Team | str:
+        path = Path(source).expanduser()
+        if not path.exists():
+            raise InputError(f"{source!r} is neither a team nor a file. {outline.suggestion(source, KINDS)}")
+        if teamfile.is_yaml(path) and "signature" not in outline.read(path).entries():
+            return source  # It takes the data's.
+        return teamfile.load(path, tools=self.tools, api_base=self.models.api_base)
+
+    def _options(self, kind: type[Team], signature: Signature, is_slow: bool) -> dict[str, Any]:
+        flags = {_option_for(flag, kind): getattr(self, flag) for flag in _OPTIONS}
+        options = {option: value for option, value in flags.items() if option and value is not None}
+        if is_slow and kind is Hierarchy and self.protocol in (None, "freeform"):
             is_label = all(choices_of(field) for field in signature.output_fields.values())
-            tokens = LOCAL_GUIDANCE_FOR_LABELS if is_label else LOCAL_GUIDANCE
-        options = {"depth": self.size, "setting": self.setting, "guidance_tokens": tokens}
-        return {key: value for key, value in options.items() if value is not None}
+            options.setdefault("guidance_tokens", LOCAL_GUIDANCE_FOR_LABELS if is_label else LOCAL_GUIDANCE)
+        if is_slow and issubclass(kind, VotingTeam | Council) and self.models.temperature is None:
+            options["temperature"] = LOCAL_SAMPLING
+        return options | ({"tools": list(self.tools)} if self.tools else {})
 
 
-def _open_file(source: str, api_base: str | None) -> Team:
-    if not Path(source).expanduser().exists():
-        raise InputError(f"{source!r} is neither a team ({', '.join(KINDS)}) nor a file. Check the name.")
-    return teamfile.load(source, api_base=api_base)
+def _option_for(flag: str, kind: type[Team]) -> str | None:
+    return next((option for option in _OPTIONS[flag] if option in options_of(kind)), None)

@@ -31,9 +31,7 @@ def key_for(lm: dspy.BaseLM, request: lm15.Request, options: dict[str, Any]) -> 
     """What makes two requests the same: their content, their server and their sample number."""
     settings = lm.kwargs | options
     if isinstance(lm.engine, str):
-        provider = lm.model.partition("/")[0].upper()
-        server = [settings.get("api_base"), settings.get("base_url")]
-        server += [os.environ.get(f"{provider}_API_BASE"), os.environ.get(f"{provider}_BASE_URL")]
+        server = [settings.get("api_base"), settings.get("base_url"), *provider_address(lm.model)]
     else:
         engine = lm.engine or lm.async_engine
         server = [getattr(engine, "cache_namespace", f"{type(engine).__module__}.{type(engine).__qualname__}")]
@@ -41,18 +39,24 @@ def key_for(lm: dspy.BaseLM, request: lm15.Request, options: dict[str, Any]) -> 
     return hashlib.sha256(json.dumps(identity, default=str).encode()).hexdigest()
 
 
+def provider_address(model: str) -> list[str | None]:
+    """Where the environment sends requests for "provider/model"."""
+    provider = model.partition("/")[0].upper()
+    return [os.environ.get(f"{provider}_API_BASE"), os.environ.get(f"{provider}_BASE_URL")]
+
+
 def get(key: str) -> lm15.Response | None:
-    record = _store().get({"hmaw": key})
+    record = store().get({"hmaw": key})
     return None if record is None else serde.response_from_dict(record)
 
 
 def put(key: str, response: lm15.Response) -> None:
     """Keep a reply. An empty one is a fault, and would otherwise be replayed for ever."""
     if (response.text or "").strip() or response.tool_calls:
-        _store().put({"hmaw": key}, serde.response_to_dict(response))
+        store().put({"hmaw": key}, serde.response_to_dict(response))
 
 
-def _store() -> Cache:
+def store() -> Cache:
     configured = vars(dspy).get("cache")
     if configured is not None and not configured.enable_disk_cache:
         return configured  # The user has told DSPy to keep replies off the disk.

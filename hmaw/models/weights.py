@@ -50,7 +50,7 @@ def fetch(name: str) -> Path:
     if (path := _path(name)).is_file():
         return path
     if on_the_hub := re.fullmatch(r"local/(\w[\w.-]*/[\w.-]+)/(.+)", name):
-        return _download(*on_the_hub.groups())
+        return download(*on_the_hub.groups())
     raise InputError(f"The model file {path} does not exist. Check the path, or name another model.")
 
 
@@ -83,7 +83,7 @@ def _converted(checkpoint: Checkpoint) -> Path:
     try:
         if not target.exists():
             print(f"First use: downloading {checkpoint.repo} ({checkpoint.download}) to convert it.", file=sys.stderr)
-            files = [_download(checkpoint.repo, file) for file in convert.SOURCE_FILES]
+            files = [download(checkpoint.repo, file) for file in convert.SOURCE_FILES]
             convert.convert(files[-1].parent, draft, checkpoint.quantisation)
             draft.replace(target)
     finally:
@@ -92,7 +92,7 @@ def _converted(checkpoint: Checkpoint) -> Path:
     return target
 
 
-def _download(repo: str, file: str) -> Path:
+def download(repo: str, file: str) -> Path:
     from huggingface_hub import hf_hub_download
 
     try:

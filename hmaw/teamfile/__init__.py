@@ -2,17 +2,20 @@
 
 import json
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 import dspy
 import pydantic
 
 from hmaw.errors import InputError
 from hmaw.files import read_bytes, write_atomically
+from hmaw.signatures import Signature, as_signature
 from hmaw.team import Team
 from hmaw.teamfile.reader import Reader
 from hmaw.teamfile.schema import FORMAT, VERSION, TeamFile
+from hmaw.teamfile.supplies import Supplies
 from hmaw.teamfile.writer import Writer
 
 __all__ = ["load", "save"]
@@ -22,7 +25,15 @@ SIZE_LIMIT = 64 << 20
 
 def save(team: Team, path: str | os.PathLike[str]) -> None:
     """Write `team` to a JSON file. An existing file is replaced whole, or not at all."""
+    check_destination(path)
     write_atomically(Path(path).expanduser(), dumps(team))
+
+
+def check_destination(path: str | os.PathLike[str]) -> None:
+    if is_yaml(path):
+        raise InputError(
+            f"Cannot write {path}: a saved team is JSON, and YAML is yours to write. End the name in .json."
+        )
 
 
 def dumps(team: Team) -> str:
@@ -36,7 +47,7 @@ def dumps(team: Team) -> str:
             f"This team's file would be over the limit of {SIZE_LIMIT >> 20} MB. Use fewer demonstrations."
         )
     try:
-        Reader(writer.classes.values(), writer.own_models).team(TeamFile.model_validate_json(text))
+        Reader(writer.supplies).team(TeamFile.model_validate_json(text))
     except InputError as error:
         raise InputError(f"This team cannot be saved, because its file would not load: {error}") from error
     return text
@@ -46,26 +57,41 @@ def load(
     path: str | os.PathLike[str],
     *,
     classes: Iterable[type] = (),
+    tools: Iterable[Callable[..., Any]] = (),
     models: Mapping[str, dspy.BaseLM] | None = None,
     api_base: str | None = None,
 ) -> Team:
     """Read a team file. Nothing that the file names is imported or run.
 
     Args:
-        path: The file.
+        path: A file that `save` wrote, or one of your own whose name ends in .yaml or .yml.
         classes: Your own classes that the file names: team subclasses, Pydantic models and enums.
+        tools: The tools that it names, and any other function, such as a vote's `equivalent`.
         models: Models to use in place of those that the file names, by name.
         api_base: A server that you trust with your key. A file could name anyone's, so any other is sent no key,
             unless it is on this machine.
     """
-    path = Path(path).expanduser()
+    path, supplies = Path(path).expanduser(), Supplies(classes, tools, models, api_base)
+    if is_yaml(path):
+        return from_yaml(path, supplies, as_signature("question -> answer"))
     document = _parse(path)
     try:
-        return Reader(classes, models or {}, api_base).team(document)
+        return Reader(supplies).team(document)
     except InputError as error:
         raise InputError(f"Cannot load {path}: {error}") from error
     except (AttributeError, LookupError, RecursionError, TypeError, ValueError, dspy.LMError) as error:
         raise _damaged(path, str(error).partition("\n")[0]) from error
+
+
+def is_yaml(path: str | os.PathLike[str]) -> bool:
+    return Path(path).suffix.lower() in (".yaml", ".yml")
+
+
+def from_yaml(path: Path, supplies: Supplies, signature: Signature) -> Team:
+    """`signature` is for a file that gives none."""
+    from hmaw.teamfile import handwritten, outline
+
+    return handwritten.Handwritten(supplies).team(outline.read(path), signature)
 
 
 def _parse(path: Path) -> TeamFile:

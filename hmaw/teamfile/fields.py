@@ -2,10 +2,11 @@
 
 DSPy's own parser imports the modules that a signature names, so files do not use it."""
 
+import ast
 import datetime
 import decimal
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Literal, Union, get_args, get_origin
 
 import dspy
@@ -14,7 +15,7 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 
 from hmaw.errors import InputError
-from hmaw.signatures import Signature, description_of, extras_of, instructions_of
+from hmaw.signatures import Signature, as_signature, description_of, extras_of, instructions_of
 from hmaw.teamfile.schema import FieldRecord, SignatureRecord
 from hmaw.text import to_json
 
@@ -48,6 +49,22 @@ def read_signature(record: SignatureRecord, find_class: Callable[[str], type]) -
                 raise ValueError(f"{name!r} is not a field's name")
             fields[name] = (_read_type(field.type, find_class), make(**described, **options))
     return dspy.Signature(fields, record.task)
+
+
+def parse_signature(text: str, classes: Mapping[str, type]) -> Signature:
+    """A signature that a person wrote, once it is known to name no module."""
+    types = {name: kind for name, kind in _PLAIN.items() if name.isidentifier()} | dict(classes)
+    try:
+        inputs, outputs = (ast.parse(f"def f({side}): pass") for side in text.split("->"))
+    except (RecursionError, SyntaxError, ValueError):
+        raise InputError(f"{text!r} is not a signature. Write one like 'question -> answer: int'.") from None
+    for node in (*ast.walk(inputs), *ast.walk(outputs)):
+        name = ast.unparse(node) if isinstance(node, ast.Name | ast.Attribute | ast.Call) else None
+        if name not in (None, *_PLAIN, *types, "dspy", "Literal", "Optional", "Union"):
+            raise InputError(
+                f"the type {name} is not known. Use str, int, float, bool, list, dict or Literal['a', 'b']."
+            )
+    return as_signature(dspy.Signature(text, custom_types={"dspy": dspy, **types}))
 
 
 def write_value(value: Any) -> Any:

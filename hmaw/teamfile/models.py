@@ -13,31 +13,11 @@ from hmaw.models import factory
 from hmaw.models.gated import ungated
 from hmaw.models.local import LocalEngine
 from hmaw.models.server import NO_KEY, ServerEngine
+from hmaw.models.settings import SETTINGS
+from hmaw.models.weights import is_local
 from hmaw.teamfile.schema import Api, ModelRecord
 from hmaw.text import to_json
 
-# Only these are written or read. Anything else might be a secret, or might redirect a request.
-SETTINGS = (
-    "api_version",
-    "frequency_penalty",
-    "logit_bias",
-    "max_completion_tokens",
-    "max_tokens",
-    "min_p",
-    "n",
-    "presence_penalty",
-    "reasoning",
-    "reasoning_effort",
-    "repetition_penalty",
-    "rollout_id",
-    "seed",
-    "stop",
-    "temperature",
-    "thinking",
-    "top_k",
-    "top_p",
-    "verbosity",
-)
 _SECRET = re.compile(r"(^|_)(api_?key|access_key|secret|token|headers|credentials?|password)$", re.IGNORECASE)
 
 
@@ -75,6 +55,11 @@ def write_model(lm: dspy.BaseLM) -> ModelRecord:
         parts = urlsplit(address)
         address = parts._replace(netloc=parts.netloc.rpartition("@")[2], query="", fragment="").geturl()
     return ModelRecord(name=lm.model, api=api, api_base=address, thinking=thinking, settings=write_settings(lm.kwargs))
+
+
+def record_for(name: str, api_base: str | None) -> ModelRecord:
+    """The record of what `hmaw.lm` makes of a name and an address."""
+    return write_model(factory.lm(name, api_base=None if is_local(name) else api_base))
 
 
 def read_model(record: ModelRecord, trusted_base: str | None) -> dspy.BaseLM:

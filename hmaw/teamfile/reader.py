@@ -1,26 +1,26 @@
 """A team from the records of its file."""
 
-from collections.abc import Iterable, Mapping
 from typing import Any
 
 import dspy
 
-from hmaw.agent import STRATEGIES, Agent
+from hmaw.agent import STRATEGIES, TOOL_STEPS, Agent
 from hmaw.errors import InputError
+from hmaw.protocols import Protocol
 from hmaw.signatures import Signature
 from hmaw.team import Team
 from hmaw.teamfile.fields import read_signature, read_value
-from hmaw.teamfile.models import read_model, read_settings
+from hmaw.teamfile.models import read_settings
 from hmaw.teamfile.schema import AgentRecord, ModelRecord, SignatureRecord, TeamFile, TeamRecord
+from hmaw.teamfile.supplies import Supplies
 from hmaw.teams import KINDS
 
 
 class Reader:
-    """Builds a team from built-in classes and from those that the caller supplies, and from no others."""
+    """Builds a team from built-in classes and from the caller's `supplies`, and from nothing else."""
 
-    def __init__(self, classes: Iterable[type], models: Mapping[str, dspy.BaseLM], api_base: str | None = None) -> None:
-        self._classes = {kind.__name__: kind for kind in classes}
-        self._models, self._api_base = models, api_base
+    def __init__(self, supplies: Supplies) -> None:
+        self._class, self._function, self._model = supplies.kind, supplies.function, supplies.model
 
     def team(self, document: TeamFile) -> Team:
         team = self._structure(document.team)
@@ -32,6 +32,8 @@ class Reader:
             )
         for name, record in document.agents.items():
             self._restore(agents[name], record)
+            if record.shares:
+                agents[name].predict = agents[record.shares].predict
         return team
 
     def _structure(self, record: TeamRecord) -> Team:
@@ -56,11 +58,14 @@ class Reader:
             role=record.role,
             model=self._model(record.model) if record.model else None,
             strategy=STRATEGIES[record.strategy],
+            tools=[self._function(name) for name in record.tools or ()],
+            tool_steps=record.tool_steps or TOOL_STEPS,
+            task_tools=agent.task_tools if record.task_tools is None else record.task_tools,
             frozen=record.frozen,
             **read_settings(record.settings),
         )
         agent.task = record.task
-        fields = agent.predict.signature.fields
+        fields = agent.demo_fields
         agent.demos = [
             dspy.Example({name: read_value(value, fields[name]) for name, value in demo.items()})
             for demo in record.demos
@@ -85,17 +90,13 @@ class Reader:
                 return self._model(ModelRecord.model_validate(content))
             case "strategy":
                 return STRATEGIES[content]
+            case "protocol":
+                return Protocol(content["name"], **content["fields"])
+            case "function":
+                return self._function(content)
             case "class":
                 return self._class(content)
         raise ValueError(f"no argument has the form {form!r}")
 
     def _signature(self, content: Any) -> Signature:
         return read_signature(SignatureRecord.model_validate(content), self._class)
-
-    def _model(self, record: ModelRecord) -> dspy.BaseLM:
-        return self._models.get(record.name) or read_model(record, self._api_base)
-
-    def _class(self, name: str) -> type:
-        if name not in self._classes:
-            raise InputError(f"It needs your class {name}. Load it in Python: hmaw.load(path, classes=[{name}]).")
-        return self._classes[name]

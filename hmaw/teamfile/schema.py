@@ -48,6 +48,10 @@ class AgentRecord(Record):
     settings: dict[str, JsonValue]
     frozen: bool
     demos: list[dict[str, JsonValue]]
+    tools: list[str] | None = None
+    tool_steps: int | None = None
+    task_tools: bool | None = None
+    shares: str | None = None  # An earlier agent whose instructions, settings and demonstrations are this one's too.
 
 
 class TeamRecord(Record):

@@ -1,40 +1,54 @@
 """A team as the records of its file."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import dspy
 
 from hmaw.agent import STRATEGIES, Agent
 from hmaw.errors import InputError
+from hmaw.protocols import Protocol
 from hmaw.team import Team
 from hmaw.teamfile.fields import write_signature, write_value
 from hmaw.teamfile.models import may_be_secret, write_model, write_settings
 from hmaw.teamfile.schema import FORMAT, VERSION, AgentRecord, ModelRecord, TeamFile, TeamRecord
+from hmaw.teamfile.supplies import Supplies, name_of
 from hmaw.teams import KINDS
+from hmaw.text import to_json
+from hmaw.tools.toolbox import as_tools
 
 _STRATEGY_NAMES = {strategy: name for name, strategy in STRATEGIES.items()}
 
 
 class Writer:
-    """Describes one team, and notes what a reader will have to be given: `classes` and `own_models`."""
+    """Describes one team, and notes what a reader will have to be given: `supplies`."""
 
     def __init__(self) -> None:
         self.classes: dict[str, type] = {}
+        self.functions: dict[str, Callable[..., Any]] = {}
         self.own_models: dict[str, dspy.BaseLM] = {}
+
+    @property
+    def supplies(self) -> Supplies:
+        return Supplies(self.classes.values(), self.functions.values(), self.own_models)
 
     def document(self, team: Team) -> TeamFile:
         agents = team.agents
+        owners = {id(agent.predict): name for name, agent in reversed(agents.items())}
         with team._thawed():
-            if len(team.predictors()) > len(agents):
+            if len(team.predictors()) > len(owners):
                 raise InputError("A team file holds agents only. Make each of this team's predictors an hmaw.Agent.")
         tuned = {id(predictor) for predictor in team.predictors()}
+        records = {name: self._agent(agent, id(agent.predict) not in tuned) for name, agent in agents.items()}
+        for name, agent in agents.items():
+            if (owner := owners[id(agent.predict)]) != name:
+                records[name].shares, records[name].demos = owner, []
         return TeamFile(
             format=FORMAT,
             version=VERSION,
             team=self._team(team, dspy.settings.lm),
-            agents={name: self._agent(agent, id(agent.predict) not in tuned) for name, agent in agents.items()},
+            agents=records,
         )
 
     def _team(self, team: Team, configured: dspy.BaseLM | None = None) -> TeamRecord:
@@ -53,7 +67,7 @@ class Writer:
             raise InputError(
                 f"A team file cannot hold {type(agent).__name__}, a subclass of Agent. Use a team instead."
             )
-        fields = agent.predict.signature.fields
+        fields = agent.demo_fields
         return AgentRecord(
             instructions=agent.instructions,
             role=agent.role,
@@ -64,6 +78,9 @@ class Writer:
             settings=write_settings(agent.settings),
             frozen=frozen,
             demos=[{name: write_value(demo[name]) for name in fields if name in demo} for demo in agent.demos],
+            tools=[self._function(tool) for tool in as_tools(agent.tools)] or None,
+            tool_steps=agent.tool_steps,
+            task_tools=agent.task_tools,
         )
 
     def _options(self, options: Mapping[str, Any]) -> dict[str, Any]:
@@ -91,11 +108,24 @@ class Writer:
             return {"signature": write_signature(value, self._class).model_dump(exclude_none=True)}
         if isinstance(value, type):
             return {"strategy": _STRATEGY_NAMES[value]} if value in _STRATEGY_NAMES else {"class": self._class(value)}
+        if isinstance(value, Protocol):
+            return {"protocol": {"name": value.name, "fields": to_json(value.fields)}}
+        if callable(value):
+            return {"function": self._function(value)}
         raise InputError(f"A team file cannot hold the argument {value!r}. Build the team from plain values.")
 
     def _model(self, lm: dspy.BaseLM) -> ModelRecord:
         self.own_models[lm.model] = lm
         return write_model(lm)
+
+    def _function(self, function: Callable[..., Any]) -> str:
+        name = name_of(function)
+        if name == "<lambda>":
+            raise InputError("A team file names each function, and a lambda has no name. Use a def.")
+        known = self.functions.setdefault(name, function)
+        if getattr(known, "func", known) != getattr(function, "func", function):
+            raise InputError(f"This team uses two functions named {name}. Rename one.")
+        return name
 
     def _class(self, kind: type) -> str:
         if self.classes.setdefault(kind.__name__, kind) is not kind:

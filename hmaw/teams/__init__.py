@@ -1,10 +1,51 @@
 """The built-in teams."""
 
-from hmaw.team import Team
-from hmaw.teams.hierarchy import Hierarchy
-from hmaw.teams.single import Single
+import inspect
 
-__all__ = ["Hierarchy", "Single"]
+from hmaw.team import Team
+from hmaw.teams.centralized import Centralized
+from hmaw.teams.council import Council
+from hmaw.teams.debate import Debate
+from hmaw.teams.decentralized import Decentralized
+from hmaw.teams.editorial import Editorial
+from hmaw.teams.hierarchy import Hierarchy
+from hmaw.teams.independent import Independent, SelfConsistency
+from hmaw.teams.medprompt import Medprompt
+from hmaw.teams.network import Network
+from hmaw.teams.refinement import Refinement
+from hmaw.teams.reflective import Reflective
+from hmaw.teams.sequential import Sequential
+from hmaw.teams.single import Single
+from hmaw.teams.voters import VOTE_OPTIONS, VotingTeam
+
+__all__ = [
+    "Centralized",
+    "Council",
+    "Debate",
+    "Decentralized",
+    "Editorial",
+    "Hierarchy",
+    "Independent",
+    "Medprompt",
+    "Network",
+    "Refinement",
+    "Reflective",
+    "SelfConsistency",
+    "Sequential",
+    "Single",
+]
 
 # By the names that the command line and team files use.
-KINDS: dict[str, type[Team]] = {"hierarchy": Hierarchy, "single": Single}
+KINDS: dict[str, type[Team]] = {name.lower(): globals()[name] for name in __all__}
+
+
+def kind_named(name: str) -> type[Team] | None:
+    """The built-in team of this name, in any case, with or without hyphens."""
+    return KINDS.get(name.lower().replace("-", "").replace("_", ""))
+
+
+def options_of(kind: type[Team]) -> list[str]:
+    """A built-in team's own options, its parent's included."""
+    parameters = [inspect.signature(each.__init__).parameters for each in kind.__mro__ if each in KINDS.values()]
+    names = [name for each in parameters for name, given in each.items() if given.kind is given.KEYWORD_ONLY]
+    return [*names, *(VOTE_OPTIONS if issubclass(kind, VotingTeam) else ())]

@@ -11,8 +11,12 @@ import dspy
 from hmaw.agent import Agent
 from hmaw.concurrency import in_thread
 from hmaw.errors import InputError, check_choice, check_count
-from hmaw.signatures import Signature, bind, build, describe_outputs, instructions_of
+from hmaw.member import Member
+from hmaw.protocols import Protocol
+from hmaw.signatures import Signature, bind, build, describe_outputs, instructions_of, typed, unused_name
 from hmaw.team import Team
+from hmaw.teams.cast import Cast, Deliverable, Members, Seat, by_seat
+from hmaw.teams.talk import ask, briefing_of, steers, words_of
 from hmaw.teams.titles import CHAINS, MAX_DEPTH
 from hmaw.text import to_text
 from hmaw.transcript import Result
@@ -51,10 +55,6 @@ class Answerer(dspy.Signature):
     """You write the answer, straight to the user. Never mention your colleagues or their notes."""
 
 
-class Deliverable(dspy.Signature):
-    """The {last} must produce: {outputs}"""
-
-
 class Hierarchy(Team):
     """The top layer writes guidance, each middle layer a checklist, and the last layer the answer.
 
@@ -71,7 +71,10 @@ class Hierarchy(Team):
         skip_connections: Which layers below the top read the query itself: all, none, or those named.
         models: A model, or its name, for any layer.
         guidance_tokens: The most tokens that a guiding layer may write. Slow models need this.
+        protocol: The form of the guidance and the checklists.
+        agents: Your own agent, or a whole team, for any layer, by that layer's name.
         name: The team's name inside another team.
+        **options: For the agents: `model`, `strategy`, `temperature` and so on. Only the last layer gets `tools`.
     """
 
     def __init__(
@@ -86,7 +89,10 @@ class Hierarchy(Team):
         skip_connections: bool | Collection[str] = True,
         models: Mapping[str, str | dspy.BaseLM] | None = None,
         guidance_tokens: int | None = None,
+        protocol: str | Protocol = "freeform",
+        agents: Members | None = None,
         name: str | None = None,
+        **options: Any,
     ) -> None:
         super().__init__(signature, name=name)
         chain = _chain(depth, setting, titles, reverse)
@@ -98,40 +104,44 @@ class Hierarchy(Team):
         if isinstance(skip_connections, bool):
             skip_connections = names[1:] if skip_connections else ()
         readers = {names[0], *_known("skip_connections", skip_connections, names[1:])}
-        models = models or {}
-        _known("models", models, names)
+        cast, own = Cast(self.signature, agents, options, protocol), by_seat(names, model=models)
         if guidance_tokens is not None:
             check_count("guidance_tokens", guidance_tokens)
 
-        self.layers: list[Agent] = []
+        self.layers: list[Member] = []
         for index, layer in enumerate(names):
             guides = jobs[layer] is not Answer
-            cap: dict[str, Any] = {"max_tokens": guidance_tokens} if guides and guidance_tokens else {}
-            self.layers.append(
-                Agent(
-                    self._layer_signature(jobs[layer], reads_query=layer in readers),
-                    name=layer,
-                    instructions=jobs[layer].instructions if len(names) > 1 else "",
-                    role=_role(titles, index, setting) if len(names) > 1 else "",
-                    task=self._task(titles[-1]) if guides else instructions_of(self.signature),
-                    model=models.get(layer),
-                    task_tools=not guides,
-                    **cap,
-                )
-            )
+            role = _role(titles, index, setting) if len(names) > 1 else ""
+            seat = Seat(layer, jobs[layer], role, answers=not guides, works=not guides)
+            own[layer] |= {"task": self._task(titles[-1])} if guides else {}
+            own[layer] |= {"max_tokens": guidance_tokens} if guides and guidance_tokens else {}
+            own[layer] |= {"instructions": options.get("instructions", "")} if len(names) == 1 else {}
+            if cast.is_team(layer):
+                self.layers.append(cast.fill(seat))
+                continue
+            agent = cast.lone(seat, self._layer_signature(jobs[layer], layer in readers, cast.protocol), **own[layer])
+            if guides:
+                agent.message_field, agent.protocol = next(iter(agent.signature.output_fields)), cast.protocol
+            self.layers.append(agent)
+        cast.finish(names)
 
     def forward(self, **query: Any) -> dspy.Prediction:
-        worker, (inputs, reads) = self.layers[-1], self._pass_down(query)
-        return worker(**inputs, reads=reads)
+        return self._run(self.layers[-1], query, self._pass_down(query))
+
+    def links(self) -> list[tuple[Member, Member]]:
+        return list(pairwise(self.layers))
 
     def optimized_prompt(self, *values: Any, **query: Any) -> dspy.Prediction:
         """Run every layer but the last, and return what the last would be sent, to send to any model.
 
         The prediction has `prompt` (one text), `messages` (for a chat API), `transcript` and `usage`.
         """
+        if not isinstance(worker := self.layers[-1], Agent):
+            raise InputError("The last layer is a team, so there is no one prompt. Call the hierarchy instead.")
         with self._running() as run:
-            inputs, _ = self._pass_down(bind(self.signature, values, query))
-            messages = self.layers[-1].messages(**inputs)
+            query = bind(self.signature, values, query)
+            inputs, heard = _handed(worker, query, self._pass_down(query))
+            messages = worker.messages(**inputs, briefing=briefing_of(heard))
         prompt = "\n\n".join(to_text(message["content"]) for message in messages)
         return Result.of(dspy.Prediction(prompt=prompt, messages=messages), run.turns)
 
@@ -139,35 +149,47 @@ class Hierarchy(Team):
         """`optimized_prompt`, awaited."""
         return await in_thread(partial(self.optimized_prompt, *values, **query))
 
-    def _pass_down(self, query: dict[str, Any]) -> tuple[dict[str, Any], list[Result]]:
-        """Run the guiding layers. Returns the last layer's inputs, and the result that they came from."""
-        inputs = query
-        reads: list[Result] = []
-        for layer, below in pairwise(self.layers):
-            note = layer(**inputs, reads=reads)
-            known = query | dict(note.items())
-            inputs, reads = {name: known[name] for name in below.signature.input_fields if name in known}, [note]
-        return inputs, reads
+    def _pass_down(self, query: dict[str, Any]) -> Result | None:
+        """Run the guiding layers, and return what the lowest of them wrote."""
+        note = None
+        for layer in self.layers[:-1]:
+            note = self._run(layer, query, note)
+        return note
 
-    def _layer_signature(self, job: Signature, *, reads_query: bool) -> Signature:
+    def _run(self, layer: Member, query: dict[str, Any], note: Result | None) -> Result:
+        inputs, heard = _handed(layer, query, note)
+        return ask(layer, inputs, heard, reads=[] if note is None or heard else [note])
+
+    def _layer_signature(self, job: Signature, reads_query: bool, protocol: Protocol) -> Signature:
         """The note from above, then the query, then this layer's outputs."""
-        above = self.layers[-1].signature.output_fields if self.layers else {}
+        above = [name for layer in self.layers[-1:] for name in layer.signature.output_fields]
+        if above and not steers(self.layers[-1]):
+            above = [unused_name("guidance", self.signature)]
         fields = {name: dspy.InputField() for name in above}
         fields |= self.signature.input_fields if reads_query else {}
         if job is Answer:
             return build(fields | self.signature.output_fields)
-        ((note, field),) = job.output_fields.items()
-        if note in fields:
-            note = f"detailed_{note}"
-        while note in self.signature.fields:
-            note = f"team_{note}"
-        return build(fields | {note: field})
+        (note,) = job.output_fields
+        note = unused_name(f"detailed_{note}" if note in fields else note, self.signature)
+        return build(fields | {note: typed(str, dspy.OutputField(desc=protocol.form))})
 
     def _task(self, last: str) -> str:
         """The task as a guiding layer needs it: with the outputs that it is guiding towards."""
         outputs = describe_outputs(self.signature)
-        deliverable = Deliverable.instructions.format(last=last, outputs=outputs) if outputs else ""
+        deliverable = Deliverable.instructions.format(who=last, outputs=outputs) if outputs else ""
         return "\n".join(filter(None, [instructions_of(self.signature), deliverable]))
+
+
+def _handed(
+    layer: Member, query: dict[str, Any], note: Result | None
+) -> tuple[dict[str, Any], list[tuple[str, Result]]]:
+    """A layer's inputs, and what it is briefed with. An agent has an input for the note, and a team has none."""
+    inputs = {name: query[name] for name in layer.signature.input_fields if name in query}
+    if note is None:
+        return inputs, []
+    if not steers(layer):
+        return inputs, [("Guidance from above", note)]
+    return {next(iter(layer.signature.input_fields)): words_of(note)} | inputs, []
 
 
 def _chain(depth: int | None, setting: str, titles: Sequence[str] | None, reverse: bool) -> dict[str, str]:

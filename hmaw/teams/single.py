@@ -4,9 +4,10 @@ from typing import Any
 
 import dspy
 
-from hmaw.agent import Agent
 from hmaw.signatures import Signature
 from hmaw.team import Team
+from hmaw.teams.cast import Cast, Members, Seat
+from hmaw.teams.talk import ask
 
 
 class Solve(dspy.Signature):
@@ -18,13 +19,18 @@ class Single(Team):
 
     Args:
         signature: The team's inputs and outputs. Its docstring describes the task.
+        agents: Your own solver.
         name: The team's name inside another team.
         **options: For the `Agent`: `instructions`, `model`, `strategy`, `temperature` and so on.
     """
 
-    def __init__(self, signature: str | Signature, *, name: str | None = None, **options: Any) -> None:
+    def __init__(
+        self, signature: str | Signature, *, agents: Members | None = None, name: str | None = None, **options: Any
+    ) -> None:
         super().__init__(signature, name=name)
-        self.solver = Agent(self.signature, name="solver", **{"instructions": Solve.instructions, **options})
+        cast = Cast(self.signature, agents, options)
+        self.solver = cast.fill(Seat(next(iter(cast.names), "solver"), Solve))
+        cast.finish(self.members)
 
     def forward(self, **inputs: Any) -> dspy.Prediction:
-        return self.solver(**inputs)
+        return ask(self.solver, inputs)

@@ -165,7 +165,7 @@ def test_a_failing_model_exits_with_1(run, monkeypatch, command):
         ("optimize sample --max-calls 9", "too small"),
         ("optimize sample --team corrupt.json", "is damaged"),
         ("optimize sample --team newer.json", "Upgrade hmaw"),
-        ("optimize sample --team crowd", "neither a team (hierarchy, single) nor a file"),
+        ("optimize sample --team crowd", "neither a team nor a file"),
         ("optimize sample --team single --size 2", "--size does not apply"),
         ("optimize sample --size 9", "from 1 to 6"),
         ("optimize sample --signature nonsense", "not a signature"),

@@ -13,7 +13,7 @@ from hmaw.models import convert, weights
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     monkeypatch.setattr(weights, "models_dir", lambda: tmp_path / "models")
-    monkeypatch.setattr(weights, "_download", lambda repo, file: tmp_path / file)
+    monkeypatch.setattr(weights, "download", lambda repo, file: tmp_path / file)
     return tmp_path / "models"
 
 
@@ -44,7 +44,7 @@ def test_two_first_uses_at_once_convert_once(folder, monkeypatch):
 
 
 def test_a_gguf_on_the_hub_is_fetched_by_repository_and_file(monkeypatch):
-    monkeypatch.setattr(weights, "_download", lambda repo, file: (repo, file))
+    monkeypatch.setattr(weights, "download", lambda repo, file: (repo, file))
     assert weights.fetch("local/owner/repo/q4/model.gguf") == ("owner/repo", "q4/model.gguf")
 
 

@@ -135,7 +135,7 @@ def test_a_file_saved_again_by_an_editor(encoding):
         ("agents.worker.demos", [{"nonsense": 1}], "damaged"),
         ("agents", {}, "builds ceo, manager, worker"),
         ("team.options", {"depth": 99}, "from 1 to 6"),
-        ("team.options", {"colour": 1}, "damaged"),
+        ("team.options", {"colour": 1}, "not an option"),
         ("team.kind", "this.Team", "needs your class"),
         ("team.arguments", ["question: this -> answer"], "damaged"),
         ("agents.ceo.signature.inputs.question.type", "this", "damaged"),

@@ -1,0 +1,13 @@
+"""Which failures a run can outlive."""
+
+import dspy
+
+
+def is_isolated(failure: dspy.LMError) -> bool:
+    """Whether another request might fare better: the fault may pass, or may lie in this request's content."""
+    return type(failure) is dspy.LMInvalidRequestError or dspy.is_retryable_lm_error(failure)
+
+
+def is_bad_reply(failure: Exception) -> bool:
+    """Whether a failure is the team's own doing, and so a wrong answer rather than an outage."""
+    return isinstance(failure, dspy.AdapterParseError | dspy.ContextWindowExceededError)

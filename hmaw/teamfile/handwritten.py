@@ -1,0 +1,142 @@
+"""A team from a few lines of YAML. docs/team-files.md describes them."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import dspy
+
+from hmaw.agent import STRATEGIES, Agent
+from hmaw.errors import InputError, check_choice
+from hmaw.member import Member
+from hmaw.models.settings import SETTINGS, check_setting
+from hmaw.protocols import Protocol
+from hmaw.signatures import Signature, build, instructions_of
+from hmaw.team import Team
+from hmaw.teamfile.fields import parse_signature
+from hmaw.teamfile.models import record_for
+from hmaw.teamfile.outline import Mistake, Value, suggestion
+from hmaw.teamfile.supplies import Supplies
+from hmaw.teams import KINDS, kind_named, options_of
+
+_OWN_KEYS = ("kind", "signature", "task", "api_base", "message_fields")
+_FOR_AGENTS = ("model", "instructions", "strategy", "tools", "tool_steps", "frozen", *SETTINGS)
+_AGENT_KEYS = ("name", "signature", "role", "demos", "api_base", *_FOR_AGENTS)
+_TEXTS = ("name", "instructions", "role", "setting", "embedder")
+_SWITCHES = ("frozen", "reverse", "shared", "stop_on_consensus", "stop_when_settled")
+
+
+class Handwritten:
+    """Builds the team that a document describes, from built-in classes and the caller's `supplies` alone."""
+
+    def __init__(self, supplies: Supplies) -> None:
+        self._supplies = supplies
+
+    def team(self, value: Value, signature: Signature, name: str | None = None, base: str | None = None) -> Team:
+        """`signature` and `base` are inherited, unless `value` has its own. Only a member has a `name` to be given."""
+        entries = value.entries()
+        if "kind" not in entries:
+            raise value.mistake(f"a team needs a kind, one of: {', '.join(KINDS)}.")
+        if (kind := kind_named(entries["kind"].text())) is None:
+            raise entries["kind"].mistake(f"no team is of this kind. {suggestion(entries['kind'].text(), KINDS)}")
+        entries = value.entries([*_OWN_KEYS, *options_of(kind), *_FOR_AGENTS])
+        signature, base = (
+            self._signature(entries, signature),
+            entries["api_base"].text() if "api_base" in entries else base,
+        )
+        options = self._options({key: entry for key, entry in entries.items() if key not in _OWN_KEYS}, base)
+        default = options.pop("model", None) if name is None else None
+        if fields := entries.get("message_fields"):
+            with _placed(fields):
+                options["protocol"] = Protocol(
+                    options.get("protocol", "freeform"), **{k: v.data() for k, v in fields.entries().items()}
+                )
+        if members := entries.get("agents"):
+            options["agents"] = self._members(members, signature, base)
+        with _placed(value, entries):
+            team = kind(signature, **({"name": name} if name else {}) | options)
+        team.default_model = default
+        return team
+
+    def _members(self, value: Value, signature: Signature, base: str | None) -> list[Member]:
+        """A list of members, or names with a member or just instructions under each."""
+        if value.is_list:
+            return [self._member(item, signature, "", base) for item in value.items()]
+        return [self._member(entry, signature, name, base) for name, entry in value.entries().items()]
+
+    def _member(self, value: Value, signature: Signature, name: str, base: str | None) -> Member:
+        if value.is_text:
+            with _placed(value):
+                return (
+                    Agent(signature, name=name, instructions=value.text())
+                    if name
+                    else Agent(signature, name=value.text())
+                )
+        if "kind" in value.entries():
+            return self.team(value, signature, name, base)
+        entries = value.entries(_AGENT_KEYS)
+        base = entries.pop("api_base").text() if "api_base" in entries else base
+        signature = self._signature(entries, signature)
+        options = self._options(
+            {key: entry for key, entry in entries.items() if key not in ("signature", "demos")}, base
+        )
+        with _placed(value, entries):
+            agent = Agent(signature, **{"name": name or "agent", **options})
+        for demo in entries["demos"].items() if "demos" in entries else ():
+            fields = demo.entries([*agent.predict.signature.fields])
+            texts = [key for key, field in signature.fields.items() if field.annotation is str]
+            agent.demos.append(dspy.Example({key: v.text() if key in texts else v.data() for key, v in fields.items()}))
+        return agent
+
+    def _signature(self, entries: dict[str, Value], inherited: Signature) -> Signature:
+        signature = inherited
+        if given := entries.get("signature"):
+            with _placed(given):
+                signature = parse_signature(given.text(), self._supplies.classes)
+        task = entries["task"].text() if "task" in entries else instructions_of(inherited)
+        return build(signature.fields, task)
+
+    def _options(self, entries: dict[str, Value], base: str | None) -> dict[str, Any]:
+        options = {}
+        for key, entry in entries.items():
+            with _placed(entry):
+                options[key] = None if key == "agents" else self._option(key, entry, base)
+        return options
+
+    def _option(self, key: str, value: Value, base: str | None) -> Any:
+        def model(entry: Value) -> dspy.BaseLM:
+            return self._supplies.model(record_for(entry.text(), base))
+
+        readers: dict[str, Callable[[], Any]] = {
+            "model": lambda: model(value),
+            "chair_model": lambda: model(value),
+            "models": lambda: (
+                list(map(model, value.items()))
+                if value.is_list
+                else {name: model(entry) for name, entry in value.entries().items()}
+            ),
+            "tools": lambda: [self._supplies.function(item.text()) for item in value.items()],
+            "equivalent": lambda: self._supplies.function(value.text()),
+        }
+        if key == "strategy":
+            check_choice(key, value.text(), STRATEGIES)
+            return STRATEGIES[value.text()]
+        if key in readers or key in _TEXTS:
+            return readers.get(key, value.text)()
+        if key in _SWITCHES and not isinstance(value.data(), bool):
+            raise InputError(f"{key} must be true or false; got {value.data()!r}.")
+        check_setting(key, value.data())
+        return value.data()
+
+
+@contextmanager
+def _placed(value: Value, entries: dict[str, Value] | None = None) -> Iterator[None]:
+    """Give an error the line of the first of `entries` that it names, or else `value`'s."""
+    try:
+        yield
+    except Mistake:
+        raise
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        named = [entries[word] for word in re.findall(r"\w+", str(error)) if entries and word in entries]
+        raise [*named, value][0].mistake(str(error)) from error

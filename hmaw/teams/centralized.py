@@ -1,0 +1,111 @@
+"""A manager and its workers."""
+
+from functools import partial
+from typing import Any, Literal
+
+import dspy
+
+from hmaw.errors import check_count
+from hmaw.member import Member
+from hmaw.protocols import Protocol
+from hmaw.signatures import Signature, typed
+from hmaw.team import Team
+from hmaw.teams.cast import MAX_ROUNDS, Cast, Members, Seat, checked_size
+from hmaw.teams.specialists import Solver, specialists
+from hmaw.teams.talk import all_but, ask, attempt, gather, kept, output_named, steers
+from hmaw.transcript import Result
+
+
+class Manage(dspy.Signature):
+    """Give each worker that you need a specific task. Check their reports, and base the answer on what holds up."""
+
+
+class Manager(dspy.Signature):
+    """You are the manager of these workers, who report only to you:
+    {roster}"""
+
+
+class Worker(dspy.Signature):
+    """You are the {name}, and report only to your manager. Do what it asks of you."""
+
+
+class Delegate(dspy.Signature):
+    """Write your workers' next tasks, and name those who should do them. If you can answer now, name no one."""
+
+
+class Conclude(dspy.Signature):
+    """Now answer the user. Do not mention your workers."""
+
+
+class Centralized(Team):
+    """A manager gives tasks to workers, who work at once and report only to it. It answers when it has enough.
+
+    A worker may be another `Centralized`, which makes a tree of supervisors.
+
+    Args:
+        signature: The team's inputs and outputs. Its docstring describes the task.
+        size: The manager and its workers together. The default is 4.
+        rounds: The most times that the manager may hand out tasks.
+        protocol: The form of the tasks and the reports.
+        agents: Your own workers. One named "manager" takes that seat.
+        name: The team's name inside another team.
+        **options: For the agents: `model`, `strategy`, `tools`, `temperature` and so on.
+    """
+
+    def __init__(
+        self,
+        signature: str | Signature,
+        *,
+        size: int | None = None,
+        rounds: int = 3,
+        protocol: str | Protocol = "freeform",
+        agents: Members | None = None,
+        name: str | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(signature, name=name)
+        check_count("rounds", rounds, most=MAX_ROUNDS)
+        self.rounds = rounds
+        cast, jobs = Cast(self.signature, agents, options, protocol), specialists(checked_size(size, 4) - 1)
+        names = cast.open_seats(size, list(jobs), fixed=["manager"], others=1)
+        jobs = {name: jobs.get(name, Solver) for name in names}
+        chosen = typed(list[Literal[tuple(names)]], dspy.OutputField(default=[]))  # type: ignore[misc]
+        role = Manager.instructions.format(roster=cast.roster(jobs))
+        self.manager = cast.fill(Seat("manager", Manage, role, "tasks", {"workers": chosen}, works=False))
+        self.workers = [
+            cast.fill(Seat(name, job, Worker.instructions.format(name=name), "report", answers=False))
+            for name, job in jobs.items()
+        ]
+
+    def forward(self, **query: Any) -> dspy.Prediction:
+        log: list[tuple[str, Result]] = []
+        for number in range(self.rounds):
+            tasks, workers = self._delegate(query, log)
+            if not workers and number > 0:
+                break
+            # A manager that names no one at the start has not been helped yet, so everyone is asked.
+            reports = gather(self, workers or self.workers, partial(self._work, query, log, tasks))
+            log += [*(("You", given) for given in tasks), *kept(reports)]
+        return ask(self.manager, query, log, Conclude.instructions, self.signature.output_fields)
+
+    def _delegate(self, query: dict[str, Any], log: list[tuple[str, Result]]) -> tuple[list[Result], list[Member]]:
+        """What the manager writes to its workers, if it writes, and those that it names."""
+        if not steers(self.manager):
+            return [], []
+        writes = all_but(self.manager, self.signature.output_fields)
+        tasks = attempt(self, partial(ask, self.manager, query, log, Delegate.instructions, writes))
+        named = tasks.get(output_named(self.manager, "workers")) or ()
+        return [tasks] if tasks.keys() else [], [worker for worker in self.workers if worker.name in named]
+
+    def _work(
+        self, query: dict[str, Any], log: list[tuple[str, Result]], tasks: list[Result], worker: Member
+    ) -> Result:
+        own = [("You, before", report) for name, report in log if name == worker.name]
+        return ask(worker, query, [*own, *(("Your manager", given) for given in tasks)])
+
+    @property
+    def calls_per_query(self) -> int:
+        return self.rounds * super().calls_per_query + self.manager.calls_per_query
+
+    def links(self) -> list[tuple[Member, Member]]:
+        return [link for worker in self.workers for link in ((self.manager, worker), (worker, self.manager))]

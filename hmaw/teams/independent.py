@@ -1,0 +1,53 @@
+"""Solvers that never meet, and a vote."""
+
+from typing import Any
+
+import dspy
+
+from hmaw.member import Member
+from hmaw.signatures import Signature
+from hmaw.teams.cast import Members, Seat, numbered
+from hmaw.teams.single import Solve
+from hmaw.teams.talk import ask, gather
+from hmaw.teams.voters import VotingTeam, warn_if_identical
+
+
+class Independent(VotingTeam):
+    """Solvers answer at once, with no contact, and the most common answer wins.
+
+    Args:
+        signature: The team's inputs and outputs. Its docstring describes the task.
+        size: The number of solvers. The default is 4.
+        agents: Your own solvers.
+        name: The team's name inside another team.
+        **options: Those of `VotingTeam`, and any for the agents: `model`, `tools`, `temperature` and so on.
+    """
+
+    def __init__(
+        self,
+        signature: str | Signature,
+        *,
+        size: int | None = None,
+        agents: Members | None = None,
+        name: str | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(signature, name=name)
+        cast = self._cast(agents, options)
+        names = cast.open_seats(size, numbered("solver", size, 4), fixed=["selector"])
+        self.solvers = self._replicas(cast, Seat("solver", Solve), names)
+        self._prepare_vote(cast, self.solvers)
+
+    def forward(self, **query: Any) -> dspy.Prediction:
+        warn_if_identical(self.solvers)
+        return self._decide(query, gather(self, self.solvers, lambda solver: ask(solver, query)))
+
+    def links(self) -> list[tuple[Member, Member]]:
+        return self._to_selector(self.solvers)
+
+
+class SelfConsistency(Independent):
+    """One prompt, sampled several times with step-by-step reasoning, and a vote. It takes `Independent`'s options."""
+
+    def __init__(self, signature: str | Signature, **options: Any) -> None:
+        super().__init__(signature, **{"shared": True, "strategy": dspy.ChainOfThought, **options})

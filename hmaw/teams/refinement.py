@@ -1,0 +1,60 @@
+"""Ensemble refinement."""
+
+from typing import Any
+
+import dspy
+
+from hmaw.member import Member
+from hmaw.signatures import Signature
+from hmaw.teams.cast import Members, Seat, numbered
+from hmaw.teams.single import Solve
+from hmaw.teams.talk import ask, gather, kept, require_any
+from hmaw.teams.voters import VotingTeam, warn_if_identical
+
+
+class Refine(dspy.Signature):
+    """Several attempts at the request follow it, and any may be wrong. Check them, then give your own answer."""
+
+
+class Refinement(VotingTeam):
+    """Solvers answer alone. Then refiners each answer again, having read all those samples, and the refiners vote.
+
+    Args:
+        signature: The team's inputs and outputs. Its docstring describes the task.
+        size: The number of solvers. The default is 3.
+        refiners: The number of refiners. The default is as many as there are solvers.
+        agents: Your own solvers. One named like a refiner, "refiner_1", takes that seat.
+        name: The team's name inside another team.
+        **options: Those of `VotingTeam`, and any for the agents: `model`, `tools`, `temperature` and so on.
+    """
+
+    def __init__(
+        self,
+        signature: str | Signature,
+        *,
+        size: int | None = None,
+        refiners: int | None = None,
+        agents: Members | None = None,
+        name: str | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(signature, name=name)
+        cast = self._cast(agents, options)
+        fixed = ["selector", *(name for name in cast.names if name.startswith("refiner_"))]
+        names = cast.open_seats(size, numbered("solver", size, 3), fixed)
+        self.solvers = self._replicas(cast, Seat("solver", Solve), names)
+        self.refiners = self._replicas(
+            cast, Seat("refiner", Refine), numbered("refiner", refiners, len(names), "refiners")
+        )
+        self._prepare_vote(cast, self.refiners)
+
+    def forward(self, **query: Any) -> dspy.Prediction:
+        warn_if_identical(self.solvers)
+        samples = gather(self, self.solvers, lambda solver: ask(solver, query))
+        require_any(samples)
+        heard = [(f"Attempt {number}", sample) for number, (_, sample) in enumerate(kept(samples), 1)]
+        return self._decide(query, gather(self, self.refiners, lambda refiner: ask(refiner, query, heard)))
+
+    def links(self) -> list[tuple[Member, Member]]:
+        reading = [(solver, refiner) for solver in self.solvers for refiner in self.refiners]
+        return reading + self._to_selector(self.refiners)

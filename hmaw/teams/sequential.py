@@ -1,0 +1,90 @@
+"""A pipeline."""
+
+from functools import partial
+from itertools import combinations
+from typing import Any
+
+import dspy
+
+from hmaw.errors import InputError
+from hmaw.member import Member
+from hmaw.protocols import Protocol
+from hmaw.signatures import Signature
+from hmaw.team import Team
+from hmaw.teams.cast import Cast, Members, Seat, checked_size
+from hmaw.teams.specialists import Solver, specialists
+from hmaw.teams.talk import Lost, ask, attempt, kept
+from hmaw.transcript import Result
+
+
+class Finish(dspy.Signature):
+    """Check the earlier stages' work, and write the answer from what holds up."""
+
+
+class Stage(dspy.Signature):
+    """You are the {name} in a pipeline: {stages}. Do your own stage only; the later ones read what you write."""
+
+
+class LastStage(dspy.Signature):
+    """You are the {name}, the last stage of a pipeline. You answer the user, and never mention the other stages."""
+
+
+class Sequential(Team):
+    """Each stage reads the query and every earlier stage, and the last one answers.
+
+    A stage of your own may have its own outputs, and a later stage may name them as inputs.
+
+    Args:
+        signature: The team's inputs and outputs. Its docstring describes the task.
+        size: The number of stages. The default is 4: analyst, solver, verifier and writer.
+        protocol: The form of what the stages hand on.
+        agents: Your own stages, in order.
+        name: The team's name inside another team.
+        **options: For the agents: `model`, `strategy`, `tools`, `temperature` and so on.
+    """
+
+    def __init__(
+        self,
+        signature: str | Signature,
+        *,
+        size: int | None = None,
+        protocol: str | Protocol = "freeform",
+        agents: Members | None = None,
+        name: str | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(signature, name=name)
+        cast, jobs = Cast(self.signature, agents, options, protocol), specialists(checked_size(size, 4) - 1)
+        *names, last = cast.open_seats(size, [*jobs, "writer"])
+        role = partial(Stage.instructions.format, stages=", then ".join([*names, last]))
+        seats = [Seat(name, jobs.get(name, Solver), role(name=name), "notes", answers=False) for name in names]
+        self.stages = [
+            cast.fill(seat) for seat in (*seats, Seat(last, Finish, LastStage.instructions.format(name=last)))
+        ]
+        known = set(self.signature.input_fields)
+        for stage in self.stages:
+            if unknown := stage.signature.input_fields.keys() - known:
+                raise InputError(
+                    f"{stage.name} reads {min(unknown)}, which neither the query nor an earlier stage has."
+                )
+            known |= stage.signature.output_fields.keys()
+
+    def forward(self, **query: Any) -> dspy.Prediction:
+        work: dict[str, Result] = {}
+        for stage in self.stages[:-1]:
+            work[stage.name] = attempt(self, partial(self._run, stage, query, work))
+        return self._run(self.stages[-1], query, work)
+
+    def _run(self, stage: Member, query: dict[str, Any], work: dict[str, Result]) -> Result:
+        """A stage takes earlier outputs as its inputs where it names them, and is briefed with the others."""
+        wanted = stage.signature.input_fields.keys()
+        known = {name: value for _, done in kept(work) for name, value in done.items()} | query
+        lost = [done for done in work.values() if isinstance(done, Lost)]
+        if lost and wanted - known.keys() - self.signature.input_fields.keys():
+            raise lost[-1].failure
+        taken = {name: done for name, done in kept(work) if wanted >= set(done.keys())}
+        heard = [(name, done) for name, done in kept(work) if name not in taken]
+        return ask(stage, known, heard, reads=taken.values())
+
+    def links(self) -> list[tuple[Member, Member]]:
+        return list(combinations(self.stages, 2))

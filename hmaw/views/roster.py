@@ -1,0 +1,69 @@
+"""A team in a terminal."""
+
+import textwrap
+
+from hmaw.agent import Agent
+from hmaw.member import named_members
+from hmaw.signatures import describe_outputs, instructions_of
+from hmaw.team import Team
+from hmaw.text import clip, to_text
+from hmaw.tools.toolbox import as_tools
+from hmaw.views.diagram import Diagram
+from hmaw.views.terminal import print_section
+
+DEMOS_SHOWN = 20
+
+
+def print_team(team: Team) -> None:
+    """What the team is for, who may speak to whom, and each member. Like agents are printed once."""
+    _print_heading(type(team).__name__, team)
+    seen: dict[str, Agent] = {}
+    for name, member in named_members(team):
+        if isinstance(member, Team):
+            _print_heading(f"{name}: {type(member).__name__}", member)
+        elif isinstance(member, Agent):
+            twin = next((other for other, agent in seen.items() if _are_twins(member, agent)), None)
+            if twin:
+                print_section(
+                    name, f"{'Shares the prompt of' if member.predict is seen[twin].predict else 'Like'} {twin}."
+                )
+            else:
+                print_section(
+                    name, _profile(member), member.signature.signature + (", frozen" if member.frozen else "")
+                )
+            seen[name] = member
+
+
+def _are_twins(first: Agent, second: Agent) -> bool:
+    return first.is_like(second) and (first.own_model, first.frozen) == (second.own_model, second.frozen)
+
+
+def _print_heading(title: str, team: Team) -> None:
+    facts = {
+        "Task": instructions_of(team.signature),
+        "Outputs": describe_outputs(team.signature),
+        "Model": team.default_model and team.default_model.model,
+        "Calls a query": f"at most {team.calls_per_query}, apart from tools",
+    }
+    print_section(title, _lines(facts), team.signature.signature)
+    if team.links():
+        print(textwrap.indent(Diagram.of_team(team).text(), "  "), end="\n\n")
+
+
+def _profile(agent: Agent) -> str:
+    demos = [" → ".join(clip(" ".join(to_text(value).split()), 60) for value in demo.values()) for demo in agent.demos]
+    listed = [*demos[:DEMOS_SHOWN], *["…"][: len(demos) > DEMOS_SHOWN]]
+    facts = {
+        "Role": agent.role,
+        "Instructions": agent.instructions or "(none)",
+        "Protocol": agent.message_field and agent.protocol.name != "freeform" and agent.protocol.name,
+        "Model": agent.own_model and agent.own_model.model,
+        "Settings": ", ".join(f"{key}={value}" for key, value in agent.settings.items()),
+        "Tools": ", ".join(tool.name for tool in as_tools(agent.tools)),
+        "Demonstrations": demos and str(len(demos)) + "".join(f"\n  {demo}" for demo in listed),
+    }
+    return _lines(facts)
+
+
+def _lines(facts: dict[str, object]) -> str:
+    return "\n".join(f"{name}: {value}" for name, value in facts.items() if value)

@@ -1,0 +1,125 @@
+"""Voting over equivalent answers."""
+
+import json
+import math
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any, TypeAlias
+
+from hmaw.errors import InputError
+from hmaw.text import clip, normalise, to_json, to_text
+
+Equivalence: TypeAlias = Callable[[Any, Any], bool]
+
+# "007" is a label rather than a number, and "1,2" is a list.
+_NUMBER = re.compile(r"[+-]?(?:(?:0|[1-9]\d{0,2}(?:,\d{3})+|[1-9]\d*)(?:\.\d+)?|\.\d+)", re.ASCII)
+_LETTER = re.compile(r"(?:option |choice )?[(\[]?([a-z])[)\]:]?")
+
+
+@dataclass(frozen=True)
+class Option:
+    """An answer, as its first voter gave it, and the votes for it and its equivalents."""
+
+    answer: Any
+    votes: float
+    voters: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Tally:
+    """The count of a vote. `options` has the most votes first, and among equals the earliest voter's first."""
+
+    options: tuple[Option, ...]
+    abstentions: tuple[str, ...]
+
+    @property
+    def winner(self) -> Any:
+        """The first option's answer. None if everyone abstained."""
+        return self.options[0].answer if self.options else None
+
+    @property
+    def tied(self) -> bool:
+        return len(self.options) > 1 and self.options[0].votes == self.options[1].votes
+
+    @property
+    def unanimous(self) -> bool:
+        return len(self.options) == 1 and not self.abstentions
+
+    def __str__(self) -> str:
+        counts = [f"{option.votes:g} for {clip(to_text(option.answer), 60)!r}" for option in self.options]
+        return ", ".join([*counts, *([f"{len(self.abstentions)} abstained"] if self.abstentions else [])])
+
+
+def vote(
+    answers: Mapping[str, Any] | Iterable[Any],
+    *,
+    weights: Mapping[str, float] | Iterable[float] | None = None,
+    equivalent: Equivalence | None = None,
+) -> Tally:
+    """Count a plurality vote. A tie goes to the earliest voter.
+
+    Args:
+        answers: By voter, or as a list, whose voters are "1", "2" and so on. None and empty text abstain.
+        weights: By voter, or in the voters' order. The default for a voter is 1.
+        equivalent: Whether two answers are the same. The default is `same_answer`.
+    """
+    if not isinstance(answers, Mapping):
+        answers = {str(number): answer for number, answer in enumerate(answers, 1)}
+    weight, equivalent = weights_for(answers, weights), equivalent or same_answer
+    abstentions = tuple(voter for voter, answer in answers.items() if answer is None or not to_text(answer).strip())
+    sides: list[list[str]] = []
+    for voter, answer in answers.items():
+        if voter not in abstentions:
+            if side := next((side for side in sides if equivalent(answers[side[0]], answer)), None):
+                side.append(voter)
+            else:
+                sides.append([voter])
+    # Rounded, so that weights of 0.1 and 0.2 tie with one of 0.3.
+    options = [Option(answers[side[0]], round(sum(weight[voter] for voter in side), 9), tuple(side)) for side in sides]
+    return Tally(tuple(sorted(options, key=lambda option: -option.votes)), abstentions)
+
+
+def weights_for(voters: Iterable[str], weights: Mapping[str, float] | Iterable[float] | None) -> dict[str, float]:
+    """Check `weights`, and return one for each voter."""
+    result = dict.fromkeys(voters, 1.0)
+    if weights is None:
+        return result
+    if not isinstance(weights, Mapping):
+        listed = list(weights) if isinstance(weights, Iterable) else []
+        if len(listed) != len(result):
+            raise InputError(f"weights must hold a number for each of the {len(result)} voters; got {weights!r}.")
+        weights = dict(zip(result, listed, strict=True))
+    for voter, weight in weights.items():
+        if voter not in result:
+            raise InputError(f"weights may name {', '.join(result)}; got {voter!r}.")
+        if not (isinstance(weight, int | float) and math.isfinite(weight) and weight >= 0):
+            raise InputError(f"weights must be numbers of at least 0; got {weight!r} for {voter}.")
+    return result | dict(weights)
+
+
+def same_answer(first: Any, second: Any) -> bool:
+    """Whether two answers differ only in form: `1,000` and `1000.0`, `B` and `(b)`, or typed values part by part."""
+    return _canonical(first) == _canonical(second)
+
+
+def letter_of(answer: Any) -> str | None:
+    """The capital letter of an answer that is only an option's letter."""
+    found = _LETTER.fullmatch(normalise(answer))
+    return found[1].upper() if found else None
+
+
+def _canonical(answer: Any) -> Any:
+    if isinstance(answer, set | frozenset):
+        return sorted(map(_canonical, answer), key=json.dumps)
+    value = to_json(answer)
+    if isinstance(value, dict):
+        return {key: _canonical(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_canonical(item) for item in value]
+    text = normalise(value).replace("\u2212", "-")
+    if type(value) is float or _NUMBER.fullmatch(text):
+        digits = f"{Decimal(text.replace(',', '')) or Decimal(0):f}"
+        return digits.rstrip("0").rstrip(".") if "." in digits else digits
+    return letter_of(text) or text
