@@ -120,8 +120,9 @@ def settings_for(predictor: dspy.Predict, signature: Signature, plain: PlainAdap
     """The DSPy settings under which to call `predictor`. An adapter that the user configured is left in charge."""
     if dspy.settings.adapter is not None or any(_needs_dspy(field) for field in signature.fields.values()):
         return {}
-    if not any(listener.predict is predictor for listener in dspy.settings.stream_listeners):
-        return {"adapter": plain}
+    listeners = [listener for listener in dspy.settings.stream_listeners if listener.predict is predictor]
+    if not any(listener.signature_field_name in signature.output_fields for listener in listeners):
+        return {"adapter": plain, "send_stream": None} if listeners else {"adapter": plain}
     # A `StreamListener` finds its field by DSPy's XML tags.
     if is_plain(signature):
         stream = _TaggedStream(dspy.settings.send_stream, next(iter(signature.output_fields)))

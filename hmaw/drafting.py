@@ -9,6 +9,7 @@ import dspy
 from hmaw.agent import Agent
 from hmaw.concurrency import fan_out
 from hmaw.errors import InputError
+from hmaw.member import members_of
 from hmaw.signatures import describe, instructions_of
 from hmaw.team import Team
 from hmaw.text import clip
@@ -24,7 +25,7 @@ class Draft(dspy.Signature):
     task: str = dspy.InputField()
     team: str = dspy.InputField()
     agent: str = dspy.InputField()
-    instructions: str = dspy.OutputField()
+    new_instructions: str = dspy.OutputField()
 
 
 def draft_roles(team: T, task: str | None = None, *, model: str | dspy.BaseLM | None = None) -> T:
@@ -69,12 +70,16 @@ def _draft(writer: Agent, task: str, outline: str, role: dict[str, Agent]) -> st
         reply = writer(task=task, team=outline, agent=profile)
     except dspy.AdapterParseError:
         return None
-    return None if reply.transcript[-1].truncated else reply.instructions.removeprefix("Instructions:").strip() or None
+    return (
+        None
+        if reply.transcript[-1].truncated
+        else reply.new_instructions.removeprefix("New instructions:").strip() or None
+    )
 
 
 def _outline(team: Team) -> str:
     """The method, and who reads whom."""
-    readers: dict[str, list[str]] = {name: [] for name in team.members}
+    readers: dict[str, list[str]] = {name: [] for name in members_of(team)}
     for speaker, reader in team.links():
         readers[speaker.name].append(reader.name)
     method = (type(team).__doc__ or "").strip().partition("\n")[0]

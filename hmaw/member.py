@@ -104,6 +104,11 @@ def named_members(program: dspy.Module) -> list[tuple[str, Member]]:
     return found
 
 
+def members_of(program: dspy.Module) -> dict[str, Member]:
+    """The agents and teams that stand directly in `program`, by name."""
+    return {name: member for name, member in named_members(program) if "." not in name}
+
+
 def record_run(
     program: dspy.Module, reads: Iterable[Result] = (), briefing: str = ""
 ) -> AbstractContextManager[Recording]:

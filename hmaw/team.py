@@ -13,7 +13,7 @@ from dspy.primitives.module import ProgramMeta
 from hmaw.agent import Agent
 from hmaw.concurrency import fan_out, wait_for
 from hmaw.errors import InputError
-from hmaw.member import Member, named_members, record_run
+from hmaw.member import Member, members_of, named_members, record_run
 from hmaw.recording import Recording
 from hmaw.signatures import Signature, bind
 from hmaw.transcript import Result
@@ -78,14 +78,9 @@ class Team(Member, metaclass=_TeamMeta):
         return {name: member for name, member in named_members(self) if isinstance(member, Agent)}
 
     @property
-    def members(self) -> dict[str, Member]:
-        """The agents and teams that stand directly in this team, by name."""
-        return {name: member for name, member in named_members(self) if "." not in name}
-
-    @property
     def calls_per_query(self) -> int:
         """The most model calls that one query takes, apart from tools and retries. By default, one call a member."""
-        return sum(member.calls_per_query for member in self.members.values())
+        return sum(member.calls_per_query for member in members_of(self).values())
 
     def links(self) -> list[tuple[Member, Member]]:
         """Who may speak to whom, as pairs of a member and one that reads it. `hmaw show` draws them."""

@@ -23,7 +23,10 @@ class Prompt:
 
 
 class Candidate(Mapping[str, Prompt]):
-    """A prompt for each agent that is not frozen. Equal candidates send equal requests."""
+    """A prompt for each agent that is not frozen. Of agents that share one, only the first is named.
+
+    Equal candidates send equal requests.
+    """
 
     def __init__(self, prompts: Mapping[str, Prompt]) -> None:
         self._prompts = dict(prompts)
@@ -31,8 +34,12 @@ class Candidate(Mapping[str, Prompt]):
     @classmethod
     def of(cls, team: Team) -> "Candidate":
         tuned = {id(predictor) for predictor in team.predictors()}
-        agents = {name: agent for name, agent in team.agents.items() if id(agent.predict) in tuned}
-        return cls({name: Prompt(agent.instructions, tuple(agent.demos)) for name, agent in agents.items()})
+        prompts = {}
+        for name, agent in team.agents.items():
+            if id(agent.predict) in tuned:
+                tuned.remove(id(agent.predict))
+                prompts[name] = Prompt(agent.instructions, tuple(agent.demos))
+        return cls(prompts)
 
     def changed(self, prompts: Mapping[str, Prompt]) -> "Candidate":
         return Candidate(self._prompts | dict(prompts))

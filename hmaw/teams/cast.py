@@ -11,7 +11,7 @@ from pydantic.fields import FieldInfo
 
 from hmaw.agent import Agent
 from hmaw.errors import InputError, check_count
-from hmaw.member import Member
+from hmaw.member import Member, members_of
 from hmaw.models.factory import as_lm
 from hmaw.models.settings import CONNECTION, SETTINGS
 from hmaw.protocols import Protocol
@@ -82,6 +82,7 @@ class Cast:
         if "model" in options:
             self.options["model"] = as_lm(options["model"])
         self._given = _by_name(signature, agents)
+        self.known = set(signature.input_fields)  # What a member may take as an input.
 
     @property
     def names(self) -> list[str]:
@@ -101,6 +102,8 @@ class Cast:
     def fill(self, seat: Seat, **options: Any) -> Member:
         """The member for `seat`. A team takes it as it is, and an agent gains the seat's role and outputs."""
         given = self._given.pop(seat.name, None)
+        if given and (unknown := given.signature.input_fields.keys() - self.known):
+            raise InputError(f"{seat.name} reads {min(unknown)}, but is given only {', '.join(sorted(self.known))}.")
         if given is not None and type(given) is not Agent:
             return self._renamed(given, seat)
         own = given.signature if given else self.signature
@@ -126,7 +129,7 @@ class Cast:
         for name, job in jobs.items():
             given = self._given.get(name)
             if isinstance(given, Team):
-                about = instructions_of(given.signature) or f"a team of {', '.join(given.members)}"
+                about = instructions_of(given.signature) or f"a team of {', '.join(members_of(given))}"
             else:
                 about = getattr(given, "role", "") or getattr(given, "instructions", "") or job.instructions
             lines.append(f"- {name}: {clip(' '.join(about.split()), 200)}")
@@ -144,10 +147,10 @@ class Cast:
         agent.demos = given.demos if given else ()
         return agent
 
-    def finish(self, members: Iterable[str]) -> None:
+    def finish(self, team: Team) -> None:
         """Refuse a member for whom there was no seat."""
         if self._given:
-            raise InputError(f"agents may name {', '.join(members)}; got {next(iter(self._given))!r}.")
+            raise InputError(f"agents may name {', '.join(members_of(team))}; got {next(iter(self._given))!r}.")
 
     def _outputs(self, seat: Seat, own: Signature) -> tuple[dict[str, FieldInfo], str | None]:
         wanted, outputs = self.signature.output_fields, own.output_fields

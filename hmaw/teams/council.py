@@ -73,7 +73,7 @@ class Council(Team):
             for member in (self.councillors if len(names) > 2 else ())  # Of two, each would have one answer to rank.
         ]
         self.chair = cast.fill(Seat("chair", Chair, works=False), **_on(chair_model))
-        cast.finish(self.members)
+        cast.finish(self)
 
     def forward(self, **query: Any) -> dspy.Prediction:
         warn_if_identical(self.councillors)

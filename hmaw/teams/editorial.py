@@ -103,7 +103,7 @@ class Editorial(Team):
         cast = Cast(self.signature, agents, options, protocol)
         own = by_seat([seat.name for seat in SEATS], model=models, temperature=temperatures)
         self.desk = {seat.name: cast.fill(seat, **own[seat.name]) for seat in SEATS}
-        cast.finish(self.desk)
+        cast.finish(self)
 
     def forward(self, **query: Any) -> dspy.Prediction:
         def consult(role: str, *heard: tuple[str, Result]) -> Result:

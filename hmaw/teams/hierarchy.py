@@ -123,7 +123,7 @@ class Hierarchy(Team):
             if guides:
                 agent.message_field, agent.protocol = next(iter(agent.signature.output_fields)), cast.protocol
             self.layers.append(agent)
-        cast.finish(names)
+        cast.finish(self)
 
     def forward(self, **query: Any) -> dspy.Prediction:
         return self._run(self.layers[-1], query, self._pass_down(query))

@@ -53,7 +53,7 @@ class Reflective(Team):
         self.author = cast.fill(Seat(author, Solve, message="critique"))
         apart = "critic" in cast.names or not steers(self.author)
         self.critic = cast.fill(Seat("critic", Criticize, message="critique", answers=False)) if apart else None
-        cast.finish(self.members)
+        cast.finish(self)
 
     def forward(self, **query: Any) -> dspy.Prediction:
         outputs, critic = self.signature.output_fields, self.critic or self.author

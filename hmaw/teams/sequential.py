@@ -6,7 +6,6 @@ from typing import Any
 
 import dspy
 
-from hmaw.errors import InputError
 from hmaw.member import Member
 from hmaw.protocols import Protocol
 from hmaw.signatures import Signature
@@ -58,16 +57,10 @@ class Sequential(Team):
         *names, last = cast.open_seats(size, [*jobs, "writer"])
         role = partial(Stage.instructions.format, stages=", then ".join([*names, last]))
         seats = [Seat(name, jobs.get(name, Solver), role(name=name), "notes", answers=False) for name in names]
-        self.stages = [
-            cast.fill(seat) for seat in (*seats, Seat(last, Finish, LastStage.instructions.format(name=last)))
-        ]
-        known = set(self.signature.input_fields)
-        for stage in self.stages:
-            if unknown := stage.signature.input_fields.keys() - known:
-                raise InputError(
-                    f"{stage.name} reads {min(unknown)}, which neither the query nor an earlier stage has."
-                )
-            known |= stage.signature.output_fields.keys()
+        self.stages: list[Member] = []
+        for seat in (*seats, Seat(last, Finish, LastStage.instructions.format(name=last))):
+            self.stages.append(cast.fill(seat))
+            cast.known |= self.stages[-1].signature.output_fields.keys()
 
     def forward(self, **query: Any) -> dspy.Prediction:
         work: dict[str, Result] = {}

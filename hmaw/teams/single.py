@@ -30,7 +30,7 @@ class Single(Team):
         super().__init__(signature, name=name)
         cast = Cast(self.signature, agents, options)
         self.solver = cast.fill(Seat(next(iter(cast.names), "solver"), Solve))
-        cast.finish(self.members)
+        cast.finish(self)
 
     def forward(self, **inputs: Any) -> dspy.Prediction:
         return ask(self.solver, inputs)

@@ -78,7 +78,7 @@ class VotingTeam(Team):
                 best = typed(numbers, dspy.OutputField(desc="the number of the best answer"))
                 signature = build(self.signature.input_fields | {unused_name("best", self.signature): best})
                 self.selector = cast.lone(Seat("selector", Select, works=False, answers=False), signature)
-        cast.finish(self.members)
+        cast.finish(self)
 
     def _count(self, results: Mapping[str, Result]) -> Tally:
         def ballot(result: Result) -> Any:

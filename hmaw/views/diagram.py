@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from html import escape
 
+from hmaw.member import members_of
 from hmaw.team import Team
 from hmaw.transcript import Transcript
 
@@ -46,7 +47,7 @@ class Diagram:
     @classmethod
     def of_team(cls, team: Team) -> "Diagram":
         """A stroke for each member, to all that may read it."""
-        names, links = list(team.members), team.links()
+        names, links = list(members_of(team)), team.links()
         readers = [{names.index(reader.name) for speaker, reader in links if speaker.name == name} for name in names]
         return cls(names, [Stroke(line, frozenset(lines)) for line, lines in enumerate(readers)])
 

@@ -3,7 +3,7 @@
 from hmaw.transcript import Transcript, Turn
 from hmaw.usage import dollars
 
-HEADINGS = ("Agent", "Turns", "Led to answer", "Calls", "Tokens in", "Tokens out", "Cost", "Seconds")
+HEADINGS = ("Agent", "Turns", "Used", "Failed", "Calls", "Tokens in", "Out", "Cost", "Seconds")
 
 
 def note_on(turn: Turn) -> str:
@@ -19,11 +19,12 @@ def note_on(turn: Turn) -> str:
 def contribution_rows(transcript: Transcript) -> list[tuple[str, ...]]:
     rows = []
     for agent, part in transcript.contributions.items():
-        usage, turns = part.usage, f"{part.turns}" + (f" ({part.failed} failed)" if part.failed else "")
-        counts = (f"{count:,}" for count in (part.used, usage.calls, usage.input_tokens, usage.output_tokens))
-        rows.append(
-            (agent, turns, *counts, "unknown" if usage.cost is None else dollars(usage.cost), f"{part.seconds:.1f}")
+        usage = part.usage
+        counts = (
+            f"{count:,}"
+            for count in (part.turns, part.used, part.failed, usage.calls, usage.input_tokens, usage.output_tokens)
         )
+        rows.append((agent, *counts, "unknown" if usage.cost is None else dollars(usage.cost), f"{part.seconds:.1f}"))
     return rows
 
 

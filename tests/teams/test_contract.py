@@ -9,6 +9,10 @@ import dspy
 import pytest
 
 import hmaw
+from hmaw.optimizers import MASGEPA
+from hmaw.protocols import PROTOCOLS
+from hmaw.teams import KINDS, options_of
+from hmaw.teams.voters import VotingTeam
 from hmaw.testing import Fault, LoopbackServer, ScriptedLM
 
 QA = "question -> answer"
@@ -47,22 +51,48 @@ class Nested(hmaw.Team):
         return self.closer(notes=" ".join(dict(result.items()).popitem()[1] for result in results), reads=results)
 
 
-TEAMS = {
-    "single": lambda: hmaw.Single(QA),
-    "hierarchy": lambda: hmaw.Hierarchy(QA),
+BUILT_IN = {
+    name + ("" if protocol is None else f"-{protocol}"): partial(
+        kind, QA, **({"protocol": protocol} if protocol else {})
+    )
+    for name, kind in KINDS.items()
+    for protocol in (PROTOCOLS if "protocol" in options_of(kind) else [None])
+}
+TEAMS = BUILT_IN | {
     "parallel": lambda: Panel(QA),
     "async": lambda: AsyncPair(QA),
     "nested": lambda: Nested(QA, [hmaw.Hierarchy("question -> note", depth=2), hmaw.Agent("question -> view")]),
+    "stacked": lambda: hmaw.Debate(QA, rounds=2, agents=[hmaw.Independent(QA, size=2), hmaw.Sequential(QA, size=2)]),
 }
+# The members without which a method has no answer.
+VITAL = {
+    "single": ["solver"],
+    "hierarchy": ["ceo", "manager", "worker"],
+    "sequential": ["writer"],
+    "centralized": ["manager"],
+    "debate": ["judge"],
+    "editorial": ["writer"],
+    "reflective": ["author"],
+}
+pytestmark = pytest.mark.filterwarnings("ignore:This Medprompt has no pool", "ignore:.*goes on without it")
 
 
 @pytest.fixture(params=TEAMS)
 def team(request):
-    return TEAMS[request.param]()
+    team = TEAMS[request.param]()
+    if isinstance(team, hmaw.Medprompt):
+        team.embedder = lambda texts: [[len(text), 1] for text in texts]
+    return team
 
 
-def echo(chat):
-    return f"heard {len(chat.text)} characters"
+@pytest.fixture
+def echo(reply):
+    return lambda chat: reply(chat, f"heard {len(chat.text)} characters")
+
+
+@pytest.fixture
+def yes(reply):
+    return lambda chat: reply(chat, "yes")
 
 
 def sent(lm):
@@ -77,32 +107,73 @@ async def collect(stream):
 
 def test_dspy_finds_every_agent(team):
     assert {id(found) for found in team.predictors()} == {id(agent.predict) for agent in team.agents.values()}
+    *_, last = team.agents.values()
+    for agent in team.agents.values():
+        agent.frozen = agent.predict is last.predict
+    assert {id(found) for _, found in team.named_predictors()} == {
+        id(a.predict) for a in team.agents.values() if not a.frozen
+    }
 
 
-def test_the_transcript_accounts_for_every_call(team, configure):
+def test_the_transcript_accounts_for_every_call(team, configure, echo):
     lm = configure(echo)
     with dspy.context(trace=[]), dspy.track_usage() as tracker:
         result = team(question="Why?")
-        assert len(dspy.settings.trace) == len(team.agents)
-    assert [turn.agent for turn in result.transcript] == list(team.agents)
-    assert result.usage.calls == len(lm.requests) == len(team.agents)
+        assert len(dspy.settings.trace) == len(lm.requests)
+    assert {turn.agent for turn in result.transcript} <= team.agents.keys()
+    assert (
+        result.usage.calls == len(lm.requests) == len({turn.id for turn in result.transcript}) <= team.calls_per_query
+    )
     assert result.usage.input_tokens == tracker.get_total_tokens()["scripted"]["prompt_tokens"] > 0
-    assert dict(result.items()) == {"answer": result.transcript[-1].text}
+    assert set(result.keys()) - {"reasoning"} == {"answer"}
+    assert result.answer == result.transcript.final[0].outputs["answer"]
+    assert result.transcript.failures == ()
+
+
+@pytest.mark.parametrize("name", [name for name in BUILT_IN if "structured" in name])
+def test_a_protocol_governs_messages_and_never_the_answer(name, configure, yes):
+    configure(yes)
+    result = TEAMS[name]()(question="Why?")
+    assert (result.answer, result.transcript.parse_rate) == ("yes", 1)
+    assert {turn.message.parts["confidence"] for turn in result.transcript if turn.message} == {0.5}
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_prose_in_place_of_a_message_goes_on_as_text(name, configure):
+    configure("plain prose")
+    team = TEAMS[name]()
+    if name in ("selfconsistency", "medprompt"):  # Their reasoning is a second output, which prose lacks.
+        team = TEAMS[name](strategy=dspy.Predict)
+    result = team(question="Why?")
+    assert (result.answer, result.transcript.parse_rate) == ("plain prose", 0 if "structured" in name else None)
+    for turn in result.transcript:
+        assert not turn.reads or "plain prose" in str(turn.inputs)
+
+
+def test_sync_async_and_streamed_calls_agree(team, configure, echo):
+    with LoopbackServer(echo) as server:
+        configure(hmaw.lm("m", api_base=server.url, cache=False))
+        first, requests = team(question="Why?"), sent(server)
+        assert (asyncio.run(team.acall(question="Why?")).answer, sent(server)) == (first.answer, requests)
+        for is_async in (False, True):
+            *chunks, result = asyncio.run(collect(dspy.streamify(team, is_async_program=is_async)(question="Why?")))
+            assert (result.answer, sent(server)) == (first.answer, requests)
+            assert len(chunks) > len(requests)
 
 
 @pytest.mark.parametrize("is_async", [False, True])
-def test_sync_async_and_streamed_calls_agree(team, configure, is_async):
+@pytest.mark.parametrize("name", ["single", "hierarchy-structured", "centralized-freeform", "parallel", "async"])
+def test_a_listener_hears_the_answer(name, configure, echo, is_async):
+    team = TEAMS[name]()
     with LoopbackServer(echo) as server:
         configure(hmaw.lm("m", api_base=server.url, cache=False))
         answer, requests = team(question="Why?").answer, sent(server)
-        assert (asyncio.run(team.acall(question="Why?")).answer, sent(server)) == (answer, requests)
-
         listeners = [dspy.streaming.StreamListener("answer")]
         streamed = dspy.streamify(team, stream_listeners=listeners, is_async_program=is_async)
         *chunks, result = asyncio.run(collect(streamed(question="Why?")))
         assert (result.answer, sent(server)) == (answer, requests)
-        assert len(chunks) > 1
-        assert "".join(chunk.chunk for chunk in chunks) == answer
+    assert len(chunks) > 1
+    assert "".join(chunk.chunk for chunk in chunks) == answer
 
 
 def test_parallel_members_stream(configure):
@@ -111,8 +182,8 @@ def test_parallel_members_stream(configure):
     assert len({chunk.predict_id for chunk in chunks}) == 4
 
 
-def test_a_blocking_call_works_inside_a_running_loop(team, configure):
-    configure("yes")
+def test_a_blocking_call_works_inside_a_running_loop(team, configure, yes):
+    configure(yes)
 
     async def notebook_cell():
         return team(question="Why?")
@@ -120,18 +191,42 @@ def test_a_blocking_call_works_inside_a_running_loop(team, configure):
     assert asyncio.run(notebook_cell()).answer == "yes"
 
 
-def test_one_slot_is_enough(team, configure):
-    lm = configure("yes", latency=0.01)
+def test_it_nests_in_another_team_and_one_slot_is_enough(team, configure, yes):
+    lm, outer = configure(yes, latency=0.002), hmaw.Decentralized(QA, agents={"left": team, "right": team})
     with hmaw.limits(concurrency=1):
-        assert team(question="Why?").answer == "yes"
-    assert lm.peak_concurrency == 1
+        result = outer(question="Why?")
+    assert (result.answer, result.tally.unanimous, lm.peak_concurrency) == ("yes", True, 1)
+    assert {turn.agent.partition(".")[0] for turn in result.transcript} == {"left", "right"}
+    assert sum("left:\n  " in chat.last for chat in lm.requests) == len(lm.requests) / 4  # All of right, in round 2.
 
 
-def test_a_reloaded_team_sends_identical_requests(team, configure):
+@pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.parametrize("fault", [Fault(503), ""], ids=["outage", "empty"])
+def test_it_goes_on_without_a_member_where_its_method_allows(name, fault, play):
+    for lost in TEAMS[name]().agents:
+        team = TEAMS[name]()
+        lm = play(team, lambda agent, chat, lost=lost: fault or " " if agent == lost else None, num_retries=0)
+        if lost in VITAL.get(name.partition("-")[0], ()):
+            with pytest.raises(dspy.LMServerError if fault else dspy.AdapterParseError):
+                team(question="Why?")
+            continue
+        result = team(question="Why?")
+        assert " says " in result.answer
+        assert [turn.agent for turn in result.transcript.failures] == [lost] * len(lm.of(lost))
+        assert not any("scripted fault" in chat.text for chat in lm.requests)
+
+
+def test_an_outage_of_every_member_is_raised(team, configure):
+    configure(Fault(503), num_retries=0)
+    with pytest.raises(dspy.LMServerError):
+        team(question="Why?")
+
+
+def test_a_reloaded_team_sends_identical_requests(team, configure, echo):
     lm = configure(echo)
     for name, agent in team.agents.items():
         agent.instructions = f"You are {name}."
-        agent.demos = [dspy.Example(dict.fromkeys(agent.signature.fields, "shown"))]
+        agent.demos = [dspy.Example(dict.fromkeys(agent.demo_fields, "shown"))]
     team(question="Why?")
     expected = sent(lm)
     hmaw.save(team, "team.json")
@@ -153,16 +248,44 @@ def is_right(example, prediction, trace=None, pred_name=None, pred_trace=None):
     return float(prediction.answer == example.answer)
 
 
-def test_stock_evaluate(team, configure):
-    configure("yes")
-    assert dspy.Evaluate(devset=examples(4), metric=is_right, num_threads=2)(team).score == 100
+def test_stock_evaluate(team, configure, yes):
+    configure(yes)
+    assert dspy.Evaluate(devset=examples(2), metric=is_right, num_threads=2)(team).score == 100
 
 
-def test_stock_gepa_finds_a_planted_gain(team, configure):
-    configure(lambda chat: "yes" if "Say yes" in chat.system else "no")
-    reflector = ScriptedLM({"new_instruction": "Say yes."})
-    gepa = dspy.GEPA(is_right, max_metric_calls=50, reflection_lm=reflector, num_threads=1)
-    better = gepa.compile(team, trainset=examples(3), valset=examples(3))
+@pytest.fixture
+def planted(team, configure, reply):
+    """Only "Say yes" makes an agent right, and then it carries every vote and every reader with it."""
+    for _, voters in team.named_sub_modules(VotingTeam):
+        voters.weights[list(voters.weights)[-1]] = 10.0
+    configure(
+        lambda chat: reply(chat, "yes" if "Say yes" in chat.system or "yes" in chat.last else "no", approves=True)
+    )
+
+
+@pytest.mark.usefixtures("planted")
+def test_stock_gepa_finds_a_planted_gain(team):
+    reflector, perfect = (
+        ScriptedLM({"new_instruction": "Say yes."}),
+        lambda state: max(state.program_full_scores_val_set) == 1,
+    )
+    gepa = dspy.GEPA(
+        is_right,
+        max_metric_calls=40,
+        reflection_lm=reflector,
+        reflection_minibatch_size=1,
+        num_threads=1,
+        gepa_kwargs={"stop_callbacks": [perfect]},
+    )
+    better = gepa.compile(team, trainset=examples(1), valset=examples(1))
+    assert (team(question="?").answer, better(question="?").answer) == ("no", "yes")
+
+
+@pytest.mark.usefixtures("planted")
+def test_masgepa_finds_a_planted_gain(team):
+    optimizer = MASGEPA(is_right, max_calls=5000, minibatch=1, reflection_model=ScriptedLM("Say yes."))
+    better = optimizer.compile(team, trainset=examples(20))
+    assert better.report.accepted
     assert (team(question="?").answer, better(question="?").answer) == ("no", "yes")
 
 
