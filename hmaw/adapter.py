@@ -90,7 +90,7 @@ class PlainAdapter(dspy.JSONAdapter):
         structured = self._schema if self._message in signature.output_fields else None
         if "response_format" not in lm.supported_params or (is_plain(signature) and not structured):
             return
-        schema = _schema_of(signature) if lm.supports_response_schema else None
+        schema = _schema_of(signature) if lm.supports_response_schema else None  # type: ignore[arg-type]
         if schema and structured:
             properties = schema["properties"] | {self._message: structured}
             schema = structured if is_plain(signature) else schema | {"properties": properties}

@@ -212,7 +212,8 @@ class Agent(Member):
         return wanted
 
     def _full_signature(self, writes: tuple[str, ...] | None = None, briefed: bool = False) -> Signature:
-        return composed(for_turn(self.predict.signature, writes, briefed), self.role, self.task, self.instructions)
+        fields: Any = for_turn(self.predict.signature, writes, briefed)
+        return composed(fields, self.role, self.task, self.instructions)
 
     def _call(
         self,

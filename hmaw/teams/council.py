@@ -65,7 +65,7 @@ class Council(Team):
             cast.fill(Seat(name, Solve), **_on(model))
             for name, model in zip(names, models or [None] * len(names), strict=True)
         ]
-        numbers = list[Literal[tuple(range(1, len(names)))]]  # type: ignore[misc]
+        numbers = list[Literal[tuple(range(1, len(names)))]]  # type: ignore[misc, valid-type]
         ranking = typed(numbers, dspy.OutputField(desc="the answers' numbers, best first"))
         ranks = build(self.signature.input_fields | {unused_name("ranking", self.signature): ranking})
         self.rankers = [

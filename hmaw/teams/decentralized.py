@@ -29,7 +29,7 @@ class Agreeable(dspy.Signature):
     """Take the others' answers as your starting point, and update yours in their light."""
 
 
-WORDINGS = {"stubborn": Stubborn, "agreeable": Agreeable}
+WORDINGS: dict[str, Signature] = {"stubborn": Stubborn, "agreeable": Agreeable}
 
 
 class Decentralized(VotingTeam):
@@ -69,7 +69,7 @@ class Decentralized(VotingTeam):
         self._cue = f"{WORDINGS[wording].instructions} {agreement_cue(agreement)}".strip()
         cast = self._cast(agents, options, protocol)
         names = cast.open_seats(size, numbered("peer", size, 4), fixed=["selector"])
-        self.peers = self._replicas(cast, Seat("peer", Argue, message="argument"), names)
+        self.peers = self._replicas(cast, Seat("peer", Argue, message="explanation"), names)
         self._prepare_vote(cast, self.peers)
 
     def forward(self, **query: Any) -> dspy.Prediction:

@@ -137,7 +137,7 @@ class Medprompt(VotingTeam):
     def _solve(self, row: dspy.Example, metric: Callable[..., Any]) -> dspy.Example | None:
         inputs = {name: row[name] for name in self.signature.input_fields}
         with self._running():
-            result = attempt(self, partial(self._solver, **inputs, demos=()))
+            result = attempt(self, lambda: self._solver(**inputs, demos=()))
         if isinstance(result, Lost):
             return result
         return dspy.Example(inputs | dict(result.items())) if float(metric(row, result)) >= 1 else None

@@ -22,7 +22,7 @@ from hmaw.teams import KINDS
 from hmaw.testing import LoopbackServer
 
 QA, LATENCY = "question -> answer", 1.0
-REPLY = {"plan": "p", "argument": "a", "answer": "yes", "tasks": "t", "workers": [], "notes": "n", "hand_to": "user"}
+REPLY = {"plan": "p", "explanation": "e", "answer": "yes", "tasks": "t", "workers": [], "notes": "n", "hand_to": "user"}
 REPLY |= {"settled": True, "ranking": [1, 2], "findings": "f", "critique": "c", "approves": True, "rating": 9}
 
 

@@ -171,7 +171,7 @@ def test_peers_open_alone_then_read_only_the_round_before(play, flow):
         ids("peer", [1, 2, 3]),
         ids("peer", [1, 2, 3], 2),
     ]
-    assert "You, before:\n  argument: peer_2 says 1" in lm.of("peer_2")[1].last
+    assert "You, before:\n  explanation: peer_2 says 1" in lm.of("peer_2")[1].last
 
 
 @pytest.mark.parametrize(("wording", "told"), [("stubborn", "advice beside your own"), ("agreeable", "starting point")])
