@@ -1,8 +1,21 @@
 """Load data, and score teams on it."""
 
+from hmaw.evals.benchmark import Benchmark
+from hmaw.evals.benchmarks import load_benchmark
 from hmaw.evals.data import load
 from hmaw.evals.evaluation import compare, evaluate
 from hmaw.evals.metrics import exact_match
 from hmaw.evals.reports import Comparison, Evaluation
+from hmaw.evals.workspace import Workspace
 
-__all__ = ["Comparison", "Evaluation", "compare", "evaluate", "exact_match", "load"]
+__all__ = [
+    "Benchmark",
+    "Comparison",
+    "Evaluation",
+    "Workspace",
+    "compare",
+    "evaluate",
+    "exact_match",
+    "load",
+    "load_benchmark",
+]

@@ -1,89 +1,101 @@
-"""A task: its rows, its signature and its metric."""
+"""A task: its rows, its signature, its metric and its tools."""
 
 import os
 import random
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Literal
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import NamedTuple
 
 import dspy
 
 from hmaw.errors import InputError
-from hmaw.evals.data import SAMPLE, field_name, read_examples
-from hmaw.evals.examples import labels_for
+from hmaw.evals.examples import Row, as_examples, inputs_key
 from hmaw.evals.metrics import Metric, exact_match
-from hmaw.signatures import Signature, as_signature, build, instructions_of
-from hmaw.text import normalise, to_text
+from hmaw.evals.sampling import stratified
+from hmaw.evals.sources import read_ids
+from hmaw.evals.workspace import Tools
+from hmaw.signatures import Signature, as_signature
 
-MAX_CLASSES = 100
-SAMPLE_TASK = "Route a message from a bike-share customer to the right support queue."
+Ids = str | os.PathLike[str] | Iterable[str | int]
 
 
-@dataclass(frozen=True)
+class Split(NamedTuple):
+    """Rows for an optimiser, and rows that it never sees."""
+
+    train: list[dspy.Example]
+    test: list[dspy.Example]
+
+
+@dataclass(frozen=True, repr=False)
 class Benchmark:
+    """Rows, and all that is needed to run and score them. Each row remembers the metric and the tools.
+
+    Args:
+        rows: The rows to score, in their source's order. One with no `id` field is known by its place, from 0.
+        signature: What a team reads and writes. Its docstring describes the task.
+        metric: A function of (example, prediction) that returns a bool, a number, or a score with feedback.
+        tools: Functions for the team's working agents, or a context manager that sets up a `Workspace` for a row.
+        training: Reads the published training rows, if there are any. Only `split` calls it.
+        scored_output: The prediction's field that the metric reads, if it is not the signature's last output.
+    """
+
     rows: list[dspy.Example]
     signature: Signature
-    metric: Metric
+    metric: Metric = exact_match
+    _: KW_ONLY
+    tools: Tools = ()
+    training: Callable[[], Sequence[dspy.Example]] = list
+    scored_output: str | None = None
 
-    @classmethod
-    def from_file(
-        cls,
-        source: str | os.PathLike[str],
-        *,
-        inputs: Sequence[str] = (),
-        label: str | None = None,
-        task: str | None = None,
-        signature: str | Signature | None = None,
-        metric: Metric | None = None,
-    ) -> "Benchmark":
-        """Make a benchmark of a user's file. Without a `signature`, its columns and labels give one."""
-        given = None if signature is None else as_signature(signature)
-        rows, label = _read(source, inputs, label, given)
-        if label is None and metric is None:
-            raise InputError(f"Found no label column in {source}. Name it with --label, or give a --metric.")
-        given = given or _infer_signature(rows, label, exact=metric is None)
-        task = task or instructions_of(given) or (SAMPLE_TASK if source == SAMPLE else "")
-        return cls(rows, build(given.fields, task), metric or exact_match)
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "signature", as_signature(self.signature))
+        object.__setattr__(self, "rows", self._adopted(as_examples(self.rows, "rows")))
 
-    def sample(self, limit: int | None, seed: int) -> list[dspy.Example]:
+    def sample(self, limit: int | None, seed: int = 0) -> list[dspy.Example]:
         """At most `limit` rows, drawn at random, because files are often sorted by class."""
         return self.rows if limit is None or limit >= len(self.rows) else random.Random(seed).sample(self.rows, limit)
 
+    def select(self, ids: Ids) -> list[dspy.Example]:
+        """The rows with these ids, which may be listed in a file."""
+        wanted = dict.fromkeys(read_ids(ids) if isinstance(ids, str | os.PathLike) else map(str, ids))
+        known = [str(row.get("id", place)) for place, row in enumerate(self.rows)]
+        rows = [row for name, row in zip(known, self.rows, strict=True) if name in wanted]
+        if not rows:
+            raise InputError(f"No row has one of these {len(wanted)} ids. The data's ids are like {known[0]!r}.")
+        if missing := sorted(wanted.keys() - set(known)):
+            warnings.warn(
+                f"{len(missing)} of the {len(wanted)} ids are not in the data, such as {missing[0]!r}.", stacklevel=2
+            )
+        return rows
 
-def classes_of(labels: Sequence[Any]) -> list[str]:
-    """The labels' distinct values, if they look like a closed set: few, short, and nearly all seen more than once."""
-    counts = Counter(map(normalise, labels))
-    unique = sum(count == 1 for count in counts.values())
-    closed = 2 <= len(counts) <= MAX_CLASSES and unique <= len(labels) / 10 and max(map(len, counts)) <= 80
-    if not closed or any(isinstance(label, dict | list) for label in labels):
-        return []
-    return sorted({normalise(label): to_text(label).strip() for label in reversed(labels)}.values())
+    def split(self, seed: int = 0, *, test_ids: Ids | None = None) -> Split:
+        """Training and test rows that have no inputs in common.
 
+        The test rows are those of `test_ids`; else all rows, if training rows are published; else a seeded half.
+        """
+        published = self._adopted(self.training())
+        usual = self.rows if published else self._half(seed)
+        test = usual if test_ids is None else self.select(test_ids)
+        tested, keys = set(map(id, test)), set(map(self._key, test))
+        rest = published or [row for row in self.rows if id(row) not in tested]
+        train = [row for row in rest if self._key(row) not in keys]
+        if repeats := len(rest) - len(train):
+            warnings.warn(f"Left out {repeats} training row(s) that repeat a test row's inputs.", stacklevel=2)
+        return Split(train, test)
 
-def class_of(outputs: Sequence[str], example: dspy.Example) -> str:
-    """An example's labels as one text, to group examples by."""
-    return " ".join(map(normalise, labels_for(outputs, example).values()))
+    def _half(self, seed: int) -> list[dspy.Example]:
+        """Half of the distinct inputs, with the classes in their overall proportions."""
+        distinct = list({self._key(row): row for row in self.rows}.values())
+        order = stratified(list(self.signature.output_fields), distinct, random.Random(seed))
+        keys = set(map(self._key, order[len(order) // 2 :]))
+        return [row for row in self.rows if self._key(row) in keys]
 
+    def _key(self, row: dspy.Example) -> str:
+        return inputs_key({name: row[name] for name in row._input_keys or self.signature.input_fields if name in row})
 
-def _read(
-    source: str | os.PathLike[str], inputs: Sequence[str], label: str | None, signature: Signature | None
-) -> tuple[list[dspy.Example], str | None]:
-    """Read the columns that the signature names, if the file has them all, and otherwise the obvious ones."""
-    if signature is not None:
-        by_name = inputs or list(signature.input_fields), label or list(signature.output_fields)[-1]
-        try:
-            return read_examples(source, *by_name)
-        except InputError:
-            pass
-    return read_examples(source, inputs, label)
+    def _adopted(self, rows: Iterable[dspy.Example]) -> list[dspy.Example]:
+        return [Row.of(row, _metric=self.metric, _tools=self.tools) for row in rows]
 
-
-def _infer_signature(rows: list[dspy.Example], label: str | None, *, exact: bool) -> Signature:
-    inputs = {name: (str, dspy.InputField(IS_TYPE_UNDEFINED=True)) for name in rows[0].inputs()}
-    classes = classes_of([row[label] for row in rows]) if label else []
-    output = label or ("answer" if "answer" not in inputs else field_name("team answer"))
-    if classes:
-        return dspy.Signature(inputs | {output: (Literal[tuple(classes)], dspy.OutputField())})
-    # An exact match would otherwise mark a right answer wrong for being explained.
-    return dspy.Signature(inputs | {output: (str, dspy.OutputField(**({"desc": "no explanation"} if exact else {})))})
+    def __repr__(self) -> str:
+        return f"Benchmark({self.signature.signature!r}, {len(self.rows)} rows)"

@@ -11,7 +11,7 @@ from typing import Any
 import dspy
 
 from hmaw.errors import InputError
-from hmaw.evals.examples import with_label
+from hmaw.evals.examples import Row
 from hmaw.evals.tables import read_records
 from hmaw.signatures import RESERVED_INPUTS, RESERVED_OUTPUTS
 
@@ -70,7 +70,7 @@ def read_examples(
         if all(_is_blank(row[name]) for name in inputs) or (label and _is_blank(row[label])):
             skipped.append(number)
         else:
-            examples.append(with_label(dspy.Example(row).with_inputs(*inputs), label))
+            examples.append(Row.of(dspy.Example(row).with_inputs(*inputs), _label=label))
     lacking = f"no {' or no '.join(filter(None, [', '.join(inputs), label]))}"
     if not examples:
         raise InputError(f"Every row of {path} has {lacking}. Fill them in, or name other columns.")

@@ -10,7 +10,7 @@ import dspy
 from hmaw import tracking
 from hmaw.errors import InputError
 from hmaw.evals.examples import as_examples
-from hmaw.evals.metrics import Metric, exact_match
+from hmaw.evals.metrics import Metric, metric_for
 from hmaw.evals.records import evaluation_entry
 from hmaw.evals.reports import Comparison, Evaluation
 from hmaw.evals.runner import CONCURRENCY, Outcome, Runner
@@ -24,7 +24,7 @@ Report = TypeVar("Report", Evaluation, Comparison)
 def evaluate(
     team: dspy.Module,
     data: Iterable[dspy.Example],
-    metric: Metric = exact_match,
+    metric: Metric | None = None,
     *,
     concurrency: int = CONCURRENCY,
     max_calls: int | None = None,
@@ -38,6 +38,7 @@ def evaluate(
         team: It is given each example's inputs, and never its label.
         data: Examples, such as `load` returns.
         metric: A function of (example, prediction) that returns a bool, a number, or a score with feedback.
+            The default is the metric of the rows' benchmark, else exact match.
         concurrency: The most requests in flight at once.
         max_calls: The most requests to send. If they run out, the report covers the rows that finished.
         max_cost: The same, in US dollars.
@@ -56,7 +57,7 @@ def compare(
     team: dspy.Module,
     against: dspy.Module,
     data: Iterable[dspy.Example],
-    metric: Metric = exact_match,
+    metric: Metric | None = None,
     *,
     concurrency: int = CONCURRENCY,
     max_calls: int | None = None,
@@ -72,7 +73,7 @@ def compare(
 def _run(
     teams: dict[str, Any],
     data: Iterable[dspy.Example],
-    metric: Metric,
+    metric: Metric | None,
     summarise: Callable[..., Report | None],
     gate: Gate,
     progress: bool | None,
@@ -81,7 +82,9 @@ def _run(
     for name, team in teams.items():
         if not isinstance(team, dspy.Module):
             raise InputError(f"{name} must be a team or another dspy.Module; got {type(team).__name__}.")
-    rows, runner = as_examples(data), Runner(metric, gate)
+    rows = as_examples(data)
+    metric = metric_for(rows) if metric is None else metric
+    runner = Runner(metric, gate)
     warm_up(*teams.values(), announce=is_wanted(progress))
     started = time.perf_counter()
     with counter("Evaluating", len(rows), is_wanted(progress)) as advance:

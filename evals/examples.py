@@ -1,12 +1,35 @@
 """Match an example's fields to a program's: by name, or by position where there is no doubt."""
 
-from collections.abc import Iterable
+import json
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import dspy
 
 from hmaw.errors import InputError
 from hmaw.signatures import Signature, bind
+from hmaw.text import to_json
+
+_NOTES = ("_label", "_metric", "_tools")
+
+
+class Row(dspy.Example):
+    """An example with notes that survive copying: which field is its label, and its benchmark's metric and tools."""
+
+    @classmethod
+    def of(cls, example: dspy.Example, **notes: Any) -> "Row":
+        row = cls({name: example[name] for name in example})
+        kept = {name: value for name, value in vars(example).items() if name in ("_input_keys", *_NOTES)}
+        vars(row).update(kept | notes)
+        return row
+
+    def copy(self, **fields: Any) -> "Row":
+        return Row.of(super().copy(**fields), **{name: vars(self)[name] for name in _NOTES if name in vars(self)})
+
+
+def make_row(inputs: Mapping[str, Any], /, **hidden: Any) -> Row:
+    """A benchmark's row. Only a `hidden` field that is named like an output can become a demonstration's answer."""
+    return Row.of(dspy.Example({**inputs, **hidden}).with_inputs(*inputs), _label=None)
 
 
 def as_examples(data: Iterable[Any], name: str = "data") -> list[dspy.Example]:
@@ -39,10 +62,9 @@ def inputs_for(program: dspy.Module, example: dspy.Example) -> dict[str, Any]:
         ) from None
 
 
-def with_label(example: dspy.Example, label: str | None) -> dspy.Example:
-    """Note which field was chosen as the label, so that another that shares an output's name cannot displace it."""
-    example._label = label
-    return example
+def inputs_key(inputs: Mapping[str, Any]) -> str:
+    """A text that two rows share if they ask the same thing."""
+    return " ".join(json.dumps(to_json(inputs), sort_keys=True).split())
 
 
 def labels_for(outputs: Iterable[str], example: dspy.Example) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import inspect
 import json
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import dspy
@@ -20,6 +20,22 @@ class Grade(NamedTuple):
     feedback: str = ""
 
 
+def verdict(score: float, feedback: str) -> dspy.Prediction:
+    """What a metric returns."""
+    return dspy.Prediction(score=float(score), feedback=feedback)
+
+
+def answer_of(prediction: dspy.Prediction) -> str:
+    """A prediction's last field as text, whatever the team calls it."""
+    answer = prediction.values()[-1] if prediction.keys() else None
+    return "" if answer is None else to_text(answer)
+
+
+def metric_for(rows: Sequence[dspy.Example]) -> Metric:
+    """The metric of the benchmark that `rows` came from, and otherwise exact match."""
+    return getattr(rows[0], "_metric", exact_match)
+
+
 def exact_match(example: dspy.Example, prediction: dspy.Prediction, *_: Any, **__: Any) -> dspy.Prediction:
     """1 if every labelled output equals its label, apart from case, spacing, quotes and a final full stop."""
     labels = labels_for(prediction, example)
@@ -27,7 +43,7 @@ def exact_match(example: dspy.Example, prediction: dspy.Prediction, *_: Any, **_
         raise InputError("Cannot tell which field is the label. Name it with --label or label=, or give a metric.")
     wrong = [name for name, label in labels.items() if not _matches(prediction[name], label)]
     feedback = " ".join(f"Wrong: the right {name} is {to_text(labels[name])}." for name in wrong)
-    return dspy.Prediction(score=float(not wrong), feedback=feedback or "Right.")
+    return verdict(not wrong, feedback or "Right.")
 
 
 def _matches(answer: Any, label: Any) -> bool:
@@ -53,9 +69,9 @@ def grader(metric: Metric) -> Callable[[dspy.Example, dspy.Prediction], Grade]:
     return lambda example, prediction: _read(metric(example, prediction, *padding))
 
 
-def _read(verdict: Any) -> Grade:
-    detailed = isinstance(verdict, dspy.Example | Mapping)
-    score, feedback = (verdict.get("score"), verdict.get("feedback")) if detailed else (verdict, None)
+def _read(given: Any) -> Grade:
+    detailed = isinstance(given, dspy.Example | Mapping)
+    score, feedback = (given.get("score"), given.get("feedback")) if detailed else (given, None)
     if not (hasattr(score, "__float__") and math.isfinite(score)):
-        raise InputError(f"A metric must return a bool, a finite number, or a score with feedback; got {verdict!r}.")
+        raise InputError(f"A metric must return a bool, a finite number, or a score with feedback; got {given!r}.")
     return Grade(float(score), str(feedback or ""))

@@ -12,6 +12,7 @@ from hmaw.concurrency import fan_out
 from hmaw.errors import BudgetExceeded, HmawError, RunError
 from hmaw.evals.examples import inputs_for
 from hmaw.evals.metrics import Metric, grader
+from hmaw.evals.workspace import run_with_tools
 from hmaw.member import named_members, record_run
 from hmaw.models.gate import Gate
 from hmaw.models.gated import through, with_gated_models
@@ -116,7 +117,7 @@ class Runner:
         prediction, score, feedback, error = None, None, "", None
         with through(self.gate), Gate().applied() as meter, dspy.context(trace=[]), record_run(program) as run:
             try:
-                prediction = program(**inputs)
+                prediction = run_with_tools(program, inputs, row)
             except (dspy.AdapterParseError, dspy.ContextWindowExceededError) as failure:
                 score = 0.0
                 feedback = error = describe_failure(failure)

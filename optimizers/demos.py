@@ -9,11 +9,10 @@ import dspy
 from pydantic.fields import FieldInfo
 
 from hmaw.adapter import read_value
-from hmaw.evals.benchmark import class_of
 from hmaw.evals.examples import inputs_for, labels_for
 from hmaw.evals.runner import Outcome
+from hmaw.evals.sampling import class_of, grouped
 from hmaw.optimizers.search import PERFECT, Search
-from hmaw.optimizers.splits import grouped
 
 T = TypeVar("T")
 Demos = tuple[dspy.Example, ...]

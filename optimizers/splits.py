@@ -1,22 +1,15 @@
 """Divide the rows, so that those that choose a candidate never measure its gain."""
 
-import json
 import random
 import warnings
-from collections import defaultdict
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
 import dspy
 
 from hmaw.errors import InputError
-from hmaw.evals.benchmark import class_of, classes_of
-from hmaw.evals.examples import inputs_for
+from hmaw.evals.examples import inputs_for, inputs_key
+from hmaw.evals.sampling import stratified
 from hmaw.team import Team
-from hmaw.text import to_json
-
-T = TypeVar("T")
 
 MIN_TRAIN = MIN_VALIDATION = 3
 MIN_HOLDOUT = 4  # With fewer, not even a win on every row passes a sign test at 0.1.
@@ -42,9 +35,9 @@ def split(
     most_holdout: int,
 ) -> Splits:
     """Cut the holdout rows from `trainset`, and the validation rows too unless they are given."""
-    seen: set[str] = set()
-    given = _stratified(team, _unseen(team, valset or [], seen), rng)
-    rows = _stratified(team, _unseen(team, trainset, seen), rng)
+    seen, outputs = set[str](), list(team.signature.output_fields)
+    given = stratified(outputs, _unseen(team, valset or [], seen), rng)
+    rows = stratified(outputs, _unseen(team, trainset, seen), rng)
     if repeats := len(trainset) + len(valset or ()) - len(seen):
         warnings.warn(f"Left out {repeats} rows that repeat another row's inputs.", stacklevel=3)
 
@@ -62,30 +55,10 @@ def split(
     return Splits(train=rows[end:], validation=given[:most_validation] or rows[holdout:end], holdout=rows[:holdout])
 
 
-def grouped(items: Sequence[T], key: Callable[[T], str], rng: random.Random) -> list[list[T]]:
-    """`items` by class, in random order. They form one group where their labels are not classes."""
-    items = rng.sample(items, len(items))
-    labels = [key(item) for item in items]
-    if not items or not classes_of(labels):
-        return [items]
-    groups = defaultdict(list)
-    for label, item in zip(labels, items, strict=True):
-        groups[label].append(item)
-    return list(groups.values())
-
-
-def _stratified(team: Team, rows: list[dspy.Example], rng: random.Random) -> list[dspy.Example]:
-    """A random order in which every stretch holds the classes in their overall proportions."""
-    outputs = list(team.signature.output_fields)
-    groups = grouped(rows, lambda row: class_of(outputs, row), rng)
-    places = [((rank + rng.random()) / len(group), row) for group in groups for rank, row in enumerate(group)]
-    return [row for _, row in sorted(places, key=lambda place: place[0])]
-
-
 def _unseen(team: Team, rows: list[dspy.Example], seen: set[str]) -> list[dspy.Example]:
     fresh = []
     for row in rows:
-        inputs = " ".join(json.dumps(to_json(inputs_for(team, row)), sort_keys=True).split())
+        inputs = inputs_key(inputs_for(team, row))
         if inputs not in seen:
             seen.add(inputs)
             fresh.append(row)

@@ -1,6 +1,7 @@
 import csv
 import os
 import socket
+from pathlib import Path
 
 os.environ.update(
     LITELLM_LOCAL_MODEL_COST_MAP="True",
@@ -100,3 +101,16 @@ class World:
 @pytest.fixture
 def world():
     return World
+
+
+@pytest.fixture
+def shared():
+    """The path of some real benchmark rows, which are not part of the project."""
+
+    def find(name):
+        path = Path(__file__).parents[2] / "shared" / "data" / name
+        if not path.exists():
+            pytest.skip(f"The real rows are not at ../shared/data/{name}")
+        return path
+
+    return find

@@ -7,6 +7,7 @@ from pathlib import Path
 from hmaw.cli.teams import Teams
 from hmaw.errors import InputError
 from hmaw.evals.benchmark import Benchmark
+from hmaw.evals.inference import benchmark_of
 from hmaw.evals.metrics import Metric
 from hmaw.team import Team
 
@@ -17,7 +18,7 @@ def with_benchmark(
     """The teams in `sources`, and `data` read for them. A team file lends its signature and model."""
     opened = teams.open(sources)
     saved = next((team for team in opened if isinstance(team, Team)), None)
-    benchmark = Benchmark.from_file(
+    benchmark = benchmark_of(
         data,
         inputs=inputs or (),
         label=label,

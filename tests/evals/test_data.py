@@ -7,7 +7,7 @@ import pytest
 
 import hmaw
 from hmaw.evals import exact_match, load
-from hmaw.evals.benchmark import Benchmark
+from hmaw.evals.inference import benchmark_of
 from hmaw.signatures import choices_of
 
 ROWS = [{"question": 'Café, or "tea"?\nSay.', "answer": "007"}, {"question": "Why; how?", "answer": "NA"}]
@@ -110,14 +110,14 @@ def test_the_sample_is_balanced_and_distinct():
 
 def test_a_small_set_of_labels_is_inferred_and_open_answers_are_not():
     read("question,answer\n" + "".join(f"q{number},{['Yes', 'no', 'yes'][number % 3]}\n" for number in range(9)))
-    assert choices_of(Benchmark.from_file("data.csv").signature.fields["answer"]) == ("Yes", "no")
+    assert choices_of(benchmark_of("data.csv").signature.fields["answer"]) == ("Yes", "no")
     read("question,answer\n" + "".join(f"q{number},{number % 15}\n" for number in range(20)))
-    assert Benchmark.from_file("data.csv").signature.fields["answer"].annotation is str
+    assert benchmark_of("data.csv").signature.fields["answer"].annotation is str
 
 
 @pytest.mark.skipif(not BANKING.exists(), reason="Banking77's rows are not beside this checkout")
 def test_banking77():
-    benchmark = Benchmark.from_file(BANKING)
+    benchmark = benchmark_of(BANKING)
     assert len(benchmark.rows) == 3080
     assert len(choices_of(benchmark.signature.fields["category"])) == 77
     assert len({row.category for row in benchmark.sample(40, seed=0)}) > 20  # The file is sorted by class.

@@ -1,0 +1,48 @@
+"""The tools that a row gives to a team."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import dspy
+
+from hmaw.transcript import Result
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """What one run on one row works with. Every run gets a new one.
+
+    Attributes:
+        tools: Functions or `dspy.Tool`s for the team's working agents.
+        outputs: Called once the team has answered, before clean-up. The fields that it returns join the prediction,
+            as a patch does that is read from an edited checkout.
+    """
+
+    tools: Sequence[Callable[..., Any]]
+    outputs: Callable[[], dict[str, Any]] = dict
+
+
+Tools: TypeAlias = Sequence[Callable[..., Any]] | Callable[[dspy.Example], AbstractContextManager[Workspace]]
+
+
+def run_with_tools(program: dspy.Module, inputs: dict[str, Any], row: dspy.Example) -> dspy.Prediction:
+    """Call `program` with the tools of `row`'s benchmark, if it has any."""
+    if not (tools := getattr(row, "_tools", ())):
+        return program(**inputs)
+    from hmaw.tools import lend
+
+    with _opened(tools, row) as workspace, lend(workspace.tools):
+        prediction = program(**inputs)
+        outputs = dspy.Prediction(dict(prediction.items()) | workspace.outputs())
+    return Result.of(outputs, getattr(prediction, "transcript", ()))
+
+
+@contextmanager
+def _opened(tools: Tools, row: dspy.Example) -> Iterator[Workspace]:
+    if callable(tools):
+        with tools(row) as workspace:
+            yield workspace
+    else:
+        yield Workspace(tools)
