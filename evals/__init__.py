@@ -5,6 +5,7 @@ from hmaw.evals.benchmarks import load_benchmark
 from hmaw.evals.data import load
 from hmaw.evals.evaluation import compare, evaluate
 from hmaw.evals.metrics import exact_match
+from hmaw.evals.recorded import score
 from hmaw.evals.reports import Comparison, Evaluation
 from hmaw.evals.workspace import Workspace
 
@@ -18,4 +19,5 @@ __all__ = [
     "exact_match",
     "load",
     "load_benchmark",
+    "score",
 ]

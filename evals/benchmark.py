@@ -10,7 +10,7 @@ from typing import NamedTuple
 import dspy
 
 from hmaw.errors import InputError
-from hmaw.evals.examples import Row, as_examples, inputs_key
+from hmaw.evals.examples import Row, as_examples, id_of, inputs_key
 from hmaw.evals.metrics import Metric, exact_match
 from hmaw.evals.sampling import stratified
 from hmaw.evals.sources import read_ids
@@ -59,7 +59,7 @@ class Benchmark:
     def select(self, ids: Ids) -> list[dspy.Example]:
         """The rows with these ids, which may be listed in a file."""
         wanted = dict.fromkeys(read_ids(ids) if isinstance(ids, str | os.PathLike) else map(str, ids))
-        known = [str(row.get("id", place)) for place, row in enumerate(self.rows)]
+        known = [id_of(row, place) for place, row in enumerate(self.rows)]
         rows = [row for name, row in zip(known, self.rows, strict=True) if name in wanted]
         if not rows:
             raise InputError(f"No row has one of these {len(wanted)} ids. The data's ids are like {known[0]!r}.")
@@ -75,8 +75,9 @@ class Benchmark:
         The test rows are those of `test_ids`; else all rows, if training rows are published; else a seeded half.
         """
         published = self._adopted(self.training())
-        usual = self.rows if published else self._half(seed)
-        test = usual if test_ids is None else self.select(test_ids)
+        test = self.rows if test_ids is None else self.select(test_ids)
+        if test_ids is None and not published:
+            test = self._half(seed)
         tested, keys = set(map(id, test)), set(map(self._key, test))
         rest = published or [row for row in self.rows if id(row) not in tested]
         train = [row for row in rest if self._key(row) not in keys]
@@ -95,7 +96,9 @@ class Benchmark:
         return inputs_key({name: row[name] for name in row._input_keys or self.signature.input_fields if name in row})
 
     def _adopted(self, rows: Iterable[dspy.Example]) -> list[dspy.Example]:
-        return [Row.of(row, _metric=self.metric, _tools=self.tools) for row in rows]
+        return [
+            Row.of(row, _id=id_of(row, place), _metric=self.metric, _tools=self.tools) for place, row in enumerate(rows)
+        ]
 
     def __repr__(self) -> str:
         return f"Benchmark({self.signature.signature!r}, {len(self.rows)} rows)"

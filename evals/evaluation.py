@@ -10,10 +10,12 @@ import dspy
 from hmaw import tracking
 from hmaw.errors import InputError
 from hmaw.evals.examples import as_examples
-from hmaw.evals.metrics import Metric, metric_for
+from hmaw.evals.metrics import Metric
+from hmaw.evals.metrics.labelled import metric_for
+from hmaw.evals.outcome import Outcome
 from hmaw.evals.records import evaluation_entry
 from hmaw.evals.reports import Comparison, Evaluation
-from hmaw.evals.runner import CONCURRENCY, Outcome, Runner
+from hmaw.evals.runner import CONCURRENCY, Runner
 from hmaw.models.gate import Gate
 from hmaw.progress import counter, is_wanted
 from hmaw.warmup import warm_up

@@ -10,11 +10,11 @@ from hmaw.errors import InputError
 from hmaw.signatures import Signature, bind
 from hmaw.text import to_json
 
-_NOTES = ("_label", "_metric", "_tools")
+_NOTES = ("_id", "_label", "_metric", "_tools")
 
 
 class Row(dspy.Example):
-    """An example with notes that survive copying: which field is its label, and its benchmark's metric and tools."""
+    """An example with notes that survive copying: its id, its label's field, and its benchmark's metric and tools."""
 
     @classmethod
     def of(cls, example: dspy.Example, **notes: Any) -> "Row":
@@ -60,6 +60,11 @@ def inputs_for(program: dspy.Module, example: dspy.Example) -> dict[str, Any]:
         raise InputError(
             f"The team reads {', '.join(wanted)}, but the data's inputs are {', '.join(offered)}. Make the names agree."
         ) from None
+
+
+def id_of(example: dspy.Example, place: int) -> str:
+    """A row's `id` field, else its place in its benchmark, else `place`."""
+    return str(example.get("id", vars(example).get("_id", place)))
 
 
 def inputs_key(inputs: Mapping[str, Any]) -> str:

@@ -29,6 +29,7 @@ def evaluation_entry(
         metrics |= with_interval("gain", report.gain, report.gain_ci) | {"p_value": report.p_value}
     else:
         metrics |= with_interval("score", report.score, report.ci)
+        metrics |= {f"mean_{name}": mean for name, mean in report.details.items() if name.isidentifier()}
     name = "compare" if isinstance(report, Comparison) else "evaluate"
     return Entry(name, report.seconds, report.usage, params, metrics, artifacts)
 

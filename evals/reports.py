@@ -1,12 +1,14 @@
 """What an evaluation or a comparison found."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any
 
 from hmaw import stats
-from hmaw.evals.runner import Outcome
+from hmaw.evals.export import row_record, write_records
+from hmaw.evals.outcome import Outcome
 from hmaw.usage import Usage
 
 
@@ -19,6 +21,8 @@ class Evaluation:
         ci: Its 95% interval.
         errors: Rows lost to an outage. They count neither for nor against the team.
         unreadable: Rows among the `n` that scored 0 because a reply could not be parsed or a prompt did not fit.
+        unreadable_verdicts: Rows left out because a judge's verdict could not be read.
+        details: The mean of each further measure that the metric gave, such as a judge's `agreement`.
         stop_reason: "finished", or "budget" if a ceiling left rows unrun.
         rows: Each row's `example`, `prediction`, `score`, `feedback`, `error`, `transcript` and `usage`.
         run_id: The MLflow run, if one was recorded.
@@ -29,6 +33,8 @@ class Evaluation:
     n: int
     errors: int
     unreadable: int
+    unreadable_verdicts: int = 0
+    details: dict[str, float] = field(default_factory=dict)
     usage: Usage
     seconds: float = 0.0
     stop_reason: str = "finished"
@@ -38,11 +44,14 @@ class Evaluation:
     @classmethod
     def of(cls, rows: Sequence[Outcome]) -> "Evaluation":
         scores = [row.score for row in rows if row.score is not None]
+        measures = dict.fromkeys(name for row in rows for name in row.details)
         return cls(
             score=fmean(scores),
             ci=stats.mean_interval(scores),
             n=len(scores),
-            errors=len(rows) - len(scores),
+            errors=(errors := sum(row.is_lost for row in rows)),
+            unreadable_verdicts=len(rows) - len(scores) - errors,
+            details={name: fmean(row.details[name] for row in rows if name in row.details) for name in measures},
             unreadable=sum(row.score is not None and row.error is not None for row in rows),
             usage=sum((row.usage for row in rows), Usage()),
             rows=list(rows),
@@ -52,8 +61,18 @@ class Evaluation:
         summary = {name: value for name, value in vars(self).items() if name != "rows"}
         return summary | {"ci": list(self.ci), "usage": self.usage.to_dict()}
 
+    def to_records(self) -> list[dict[str, Any]]:
+        """Each row's id, inputs, label, prediction, score, feedback, usage and transcript, as plain data."""
+        return [row_record(row, place) for place, row in enumerate(self.rows)]
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write `to_records` to a .jsonl or a .csv file."""
+        write_records(self.to_records(), path)
+
     def __str__(self) -> str:
-        return f"{score_text(self)} on {rows_text(self)}; {self.usage}"
+        return "; ".join(
+            filter(None, [f"{score_text(self)} on {rows_text(self)}", details_text(self), str(self.usage)])
+        )
 
 
 @dataclass(kw_only=True)
@@ -65,6 +84,7 @@ class Comparison:
         gain_ci: Its paired 95% interval.
         p_value: The one-sided chance of such a gain between teams that are equally good.
         errors: Rows that either side lost to an outage.
+        unreadable_verdicts: Further rows left out, because a judge's verdict on either side could not be read.
     """
 
     team: Evaluation
@@ -74,6 +94,7 @@ class Comparison:
     p_value: float
     n: int
     errors: int
+    unreadable_verdicts: int = 0
     usage: Usage
     seconds: float = 0.0
     stop_reason: str = "finished"
@@ -89,6 +110,7 @@ class Comparison:
         ]
         if not pairs:
             return None
+        errors = sum(ours.is_lost or theirs.is_lost for ours, theirs in zip(team, against, strict=True))
         ours, theirs, differences = zip(*pairs, strict=True)
         return cls(
             team=Evaluation.of(ours),
@@ -97,13 +119,22 @@ class Comparison:
             gain_ci=stats.gain_interval(differences),
             p_value=stats.gain_p_value(differences),
             n=len(pairs),
-            errors=len(team) - len(pairs),
+            errors=errors,
+            unreadable_verdicts=len(team) - len(pairs) - errors,
             usage=sum((row.usage for row in [*team, *against]), Usage()),
         )
 
     def to_dict(self) -> dict[str, Any]:
         nested = {name: getattr(self, name).to_dict() for name in ("team", "against", "usage")}
         return {"score": self.team.score, "ci": list(self.team.ci), **vars(self), **nested}
+
+    def to_records(self) -> list[dict[str, Any]]:
+        """Both teams' records, with a `side` of "team" or "against"."""
+        return [{"side": side} | record for side in ("team", "against") for record in getattr(self, side).to_records()]
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write `to_records` to a .jsonl or a .csv file."""
+        write_records(self.to_records(), path)
 
     def __str__(self) -> str:
         return (
@@ -121,12 +152,22 @@ def gain_text(gain: float, interval: stats.Interval) -> str:
     return f"{100 * gain:+.1f} points ({100 * interval[0]:+.1f} to {100 * interval[1]:+.1f})"
 
 
+def details_text(evaluation: Evaluation) -> str:
+    forms = {
+        "agreement": "the judge's two orders agree on {1:.0%}",
+        "length_difference": "{1:+,.0f} characters against the baseline",
+    }
+    return ", ".join(forms.get(name, "mean {} {:.3g}").format(name, mean) for name, mean in evaluation.details.items())
+
+
 def rows_text(report: Evaluation | Comparison) -> str:
     notes = [f"{report.n} row{'' if report.n == 1 else 's'}"]
     if isinstance(report, Evaluation) and report.unreadable:
         notes.append(f"{report.unreadable} of them with no readable answer")
     if report.errors:
         notes.append(f"leaving out {report.errors} lost to errors")
+    if report.unreadable_verdicts:
+        notes.append(f"leaving out {report.unreadable_verdicts} with an unreadable verdict")
     if report.stop_reason == "budget":
         notes.append("where the budget ran out")
     return ", ".join(notes)

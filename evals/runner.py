@@ -2,45 +2,31 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from functools import partial
+from typing import TypeVar
 
 import dspy
 
 from hmaw.concurrency import fan_out
 from hmaw.errors import BudgetExceeded, HmawError, RunError
 from hmaw.evals.examples import inputs_for
-from hmaw.evals.metrics import Metric, grader
+from hmaw.evals.metrics.grading import Metric, calls_of, grader
+from hmaw.evals.outcome import Outcome
 from hmaw.evals.workspace import run_with_tools
 from hmaw.member import named_members, record_run
 from hmaw.models.gate import Gate
 from hmaw.models.gated import through, with_gated_models
 from hmaw.text import clip
 from hmaw.transcript import Transcript, describe_failure, fields_as_text
-from hmaw.usage import Usage
+
+T = TypeVar("T")
 
 CONCURRENCY = 8
 # A run stops once this many rows running are lost, or sooner if they are its first.
 OUTAGE, OUTAGE_AT_START = 10, 3
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """One program's run on one row.
-
-    Attributes:
-        prediction: None if the run gave no answer, and then `error` says why.
-        score: 0 for an answer that could not be read. None for a row lost to an outage.
-    """
-
-    example: dspy.Example
-    prediction: dspy.Prediction | None
-    score: float | None
-    feedback: str
-    error: str | None
-    transcript: Transcript
-    usage: Usage
 
 
 def is_isolated(failure: dspy.LMError) -> bool:
@@ -62,7 +48,7 @@ class _Losses:
 
 
 class Runner:
-    """Scores programs with one metric. The metric runs outside `gate`, so its own model calls are not counted.
+    """Scores programs with one metric. A metric that states no `calls_per_row` runs outside `gate`.
 
     `proven` says that the models have answered already, so that a bad start is no sign of an outage.
 
@@ -74,8 +60,9 @@ class Runner:
         self.gate = gate
         self.exhausted: BudgetExceeded | None = None
         self._grade, self._concurrency = grader(metric), gate.concurrency or CONCURRENCY
+        self._metric_calls = calls_of(metric)
         self._losses: dict[int, _Losses] = defaultdict(partial(_Losses, int(proven)))
-        self._last_loss: dspy.LMError | None = None
+        self._last_loss: Exception | None = None
 
     def run(
         self, programs: Sequence[dspy.Module], rows: Sequence[dspy.Example], advance: Callable[[], None] = lambda: None
@@ -90,56 +77,89 @@ class Runner:
                 inputs_for(program, row)  # Refuse a mismatch before anything is paid for.
         sides = [(with_gated_models(program), self._losses[side]) for side, program in enumerate(programs)]
 
-        def run_row(row: dspy.Example) -> list[Outcome] | None:
+        def run_row(row: dspy.Example) -> list[Outcome]:
+            return [self._attempt(program, row, losses) for program, losses in sides]
+
+        per_row = sum(max(1, len(named_members(program))) + self._metric_calls for program in programs)
+        finished = self._each([partial(run_row, row) for row in rows], per_row, advance)
+        return [[outcomes[index] for outcomes in finished] for index in range(len(programs))]
+
+    def score(
+        self, rows: Sequence[dspy.Example], predictions: Sequence[dspy.Prediction | None], advance: Callable[[], None]
+    ) -> list[Outcome]:
+        """The outcomes of predictions that were made earlier."""
+
+        def score_row(row: dspy.Example, prediction: dspy.Prediction | None) -> Outcome:
+            if prediction is None:
+                return Outcome(row, None, 0.0, error="There is no prediction.")
+            return self._graded(Outcome(row, prediction, None), self._losses[0], next(self._losses[0].numbers))
+
+        jobs = [partial(score_row, *pair) for pair in zip(rows, predictions, strict=True)]
+        return self._each(jobs, self._metric_calls or 1, advance)
+
+    def why_nothing_finished(self) -> Exception:
+        return self.exhausted or self._last_loss or RunError("No row was finished.")
+
+    def _each(self, jobs: Sequence[Callable[[], T]], calls_per_job: int, advance: Callable[[], None]) -> list[T]:
+        """The results of the jobs that the budget reaches. No more begin at once than a small one could finish."""
+
+        def run_job(job: Callable[[], T]) -> T | None:
             try:
-                return None if self.exhausted else [self._attempt(program, row, losses) for program, losses in sides]
+                return None if self.exhausted else job()
             except BudgetExceeded as error:
                 self.exhausted = error
                 return None
             finally:
                 advance()
 
-        finished = [row for row in fan_out([partial(run_row, row) for row in rows], self._width(programs)) if row]
-        return [[outcomes[index] for outcomes in finished] for index in range(len(programs))]
-
-    def why_nothing_finished(self) -> Exception:
-        return self.exhausted or self._last_loss or RunError("No row was finished.")
-
-    def _width(self, programs: Sequence[dspy.Module]) -> int:
-        """Begin no more rows at once than a small budget could finish."""
-        if self.gate.max_calls is None:
-            return self._concurrency
-        per_row = sum(max(1, len(named_members(program))) for program in programs)
-        return max(1, min(self._concurrency, (self.gate.max_calls - self.gate.usage.calls) // per_row))
+        width = self._concurrency
+        if self.gate.max_calls is not None:
+            width = max(1, min(width, (self.gate.max_calls - self.gate.usage.calls) // calls_per_job))
+        return [result for result in fan_out([partial(run_job, job) for job in jobs], width) if result is not None]
 
     def _attempt(self, program: dspy.Module, row: dspy.Example, losses: _Losses) -> Outcome:
         inputs, number = inputs_for(program, row), next(losses.numbers)
         prediction, score, feedback, error = None, None, "", None
         with through(self.gate), Gate().applied() as meter, dspy.context(trace=[]), record_run(program) as run:
             try:
-                prediction = run_with_tools(program, inputs, row)
+                with _blaming("team", row):
+                    prediction = run_with_tools(program, inputs, row)
             except (dspy.AdapterParseError, dspy.ContextWindowExceededError) as failure:
                 score = 0.0
                 feedback = error = describe_failure(failure)
             except dspy.LMError as failure:
-                if not is_isolated(failure) or losses.add(number):
-                    raise
-                self._last_loss, error = failure, describe_failure(failure)
-            except HmawError:
-                raise
-            except Exception as failure:
-                raise _crash("team", inputs, failure) from failure
-        if prediction is not None:
-            try:
-                score, feedback = self._grade(row, prediction)
-            except (HmawError, dspy.LMError):
-                raise
-            except Exception as failure:
-                raise _crash("metric", inputs, failure) from failure
-        return Outcome(row, prediction, score, feedback, error, Transcript(run.turns), meter.usage)
+                error = self._lose(failure, losses, number)
+        outcome = Outcome(row, prediction, score, feedback, error, Transcript(run.turns), meter.usage)
+        outcome = replace(outcome, nominal_calls=meter.nominal_calls + self._metric_calls)
+        return outcome if prediction is None else self._graded(outcome, losses, number)
+
+    def _graded(self, outcome: Outcome, losses: _Losses, number: int) -> Outcome:
+        try:
+            with through(self.gate) if self._metric_calls else nullcontext(), _blaming("metric", outcome.example):
+                score, feedback, details = self._grade(outcome.example, outcome.prediction)
+        except dspy.LMError as failure:
+            return replace(outcome, error=self._lose(failure, losses, number))
+        if score is None:
+            self._last_loss = RunError("None of the judge's verdicts could be read. Name a stronger --judge-model.")
+        return replace(outcome, score=score, feedback=feedback, details=details)
+
+    def _lose(self, failure: dspy.LMError, losses: _Losses, number: int) -> str:
+        """Give up a row, unless the whole run must stop."""
+        if not is_isolated(failure) or losses.add(number):
+            raise failure
+        self._last_loss = failure
+        return describe_failure(failure)
 
 
-def _crash(culprit: str, inputs: dict[str, object], failure: Exception) -> RunError:
-    return RunError(
-        f"The {culprit} failed on the row {clip(fields_as_text(inputs), 80)!r}: {describe_failure(failure)}"
-    )
+@contextmanager
+def _blaming(culprit: str, row: dspy.Example) -> Iterator[None]:
+    """Turn a crash in the user's code into an error that names the row."""
+    try:
+        yield
+    except (HmawError, dspy.LMError):
+        raise
+    except Exception as failure:
+        if culprit == "team" and isinstance(failure, dspy.AdapterParseError):
+            raise
+        shown = fields_as_text(dict((row.inputs() if row._input_keys else row).items()))
+        raise RunError(f"The {culprit} failed on the row {clip(shown, 80)!r}: {describe_failure(failure)}") from failure

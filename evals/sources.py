@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass
@@ -12,7 +13,11 @@ import dspy
 
 from hmaw.errors import InputError
 from hmaw.evals.tables import Record, read_records
-from hmaw.files import cache_dir, read_bytes, write_atomically
+from hmaw.evals.tables.frames import dataset_records
+from hmaw.files import cache_dir, read_bytes
+
+GITHUB = "https://raw.githubusercontent.com"
+_REMEDY = "Give a copy with --data, or set HF_TOKEN if the data set is gated."
 
 Convert = Callable[[Record], dspy.Example | None]
 
@@ -81,11 +86,11 @@ def json_lines(path: Path) -> Iterator[Record]:
 
 
 def hub_records(repo: str, config: str | None, split: str) -> Iterable[Record]:
-    """One split of a data set on the Hugging Face hub."""
+    """One split of a data set on the Hugging Face hub, with each class under its name."""
     import datasets
 
     with fetching(repo):
-        return datasets.load_dataset(repo, config, split=split)
+        return dataset_records(datasets.load_dataset(repo, config, split=split))
 
 
 def hub_file(repo: str, name: str) -> Path:
@@ -96,28 +101,37 @@ def hub_file(repo: str, name: str) -> Path:
         return Path(hf_hub_download(repo, name, repo_type="dataset"))
 
 
+def github_file(repo: str, revision: str, name: str) -> Path:
+    return web_file(f"{GITHUB}/{repo}/{revision}/{name}")
+
+
 def web_file(url: str) -> Path:
-    """A text file on the web, fetched once."""
+    """A file on the web, fetched once."""
     import httpx
 
     path = cache_dir() / "data" / hashlib.sha256(url.encode()).hexdigest()[:16] / url.rpartition("/")[2]
     if not path.exists():
-        with fetching(url):
-            text = httpx.get(url, follow_redirects=True, timeout=60).raise_for_status().text
+        with fetching(url, "Give a copy with --data."):
+            content = httpx.get(url, follow_redirects=True, timeout=60).raise_for_status().content
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, text)
+        draft = path.with_name(uuid.uuid4().hex)
+        draft.write_bytes(content)
+        draft.replace(path)
     return path
 
 
 @contextmanager
-def fetching(what: str) -> Iterator[None]:
+def fetching(what: str, remedy: str = _REMEDY) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # The clients raise a dozen unrelated classes.
         reason = f"{type(error).__name__}: {error}".partition("\n")[0].rstrip(".")
-        raise InputError(
-            f"Cannot fetch {what} ({reason}).\nGive a copy with --data, or set HF_TOKEN if the data set is gated."
-        ) from error
+        raise InputError(f"Cannot fetch {what} ({reason}).\n{remedy}") from error
+
+
+def hashed_id(prefix: str, question: str) -> str:
+    """MAS-PromptBench's name for a row whose source gives it none."""
+    return f"{prefix}_{hashlib.md5(question.strip().encode(), usedforsecurity=False).hexdigest()[:10]}"
 
 
 def read_ids(file: str | os.PathLike[str]) -> list[str]:

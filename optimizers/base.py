@@ -13,7 +13,8 @@ from hmaw import tracking
 from hmaw.errors import BudgetExceeded, InputError, check_count
 from hmaw.evals import records
 from hmaw.evals.examples import as_examples
-from hmaw.evals.metrics import Metric, exact_match, grader
+from hmaw.evals.metrics.grading import Metric, calls_of, grader
+from hmaw.evals.metrics.labelled import metric_for
 from hmaw.evals.reports import Evaluation
 from hmaw.evals.runner import CONCURRENCY
 from hmaw.models.factory import as_lm
@@ -37,8 +38,8 @@ class TeamOptimizer(Teleprompter):
 
     Args:
         metric: A function of (example, prediction) that returns a bool, a number, or a score with feedback.
-            1 is a perfect score.
-        max_calls: A hard ceiling on requests sent: search, proposals, retries and confirmation.
+            1 is a perfect score. The default is the metric of the rows' benchmark, else exact match.
+        max_calls: A hard ceiling on requests sent: search, proposals, retries, confirmation and hmaw's judges.
         max_cost: US dollars after which no request is sent. Half is kept for confirmation.
         reflection_model: The model that writes instructions, or its name. The default is the configured model.
         concurrency: The most requests in flight at once.
@@ -49,7 +50,7 @@ class TeamOptimizer(Teleprompter):
         track: Whether to record an MLflow run. The default is to record one inside an active run.
     """
 
-    metric: Metric = exact_match
+    metric: Metric | None = None
     _: KW_ONLY
     max_calls: int = 600
     max_cost: float | None = None
@@ -62,7 +63,8 @@ class TeamOptimizer(Teleprompter):
     track: bool | None = None
 
     def __post_init__(self) -> None:
-        grader(self.metric)
+        if self.metric is not None:
+            grader(self.metric)
         check_count("max_calls", self.max_calls)
         check_limits(self.concurrency, self.max_calls, self.max_cost)
         check_count("confirm_rows", self.confirm_rows, MIN_HOLDOUT)
@@ -81,13 +83,15 @@ class TeamOptimizer(Teleprompter):
             valset: Rows to choose candidates by. The default is to cut them from `trainset` too.
         """
         rng, shown = random.Random(self.seed), is_wanted(self.progress)
-        team, splits, budget = self._plan(student, trainset, valset, rng)
+        rows = as_examples(trainset, "trainset")
+        metric = self.metric or metric_for(rows)
+        team, splits, budget = self._plan(student, rows, valset, metric, rng)
         warm_up(team, announce=shown)
         started = time.perf_counter()
         limits = Gate(concurrency=self.concurrency, max_calls=self.max_calls, max_cost=self.max_cost)
 
         with dspy.context(lm=team.default_model):
-            search = Search(team, self.metric, splits, budget, limits, rng, shown)
+            search = Search(team, metric, splits, budget, limits, rng, shown)
             proposer = Proposer(search, as_lm(self.reflection_model))
             search.note(
                 f"{type(self).__name__}: at most {self.max_calls} calls, {budget.search_calls} of them to search; "
@@ -106,7 +110,7 @@ class TeamOptimizer(Teleprompter):
             report.seconds = time.perf_counter() - started
             result = (report.challenger if report.accepted and report.challenger else team).deepcopy()
             result.report = report
-            report.run_id = tracking.track(lambda: self._entry(team, result, limits), self.track)
+            report.run_id = tracking.track(lambda: self._entry(team, result, metric, limits), self.track)
         return result
 
     def _search(self, search: Search, proposer: Proposer) -> str:
@@ -114,7 +118,7 @@ class TeamOptimizer(Teleprompter):
         raise NotImplementedError
 
     def _plan(
-        self, student: Team, trainset: Iterable[Any], valset: Iterable[Any] | None, rng: random.Random
+        self, student: Team, rows: list[dspy.Example], valset: Iterable[Any] | None, metric: Metric, rng: random.Random
     ) -> tuple[Team, Splits, Budget]:
         """Check the job, and return a copy of the student to work on, with the rows and the calls shared out."""
         if not isinstance(student, Team):
@@ -125,8 +129,8 @@ class TeamOptimizer(Teleprompter):
             raise InputError("This team has no agent to optimise: they are all frozen.")
         if dspy.settings.lm is not None:
             team.default_model = ungated(dspy.settings.lm)
-        rows = as_examples(trainset, "trainset")
-        budget = Budget(self.max_calls, len(team.agents), min(self.confirm_rows, int(len(rows) * HOLDOUT_SHARE)))
+        calls_per_row = len(team.agents) + calls_of(metric)
+        budget = Budget(self.max_calls, calls_per_row, min(self.confirm_rows, int(len(rows) * HOLDOUT_SHARE)))
         given = None if valset is None else as_examples(valset, "valset")
         splits = split(team, rows, given, rng, most_validation=budget.validation_rows, most_holdout=self.confirm_rows)
         budget.check()
@@ -135,7 +139,7 @@ class TeamOptimizer(Teleprompter):
     def _conclude(self, search: Search, splits: Splits, limits: Gate, stop_reason: str) -> Optimization:
         seed, best = search.seed, search.best.candidate
         challenger = None if best == seed else best.applied_to(search.team)
-        comparison = confirm(search, challenger, splits.holdout, self.metric, limits) if challenger else None
+        comparison = confirm(search, challenger, splits.holdout, search.metric, limits) if challenger else None
         if comparison:
             verdict = verdict_on(comparison, self.significance)
         else:
@@ -161,10 +165,10 @@ class TeamOptimizer(Teleprompter):
             challenger=challenger,
         )
 
-    def _entry(self, seed: Team, result: Team, limits: Gate) -> tracking.Entry:
+    def _entry(self, seed: Team, result: Team, metric: Metric, limits: Gate) -> tracking.Entry:
         report: Optimization = result.report
         params = {option.name: getattr(self, option.name) for option in fields(self)}
-        params |= records.run_params(self.metric, limits) | records.team_params("team", seed)
+        params |= records.run_params(metric, limits) | records.team_params("team", seed)
         params |= {"reflection_model": getattr(self.reflection_model, "model", None), "progress": None, "track": None}
         params |= {"optimizer": type(self).__name__, "verdict": report.verdict, "stop_reason": report.stop_reason}
         metrics = records.with_interval("gain", report.gain, report.gain_ci)

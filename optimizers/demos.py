@@ -10,7 +10,7 @@ from pydantic.fields import FieldInfo
 
 from hmaw.adapter import read_value
 from hmaw.evals.examples import inputs_for, labels_for
-from hmaw.evals.runner import Outcome
+from hmaw.evals.outcome import Outcome
 from hmaw.evals.sampling import class_of, grouped
 from hmaw.optimizers.search import PERFECT, Search
 
@@ -60,6 +60,7 @@ def bootstrapped_sets(search: Search, outcomes: Sequence[Outcome], count: int, m
         for name in sets:
             turns = [search.rng.choice(own) for run in runs if (own := run.transcript.by(name))]
             examples = [dspy.Example(turn.inputs | turn.outputs) for turn in turns if not turn.error]
+            examples = [demo.without("logprobs") if "logprobs" in demo else demo for demo in examples]
             if demos := _finished(examples, search.rng):
                 sets[name].append(demos)
     return sets

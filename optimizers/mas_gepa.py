@@ -8,7 +8,7 @@ from typing import Any
 import dspy
 
 from hmaw.errors import check_count
-from hmaw.evals.runner import Outcome
+from hmaw.evals.outcome import Outcome
 from hmaw.optimizers.base import TeamOptimizer
 from hmaw.optimizers.proposals import Proposer
 from hmaw.optimizers.search import PERFECT, Search, gain

@@ -11,7 +11,8 @@ import dspy
 from hmaw.agent import configured_model
 from hmaw.errors import BudgetExceeded
 from hmaw.evals.metrics import Metric
-from hmaw.evals.runner import Outcome, Runner
+from hmaw.evals.outcome import Outcome
+from hmaw.evals.runner import Runner
 from hmaw.models import cache
 from hmaw.models.gate import Gate
 from hmaw.optimizers.budget import CONFIRMATION_SHARE, Budget
@@ -46,7 +47,7 @@ class Search:
     def __init__(
         self, team: Team, metric: Metric, splits: Splits, budget: Budget, limits: Gate, rng: random.Random, shown: bool
     ) -> None:
-        self.team, self.seed = team, Candidate.of(team)
+        self.team, self.seed, self.metric = team, Candidate.of(team), metric
         self.train, self.validation = splits.train, splits.validation
         self.budget, self.rng, self.shown = budget, rng, shown
         self.trials: list[Trial] = []
@@ -86,7 +87,7 @@ class Search:
             raise BudgetExceeded(
                 "The budget ran out before the seed was scored. Raise max_calls or max_cost."
             ) from error
-        self.budget = replace(self.budget, calls_per_row=max(1, *(len(outcome.transcript) for outcome in outcomes)))
+        self.budget = replace(self.budget, calls_per_row=max(1, *(outcome.nominal_calls for outcome in outcomes)))
         self.gate.max_calls = self.budget.search_calls
 
     def run(self, candidate: Candidate, rows: Sequence[dspy.Example], title: str = "Searching") -> list[Outcome]:
@@ -130,7 +131,8 @@ class Search:
         if outcome.error or not self._cached:
             return self.budget.calls_per_row
         agents = [turn.agent for turn in outcome.transcript]
-        return len(agents) - min((agents.index(name) for name in changed if name in agents), default=len(agents))
+        cached = min((agents.index(name) for name in changed if name in agents), default=len(agents))
+        return max(0, outcome.nominal_calls - cached)
 
     def require(self, calls: int) -> None:
         if calls > self.calls_left:

@@ -86,7 +86,9 @@ def test_rows_with_no_label_are_reported():
         ("data.jsonl", '{"question": "a"}\n{oops}\n', {}, "line 2"),
         ("data.json", "[1, 2]", {}, "Row 1 .* not an object"),
         ("data.json", "[" * 100_000, {}, "not valid JSON"),
-        ("data.xlsx", "x", {}, "Cannot tell the format"),
+        ("data.xlsx", "x", {}, "not a workbook"),
+        ("data.parquet", "x", {}, "not a Parquet file"),
+        ("data.ods", "x", {}, "Cannot tell the format"),
     ],
     ids=lambda value: str(value)[:30],
 )

@@ -1,0 +1,66 @@
+"""Each row's result, as records and as a JSON Lines or CSV file."""
+
+import csv
+import io
+import json
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from hmaw.errors import InputError
+from hmaw.evals.examples import id_of, labels_for
+from hmaw.evals.outcome import Outcome
+from hmaw.files import check_writable, write_atomically
+from hmaw.text import to_json, to_text
+from hmaw.transcript import fields_as_text
+
+# A spreadsheet would run such a cell as a formula. A signed number is harmless.
+_FORMULA = re.compile(r"(?![-+]?\d+(?:\.\d+)?\Z)(?:[\t\r]|\s*[-+=@\uff0b\uff0d\uff1d\uff20])")
+
+
+def row_record(outcome: Outcome, place: int) -> dict[str, Any]:
+    row = outcome.example
+    outputs = {} if outcome.prediction is None else dict(outcome.prediction.items())
+    labels = labels_for(outputs or ["answer"], row)
+    record = {
+        "id": id_of(row, place),
+        "inputs": {name: row[name] for name in row if name in (row._input_keys or row.keys() - labels.keys())},
+        "label": [None, *labels.values()][-1],
+        "prediction": [None, *outputs.values()][-1],
+        "score": outcome.score,
+        "feedback": outcome.feedback,
+        "error": outcome.error,
+    }
+    extras = {"outputs": outputs, "transcript": outcome.transcript.to_list()}
+    return to_json(dict(outcome.details) | record | outcome.usage.to_dict() | extras)
+
+
+def check_destination(path: Path) -> None:
+    if path.suffix.lower() not in (".csv", ".jsonl"):
+        raise InputError(f"Rows are written to a .jsonl or a .csv file; got {path}.")
+    check_writable(path)
+
+
+def write_records(records: list[dict[str, Any]], file: str | os.PathLike[str]) -> None:
+    path = Path(file).expanduser()
+    check_destination(path)
+    lines = (json.dumps(record, ensure_ascii=False) + "\n" for record in records)
+    text = _as_csv(records) if path.suffix.lower() == ".csv" else "".join(lines)
+    write_atomically(path, text)
+
+
+def _as_csv(records: Iterable[dict[str, Any]]) -> str:
+    """Without the transcripts, and with a byte-order mark, which Excel needs to read UTF-8."""
+    flat = [record | {"inputs": fields_as_text(record["inputs"])} for record in records]
+    columns = list(dict.fromkeys(name for record in flat for name in record if name not in ("outputs", "transcript")))
+    text = io.StringIO()
+    writer = csv.writer(text, quoting=csv.QUOTE_ALL)
+    writer.writerows([map(_cell, columns), *([_cell(record.get(name)) for name in columns] for record in flat)])
+    return f"\ufeff{text.getvalue()}"
+
+
+def _cell(value: Any) -> str:
+    text = "" if value is None else to_text(value)
+    return f"'{text}" if isinstance(value, str) and _FORMULA.match(text) else text

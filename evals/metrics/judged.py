@@ -1,0 +1,130 @@
+"""Metrics that ask a judge. Their requests count towards a run's limits and usage."""
+
+from dataclasses import KW_ONLY, dataclass
+from functools import cache
+from typing import Any
+
+import dspy
+
+from hmaw.agent import configured_model
+from hmaw.errors import InputError
+from hmaw.evals.examples import inputs_for, labels_for
+from hmaw.evals.metrics.grading import answer_of, verdict
+from hmaw.judge import Judge, RubricJudge
+from hmaw.judge.pairwise import TIE
+from hmaw.member import named_members
+from hmaw.models.weights import is_local
+from hmaw.teams import Single
+from hmaw.text import to_text
+from hmaw.transcript import fields_as_text
+
+AGREES = "The answer means the same as the reference, however it is worded."
+
+
+@dataclass(frozen=True)
+class Preference:
+    """How far a judge prefers the team's answer to a baseline's: 0.5 is level. It needs no labels.
+
+    Args:
+        judge: The default is a `Judge` on the configured model.
+        baseline: A team, or the name of a field that holds recorded answers. The default is the configured model's
+            answer to the bare inputs.
+        task: The job in words, where the inputs do not say it. The judge and the default baseline are told.
+    """
+
+    judge: Judge | None = None
+    baseline: dspy.Module | str | None = None
+    _: KW_ONLY
+    task: str = ""
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.judge, dspy.Module | None) and isinstance(self.baseline, dspy.Module | str | None)):
+            raise InputError(f"Preference takes a Judge, and a team or a field's name; got {self!r}.")
+
+    @property
+    def calls_per_row(self) -> int:
+        if isinstance(self.baseline, dspy.Module):
+            return 2 + max(1, len(named_members(self.baseline)))
+        return 2 if self.baseline else 3
+
+    def __call__(self, example: dspy.Example, prediction: dspy.Prediction, *_: Any, **__: Any) -> dspy.Prediction:
+        judge, request = self.judge or _pairwise(_is_small()), _request(example, self.task)
+        with dspy.context(trace=[]):  # DSPy's optimisers would take these calls for the team's.
+            answer, other = answer_of(prediction), self._baseline_answer(example)
+            ruling = judge(request=request, answer=answer, baseline=other)
+        if ruling.score is None:
+            return _unreadable(TIE)
+        outcome = "this answer" if ruling.score > TIE else "the baseline's answer" if ruling.score < TIE else "neither"
+        feedback = f"The judge preferred {outcome}.\n{ruling.reason}".strip()
+        return verdict(ruling.score, feedback, agreement=ruling.agreed, length_difference=len(answer) - len(other))
+
+    def _baseline_answer(self, example: dspy.Example) -> str:
+        if isinstance(self.baseline, str):
+            if self.baseline not in example:
+                raise InputError(f"The rows have no field {self.baseline!r}. They have: {', '.join(example)}.")
+            return to_text(example[self.baseline])
+        baseline = self.baseline or _bare(tuple(example.inputs()), self.task)
+        try:
+            return answer_of(baseline(**inputs_for(baseline, example)))
+        except (dspy.AdapterParseError, dspy.ContextWindowExceededError):
+            return ""
+
+
+@dataclass(frozen=True)
+class Rubric:
+    """A judge's grade, from 0 to 1. Where a row has a label, the judge sees it as the reference.
+
+    Args:
+        judge: A `RubricJudge`, or a rubric for one on the configured model. The default asks whether the answer
+            agrees with the label.
+        task: The job in words, where the inputs do not say it.
+    """
+
+    judge: RubricJudge | str = AGREES
+    _: KW_ONLY
+    task: str = ""
+    calls_per_row = 1
+
+    def __call__(self, example: dspy.Example, prediction: dspy.Prediction, *_: Any, **__: Any) -> dspy.Prediction:
+        judge = _by_rubric(self.judge, _is_small()) if isinstance(self.judge, str) else self.judge
+        reference = fields_as_text(labels_for(prediction, example)) or None
+        if self.judge == AGREES and not reference:
+            raise InputError("These rows have no label to agree with. Give a rubric, or use Preference.")
+        with dspy.context(trace=[]):
+            ruling = judge(request=_request(example, self.task), answer=answer_of(prediction), reference=reference)
+        if ruling.score is None:
+            return _unreadable(0)
+        notes = [f"The judge gave {ruling.score:.0%}.", ruling.reason, reference and f"The reference: {reference}"]
+        return verdict(ruling.score, " ".join(filter(None, notes)))
+
+
+def _request(example: dspy.Example, task: str) -> str:
+    if example._input_keys is None:
+        raise InputError("A judge needs examples that mark their inputs. Call .with_inputs(...) on each.")
+    return f"{task}\n\n{fields_as_text(dict(example.inputs().items()))}".strip()
+
+
+def _unreadable(score: float) -> dspy.Prediction:
+    """hmaw leaves the row out. `score` is for DSPy's own tools, which need one."""
+    return verdict(score, "The judge's verdict could not be read.", unreadable=True)
+
+
+def _is_small() -> bool:
+    """Whether the configured model runs in this process. Such a model's written verdicts follow the order shown."""
+    return is_local(configured_model().model)
+
+
+@cache
+def _pairwise(logprobs: bool) -> Judge:
+    return Judge(logprobs=logprobs)
+
+
+@cache
+def _by_rubric(rubric: str, logprobs: bool) -> RubricJudge:
+    return RubricJudge(rubric, logprobs=logprobs)
+
+
+@cache
+def _bare(inputs: tuple[str, ...], task: str) -> Single:
+    output = "reply" if "answer" in inputs else "answer"
+    return Single(f"{', '.join(inputs)} -> {output}", instructions="", task=task)

@@ -1,0 +1,37 @@
+"""What became of one row."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import dspy
+
+from hmaw.transcript import Transcript
+from hmaw.usage import Usage
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """One program's run on one row.
+
+    Attributes:
+        prediction: None if the run gave no answer, and then `error` says why.
+        score: 0 for an answer that could not be read. None for a row lost to an outage, or to a verdict that could
+            not be read.
+        usage: The program's own, without its judge's.
+        details: The metric's further measures.
+        nominal_calls: What an empty cache would have been sent, the metric's requests included.
+    """
+
+    example: dspy.Example
+    prediction: dspy.Prediction | None
+    score: float | None
+    feedback: str = ""
+    error: str | None = None
+    transcript: Transcript = field(default_factory=Transcript)
+    usage: Usage = field(default_factory=Usage)
+    details: Mapping[str, float] = field(default_factory=dict)
+    nominal_calls: int = 0
+
+    @property
+    def is_lost(self) -> bool:
+        return self.score is None and self.error is not None

@@ -1,0 +1,69 @@
+"""Score outputs that were recorded earlier."""
+
+import os
+import time
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import dspy
+
+from hmaw.errors import InputError
+from hmaw.evals.benchmark import Benchmark
+from hmaw.evals.examples import id_of
+from hmaw.evals.reports import Evaluation
+from hmaw.evals.runner import CONCURRENCY, Runner
+from hmaw.evals.tables import read_records
+from hmaw.models.gate import Gate
+from hmaw.progress import counter, is_wanted
+
+
+def score(
+    benchmark: Benchmark,
+    predictions: str | os.PathLike[str] | Iterable[Any],
+    *,
+    concurrency: int = CONCURRENCY,
+    max_calls: int | None = None,
+    max_cost: float | None = None,
+    progress: bool | None = None,
+) -> Evaluation:
+    """Score recorded outputs with a benchmark's metric. The options are `evaluate`'s; only a judge makes requests.
+
+    Args:
+        benchmark: Its rows and its metric.
+        predictions: An output for each row, in row order, or a file of records that hold one as `prediction`.
+            If each record has a row's `id`, as in a file that `Evaluation.save` wrote, only those rows are scored.
+    """
+    if isinstance(predictions, str | os.PathLike):
+        rows, outputs = _read(Path(predictions).expanduser(), benchmark.rows)
+    else:
+        rows, outputs = benchmark.rows, list(predictions)
+    if len(outputs) != len(rows):
+        raise InputError(f"There are {len(outputs)} predictions for {len(rows)} rows. Give one for each, in row order.")
+    field = benchmark.scored_output or list(benchmark.signature.output_fields)[-1]
+    answers = [None if output is None else dspy.Prediction({field: output}) for output in outputs]
+
+    gate, started = Gate(concurrency=concurrency, max_calls=max_calls, max_cost=max_cost), time.perf_counter()
+    runner = Runner(benchmark.metric, gate)
+    with counter("Scoring", len(rows), is_wanted(progress)) as advance:
+        outcomes = runner.score(rows, answers, advance)
+    if all(outcome.score is None for outcome in outcomes):
+        raise runner.why_nothing_finished()
+    report = Evaluation.of(outcomes)
+    report.usage, report.seconds = gate.usage, time.perf_counter() - started
+    report.stop_reason = "budget" if runner.exhausted else "finished"
+    return report
+
+
+def _read(path: Path, rows: list[dspy.Example]) -> tuple[list[dspy.Example], list[Any]]:
+    records = read_records(path)
+    for number, record in enumerate(records, 1):
+        if "prediction" not in record:
+            raise InputError(f"Row {number} of {path} has no 'prediction'. It has: {', '.join(record)}.")
+    by_id = {id_of(row, place): row for place, row in enumerate(rows)}
+    ids = [record.get("id") for record in records]
+    if len(by_id) == len(rows) and all(isinstance(name, str) and name in by_id for name in ids):
+        if len(set(ids)) < len(ids):
+            raise InputError(f"{path} has several predictions for one id. Keep one for each row.")
+        rows = [by_id[str(name)] for name in ids]
+    return rows, [record["prediction"] for record in records]

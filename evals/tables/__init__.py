@@ -1,0 +1,58 @@
+"""Read a file of rows into records: dictionaries from a column's name to its cell."""
+
+import codecs
+import json
+import re
+import warnings
+from pathlib import Path
+
+from hmaw.errors import InputError
+from hmaw.evals.tables.delimited import read_csv
+from hmaw.evals.tables.frames import read_parquet
+from hmaw.evals.tables.grid import SIZE_LIMIT, Record, chosen_part
+from hmaw.evals.tables.objects import read_json
+from hmaw.evals.tables.sheets import read_workbook
+from hmaw.files import read_bytes
+
+__all__ = ["SIZE_LIMIT", "SUFFIXES", "Record", "read_records", "read_text"]
+
+_JSON, _EXCEL = (".json", ".jsonl", ".ndjson"), (".xlsx", ".xlsm")
+SUFFIXES = (".csv", ".tsv", *_JSON, ".parquet", *_EXCEL)
+
+
+def read_records(path: Path, part: str | None = None) -> list[Record]:
+    """`part` names a workbook's sheet, or one of the lists in a JSON object."""
+    content, suffix = read_bytes(path, SIZE_LIMIT), path.suffix.lower()
+    if suffix not in SUFFIXES:
+        raise InputError(f"Cannot tell the format of {path}. Use a file that ends in {', '.join(SUFFIXES)}.")
+    if part is not None and suffix not in (*_JSON, *_EXCEL):
+        chosen_part([], part, path)
+    if suffix in _EXCEL:
+        records = read_workbook(content, path, part)
+    elif suffix == ".parquet":
+        records = read_parquet(content, path)
+    elif (text := _decode(content, path)).strip():
+        records = read_json(text, path, part) if suffix in _JSON else read_csv(text, path)
+    else:
+        raise InputError(f"{path} is empty. It needs column names and at least one row.")
+    if not records:
+        raise InputError(f"{path} has no rows. Add at least one.")
+    return records
+
+
+def read_text(path: Path) -> str:
+    return _decode(read_bytes(path, SIZE_LIMIT), path)
+
+
+def _decode(content: bytes, path: Path) -> str:
+    try:
+        text = content.decode(json.detect_encoding(content))  # UTF-8, 16 or 32, with or without a byte-order mark.
+    except UnicodeDecodeError as error:
+        if content.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            raise InputError(f"{path} is damaged at byte {error.start}. Save it again as UTF-8.") from error
+        text = content.decode("cp1252", errors="replace")
+        if "\0" not in text:
+            warnings.warn(f"{path} is not UTF-8, so it was read as Windows-1252.", stacklevel=4)
+    if "\0" in text:
+        raise InputError(f"{path} is not a text file. Export it as CSV in UTF-8.")
+    return re.sub(r"\r\n?", "\n", text.rstrip("\x1a"))
