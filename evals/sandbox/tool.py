@@ -1,0 +1,13 @@
+"""Python, as a tool for any agent."""
+
+from hmaw.evals.sandbox.sandbox import Sandbox
+from hmaw.text import clip
+
+MAX_CHARACTERS = 4000
+
+
+def run_python(code: str) -> str:
+    """Run a Python program and return what it prints. It has no network, and nothing is kept from call to call."""
+    run = Sandbox(output_mb=1).run(code)
+    parts = [run.stdout.rstrip(), run.stderr.rstrip(), f"The program {run.failure}." if run.failure else ""]
+    return clip("\n".join(filter(None, parts)), MAX_CHARACTERS) or "The program printed nothing. Use print()."
