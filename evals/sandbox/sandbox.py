@@ -69,7 +69,9 @@ class Sandbox:
         """Raise now what a run would raise on a machine with no sandbox, before any model is paid."""
         self.run("")
 
-    def run(self, code: str, stdin: str = "", *, prelude: str = "", folder: str | os.PathLike[str] | None = None) -> Run:
+    def run(
+        self, code: str, stdin: str = "", *, prelude: str = "", folder: str | os.PathLike[str] | None = None
+    ) -> Run:
         """Run `code` as a script, after `prelude`. With a `folder`, it starts in a copy of that, which it may change."""
         if folder is not None and not os.path.isdir(folder):
             raise InputError(f"folder must be a folder that exists; got {os.fspath(folder)!r}.")
