@@ -12,7 +12,7 @@ import dspy
 from hmaw.errors import InputError
 from hmaw.evals.examples import Row, as_examples, id_of, inputs_key
 from hmaw.evals.metrics import Metric, exact_match
-from hmaw.evals.sampling import stratified
+from hmaw.evals.sampling import sample, stratified
 from hmaw.evals.sources import read_ids
 from hmaw.evals.workspace import Tools
 from hmaw.signatures import Signature, as_signature
@@ -54,7 +54,7 @@ class Benchmark:
 
     def sample(self, limit: int | None, seed: int = 0) -> list[dspy.Example]:
         """At most `limit` rows, drawn at random, because files are often sorted by class."""
-        return self.rows if limit is None or limit >= len(self.rows) else random.Random(seed).sample(self.rows, limit)
+        return sample(self.rows, limit, seed)
 
     def select(self, ids: Ids) -> list[dspy.Example]:
         """The rows with these ids, which may be listed in a file."""

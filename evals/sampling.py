@@ -15,6 +15,10 @@ T = TypeVar("T")
 MAX_CLASSES = 100
 
 
+def sample(rows: list[T], limit: int | None, seed: int) -> list[T]:
+    return rows if limit is None or limit >= len(rows) else random.Random(seed).sample(rows, limit)
+
+
 def classes_of(labels: Sequence[Any]) -> list[str]:
     """The labels' distinct values, if they look like a closed set: few, short, and nearly all seen more than once."""
     counts = Counter(map(normalise, labels))

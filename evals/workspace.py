@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import dspy
 
-from hmaw.transcript import Result
+from hmaw.tools import lend
 
 
 @dataclass(frozen=True)
@@ -31,12 +31,11 @@ def run_with_tools(program: dspy.Module, inputs: dict[str, Any], row: dspy.Examp
     """Call `program` with the tools of `row`'s benchmark, if it has any."""
     if not (tools := getattr(row, "_tools", ())):
         return program(**inputs)
-    from hmaw.tools import lend
-
     with _opened(tools, row) as workspace, lend(workspace.tools):
         prediction = program(**inputs)
-        outputs = dspy.Prediction(dict(prediction.items()) | workspace.outputs())
-    return Result.of(outputs, getattr(prediction, "transcript", ()))
+        for name, value in workspace.outputs().items():
+            prediction[name] = value
+    return prediction
 
 
 @contextmanager

@@ -27,6 +27,7 @@ def isolated(request, tmp_path, monkeypatch):
             monkeypatch.delenv(name)
     monkeypatch.setenv("HMAW_HOME", str(tmp_path / "home"))
     monkeypatch.setenv("DSPY_CACHEDIR", str(tmp_path / "dspy"))
+    monkeypatch.setenv("HMAW_UNSAFE_NO_SANDBOX", "")  # So that a command which sets it is undone.
     monkeypatch.setattr(gated, "FIRST_DELAY", 0.001)
     if not request.node.get_closest_marker("model"):
         resolve = socket.getaddrinfo

@@ -12,11 +12,13 @@ from hmaw.cli import failures
 from hmaw.cli.ask import ask
 from hmaw.cli.eval import evaluate
 from hmaw.cli.optimize import optimize
+from hmaw.cli.score import score
 from hmaw.cli.show import show
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(ask)
 app.command("eval")(evaluate)
+app.command()(score)
 app.command()(optimize)
 app.command()(show)
 

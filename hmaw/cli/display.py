@@ -3,8 +3,8 @@
 import json
 import shlex
 import sys
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
 
 from rich import box
 from rich.console import Console
@@ -12,8 +12,11 @@ from rich.table import Table
 from rich.text import Text
 
 from hmaw import tracking
-from hmaw.progress import say
+from hmaw.progress import duration, say
 from hmaw.text import printable, to_json
+
+if TYPE_CHECKING:
+    from hmaw.evals import Comparison, Evaluation
 
 
 def print_json(result: Any) -> None:
@@ -41,6 +44,18 @@ def print_scores(rows: Iterable[tuple[str, str, str]]) -> None:
         table.add_row(*(Text(printable(cell)) for cell in row))
     Console().print(table)
     print()
+
+
+def print_report(report: "Evaluation | Comparison", names: Sequence[str]) -> None:
+    from hmaw.evals.reports import Comparison, details_text, rows_text
+
+    sides = list(zip(names, [report.team, report.against] if isinstance(report, Comparison) else [report], strict=True))
+    gain = [gain_row(report.gain, report.gain_ci)] if isinstance(report, Comparison) else []
+    print_scores([*(score_row(name, side.score, side.ci) for name, side in sides), *gain])
+    for name, side in sides:
+        if side.details:
+            print_text(f"{name}: {details_text(side)}.")
+    print(f"On {rows_text(report)}.\nSpent {report.usage}, in {duration(report.seconds)}.")
 
 
 def score_row(name: str, score: float, interval: tuple[float, float]) -> tuple[str, str, str]:

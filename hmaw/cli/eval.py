@@ -1,6 +1,6 @@
 """`hmaw eval`."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -13,9 +13,19 @@ def evaluate(
     against: Annotated[
         str | None, typer.Option("--against", help="A team to compare with, row by row.", show_default="none")
     ] = None,
+    out: options.RowsOut = None,
+    split: Annotated[
+        Literal["all", "train", "test"], typer.Option("--split", help="test has no row that `hmaw optimize` uses.")
+    ] = "all",
+    path: options.DataPath = None,
+    option: options.Option = None,
+    test_ids: options.TestIds = None,
     inputs: options.Input = None,
     label: options.Label = None,
-    metric: options.Metric = "exact",
+    part: options.Part = None,
+    metric: options.Metric = None,
+    rubric: options.Rubric = None,
+    baseline: options.Baseline = None,
     limit: options.Limit = None,
     seed: options.Seed = 0,
     task: options.Task = None,
@@ -27,6 +37,9 @@ def evaluate(
     guidance_tokens: options.GuidanceTokens = None,
     model: options.Model = None,
     api_base: options.ApiBase = None,
+    judge_model: options.JudgeModel = None,
+    judge_api_base: options.JudgeApiBase = None,
+    judge_logprobs: options.JudgeLogprobs = None,
     temperature: options.Temperature = None,
     max_tokens: options.MaxTokens = None,
     no_thinking: options.NoThinking = False,
@@ -34,6 +47,7 @@ def evaluate(
     concurrency: options.Concurrency = options.CONCURRENCY,
     max_calls: options.MaxCalls = None,
     max_cost: options.MaxCost = None,
+    unsafe_no_sandbox: options.UnsafeNoSandbox = False,
     no_track: options.NoTrack = False,
     as_json: options.Json = False,
 ) -> None:
@@ -42,37 +56,38 @@ def evaluate(
 
     from hmaw import evals
     from hmaw.cli import display
-    from hmaw.cli.data import with_benchmark
+    from hmaw.cli.data import Data
+    from hmaw.cli.metrics import Metrics
     from hmaw.cli.models import Models
     from hmaw.cli.teams import Teams
-    from hmaw.evals.reports import rows_text
-    from hmaw.progress import duration, say
+    from hmaw.evals.metrics.grading import calls_of
+    from hmaw.progress import say
 
     models = Models(model, api_base, temperature, max_tokens, no_thinking, no_cache)
     teams = Teams(models, task, signature, size, setting, guidance_tokens, rounds, protocol)
-    programs, benchmark = with_benchmark(teams, [team, *filter(None, [against])], data, inputs, label, metric)
-    rows = benchmark.sample(limit, seed)
-    calls = len(rows) * sum(len(program.agents) for program in programs)
+    source = Data(data, path, option, inputs, label, part, test_ids)
+    metrics = Metrics(metric, rubric, baseline, judge_model, judge_api_base, judge_logprobs)
+    names = [team, *filter(None, [against])]
+    source.check_out(out, *names)
+    programs, benchmark = source.with_teams(teams, names, metrics)
+    rows = source.rows(benchmark, split, limit, seed)
+    source.warn_if_seen(benchmark, split, names)
+    calls = len(rows) * sum(len(program.agents) + calls_of(benchmark.metric) for program in programs)
     on = " against ".join(dict.fromkeys(program.default_model.model for program in programs if program.default_model))
     say(f"{len(rows)} rows of {benchmark.signature.signature}, on {on}: about {min(calls, max_calls or calls)} calls.")
 
     settings: dict[str, Any] = {"concurrency": concurrency, "max_calls": max_calls, "max_cost": max_cost}
     settings |= {"progress": True, "track": not no_track}
     report: evals.Evaluation | evals.Comparison
-    with dspy.context(hmaw_params={"data": data, "limit": limit, "seed": seed}):
+    with dspy.context(hmaw_params={"data": data, "split": split, "limit": limit, "seed": seed}):
         if against:
-            report = evals.compare(programs[0], programs[1], rows, benchmark.metric, **settings)
-            table = [
-                display.score_row(team, report.team.score, report.team.ci),
-                display.score_row(against, report.against.score, report.against.ci),
-                display.gain_row(report.gain, report.gain_ci),
-            ]
+            report = evals.compare(programs[0], programs[1], rows, **settings)
         else:
-            report = evals.evaluate(programs[0], rows, benchmark.metric, **settings)
-            table = [display.score_row(team, report.score, report.ci)]
+            report = evals.evaluate(programs[0], rows, **settings)
+    if out:
+        report.save(out)
     display.say_where_tracked(report.run_id)
     if as_json:
         display.print_json(report.to_dict())
     else:
-        display.print_scores(table)
-        print(f"On {rows_text(report)}.\nSpent {report.usage}, in {duration(report.seconds)}.")
+        display.print_report(report, names)

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from hmaw.cli import options
-from hmaw.errors import InputError
 
 if TYPE_CHECKING:
     from hmaw.optimizers import Optimization
@@ -24,9 +23,23 @@ def optimize(
         int, typer.Option("--max-calls", help="The most requests to send, confirmation included.", min=1)
     ] = 600,
     team: options.Team = "hierarchy",
+    split: Annotated[
+        Literal["all", "train"] | None,
+        typer.Option(
+            "--split",
+            help="train leaves out the rows of `hmaw eval --split test`.",
+            show_default="all for your own file, unless --test-ids is given; else train",
+        ),
+    ] = None,
+    path: options.DataPath = None,
+    option: options.Option = None,
+    test_ids: options.TestIds = None,
     inputs: options.Input = None,
     label: options.Label = None,
-    metric: options.Metric = "exact",
+    part: options.Part = None,
+    metric: options.Metric = None,
+    rubric: options.Rubric = None,
+    baseline: options.Baseline = None,
     limit: options.Limit = None,
     seed: options.Seed = 0,
     task: options.Task = None,
@@ -48,12 +61,16 @@ def optimize(
             "--reflection-api-base", help="Its server, or 'provider' for its provider's.", show_default="--api-base"
         ),
     ] = None,
+    judge_model: options.JudgeModel = None,
+    judge_api_base: options.JudgeApiBase = None,
+    judge_logprobs: options.JudgeLogprobs = None,
     temperature: options.Temperature = None,
     max_tokens: options.MaxTokens = None,
     no_thinking: options.NoThinking = False,
     no_cache: options.NoCache = False,
     concurrency: options.Concurrency = options.CONCURRENCY,
     max_cost: options.MaxCost = None,
+    unsafe_no_sandbox: options.UnsafeNoSandbox = False,
     no_track: options.NoTrack = False,
     as_json: options.Json = False,
 ) -> None:
@@ -65,32 +82,28 @@ def optimize(
 
     from hmaw import teamfile
     from hmaw.cli import display
-    from hmaw.cli.data import with_benchmark
+    from hmaw.cli.data import Data
+    from hmaw.cli.metrics import Metrics, other_model
     from hmaw.cli.models import Models
     from hmaw.cli.teams import Teams
     from hmaw.files import check_writable
-    from hmaw.models.weights import is_local
     from hmaw.optimizers import MASGEPA, MASMIPRO
     from hmaw.progress import say
 
     out = out.expanduser()
     check_writable(out)
-    if out.exists() and Path(data).exists() and out.samefile(data):
-        raise InputError(f"--out would overwrite the data, {data}. Name another file.")
+    source = Data(data, path, option, inputs, label, part, test_ids)
+    metrics = Metrics(metric, rubric, baseline, judge_model, judge_api_base, judge_logprobs)
+    source.protect(out)
     models = Models(model, api_base, temperature, max_tokens, no_thinking, no_cache)
     teams = Teams(models, task, signature, size, setting, guidance_tokens, rounds, protocol)
-    (student,), benchmark = with_benchmark(teams, [team], data, inputs, label, metric)
+    (student,), benchmark = source.with_teams(teams, [team], metrics)
     teamfile.dumps(student)  # Find out now, not after the search, if this team cannot be saved.
 
     reflector = None
     if reflection_model or reflection_api_base:
-        base = None if reflection_api_base == "provider" else reflection_api_base or api_base
-        name = reflection_model or (student.default_model.model if student.default_model else "local")
-        if is_local(name) and reflection_api_base:
-            raise InputError("--reflection-api-base needs --reflection-model too: a local model has no server.")
-        reflector = models.build(name, base)
+        reflector = other_model(models, "reflection", reflection_model, reflection_api_base, student)
     teleprompter = {"mipro": MASMIPRO, "gepa": MASGEPA}[optimizer](
-        benchmark.metric,
         max_calls=max_calls,
         max_cost=max_cost,
         reflection_model=reflector,
@@ -99,7 +112,7 @@ def optimize(
         progress=True,
         track=not no_track,
     )
-    rows = benchmark.sample(limit, seed)
+    rows = source.training_rows(benchmark, split, limit, seed)
     say(f"{len(rows)} rows of {student.signature.signature}.")
     with dspy.context(hmaw_params={"data": data, "limit": limit}):
         result = teleprompter.compile(student, trainset=rows)

@@ -1,10 +1,16 @@
 """The arguments and flags that several commands share."""
 
+import os
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 CONCURRENCY = 8
+BENCHMARKS = (
+    "apibank, apps, atlas, banking77, bfcl, ciar, codenet, education, fed, gpqa, gsm8k, hotpotqa, livecodebench, "
+    "math, medqa, swebench, toolhop"
+)
 TEAMS = (
     "A team file, JSON or YAML, or one of: single, hierarchy, independent, sequential, centralized, decentralized, "
     "network, debate, refinement, council, medprompt, editorial, reflective."
@@ -16,10 +22,55 @@ def _flag(name: str, text: str, default: str | bool = True, **more: Any) -> Any:
     return typer.Option(name, help=text, show_default=default, **more)
 
 
-Data = Annotated[str, typer.Argument(metavar="DATA", help="A CSV, JSON or JSON Lines file, or 'sample'.")]
+def _allow_unsandboxed(allowed: bool) -> None:
+    if allowed:
+        os.environ["HMAW_UNSAFE_NO_SANDBOX"] = "1"
+
+
+Data = Annotated[
+    str,
+    typer.Argument(
+        metavar="DATA",
+        help=f"A CSV, TSV, JSON, JSON Lines, Parquet or Excel file, a hub id, 'sample', or one of: {BENCHMARKS}.",
+    ),
+]
+DataPath = Annotated[
+    Path | None, _flag("--data", "A benchmark's file or folder, in its upstream format.", "its public source")
+]
+Option = Annotated[list[str] | None, _flag("--option", "A benchmark's own, as NAME=VALUE. Repeat for more.", "none")]
+TestIds = Annotated[Path | None, _flag("--test-ids", "A file that lists the ids of the test rows.", "none")]
+Part = Annotated[str | None, _flag("--part", "A workbook's sheet, a JSON file's list, or a hub split.", "inferred")]
 Input = Annotated[list[str] | None, _flag("--input", "A column that the team reads. Repeat for more.", "inferred")]
 Label = Annotated[str | None, _flag("--label", "The column with the right answer.", "inferred")]
-Metric = Annotated[str, _flag("--metric", "'exact' (normalised exact match), or your own as module:function.")]
+Metric = Annotated[
+    str | None,
+    _flag(
+        "--metric",
+        "exact, contains, f1, number, choice, json, judge, or your own as module:function.",
+        "the benchmark's; else exact where there are labels; else judge",
+    ),
+]
+Rubric = Annotated[str | None, _flag("--rubric", "What a good answer does, for the judge to grade by.", "none")]
+Baseline = Annotated[
+    str | None, _flag("--baseline", "A team or a column, for the judge to compare answers with.", "the bare model")
+]
+JudgeModel = Annotated[str | None, _flag("--judge-model", "The model that judges.", "--model")]
+JudgeApiBase = Annotated[
+    str | None, _flag("--judge-api-base", "Its server, or 'provider' for its provider's.", "--api-base")
+]
+JudgeLogprobs = Annotated[
+    bool | None,
+    _flag("--judge-logprobs/--no-judge-logprobs", "Judge by log-probabilities.", "only on a local model"),
+]
+UnsafeNoSandbox = Annotated[
+    bool,
+    _flag(
+        "--unsafe-no-sandbox",
+        "Run programs from models and data sets with all your rights, without bubblewrap.",
+        callback=_allow_unsandboxed,
+    ),
+]
+RowsOut = Annotated[Path | None, _flag("--out", "Write each row's result to a .jsonl or .csv file.", "none")]
 Limit = Annotated[int | None, _flag("--limit", "Use this many rows, drawn at random.", "all", min=1)]
 Seed = Annotated[int, _flag("--seed", "Fixes which rows are drawn, and a search's choices.")]
 

@@ -1,0 +1,102 @@
+"""The metric, and its judge, that the flags ask for."""
+
+import importlib
+import sys
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import dspy
+
+from hmaw.cli.models import Models
+from hmaw.cli.teams import Teams
+from hmaw.errors import InputError
+from hmaw.evals import metrics
+from hmaw.evals.benchmark import Benchmark
+from hmaw.evals.data import field_name
+from hmaw.evals.examples import labels_for
+from hmaw.evals.metrics import Metric, Preference, Rubric
+from hmaw.judge import Judge, RubricJudge
+from hmaw.models.weights import is_local
+from hmaw.signatures import instructions_of
+from hmaw.team import Team
+from hmaw.teams import Single
+
+BUILT_IN: dict[str, Metric] = {
+    "exact": metrics.exact_match,
+    "contains": metrics.contains,
+    "f1": metrics.f1,
+    "number": metrics.number,
+    "choice": metrics.choice,
+    "json": metrics.json_match,
+}
+
+
+@dataclass(frozen=True)
+class Metrics:
+    name: str | None = None
+    rubric: str | None = None
+    baseline: str | None = None
+    judge_model: str | None = None
+    judge_api_base: str | None = None
+    judge_logprobs: bool | None = None
+
+    def named(self) -> Metric | None:
+        """The metric, unless the data is to decide. A judge has no model until `equip`."""
+        if self.rubric and self.baseline:
+            raise InputError("--rubric grades one answer, and --baseline compares two. Give one of them.")
+        if (self.rubric or self.baseline) and self.name not in (None, "judge"):
+            raise InputError(f"--rubric and --baseline are for --metric judge, not {self.name}. Leave one out.")
+        if self.baseline:
+            return Preference()
+        if self.rubric or self.name == "judge":
+            return Rubric(self.rubric) if self.rubric else Rubric()
+        return None if self.name is None else BUILT_IN.get(self.name) or _import_metric(self.name)
+
+    def equip(self, benchmark: Benchmark, teams: Teams, like: Team | None = None) -> Benchmark:
+        """Give a judge its model and its task. It and its baseline default to the model of the team they are `like`."""
+        metric, task = benchmark.metric, instructions_of(benchmark.signature)
+        if not isinstance(metric, Preference | Rubric) or isinstance(metric.judge, dspy.Module):
+            if self.judge_model or self.judge_api_base:
+                raise InputError("This metric has no judge to give a model to. Add --metric judge.")
+            return benchmark
+        lm = other_model(teams.models, "judge", self.judge_model, self.judge_api_base, like)
+        logprobs = is_local(lm.model) if self.judge_logprobs is None else self.judge_logprobs
+        is_labelled = labels_for(benchmark.signature.output_fields, benchmark.rows[0])
+        if isinstance(metric, Rubric) and (is_labelled or metric != Rubric()):
+            metric = Rubric(RubricJudge(metric.judge, lm, logprobs=logprobs), task=task)
+        else:
+            metric = Preference(Judge(lm, logprobs=logprobs), self._baseline(benchmark, teams, like), task=task)
+        return replace(benchmark, metric=metric)
+
+    def _baseline(self, benchmark: Benchmark, teams: Teams, like: Team | None) -> Team | str:
+        if self.baseline is None:
+            bare = Single(benchmark.signature, instructions="")
+            bare.default_model = teams.models.default(like.default_model if like else None)
+            return bare
+        if field_name(self.baseline) in benchmark.rows[0].labels():
+            return field_name(self.baseline)
+        plain = Teams(teams.models)  # The flags that shape the team do not shape its baseline.
+        return plain.build(plain.open([self.baseline])[0], benchmark.signature, like)
+
+
+def other_model(models: Models, role: str, name: str | None, base: str | None, like: Team | None) -> dspy.BaseLM:
+    """The model for --judge-model or --reflection-model, on its own server, its provider's or --api-base."""
+    if not name:
+        default = models.default(like.default_model if like else None)
+        if not base:
+            return default
+        name = default.model
+    if is_local(name) and base:
+        raise InputError(f"--{role}-api-base needs --{role}-model too: a local model has no server.")
+    return models.build(name, None if base == "provider" else base or models.api_base)
+
+
+def _import_metric(name: str) -> Metric:
+    module, _, function = name.partition(":")
+    if not (module and function):
+        raise InputError(f"--metric must be one of {', '.join(BUILT_IN)}, judge, or module:function; got {name!r}.")
+    sys.path.insert(0, str(Path.cwd()))
+    try:
+        return getattr(importlib.import_module(module.removesuffix(".py")), function)
+    except (AttributeError, ImportError, SyntaxError) as error:
+        raise InputError(f"Cannot load the metric {name}: {error}. Run hmaw from that module's folder.") from error
