@@ -1,6 +1,5 @@
 """Turn a user's records into `dspy.Example`s: which columns are inputs, and which is the label."""
 
-import keyword
 import re
 import warnings
 from collections.abc import Sequence
@@ -9,14 +8,11 @@ from typing import Any
 import dspy
 
 from hmaw.errors import InputError
+from hmaw.evals.columns import IDS, INPUTS, LABELS, choose, field_name
 from hmaw.evals.examples import Row
 from hmaw.evals.origins import read_origin
-from hmaw.signatures import RESERVED_INPUTS, RESERVED_OUTPUTS
-
-_INPUTS = ("question", "query", "input", "prompt", "text", "message", "problem", "instruction", "sentence", "ticket")
-_CONTEXT = ("context", "passage", "options", "choices")
-_LABELS = ("label", "answer", "category", "intent", "class", "target", "expected", "gold", "output", "response")
-_IDS = ("id", "idx", "index", "unnamed_0")
+from hmaw.evals.sampling import classes_of
+from hmaw.evals.tables import Record
 
 
 def load(
@@ -52,9 +48,12 @@ def read_examples(
     for column in [*named, *filter(None, [label])]:
         if field_name(column) not in columns:
             raise InputError(f"{origin} has no column {column!r}. Its columns are: {', '.join(fields)}.")
-    inputs, label = _choose(columns, [field_name(column) for column in named], label and field_name(label), origin)
+    if not (named or label) and _is_data(records):
+        raise InputError(f"{origin} seems to have no header. Add a first line that names the columns, or use --input.")
+    is_named = bool(label)
+    inputs, label = choose(columns, [field_name(column) for column in named], label and field_name(label), origin)
 
-    if not named and (unread := [name for name in columns if name not in (*inputs, label, *_IDS)]):
+    if not named and (unread := [name for name in columns if name not in (*inputs, label, *IDS)]):
         warnings.warn(
             f"The team reads {', '.join(inputs)}, and not {', '.join(unread)}. Choose with --input, or inputs=.",
             stacklevel=3,
@@ -75,42 +74,18 @@ def read_examples(
         warnings.warn(
             f"Left out {len(skipped)} row(s) of {origin} with {lacking}; the first is row {skipped[0]}.", stacklevel=3
         )
+    if label and not (is_named or label.rstrip("_") in LABELS or classes_of([row[label] for row in examples])):
+        warnings.warn(f"Took {label} for the right answer. Say so, or name another, with --label.", stacklevel=3)
     return examples, label
 
 
-def field_name(column: str) -> str:
-    """A column's name as a field that DSPy accepts and that hides none of its methods."""
-    name = "_".join(re.findall(r"[^\W_]+", column.lower()))
-    name = name if name.isidentifier() else f"column_{name}".rstrip("_")
-    taken = name in RESERVED_INPUTS + RESERVED_OUTPUTS or hasattr(dspy.Example, name) or hasattr(dspy.Signature, name)
-    return f"{name}_" if taken or keyword.iskeyword(name) else name
-
-
-def _choose(columns: list[str], inputs: list[str], label: str | None, origin: str) -> tuple[list[str], str | None]:
-    """Fill in whichever of `inputs` and `label` was not named, where only one reading is plausible."""
-    if label in inputs:
-        raise InputError(f"{label!r} cannot be both an input and the label: the team would see the answer.")
-    free = [name for name in columns if name not in (*_IDS, *inputs, label)]
-
-    def among(known: Sequence[str]) -> list[str]:
-        return [name for name in free if name.rstrip("_") in known]
-
-    if not label and len(labels := among(_LABELS)) == 1:
-        label = free.pop(free.index(labels[0]))
-    elif not label and labels:
-        raise InputError(f"The label of {origin} could be {' or '.join(labels)}. Name it with --label, or label=.")
-    if not inputs:
-        if among(_INPUTS):
-            inputs = among(_INPUTS + _CONTEXT)
-        elif len(free) == 1 or (len(free) == 2 and not label):
-            inputs = free[:1]
-        else:
-            raise InputError(
-                f"Cannot tell which column of {origin} the team should read: {', '.join(columns)}. "
-                "Name it with --input, or inputs=."
-            )
-    rest = [name for name in free if name not in inputs]
-    return inputs, label or (rest[0] if len(rest) == 1 else None)
+def _is_data(records: list[Record]) -> bool:
+    """Whether what was read as the columns' names is a row: a sentence, a number, or a value that recurs below."""
+    names = list(records[0])
+    if any(field_name(name).rstrip("_") in INPUTS + LABELS for name in names):
+        return False
+    is_cell = re.compile(r"-?[\d.,]+|.* .*[.?!]|(?:\S+ ){5}.*|.*[\u3002\uff1f\uff01]", re.DOTALL).fullmatch
+    return any(is_cell(name) or any(record.get(name) == name for record in records) for name in names)
 
 
 def _is_blank(value: Any) -> bool:

@@ -8,7 +8,7 @@ import dspy
 
 from hmaw.errors import InputError
 from hmaw.signatures import Signature, bind
-from hmaw.text import to_json
+from hmaw.text import to_text
 
 _NOTES = ("_id", "_label", "_metric", "_tools")
 
@@ -69,7 +69,7 @@ def id_of(example: dspy.Example, place: int) -> str:
 
 def inputs_key(inputs: Mapping[str, Any]) -> str:
     """A text that two rows share if they ask the same thing."""
-    return " ".join(json.dumps(to_json(inputs), sort_keys=True).split())
+    return json.dumps({name: to_text(value).split() for name, value in inputs.items()}, sort_keys=True)
 
 
 def labels_for(outputs: Iterable[str], example: dspy.Example) -> dict[str, Any]:

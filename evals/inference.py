@@ -7,7 +7,8 @@ import dspy
 
 from hmaw.errors import InputError
 from hmaw.evals.benchmark import Benchmark
-from hmaw.evals.data import field_name, read_examples
+from hmaw.evals.columns import field_name
+from hmaw.evals.data import read_examples
 from hmaw.evals.examples import Row
 from hmaw.evals.metrics import Metric, Preference, contains, exact_match, f1, json_match, number
 from hmaw.evals.origins import SAMPLE, splits_of

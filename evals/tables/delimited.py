@@ -7,19 +7,24 @@ from pathlib import Path
 from typing import Any
 
 from hmaw.errors import InputError
+from hmaw.evals.columns import INPUTS
 from hmaw.evals.tables.grid import SIZE_LIMIT, Record, records_of
 
-_SEPARATORS = ",\t;|"
+_SEPARATORS, _NO_SEPARATOR = ",\t;|", "\x1f"
 
 
 def read_csv(text: str, path: Path) -> list[Record]:
     csv.field_size_limit(max(csv.field_size_limit(), SIZE_LIMIT))
     if stated := re.match(r'"?sep=(.)"?\n', text):  # Excel's hint.
         separator, text = stated[1], text[stated.end() - 1 :]
-    elif re.match(r"[a-z_]+\n", text):  # The name of the only column, whose rows may hold any other separator.
-        separator = ","
     else:
-        separator = max(_SEPARATORS, key=lambda candidate: _regularity(text[:100_000], candidate))
+        # The name of the only column, whose rows may hold any other separator.
+        first = text.partition("\n")[0]
+        candidates = "," if re.fullmatch(r"[a-z_]+", first) or first.lower() in INPUTS else _SEPARATORS
+        regularity = {candidate: _regularity(text[:100_000], candidate) for candidate in candidates}
+        separator = max(regularity, key=regularity.__getitem__)
+        if not regularity[separator] and re.fullmatch(r"[\w ]+", first):
+            separator = _NO_SEPARATOR
     quoting: Any = csv.QUOTE_NONE if separator == "\t" and _is_unquoted_tsv(text) else csv.QUOTE_MINIMAL
     reader = csv.reader(io.StringIO(text), delimiter=separator, quoting=quoting, skipinitialspace=True, strict=True)
     rows, line = [], 1

@@ -12,7 +12,7 @@ from hmaw.cli.teams import Teams
 from hmaw.errors import InputError
 from hmaw.evals import metrics
 from hmaw.evals.benchmark import Benchmark
-from hmaw.evals.data import field_name
+from hmaw.evals.columns import field_name
 from hmaw.evals.examples import labels_for
 from hmaw.evals.metrics import Metric, Preference, Rubric
 from hmaw.judge import Judge, RubricJudge
