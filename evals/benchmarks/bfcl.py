@@ -46,9 +46,9 @@ def load(data: Path | None, *, category: Category | None = None) -> Benchmark:
 def ast_match(example: dspy.Example, prediction: dspy.Prediction, *_: Any, **__: Any) -> dspy.Prediction:
     calls = read_calls(answer_of(prediction))
     if not example.wanted:
-        return (
-            verdict(0, "No function fits this request, so there should be no call.") if calls else verdict(1, "Right.")
-        )
+        # The first version's checker saw a call only where an argument was named. Later ones see any.
+        has_called = any(call.arguments or not example.first_version for call in calls)
+        return verdict(not has_called, "No function fits, so there should be no call." if has_called else "Right.")
     fault = mismatch(calls, example.wanted) if calls else "The reply is not one list of calls and nothing else."
     if fault is None:
         return verdict(1, "Right.")
@@ -70,9 +70,9 @@ def _files(data: Path | None, categories: list[str]) -> Iterator[tuple[Path, Pat
 def _in_folder(data: Path, categories: list[str]) -> list[Path]:
     found: dict[Path, dict[str, Path]] = {}
     for path in sorted(data.rglob("*.json")):
-        if (named := _FILE.fullmatch(path.name)) and path.parent.name != "possible_answer":
-            if (category := _RENAMED.get(named[1], named[1])) in categories:
-                found.setdefault(path.parent, {})[category] = path
+        named = _FILE.fullmatch(path.name) if path.parent.name != "possible_answer" else None
+        if named and (category := _RENAMED.get(named[1], named[1])) in categories:
+            found.setdefault(path.parent, {})[category] = path
     if not found:
         raise InputError(f"{data} holds no file such as BFCL_v3_{categories[0]}.json. Name the folder that has them.")
     if len(found) > 1:
@@ -101,4 +101,5 @@ def _row(record: Record) -> dspy.Example:
         function = key if key in schemas else re.sub(r"[_ ]\d+$", "", key)  # The first version numbers repeated calls.
         wanted.append(Wanted(function, options, schemas[function]))
     request = question if isinstance(question, str) else "\n\n".join(message["content"] for message in question[0])
-    return make_row({"functions": "\n".join(map(to_text, functions)), "request": request}, id=name, wanted=wanted)
+    inputs = {"functions": "\n".join(map(to_text, functions)), "request": request}
+    return make_row(inputs, id=name, wanted=wanted, first_version=isinstance(question, str))

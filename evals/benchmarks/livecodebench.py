@@ -27,9 +27,8 @@ FILES = ("test.jsonl", *(f"test{number}.jsonl" for number in range(2, 7)))  # Re
 MAX_TESTS_BYTES = 512 << 20
 
 # A program may use these without importing them. Of two that define a name, the later wins.
-_MODULES = (
-    "string re datetime collections heapq bisect copy math random statistics itertools functools operator io sys json"
-)
+_MODULES = """string re datetime collections heapq bisect copy math random statistics itertools functools operator
+io sys json"""
 _PRELUDE = "\n".join(
     [
         *(f"from {name} import *" for name in [*_MODULES.split(), "builtins", "typing"]),
@@ -68,10 +67,9 @@ def load(
 def _row(since: date, record: Record) -> dspy.Example | None:
     if "eval_sample" in record:  # The layout that the official harness makes of a row, with its tests in one list.
         tests = json.loads(record["eval_sample"]["input_output"])
-        pairs = [
-            {"input": given, "output": wanted} for given, wanted in zip(tests["inputs"], tests["outputs"], strict=True)
-        ]
-        public, private, function = "[]", json.dumps(pairs), tests.get("fn_name")
+        pairs = zip(tests["inputs"], tests["outputs"], strict=True)
+        public, private = "[]", json.dumps([{"input": given, "output": wanted} for given, wanted in pairs])
+        function = tests.get("fn_name")
     else:
         public, private = record["public_test_cases"], record["private_test_cases"]
         function = json.loads(record["metadata"]).get("func_name")
@@ -88,13 +86,13 @@ def _cases(row: dspy.Example) -> list[Case]:
         cases = [Case(test["input"], test["output"], n < len(public)) for n, test in enumerate(public + private)]
         if not cases:
             raise ValueError("there are none")
-        if not row.function:
-            return cases
-        return [
-            Case([*map(json.loads, given.strip().split("\n"))], json.loads(want), seen) for given, want, seen in cases
-        ]
+        return [_as_call(case) for case in cases] if row.function else cases
     except (AttributeError, LookupError, TypeError, ValueError, zlib.error) as error:
         raise InputError(f"Cannot read the tests of problem {row.id}: {error}. Fetch the data again.") from error
+
+
+def _as_call(case: Case) -> Case:
+    return Case([json.loads(line) for line in case.given.strip().split("\n")], json.loads(case.expected), case.public)
 
 
 def _unpacked(packed: str) -> str:

@@ -72,7 +72,7 @@ class Sandbox:
     def run(
         self, code: str, stdin: str = "", *, prelude: str = "", folder: str | os.PathLike[str] | None = None
     ) -> Run:
-        """Run `code` as a script, after `prelude`. With a `folder`, it starts in a copy of that, which it may change."""
+        """Run `code` as a script, after `prelude`. With a `folder`, it starts in a copy of that."""
         if folder is not None and not os.path.isdir(folder):
             raise InputError(f"folder must be a folder that exists; got {os.fspath(folder)!r}.")
         return self._start({"code": code, "prelude": prelude, "function": None}, stdin, folder)

@@ -35,9 +35,8 @@ def describe_apis(root: Path, calls: Iterable[Record]) -> dict[str, str]:
 def found_by(call: Record) -> list[Record]:
     """The APIs that a recorded call found, if it was a search. The last is the one that was sought."""
     output = call["output"] if call["api_name"] == SEARCH else []
-    return [
-        api for api in (output if isinstance(output, list) else [output]) if isinstance(api, dict) and "name" in api
-    ]
+    found = output if isinstance(output, list) else [output]
+    return [api for api in found if isinstance(api, dict) and "name" in api]
 
 
 def _line(name: str, api: Record, used: list[str]) -> str:

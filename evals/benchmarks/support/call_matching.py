@@ -51,9 +51,7 @@ def _fault(call: Call, want: Wanted) -> str | None:
         if name not in described or name not in want.options:
             return f"{want.name} should not be given {clip(name, 80)}."
         if not _is_accepted(value, want.options[name], described[name]):
-            return (
-                f"{want.name} has a wrong value for {name}, or a value that is not of type {described[name]['type']}."
-            )
+            return f"{want.name} has a wrong value for {name}, or one that is not of type {described[name]['type']}."
     return None
 
 

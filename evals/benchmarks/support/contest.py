@@ -84,6 +84,4 @@ def _fault(run: Run, result: Any, case: Case) -> str:
         return f"{summary}{f' ({kind[0]})' if kind else ''}. The test is hidden."
     outcome = {"Error": run.stderr} if run.failure else {"Got": result}
     shown = {"Input": case.given, "Expected": case.expected, **outcome}
-    return "\n".join(
-        [f"{summary}.", *(f"{name}: {clip(to_text(value).strip(), 400)}" for name, value in shown.items())]
-    )
+    return f"{summary}." + "".join(f"\n{name}: {clip(to_text(value).strip(), 400)}" for name, value in shown.items())

@@ -37,7 +37,7 @@ def git(*words: str | Path, cwd: Path, stdin: str = "", environment: Mapping[str
 
 
 def cloned(repo: str, remedy: str, *, only: str | None = None) -> Path:
-    """A repository on GitHub, fetched once: its whole history and no files, or the latest files of `only` one folder."""
+    """A repository on GitHub, fetched once: its history and no files, or the latest files of `only` one folder."""
     from filelock import FileLock
 
     folder = cache_dir() / "repositories" / repo.replace("/", "__")

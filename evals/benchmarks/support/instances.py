@@ -83,7 +83,7 @@ class Instances:
                 ending = clip(log.strip().rpartition("\n")[2], 200)
                 raise InputError(
                     f"{row.id} cannot be scored with {self._python(row)}: {failing[0]} does not pass under the data's "
-                    f"own patch ({ending}).\nGive the option environments, or set tests=false and use the official harness."
+                    f"own patch ({ending}).\nGive the option environments, or tests=false for the official harness."
                 )
             self._references[row.id] = outcomes
         return self._references[row.id]
@@ -103,10 +103,10 @@ class Instances:
 
     def _checkout(self, row: dspy.Example) -> AbstractContextManager[Checkout]:
         if self.repositories is None:
-            return checked_out(
-                cloned(row.repo, "Name a folder of clones with the option repositories."), row.base_commit
-            )
-        return checked_out(_first(self.repositories, [row.repo.replace("/", "__"), row.repo]), row.base_commit)
+            repository = cloned(row.repo, "Name a folder of clones with the option repositories.")
+        else:
+            repository = _first(self.repositories, [row.repo.replace("/", "__"), row.repo])
+        return checked_out(repository, row.base_commit)
 
     def _python(self, row: dspy.Example) -> Path:
         if self.environments is None:

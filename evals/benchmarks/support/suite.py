@@ -22,13 +22,11 @@ class Results(NamedTuple):
 
 def run_suite(sandbox: Sandbox, python: Path, root: Path, paths: Sequence[str]) -> Results:
     """Run the tests at `paths` on a copy of `root`, with pytest or with Django's own runner."""
-    command = [str(python), "-c", _DRIVER.read_text(encoding="utf-8")]
+    # With -I, the repository's files cannot stand in for the driver's imports.
+    command = [str(python), "-I", "-c", _DRIVER.read_text(encoding="utf-8")]
     seal = secrets.token_hex()  # A report counts only under this key, so one that is merely printed does not.
-    run = replace(sandbox, readable=list(installation(python))).run(
-        f"import os; os.execv({command[0]!r}, {command!r})",
-        json.dumps({"seal": seal, "paths": list(paths)}),
-        folder=root,
-    )
+    launch, job = f"import os; os.execv({command[0]!r}, {command!r})", json.dumps({"seal": seal, "paths": list(paths)})
+    run = replace(sandbox, readable=list(installation(python))).run(launch, job, folder=root)
     try:
         return Results(dict(json.loads(run.stdout)[seal]), run.stderr)
     except (LookupError, RecursionError, TypeError, ValueError):

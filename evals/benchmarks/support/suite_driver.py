@@ -3,13 +3,10 @@
 It is passed as text to the repository's own Python, which may be as old as 3.6.
 """
 
-import sys
-
-del sys.path[0]  # The repository must not stand in for the modules below.
-
 import json
 import os
 import runpy
+import sys
 import unittest
 from typing import Any
 
