@@ -16,6 +16,7 @@ from hmaw.evals.examples import inputs_for
 from hmaw.evals.metrics.grading import Metric, calls_of, grader
 from hmaw.evals.outcome import Outcome
 from hmaw.evals.workspace import run_with_tools
+from hmaw.failures import is_isolated
 from hmaw.member import named_members, record_run
 from hmaw.models.gate import Gate
 from hmaw.models.gated import through, with_gated_models
@@ -27,11 +28,6 @@ T = TypeVar("T")
 CONCURRENCY = 8
 # A run stops once this many rows running are lost, or sooner if they are its first.
 OUTAGE, OUTAGE_AT_START = 10, 3
-
-
-def is_isolated(failure: dspy.LMError) -> bool:
-    """Whether another request might fare better: the fault may pass, or may lie in this request's content."""
-    return type(failure) is dspy.LMInvalidRequestError or dspy.is_retryable_lm_error(failure)
 
 
 class _Losses:

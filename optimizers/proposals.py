@@ -11,7 +11,8 @@ import dspy
 from hmaw.agent import Agent
 from hmaw.evals.examples import inputs_for, labels_for
 from hmaw.evals.outcome import Outcome
-from hmaw.evals.runner import OUTAGE_AT_START, is_isolated
+from hmaw.evals.runner import OUTAGE_AT_START
+from hmaw.failures import is_isolated
 from hmaw.optimizers.candidate import Candidate
 from hmaw.optimizers.search import Search
 from hmaw.signatures import Signature, describe_outputs

@@ -1,7 +1,9 @@
 import csv
+import json
 import os
 import socket
 from pathlib import Path
+from types import SimpleNamespace
 
 os.environ.update(
     LITELLM_LOCAL_MODEL_COST_MAP="True",
@@ -14,6 +16,7 @@ import dspy
 import pytest
 
 import hmaw
+from hmaw import cli
 from hmaw.models import gated
 from hmaw.testing import ScriptedLM
 
@@ -50,6 +53,18 @@ def configure():
 
     yield use
     dspy.configure(lm=None)
+
+
+@pytest.fixture
+def run(capsys):
+    """Run a command in process."""
+
+    def command(*arguments):
+        code = cli.run([str(argument) for argument in arguments])
+        out, err = capsys.readouterr()
+        return SimpleNamespace(code=code, out=out, err=err, json=lambda: json.loads(out))
+
+    return command
 
 
 @pytest.fixture

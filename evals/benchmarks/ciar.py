@@ -22,7 +22,7 @@ class Solve(dspy.Signature):
     """Solve a puzzle in arithmetic or probability."""
 
     question: str = dspy.InputField()
-    answer: str = dspy.OutputField(desc="brief working, then a last line of the form 'Answer: value'")
+    answer: str = dspy.OutputField(desc="any working, then a last line of the form 'Answer: value'")
 
 
 def load(data: Path | None) -> Benchmark:

@@ -21,7 +21,7 @@ class Solve(dspy.Signature):
     """Solve a word problem in arithmetic."""
 
     question: str = dspy.InputField()
-    answer: str = dspy.OutputField(desc="brief working, then a last line of the form '#### number'")
+    answer: str = dspy.OutputField(desc="any working, then a last line of the form '#### number'")
 
 
 def load(data: Path | None) -> Benchmark:

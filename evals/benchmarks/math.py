@@ -22,7 +22,7 @@ class Solve(dspy.Signature):
     """Solve a competition problem in mathematics."""
 
     question: str = dspy.InputField()
-    answer: str = dspy.OutputField(desc=r"working, then the result in \boxed{}")
+    answer: str = dspy.OutputField(desc=r"any working, then the result in \boxed{}")
 
 
 def load(data: Path | None, *, full: bool = False, subject: str | None = None, level: int | None = None) -> Benchmark:

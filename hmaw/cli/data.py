@@ -1,8 +1,10 @@
 """The data that the flags ask for."""
 
+import re
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from difflib import get_close_matches
 from pathlib import Path
 
 import dspy
@@ -44,6 +46,8 @@ class Data:
         metric = metrics.named()
         if self.source not in NAMES:
             self._refuse({"--data": self.path, "--option": self.options}, f"a benchmark ({', '.join(NAMES)})")
+            if re.fullmatch(r"[\w-]+", self.source) and (near := get_close_matches(self.source.lower(), NAMES, 1)):
+                raise InputError(f"{self.source!r} is neither a benchmark nor a data file. Did you mean {near[0]}?")
             columns = self.inputs or ()
             return benchmark_of(
                 self.source,

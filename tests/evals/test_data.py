@@ -12,7 +12,6 @@ from hmaw.signatures import choices_of
 
 ROWS = [{"question": 'Café, or "tea"?\nSay.', "answer": "007"}, {"question": "Why; how?", "answer": "NA"}]
 CSV = 'question,answer\n"Café, or ""tea""?\nSay.",007\n"Why; how?",NA\n'
-BANKING = Path(__file__).parents[3] / "shared/data/banking77/test.csv"
 
 
 def read(content, name="data.csv", **options):
@@ -60,6 +59,7 @@ def test_windows_text_is_read_with_a_warning():
         ("a,b,c", {"inputs": ["c", "a"], "label": "b"}, ["c", "a"], "b"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:Took french")
 def test_columns(header, options, inputs, label):
     (row,) = read(f"{header}\n{header.upper()}!\n", **options)
     assert (list(row.inputs()), next(iter(row.labels()))) == (inputs, label)
@@ -117,9 +117,8 @@ def test_a_small_set_of_labels_is_inferred_and_open_answers_are_not():
     assert benchmark_of("data.csv").signature.fields["answer"].annotation is str
 
 
-@pytest.mark.skipif(not BANKING.exists(), reason="Banking77's rows are not beside this checkout")
-def test_banking77():
-    benchmark = benchmark_of(BANKING)
+def test_banking77(shared):
+    benchmark = benchmark_of(shared("banking77/test.csv"))
     assert len(benchmark.rows) == 3080
     assert len(choices_of(benchmark.signature.fields["category"])) == 77
     assert len({row.category for row in benchmark.sample(40, seed=0)}) > 20  # The file is sorted by class.

@@ -1,0 +1,116 @@
+import datetime
+import json
+import zipfile
+from pathlib import Path
+
+import datasets
+import openpyxl
+import pandas
+import pytest
+
+import hmaw
+from hmaw.evals import load
+from hmaw.evals.tables import sheets
+
+ROWS = [{"text": f"ticket {label}", "label": label} for label in ("007", "NA", "1.0")]
+
+
+def read(content, name="data.csv", **options):
+    Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return [row.toDict() for row in load(name, **options)]
+
+
+def test_tables_in_memory_and_in_parquet():
+    frame = pandas.DataFrame(ROWS, index=[5, 9, 7])
+    frame.to_parquet("data.parquet")
+    dataset = datasets.Dataset.from_list(ROWS).class_encode_column("label")
+    dataset.to_parquet("classes.parquet")
+    for source in (ROWS, frame, frame.set_index("text"), "data.parquet", dataset, "classes.parquet"):
+        assert [row.toDict() for row in load(source)] == ROWS
+
+
+def test_a_frame_s_missing_labels_are_reported():
+    frame = pandas.DataFrame({"text": ["a", "b"], "label": pandas.array([1, None], "Int64")})
+    with pytest.warns(UserWarning, match="Left out 1 row.* of the DataFrame"):
+        assert json.dumps([row.label for row in load(frame)]) == "[1]"
+
+
+def test_a_workbook_s_cells_are_read_as_they_are_shown():
+    book = openpyxl.Workbook()
+    book.active.append(["A cover"])
+    sheet = book.create_sheet("Rows")
+    cells = [(7, "000"), (1, "0.0"), (0.25, "0%"), (0.1 + 0.2, "General"), (True, "General"), ("NA", "@")]
+    cells += [(datetime.date(2024, 3, 5), "dd/mm/yyyy"), ("merged", "@"), (None, "@")]
+    sheet["B1"], sheet["B3"], sheet["C3"] = "Export", " Text ", "LABEL"
+    for line, (value, form) in enumerate(cells, 4):
+        sheet.cell(line, 2, f"q{line}")
+        sheet.cell(line, 3, value).number_format = form
+    sheet.merge_cells("C11:C12")
+    sheet.cell(1_000_000, 16_000).number_format = "0"
+    book.save("data.xlsx")
+    with pytest.warns(UserWarning, match="Read the sheet 'Rows'"):
+        labels = [row.label for row in load("data.xlsx")]
+    assert labels == ["007", "1.0", "25%", "0.3", "TRUE", "NA", "2024-03-05", "merged", "merged"]
+
+
+def test_one_of_several_tables_must_be_named():
+    with pandas.ExcelWriter("data.xlsx") as book:
+        for name, rows in (("train", ROWS[:1]), ("test", ROWS[1:])):
+            pandas.DataFrame(rows).to_excel(book, sheet_name=name, index=False)
+    Path("data.json").write_text(json.dumps({"train": ROWS[:1], "test": ROWS[1:]}))
+    for name in ("data.xlsx", "data.json"):
+        with pytest.raises(hmaw.InputError, match="Name one of train, test with --part"):
+            load(name)
+        assert [row.toDict() for row in load(name, part="test")] == ROWS[1:]
+
+
+def test_a_workbook_that_unpacks_past_the_limit_is_refused(monkeypatch):
+    monkeypatch.setattr(sheets, "XML_LIMIT", 1 << 20)
+    with zipfile.ZipFile("data.xlsx", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("xl/sharedStrings.xml", " " * (2 << 20))
+    with pytest.raises(hmaw.InputError, match="limit of 1 MB"):
+        load("data.xlsx")
+
+
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [
+        ("cp1251", "Где моя новая карта"),
+        ("gbk", "我的新卡在哪里,你们的汇率是多少"),
+        ("cp932", "新しいカードはどこですか"),
+    ],
+)
+def test_other_alphabets_in_their_own_encodings(encoding, text):
+    with pytest.warns(UserWarning, match="not UTF-8"):
+        assert read(f'text,label\n"{text}",x\n'.encode(encoding))[0]["text"] == text
+
+
+@pytest.mark.filterwarnings("ignore:Took line", "ignore:The team reads")
+@pytest.mark.parametrize(
+    "content",
+    [
+        'My prompts\n\nPrompt\nWhy?\n"Hello, you"\nHow?\n',
+        "```csv\nprompt\n Why? \nHello, you\nHow?\n```\n",
+        'prompt,notes\nWhy?,checked\n"Hello, you",\nHow?,\n',
+    ],
+)
+def test_a_file_of_prompts(content):
+    assert [row["prompt"] for row in read(content)] == ["Why?", "Hello, you", "How?"]
+
+
+def test_a_preamble_as_wide_as_the_table():
+    with pytest.warns(UserWarning, match="Took line 3 .* for its header"):
+        assert read("Exported,today\nBy,me\ntext,label\na,b\n") == [{"text": "a", "label": "b"}]
+
+
+@pytest.mark.parametrize(
+    "content", ["Why is it blue?,light\nWhat is it?,air\n", "lost,card\nstolen,card\n", "a,1\nb,2\n"]
+)
+def test_a_file_with_no_header_is_refused(content):
+    with pytest.raises(hmaw.InputError, match="no header"):
+        read(content)
+
+
+def test_a_guessed_label_is_named():
+    with pytest.warns(UserWarning, match="Took author for the right answer"):
+        read("prompt,author\na,Ann\nb,Bob\n")
