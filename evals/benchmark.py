@@ -4,7 +4,7 @@ import os
 import random
 import warnings
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import dspy
@@ -27,7 +27,7 @@ class Split(NamedTuple):
     test: list[dspy.Example]
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, init=False, repr=False, eq=False)
 class Benchmark:
     """Rows, and all that is needed to run and score them. Each row remembers the metric and the tools.
 
@@ -42,15 +42,24 @@ class Benchmark:
 
     rows: list[dspy.Example]
     signature: Signature
-    metric: Metric = exact_match
-    _: KW_ONLY
-    tools: Tools = ()
-    training: Callable[[], Sequence[dspy.Example]] = list
-    scored_output: str | None = None
+    metric: Metric
+    tools: Tools
+    training: Callable[[], Sequence[dspy.Example]]
+    scored_output: str | None
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "signature", as_signature(self.signature))
-        object.__setattr__(self, "rows", self._adopted(as_examples(self.rows, "rows")))
+    def __init__(
+        self,
+        rows: Iterable[dspy.Example],
+        signature: str | Signature,
+        metric: Metric = exact_match,
+        *,
+        tools: Tools = (),
+        training: Callable[[], Sequence[dspy.Example]] = list,
+        scored_output: str | None = None,
+    ) -> None:
+        # Frozen, because the rows would not learn of a new metric. `dataclasses.replace` makes new rows too.
+        vars(self).update(signature=as_signature(signature), metric=metric, tools=tools)
+        vars(self).update(training=training, scored_output=scored_output, rows=self._adopted(as_examples(rows, "rows")))
 
     def sample(self, limit: int | None, seed: int = 0) -> list[dspy.Example]:
         """At most `limit` rows, drawn at random, because files are often sorted by class."""

@@ -20,7 +20,7 @@ class Row(dspy.Example):
     def of(cls, example: dspy.Example, **notes: Any) -> "Row":
         row = cls({name: example[name] for name in example})
         kept = {name: value for name, value in vars(example).items() if name in ("_input_keys", *_NOTES)}
-        vars(row).update(kept | notes)
+        row.__dict__.update(kept | notes)
         return row
 
     def copy(self, **fields: Any) -> "Row":

@@ -8,7 +8,7 @@ from typing import Any
 
 import dspy
 
-from hmaw.agent import Agent
+from hmaw.agent import Agent, configured_model
 from hmaw.evals.examples import inputs_for, labels_for
 from hmaw.evals.outcome import Outcome
 from hmaw.evals.runner import OUTAGE_AT_START
@@ -74,7 +74,7 @@ class Proposer:
             return None
         search.require(1)
         self._attempts += 1
-        model = self._model or dspy.settings.lm or search.team.agents[name].own_model
+        model = self._model or dspy.settings.lm or search.team.agents[name].own_model or configured_model()
         # A greedy model would propose the same text every time.
         warmer: dict[str, Any] = {"temperature": 0.7} if model.kwargs.get("temperature") == 0 else {}
         writer = Agent(signature, name="proposer", model=model, rollout_id=self._attempts, **warmer)

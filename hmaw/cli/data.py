@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from pathlib import Path
@@ -104,6 +104,6 @@ class Data:
             if out.exists() and Path(given).expanduser().exists() and out.samefile(Path(given).expanduser()):
                 raise InputError(f"--out would overwrite the data, {given}. Name another file.")
 
-    def _refuse(self, flags: dict[str, object], meant_for: str) -> None:
+    def _refuse(self, flags: Mapping[str, object], meant_for: str) -> None:
         if given := [flag for flag, value in flags.items() if value]:
             raise InputError(f"{given[0]} is for {meant_for}, and {self.source} is not that. Leave it out.")
