@@ -33,8 +33,8 @@ def row_record(outcome: Outcome, place: int) -> dict[str, Any]:
         "feedback": outcome.feedback,
         "error": outcome.error,
     }
-    extras = {"outputs": outputs, "transcript": outcome.transcript.to_list()}
-    return to_json(dict(outcome.details) | record | outcome.usage.to_dict() | extras)
+    record |= outcome.usage.to_dict() | {"outputs": outputs, "transcript": outcome.transcript.to_list()}
+    return to_json(record | {name: value for name, value in outcome.details.items() if name not in record})
 
 
 def check_destination(path: Path) -> None:

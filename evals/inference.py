@@ -10,7 +10,7 @@ from hmaw.evals.benchmark import Benchmark
 from hmaw.evals.columns import field_name
 from hmaw.evals.data import read_examples
 from hmaw.evals.examples import Row
-from hmaw.evals.metrics import Metric, Preference, contains, exact_match, f1, json_match, number
+from hmaw.evals.metrics import Metric, Preference, choice, contains, exact_match, f1, json_match, number
 from hmaw.evals.origins import SAMPLE, splits_of
 from hmaw.evals.sampling import classes_of
 from hmaw.signatures import Signature, as_signature, build, instructions_of
@@ -43,7 +43,7 @@ def benchmark_of(
         rows, label = [Row.of(row, _label=None) for row in rows], None
     given = given or _infer_signature(rows, label, metric or (exact_match if label else None))
     task = task or instructions_of(given) or (SAMPLE_TASK if is_sample else "")
-    if label is None and metric in (*_FORMS, contains):
+    if label is None and metric in (*_FORMS, choice, contains):
         raise InputError("This metric needs labels, and no column holds them. Name one with --label.")
     return Benchmark(
         rows,

@@ -25,7 +25,7 @@ def records_of(lines: Iterable[tuple[int, list[str]]], origin: object, remedy: s
         return []
     # Any other preamble is known only by the usual names of the header below it.
     if not any(cell.strip().lower() in INPUTS + LABELS for cell in rows[0][1]):
-        start = next((place for place, (_, cells) in enumerate(rows[:PREAMBLE]) if _is_usual_header(cells)), 0)
+        start = next((place for place, (_, cells) in enumerate(rows[:PREAMBLE]) if is_usual_header(cells)), 0)
         if start:
             warnings.warn(f"Took line {rows[start][0]} of {origin} for its header.", stacklevel=6)
         rows = rows[start:]
@@ -54,7 +54,7 @@ def chosen_part(parts: Sequence[str], part: str | None, origin: object) -> str:
     raise InputError(f"{origin} {fault}. Name one of {', '.join(parts)} with --part, or part=.")
 
 
-def _is_usual_header(cells: list[str]) -> bool:
+def is_usual_header(cells: list[str]) -> bool:
     names = {cell.strip().lower() for cell in cells}
     return bool(names.intersection(INPUTS) and (len(cells) == 1 or names.intersection(LABELS)))
 

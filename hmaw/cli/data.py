@@ -60,8 +60,8 @@ class Data:
             )
         flags = {"--input": self.inputs, "--label": self.label, "--part": self.part, "--signature": signature}
         self._refuse(flags, "your own data")
-        if strays := [option for option in self.options or () if "=" not in option]:
-            raise InputError(f"--option takes NAME=VALUE; got {strays[0]!r}.")
+        if strays := [option for option in self.options or () if not re.match(r"(?!data=|name=)\w+=", option)]:
+            raise InputError(f"--option takes a benchmark's own option, as NAME=VALUE; got {strays[0]!r}.")
         benchmark = load_benchmark(self.source, self.path, **dict(pair.split("=", 1) for pair in self.options or ()))
         signature = build(benchmark.signature.fields, task) if task else benchmark.signature
         return replace(benchmark, signature=signature, metric=metric or benchmark.metric)

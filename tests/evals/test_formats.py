@@ -29,6 +29,15 @@ def test_tables_in_memory_and_in_parquet():
         assert [row.toDict() for row in load(source)] == ROWS
 
 
+@pytest.mark.filterwarnings("ignore:Took column_2")
+def test_json_rows_that_are_lists():
+    pairs = [list(row.values()) for row in ROWS]
+    assert read(pandas.DataFrame(ROWS).to_json(orient="split"), "data.json") == ROWS
+    assert read(json.dumps([["text", "label"], *pairs]), "data.json") == ROWS
+    rows = read(json.dumps({"train": pairs[:1], "test": pairs}), "data.json", part="test")
+    assert [list(row.values()) for row in rows] == pairs
+
+
 def test_a_frame_s_missing_labels_are_reported():
     frame = pandas.DataFrame({"text": ["a", "b"], "label": pandas.array([1, None], "Int64")})
     with pytest.warns(UserWarning, match="Left out 1 row.* of the DataFrame"):
