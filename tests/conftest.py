@@ -1,6 +1,9 @@
 import csv
+import json
 import os
 import socket
+from pathlib import Path
+from types import SimpleNamespace
 
 os.environ.update(
     LITELLM_LOCAL_MODEL_COST_MAP="True",
@@ -13,6 +16,7 @@ import dspy
 import pytest
 
 import hmaw
+from hmaw import cli
 from hmaw.models import gated
 from hmaw.testing import ScriptedLM
 
@@ -26,6 +30,7 @@ def isolated(request, tmp_path, monkeypatch):
             monkeypatch.delenv(name)
     monkeypatch.setenv("HMAW_HOME", str(tmp_path / "home"))
     monkeypatch.setenv("DSPY_CACHEDIR", str(tmp_path / "dspy"))
+    monkeypatch.setenv("HMAW_UNSAFE_NO_SANDBOX", "")  # So that a command which sets it is undone.
     monkeypatch.setattr(gated, "FIRST_DELAY", 0.001)
     if not request.node.get_closest_marker("model"):
         resolve = socket.getaddrinfo
@@ -48,6 +53,18 @@ def configure():
 
     yield use
     dspy.configure(lm=None)
+
+
+@pytest.fixture
+def run(capsys):
+    """Run a command in process."""
+
+    def command(*arguments):
+        code = cli.run([str(argument) for argument in arguments])
+        out, err = capsys.readouterr()
+        return SimpleNamespace(code=code, out=out, err=err, json=lambda: json.loads(out))
+
+    return command
 
 
 @pytest.fixture
@@ -100,3 +117,16 @@ class World:
 @pytest.fixture
 def world():
     return World
+
+
+@pytest.fixture
+def shared():
+    """The path of some real benchmark rows, which are not part of the project."""
+
+    def find(name):
+        path = Path(__file__).parents[2] / "shared" / "data" / name
+        if not path.exists():
+            pytest.skip(f"The real rows are not at ../shared/data/{name}")
+        return path
+
+    return find

@@ -7,12 +7,11 @@ import pytest
 
 import hmaw
 from hmaw.evals import exact_match, load
-from hmaw.evals.benchmark import Benchmark
+from hmaw.evals.inference import benchmark_of
 from hmaw.signatures import choices_of
 
 ROWS = [{"question": 'Café, or "tea"?\nSay.', "answer": "007"}, {"question": "Why; how?", "answer": "NA"}]
 CSV = 'question,answer\n"Café, or ""tea""?\nSay.",007\n"Why; how?",NA\n'
-BANKING = Path(__file__).parents[3] / "shared/data/banking77/test.csv"
 
 
 def read(content, name="data.csv", **options):
@@ -60,6 +59,7 @@ def test_windows_text_is_read_with_a_warning():
         ("a,b,c", {"inputs": ["c", "a"], "label": "b"}, ["c", "a"], "b"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:Took french")
 def test_columns(header, options, inputs, label):
     (row,) = read(f"{header}\n{header.upper()}!\n", **options)
     assert (list(row.inputs()), next(iter(row.labels()))) == (inputs, label)
@@ -86,7 +86,9 @@ def test_rows_with_no_label_are_reported():
         ("data.jsonl", '{"question": "a"}\n{oops}\n', {}, "line 2"),
         ("data.json", "[1, 2]", {}, "Row 1 .* not an object"),
         ("data.json", "[" * 100_000, {}, "not valid JSON"),
-        ("data.xlsx", "x", {}, "Cannot tell the format"),
+        ("data.xlsx", "x", {}, "not a workbook"),
+        ("data.parquet", "x", {}, "not a Parquet file"),
+        ("data.ods", "x", {}, "Cannot tell the format"),
     ],
     ids=lambda value: str(value)[:30],
 )
@@ -110,14 +112,13 @@ def test_the_sample_is_balanced_and_distinct():
 
 def test_a_small_set_of_labels_is_inferred_and_open_answers_are_not():
     read("question,answer\n" + "".join(f"q{number},{['Yes', 'no', 'yes'][number % 3]}\n" for number in range(9)))
-    assert choices_of(Benchmark.from_file("data.csv").signature.fields["answer"]) == ("Yes", "no")
+    assert choices_of(benchmark_of("data.csv").signature.fields["answer"]) == ("Yes", "no")
     read("question,answer\n" + "".join(f"q{number},{number % 15}\n" for number in range(20)))
-    assert Benchmark.from_file("data.csv").signature.fields["answer"].annotation is str
+    assert benchmark_of("data.csv").signature.fields["answer"].annotation is str
 
 
-@pytest.mark.skipif(not BANKING.exists(), reason="Banking77's rows are not beside this checkout")
-def test_banking77():
-    benchmark = Benchmark.from_file(BANKING)
+def test_banking77(shared):
+    benchmark = benchmark_of(shared("banking77/test.csv"))
     assert len(benchmark.rows) == 3080
     assert len(choices_of(benchmark.signature.fields["category"])) == 77
     assert len({row.category for row in benchmark.sample(40, seed=0)}) > 20  # The file is sorted by class.
