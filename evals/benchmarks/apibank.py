@@ -56,7 +56,7 @@ def same_call(example: dspy.Example, prediction: dspy.Prediction, *_: Any, **__:
 
 def _rows(dialogue: Dialogue, apis: dict[str, str]) -> Iterator[dspy.Example]:
     offered = sorted({call["api_name"] for call in dialogue.calls}) if dialogue.level == 1 else [SEARCH]
-    lines, ids = [], iter(dialogue.ids)
+    lines, ids = list[str](), iter(dialogue.ids)
     for turn in dialogue.turns:
         if not isinstance(turn, str):
             call = f"[{turn['api_name']}({', '.join(f'{key}={value!r}' for key, value in turn['input'].items())})]"

@@ -1,6 +1,7 @@
 """APPS (Hendrycks et al., 2021): problems from coding sites, scored by strict accuracy: every test must pass."""
 
 import json
+import math
 import re
 import warnings
 from collections.abc import Iterable, Iterator
@@ -134,13 +135,15 @@ def _same_output(printed: str, expected: str) -> bool:
         ours, theirs = ([[float(word) for word in line] for line in lines] for lines in (got, wanted))
     except ValueError:
         return False
+    if not all(math.isfinite(number) for line in ours + theirs for number in line):
+        return False
     if len(ours) == len(theirs) and all(map(_are_close, ours, theirs)):
         return True
     return _rounded(ours) == _rounded(theirs)
 
 
 def _are_close(ours: list[float], theirs: list[float]) -> bool:
-    return len(ours) == len(theirs) == 1 and abs(ours[0] - theirs[0]) <= 1e-8 + 1e-5 * abs(theirs[0]) < float("inf")
+    return len(ours) == len(theirs) == 1 and abs(ours[0] - theirs[0]) <= 1e-8 + 1e-5 * abs(theirs[0])
 
 
 def _rounded(lines: list[list[float]]) -> set[frozenset[float]]:

@@ -2,6 +2,7 @@
 
 import json
 import re
+import warnings
 from pathlib import Path
 
 import dspy
@@ -41,6 +42,8 @@ def load(
     seconds: The time limit for each run of tests.
     tests: False runs none, for patches that the official harness will judge. The score is then the share that apply.
     """
+    if not tests:
+        warnings.warn("With tests=false, the score is only the share of patches that apply.", stacklevel=2)
     instances = Instances(repositories, environments, Sandbox(seconds=seconds, memory_mb=8192, processes=256), tests)
     return Benchmark(TEST.rows(data, _row), Resolve, instances.grade, tools=instances.workspace)
 

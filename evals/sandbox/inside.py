@@ -13,12 +13,17 @@ def confine(job: dict[str, Any]) -> None:
     import resource
 
     if job["user"]:
-        for stream in (0, 1, 2):
-            os.fchmod(stream, 0o666)  # So that the new user can open /dev/stdin and /dev/stdout.
+        for stream, mode in enumerate([0o444, 0o222, 0o222]):
+            os.fchmod(stream, mode)  # So that the new user can open /dev/stdin and /dev/stdout.
         os.setgroups([])
         os.setgid(job["user"])
         os.setuid(job["user"])
-    limits = {resource.RLIMIT_AS: job["memory"], resource.RLIMIT_NPROC: job["processes"], resource.RLIMIT_CORE: 0}
+    limits = {
+        resource.RLIMIT_AS: job["memory"],
+        resource.RLIMIT_FSIZE: job["memory"],
+        resource.RLIMIT_NPROC: job["processes"],
+        resource.RLIMIT_CORE: 0,
+    }
     for kind, wanted in limits.items():
         ceiling = resource.getrlimit(kind)[1]
         limit = wanted if ceiling == resource.RLIM_INFINITY else min(wanted, ceiling)

@@ -48,7 +48,7 @@ def supervise(words: Sequence[str], stdin: Path, environment: Mapping[str, str],
                 threading.Thread(target=_read, args=(stream, output, most, ended), daemon=True)
                 for stream, output in zip((process.stdout, process.stderr), outputs, strict=True)
             ]
-            for thread in [*readers, threading.Thread(target=lambda: (process.wait(), ended.set()), daemon=True)]:
+            for thread in [*readers, threading.Thread(target=_wait, args=(process, ended), daemon=True)]:
                 thread.start()
             while not limit and not ended.wait(_INTERVAL):
                 limit = _passed(root, limits, deadline)
@@ -59,6 +59,11 @@ def supervise(words: Sequence[str], stdin: Path, environment: Mapping[str, str],
     if max(map(len, outputs)) > most:
         limit = f"{limits.output_mb:g} MB of output"
     return Ending(process.returncode, bytes(outputs[0][:most]), bytes(outputs[1][:most]), limit)
+
+
+def _wait(process: subprocess.Popen[bytes], ended: threading.Event) -> None:
+    process.wait()
+    ended.set()
 
 
 def _read(stream: IO[bytes], output: bytearray, most: int, overflowed: threading.Event) -> None:

@@ -31,11 +31,11 @@ def graded():
 
 @pytest.fixture
 def run_hierarchy(configure):
-    """Evaluate two layers on a benchmark. The worker answers from `script`. Returns the report and all that was sent."""
+    """Evaluate two layers, of which the worker answers from `script`. Returns the report and all that was sent."""
 
-    def run(benchmark, script, rows=None):
+    def run(benchmark, script):
         lm = configure(lambda chat: script(chat) if chat.system.startswith("You are the Worker") else "Be careful.")
-        report = hmaw.evals.evaluate(hmaw.Hierarchy(benchmark.signature, depth=2), rows or benchmark.rows)
+        report = hmaw.evals.evaluate(hmaw.Hierarchy(benchmark.signature, depth=2), benchmark.rows)
         return report, "\n".join(chat.text for chat in lm.requests)
 
     return run

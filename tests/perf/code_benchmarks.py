@@ -2,10 +2,13 @@
 
     python tests/perf/code_benchmarks.py DATA [NAME ...]
 
-DATA is a folder with a copy of each benchmark's data. It shows that the parts work together, and measures no ability.
+DATA is a folder with a copy of each benchmark's data. SWE-bench's one row is the small repository that its tests make.
+This shows that the parts work together, and measures no ability.
 """
 
+import runpy
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -22,7 +25,9 @@ RUNS = {
     "livecodebench": ("livecodebench/problems_with_tests.jsonl", 160),
     "apps": ("apps", 160),
     "toolhop": ("toolhop", 64),
+    "swebench": (None, 96),
 }
+SWEBENCH_TESTS = Path(__file__).parents[1] / "evals" / "benchmarks" / "test_swebench.py"
 
 
 def length(row):
@@ -30,11 +35,12 @@ def length(row):
     return len(to_text([row.inputs().toDict(), tools]))
 
 
-def main(data, names):
+def main(data, names, scratch):
     print("| Benchmark | Rows | Right | Model calls | Tool calls | Seconds |")
     for name in names:
         path, tokens = RUNS[name]
-        benchmark = load_benchmark(name, data / path)
+        source = {"data": data / path} if path else runpy.run_path(SWEBENCH_TESTS)["instance"](scratch)
+        benchmark = load_benchmark(name, **source)
         rows = sorted(benchmark.rows, key=length)[:2]
         team, started = hmaw.Hierarchy(benchmark.signature, depth=2, guidance_tokens=24), time.monotonic()
         team.agents["worker"].tool_steps = 3
@@ -52,4 +58,5 @@ def main(data, names):
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), sys.argv[2:] or list(RUNS))
+    with tempfile.TemporaryDirectory() as folder:
+        main(Path(sys.argv[1]), sys.argv[2:] or list(RUNS), folder)

@@ -67,8 +67,10 @@ def _is_accepted(value: Any, accepted: list[Any], schema: Mapping[str, Any]) -> 
         return False
     if kind is dict:
         return any(_has_entries(value, options) for options in accepted)
-    if kind is not list:
-        return _plain(value) in map(_plain, accepted)
+    return _has_items(value, accepted, item_kind) if isinstance(value, list) else _plain(value) in map(_plain, accepted)
+
+
+def _has_items(value: list[Any], accepted: list[Any], item_kind: type | None) -> bool:
     lists = [option or [] for option in accepted if isinstance(option, list) or option == ""]
     if item_kind is dict:
         return any(len(value) == len(option) and all(map(_has_entries, value, option)) for option in lists)

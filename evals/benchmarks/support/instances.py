@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -43,7 +43,7 @@ class Instances:
         if self.tests:
             self._reference(row)  # Before any model is paid.
         with self._checkout(row) as checkout:
-            tools = [checkout.read_file, checkout.search, checkout.edit_file]
+            tools: list[Callable[..., str]] = [checkout.read_file, checkout.search, checkout.edit_file]
             yield Workspace(
                 [*tools, run_tests] if self.tests else tools,
                 outputs=lambda: {"patch": patch} if (patch := checkout.diff()) else {},

@@ -1,9 +1,10 @@
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from hmaw.evals import load_benchmark
+from hmaw.evals import load_benchmark, score
 from hmaw.evals.benchmarks import apps
 
 
@@ -16,15 +17,17 @@ def problems(*tests, name="test.jsonl"):
     return Path(name)
 
 
-def test_agrees_with_every_official_verdict(shared, sandboxed, graded):
+def test_agrees_with_every_official_verdict(shared, sandboxed):
     benchmark = load_benchmark("apps", shared("apps/train"))
-    verdicts = [
-        (row.id, graded(benchmark, program["code"], place).score, program["result"] is True)  # -1 and -2 are failures.
-        for place, row in enumerate(benchmark.rows)
+    programs = [
+        (row, program)
+        for row in benchmark.rows
         for program in json.loads(shared(f"apps/train/{row.id:0>4}/gen_solutions.json").read_bytes())
     ]
-    assert len(verdicts) == 42
-    assert [verdict for verdict in verdicts if verdict[1] != verdict[2]] == []
+    report = score(replace(benchmark, rows=[row for row, _ in programs]), [program["code"] for _, program in programs])
+    assert report.n == 42
+    # The results -1 and -2 are failures.
+    assert [row.score for row in report.rows] == [program["result"] is True for _, program in programs]
 
 
 def test_both_upstream_layouts_load(shared):

@@ -11,6 +11,7 @@ import hmaw
 from hmaw.evals import load_benchmark
 from hmaw.evals.benchmarks import livecodebench
 from hmaw.evals.benchmarks.support.contest import fenced_code
+from hmaw.testing import UseTool
 
 DOUBLE = "```python\nprint(2 * int(input()))\n```"
 
@@ -72,7 +73,7 @@ def test_a_team_is_scored_and_never_sees_a_private_test(sandboxed, run_hierarchy
 
 
 def test_agents_can_be_lent_python(sandboxed, run_hierarchy):
-    replies = iter([{"tool": "run_python", "arguments": {"code": "print(2 * 4)"}}, {"tool": "none"}, DOUBLE])
+    replies = iter([UseTool("run_python", code="print(2 * 4)"), DOUBLE])
     report, _ = run_hierarchy(load_benchmark("livecodebench", problems(), python="true"), lambda _: next(replies))
     assert (report.score, report.rows[0].transcript[-1].tool_calls[0].result) == (1, "8")
 

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import datasets
 import dspy
 import pytest
 
@@ -12,8 +13,12 @@ import hmaw
 from hmaw.evals import load_benchmark
 from hmaw.evals.benchmarks import swebench
 from hmaw.evals.benchmarks.support import git
+from hmaw.testing import UseTool
 
-pytestmark = pytest.mark.skipif(not shutil.which("git"), reason="These tests need git.")
+pytestmark = [
+    pytest.mark.skipif(not shutil.which("git"), reason="These tests need git."),
+    pytest.mark.filterwarnings("ignore:With tests=false"),
+]
 
 BUGGY = "def mean(values):\n    return sum(values) // len(values)\n"
 FIXED = BUGGY.replace("//", "/")
@@ -81,14 +86,13 @@ def untested():
     return load_benchmark("swebench", **instance("."), tests=False)
 
 
-def tool(name, **arguments):
-    return {"tool": name, "arguments": arguments}
-
-
 def test_a_team_resolves_an_issue_with_the_tools(sandboxed, benchmark, run_hierarchy):
-    replies = [tool("read_file", path="."), tool("search", text="def "), tool("read_file", path="stats.py", start=2)]
-    replies += [tool("edit_file", path="stats.py", old="//", new="/"), tool("run_tests", path="tests")]
-    replies += [tool("none"), "done"]
+    replies = [
+        UseTool("read_file", path="."),
+        UseTool("search", text="def "),
+        UseTool("read_file", path="stats.py", start=2),
+    ]
+    replies += [UseTool("edit_file", path="stats.py", old="//", new="/"), UseTool("run_tests", path="tests"), "done"]
     report, sent = run_hierarchy(benchmark, lambda _: replies.pop(0))
     listing, found, page, _, log = (call.result for call in report.rows[0].transcript[-1].tool_calls)
     assert report.score == 1
@@ -98,7 +102,7 @@ def test_a_team_resolves_an_issue_with_the_tools(sandboxed, benchmark, run_hiera
     assert "1 passed, 1 skipped, 1 xfailed" in log
     assert "test_hidden_half" not in sent
 
-    replies += [tool("edit_file", path="stats.py", old="//", new="*"), tool("none"), "done"]
+    replies += [UseTool("edit_file", path="stats.py", old="//", new="*"), "done"]
     (row,) = run_hierarchy(benchmark, lambda _: replies.pop(0))[0].rows
     assert row.score == 0
     assert row.feedback == "1 of the 1 hidden tests of the issue fail, and 1 of the 3 that passed before."
@@ -206,10 +210,24 @@ def test_rows_come_from_the_hub_and_repositories_from_github(monkeypatch, tmp_pa
     made = instance(".")
     shutil.move(made["repositories"] / "acme__stats", tmp_path / "acme" / "stats.git")
     records = {"princeton-nlp/SWE-bench_Verified": [json.loads(made["data"].read_text())]}
-    monkeypatch.setattr("datasets.load_dataset", lambda repo, config, split: records[repo])
+    monkeypatch.setattr("datasets.load_dataset", lambda repo, config, split: datasets.Dataset.from_list(records[repo]))
     benchmark, reply = load_benchmark("swebench", tests=False), dspy.Prediction(patch=patch("stats.py", FIXED))
     monkeypatch.setattr(git, "GITHUB", (tmp_path / "absent").as_uri())
     with pytest.raises(hmaw.InputError, match="Cannot fetch acme/stats"):
         benchmark.metric(benchmark.rows[0], reply)
     monkeypatch.setattr(git, "GITHUB", tmp_path.as_uri())
     assert benchmark.metric(benchmark.rows[0], reply).score == 1
+
+
+@pytest.mark.parametrize("kind", [hmaw.Independent, hmaw.Sequential, hmaw.Centralized, hmaw.Decentralized])
+def test_the_members_of_a_team_share_one_checkout(kind, untested, configure):
+    def member(chat):
+        if chat.tools and not chat.tool_results:
+            return UseTool("edit_file", path="stats.py", old="//", new="/")
+        return "done"
+
+    configure(member)
+    (row,) = hmaw.evals.evaluate(kind(untested.signature), untested.rows).rows
+    errors = [call.error for turn in row.transcript for call in turn.tool_calls]
+    assert (row.score, errors.count(None)) == (1, 1)
+    assert row.prediction.patch.endswith("+    return sum(values) / len(values)\n")

@@ -1,10 +1,10 @@
 import json
-import re
 from pathlib import Path
 
 import pytest
 
 from hmaw.evals import load_benchmark
+from hmaw.testing import UseTool
 
 
 def schema(name, *parameters):
@@ -35,12 +35,9 @@ def questions(*answers):
 
 def test_a_team_chains_tools_that_share_a_name(sandboxed, run_hierarchy):
     def worker(chat):
-        results = re.findall(r"\) -> (\w+)", chat.last)
-        if "next call" not in chat.last:
-            return results[-1]
-        if not results:
-            return {"tool": "look_up", "arguments": {"firm": "Acme" if "Question 0" in chat.last else "Other"}}
-        return {"tool": "look_up_2", "arguments": {"word": results[0]}} if len(results) == 1 else {"tool": "none"}
+        if not (results := chat.tool_results):
+            return UseTool("look_up", firm="Acme" if "Question 0" in chat.last else "Other")
+        return UseTool("look_up_2", word=results[0]) if len(results) == 1 else results[1]
 
     report, sent = run_hierarchy(load_benchmark("toolhop", questions("10", "10")), worker)
     assert [row.score for row in report.rows] == [1, 0]
@@ -80,7 +77,7 @@ def test_the_answer_must_be_equal_unless_scoring_is_lenient(graded, answer, repl
 
 
 def test_lenient_scoring_also_reads_the_last_tool_result(sandboxed, run_hierarchy):
-    replies = iter([{"tool": "look_up", "arguments": {"firm": "Acme"}}, {"tool": "none"}, "Nobody."])
+    replies = iter([UseTool("look_up", firm="Acme"), "Nobody."])
     report, _ = run_hierarchy(load_benchmark("toolhop", questions("Wilhelmina"), lenient=True), lambda _: next(replies))
     assert report.score == 1
 

@@ -8,6 +8,7 @@ import pytest
 
 import hmaw
 from hmaw.evals.sandbox import Sandbox, run_python
+from hmaw.testing import UseTool
 
 needs_sandbox = pytest.mark.usefixtures("sandboxed")
 FORKS = """
@@ -101,7 +102,7 @@ def test_a_program_is_stopped_at_a_limit(limits, code, failure):
     ("code", "error"),
     [
         ("bytearray(200 << 20)", "MemoryError"),
-        ("with open('big', 'wb') as file:\n    for _ in range(100): file.write(bytes(1 << 20))", "No space left"),
+        ("for name in range(100): open(str(name), 'wb').write(bytes(1 << 20))", "No space left"),
         (FORKS.format(count=10, megabytes=0), "refused after 3"),
     ],
     ids=["memory", "scratch", "processes"],
@@ -135,10 +136,10 @@ def test_a_call_that_exits_early_has_no_value(ending):
 
 @needs_sandbox
 def test_an_agent_runs_python(configure):
-    lm = configure([{"tool": "run_python", "arguments": {"code": "print(6 * 7)"}}, {"tool": "none"}, "It is 42."])
+    lm = configure([UseTool("run_python", code="print(6 * 7)"), "It is 42."])
     (turn,) = hmaw.Agent("question -> answer", tools=[run_python])("What is 6 times 7?").transcript
     assert turn.tool_calls[0].result == "42"
-    assert "-> 42" in lm.requests[-1].last
+    assert lm.requests[-1].tool_results == ["42"]
     assert run_python("1 / 0").endswith("ZeroDivisionError: division by zero\nThe program exited with status 1.")
     assert len(run_python("print('x' * 50_000)")) == 4000
 
