@@ -9,11 +9,9 @@ import dspy
 
 from hmaw.errors import InputError
 from hmaw.evals.metrics import answer_of
+from hmaw.evals.outcome import Outcome
 from hmaw.evals.reports import Evaluation
-from hmaw.evals.runner import Outcome
 from hmaw.files import read_bytes, write_atomically
-from hmaw.transcript import Transcript
-from hmaw.usage import Usage
 
 # The report's lists, each with its score and its meaning.
 _VERDICTS = {
@@ -56,6 +54,4 @@ def read_report(path: str | os.PathLike[str]) -> Evaluation:
         is_report = False
     if not is_report:
         raise InputError(f"{path} is not a report with instances in it. The harness names its report MODEL.RUN.json.")
-    return Evaluation.of(
-        [Outcome(dspy.Example(id=name), None, *found, None, Transcript(), Usage()) for name, found in verdicts.items()]
-    )
+    return Evaluation.of([Outcome(dspy.Example(id=name), None, *found) for name, found in verdicts.items()])

@@ -64,8 +64,10 @@ class Instances:
             sum(results.outcomes.get(test) not in ("passed", reference[test]) for test in tests)
             for tests in (example.fail_to_pass, example.pass_to_pass)
         )
+        if not (unfixed or broken):
+            return verdict(1, "Resolved.")
         return verdict(
-            not (unfixed or broken),
+            0,
             f"{unfixed} of the {len(example.fail_to_pass)} hidden tests of the issue fail, "
             f"and {broken} of the {len(example.pass_to_pass)} that passed before.",
         )

@@ -23,7 +23,7 @@ class Results(NamedTuple):
 def run_suite(sandbox: Sandbox, python: Path, root: Path, paths: Sequence[str]) -> Results:
     """Run the tests at `paths` on a copy of `root`, with pytest or with Django's own runner."""
     # With -I, the repository's files cannot stand in for the driver's imports.
-    command = [str(python), "-I", "-c", _DRIVER.read_text(encoding="utf-8")]
+    command = [str(python), "-I", "-u", "-c", _DRIVER.read_text(encoding="utf-8")]
     seal = secrets.token_hex()  # A report counts only under this key, so one that is merely printed does not.
     launch, job = f"import os; os.execv({command[0]!r}, {command!r})", json.dumps({"seal": seal, "paths": list(paths)})
     run = replace(sandbox, readable=list(installation(python))).run(launch, job, folder=root)

@@ -10,14 +10,14 @@ import sys
 import unittest
 from typing import Any
 
-SEVERITY = ["passed", "xfailed", "skipped", "failed"]
+PRECEDENCE = ["skipped", "passed", "xfailed", "failed"]
 outcomes: Any = {}
 
 
 def record(names: Any, outcome: str) -> None:
-    """A test goes by several names in the data. Where two tests share one, it has the worse outcome."""
+    """A test goes by several names in the data. One that several share has the worst outcome of those that ran."""
     for name in filter(None, names):
-        outcomes[name] = max(outcome, outcomes.get(name, outcome), key=SEVERITY.index)
+        outcomes[name] = max(outcome, outcomes.get(name, outcome), key=PRECEDENCE.index)
 
 
 class Recorder:
@@ -25,7 +25,7 @@ class Recorder:
         if report.when == "call" or not report.passed:
             outcome = "xfailed" if report.skipped and hasattr(report, "wasxfail") else report.outcome
             names = [report.nodeid, report.nodeid.split()[0], report.nodeid.rpartition("::")[2]]
-            record(names, outcome if outcome in SEVERITY else "failed")
+            record(names, outcome if outcome in PRECEDENCE else "failed")
 
 
 def run_pytest(paths: Any) -> None:

@@ -136,6 +136,7 @@ def test_a_runner_of_the_repositorys_own_names_tests_as_django_does(sandboxed, g
     old = "import unittest, stats\nclass Mean(unittest.TestCase):\n    def test_whole(self):\n        pass\n"
     new = old + "    def test_half(self):\n        'Keeps halves.'\n        with self.subTest():\n"
     new += "            self.assertEqual(stats.mean([1, 2]), 1.5)\n"
+    new += "    def test_skipped(self):\n        'Keeps halves.'\n        self.skipTest('It shares a name.')\n"
     files = {"stats.py": BUGGY, "tests/runtests.py": runner, "tests/test_stats.py": old}
     tests = {"FAIL_TO_PASS": ["Keeps halves."], "PASS_TO_PASS": ["test_whole (test_stats.Mean)"]}
     benchmark = load_benchmark(
