@@ -28,8 +28,10 @@ class NextCall(dspy.Signature):
 
 
 def load(data: Path | None, *, level: int | None = None) -> Benchmark:
-    """Args:
-    level: Keep only the tasks where the APIs are given (1), must be searched for (2), or must also be planned (3).
+    """One task for each recorded call.
+
+    Args:
+        level: Keep only the tasks where the APIs are given (1), must be searched for (2), or must also be planned (3).
     """
     if level is not None:
         check_count("level", level, most=3)

@@ -40,10 +40,12 @@ from typing import List, Tuple
 def load(
     data: Path | None, *, difficulty: Difficulty | None = None, seconds: float = 4, python: bool = False
 ) -> Benchmark:
-    """Args:
-    difficulty: Keep only the problems of this level.
-    seconds: The time limit for each test.
-    python: Whether agents may run Python.
+    """The test problems. The training problems are read when they are needed.
+
+    Args:
+        difficulty: Keep only the problems of this level.
+        seconds: The time limit for each test.
+        python: Whether agents may run Python.
     """
     rules = Rules(Sandbox(seconds=seconds, memory_mb=4096, output_mb=64), _prelude, _same_output, _same_value)
 

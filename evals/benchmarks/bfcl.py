@@ -34,8 +34,10 @@ class Choose(dspy.Signature):
 
 
 def load(data: Path | None, *, category: Category | None = None) -> Benchmark:
-    """Args:
-    category: Keep only the tasks of this kind.
+    """The tasks, joined with their accepted answers.
+
+    Args:
+        category: Keep only the tasks of this kind.
     """
     rows = []
     for tasks, answers in _files(data, [category] if category else list(get_args(Category))):

@@ -43,11 +43,13 @@ _PICKLE_FRAMING = {"PROTO", "FRAME", "PUT", "BINPUT", "MEMOIZE", "STOP"}
 def load(
     data: Path | None, *, release: int = 1, since: date = date.min, seconds: float = 6, python: bool = False
 ) -> Benchmark:
-    """Args:
-    release: Which release to fetch, from 1 to 6.
-    since: Leave out earlier contests, which the model may have been trained on.
-    seconds: The time limit for each test.
-    python: Whether agents may run Python.
+    """The problems, with their public and private tests.
+
+    Args:
+        release: Which release to fetch, from 1 to 6.
+        since: Leave out earlier contests, which the model may have been trained on.
+        seconds: The time limit for each test.
+        python: Whether agents may run Python.
     """
     check_count("release", release, most=len(FILES))
     rules = Rules(Sandbox(seconds=seconds, memory_mb=4096, output_mb=64), lambda _: _PRELUDE, _same_lines, operator.eq)

@@ -35,12 +35,14 @@ def load(
     seconds: float = 1800,
     tests: bool = True,
 ) -> Benchmark:
-    """Args:
-    repositories: A folder of clones, each named OWNER__NAME. The default is to fetch them from GitHub.
-    environments: A folder of virtual environments that have the tests' dependencies, each named OWNER__NAME-VERSION or
-        OWNER__NAME. The default is hmaw's own.
-    seconds: The time limit for each run of tests.
-    tests: False runs none, for patches that the official harness will judge. The score is then the share that apply.
+    """The instances. A repository is fetched when one of its rows is first used.
+
+    Args:
+        repositories: A folder of clones, each named OWNER__NAME. The default is to fetch them from GitHub.
+        environments: A folder of virtual environments that have the tests' dependencies, each named
+            OWNER__NAME-VERSION or OWNER__NAME. The default is hmaw's own.
+        seconds: The time limit for each run of tests.
+        tests: False runs none, and leaves that to the official harness. The score is then the share that apply.
     """
     if not tests:
         warnings.warn("With tests=false, the score is only the share of patches that apply.", stacklevel=2)

@@ -57,8 +57,10 @@ class _Tool(dspy.Tool):
 
 
 def load(data: Path | None, *, lenient: bool = False) -> Benchmark:
-    """Args:
-    lenient: Score as the authors' script does, which passes many wrong answers.
+    """The questions, each with its own tools.
+
+    Args:
+        lenient: Score as the authors' script does, which passes many wrong answers.
     """
     return Benchmark(TEST.rows(data, _row), Hop, contains_answer if lenient else same_answer, tools=_workspace)
 

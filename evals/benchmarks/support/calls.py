@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 MAX_CHARACTERS = 100_000
+REPLY = "<reply>"  # The name under which a reply is parsed.
 _MAX_NUMBER = 1e300
 _ARITHMETIC: dict[type, Callable[[Any, Any], Any]] = {
     ast.Add: operator.add,
@@ -19,7 +20,7 @@ _ARITHMETIC: dict[type, Callable[[Any, Any], Any]] = {
     ast.Mod: operator.mod,
     ast.Pow: operator.pow,
 }
-_UNREADABLE = (ArithmeticError, MemoryError, RecursionError, SyntaxError, TypeError, ValueError)
+UNREADABLE = (ArithmeticError, MemoryError, RecursionError, SyntaxError, TypeError, ValueError)
 
 
 class Call(NamedTuple):
@@ -38,7 +39,7 @@ def read_calls(reply: str) -> list[Call]:
             return [_native_call(call) for call in json.loads(text)]
         tree = _parse(f"[{text.removeprefix('[').removesuffix(']')}]")
         return [_call(node) for node in tree.elts] if isinstance(tree, ast.List) else []
-    except (AttributeError, *_UNREADABLE):
+    except (AttributeError, *UNREADABLE):
         return []
 
 
@@ -46,15 +47,20 @@ def read_value(text: str) -> Any:
     """The value of a literal or of arithmetic on numbers. Any other text is its own value."""
     try:
         return _value(_parse(text.strip()))
-    except _UNREADABLE:
+    except UNREADABLE:
         return text
+
+
+def hush_syntax_warnings() -> None:
+    """Python's remarks on a reply, as on an odd escape in it, are not for the user."""
+    warnings.filterwarnings("ignore", module=REPLY)
 
 
 def _parse(text: str) -> ast.expr:
     if len(text) > MAX_CHARACTERS:
         raise ValueError("too long")
-    warnings.filterwarnings("ignore", module="<reply>")  # Python warns of such things as the escape in "\d".
-    return ast.parse(text, "<reply>", mode="eval").body
+    hush_syntax_warnings()
+    return ast.parse(text, REPLY, mode="eval").body
 
 
 def _native_call(call: dict[str, Any]) -> Call:

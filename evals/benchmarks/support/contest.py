@@ -1,13 +1,15 @@
 """Contest problems: a program is run on each test in the sandbox, and its results are compared outside."""
 
+import ast
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import dspy
 
+from hmaw.evals.benchmarks.support.calls import MAX_CHARACTERS, REPLY, UNREADABLE, hush_syntax_warnings
 from hmaw.evals.metrics import verdict
 from hmaw.evals.sandbox import Run, Sandbox, run_python
 from hmaw.evals.workspace import Tools, Workspace
@@ -44,6 +46,9 @@ class Rules:
         code = fenced_code(reply) or reply
         if not code.strip():
             return verdict(0, "There is no program.")
+        if len(code) > MAX_CHARACTERS:
+            return verdict(0, f"The program is longer than the limit of {MAX_CHARACTERS:,} characters.")
+        code = code if function else _as_script(code)
         for number, case in enumerate(cases, 1):
             if function:
                 name = f"Solution.{function}" if re.search(r"^class Solution\b", code, re.MULTILINE) else function
@@ -74,6 +79,20 @@ def fenced_code(reply: str) -> str:
     lines = reply.split("\n")
     fences = [number for number, line in enumerate(lines) if "```" in line]
     return "\n".join(lines[fences[-2] + 1 : fences[-1]]) if len(fences) > 1 else ""
+
+
+def _as_script(code: str) -> str:
+    """The official harnesses put a program inside a function, so some use `return` or `nonlocal` at the top level."""
+    hush_syntax_warnings()
+    try:
+        compile(code, REPLY, "exec")  # It is not run.
+    except UNREADABLE:
+        with suppress(*UNREADABLE):
+            statements, wrapper = ast.parse(code, REPLY).body, ast.parse("def _program(): pass\n_program()")
+            imports = [node for node in statements if isinstance(node, ast.Import | ast.ImportFrom)]
+            cast(ast.FunctionDef, wrapper.body[0]).body += [node for node in statements if node not in imports]
+            return ast.unparse(ast.Module([*imports, *wrapper.body], []))
+    return code
 
 
 def _fault(run: Run, result: Any, case: Case) -> str:

@@ -68,6 +68,23 @@ def test_output_is_compared_leniently(printed, expected, same):
     assert apps._same_output(printed, expected) is same
 
 
+@pytest.mark.parametrize(
+    "program",
+    [
+        "from math import *\nprint(isqrt(int(input())))\nreturn\nprint(0)",
+        "n = 0\ndef root():\n    nonlocal n\n    n = 3\nroot()\nprint(n)",
+        "n = 0\ndef root():\n    global n\n    n = 3\nif __name__ == '__main__':\n    root()\n    print(n)",
+    ],
+)
+def test_a_program_may_be_a_script_or_the_body_of_a_function(sandboxed, graded, program):
+    assert graded(load_benchmark("apps", problems({"inputs": ["9"], "outputs": ["3"]})), program).score == 1
+
+
+def test_a_program_past_the_limit_is_not_run(graded):
+    benchmark = load_benchmark("apps", problems({"inputs": ["9"], "outputs": ["3"]}))
+    assert "limit of 100,000 characters" in graded(benchmark, "print(3)" + " " * 100_000).feedback
+
+
 def test_a_function_may_take_integer_keys_and_return_a_huge_number(sandboxed, graded):
     huge = "1" + "0" * 5000
     tests = f'{{"fn_name": "f", "inputs": [[{{"1": {huge}}}], [{{"1": 2}}]], "outputs": [[{huge}], 2]}}'
