@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from pathlib import Path
@@ -60,8 +60,8 @@ class Data:
             )
         flags = {"--input": self.inputs, "--label": self.label, "--part": self.part, "--signature": signature}
         self._refuse(flags, "your own data")
-        if strays := [option for option in self.options or () if "=" not in option]:
-            raise InputError(f"--option takes NAME=VALUE; got {strays[0]!r}.")
+        if strays := [option for option in self.options or () if not re.match(r"(?!data=|name=)\w+=", option)]:
+            raise InputError(f"--option takes a benchmark's own option, as NAME=VALUE; got {strays[0]!r}.")
         benchmark = load_benchmark(self.source, self.path, **dict(pair.split("=", 1) for pair in self.options or ()))
         signature = build(benchmark.signature.fields, task) if task else benchmark.signature
         return replace(benchmark, signature=signature, metric=metric or benchmark.metric)
@@ -104,6 +104,6 @@ class Data:
             if out.exists() and Path(given).expanduser().exists() and out.samefile(Path(given).expanduser()):
                 raise InputError(f"--out would overwrite the data, {given}. Name another file.")
 
-    def _refuse(self, flags: dict[str, object], meant_for: str) -> None:
+    def _refuse(self, flags: Mapping[str, object], meant_for: str) -> None:
         if given := [flag for flag, value in flags.items() if value]:
             raise InputError(f"{given[0]} is for {meant_for}, and {self.source} is not that. Leave it out.")
