@@ -12,6 +12,7 @@ from typing import Any, Literal
 
 import dspy
 
+from hmaw.errors import InputError
 from hmaw.evals.benchmark import Benchmark
 from hmaw.evals.benchmarks.support.contest import Case, Rules, Solve, with_starter
 from hmaw.evals.examples import make_row
@@ -59,7 +60,9 @@ def load(
     def strict_accuracy(example: dspy.Example, prediction: dspy.Prediction, *_: Any, **__: Any) -> dspy.Prediction:
         return rules.grade(answer_of(prediction), example.tests, example.function)
 
-    return Benchmark(rows("test"), Solve, strict_accuracy, tools=rules.tools(python), training=lambda: rows("train"))
+    if not (tested := rows("test")):
+        raise InputError(f"The data holds no {f'{difficulty} ' if difficulty else ''}problem that has tests.")
+    return Benchmark(tested, Solve, strict_accuracy, tools=rules.tools(python), training=lambda: rows("train"))
 
 
 def _records(data: Path | None, split: str) -> Iterable[Record]:

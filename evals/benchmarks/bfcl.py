@@ -39,9 +39,13 @@ def load(data: Path | None, *, category: Category | None = None) -> Benchmark:
     Args:
         category: Keep only the tasks of this kind.
     """
+    if category and data and not data.is_dir():
+        raise InputError("The option category chooses among a folder's files. Leave it out, or give the folder.")
     rows = []
     for tasks, answers in _files(data, [category] if category else list(get_args(Category))):
         rows += converted(_joined(tasks, answers), _row, tasks)
+    if not rows:
+        raise InputError("The data holds no task.")
     return Benchmark(rows, Choose, ast_match)
 
 

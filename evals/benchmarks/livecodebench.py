@@ -59,6 +59,8 @@ def load(
         first = find(data, "test*.jsonl")
         files = sorted(first.parent.glob("test*.jsonl")) if data.is_dir() else [first]
     rows = [row for file in files for row in converted(json_lines(file), partial(_row, since), file)]
+    if not rows:
+        raise InputError(f"The data holds no problem{f' since {since}' if since > date.min else ''}.")
 
     def pass_at_1(example: dspy.Example, prediction: dspy.Prediction, *_: Any, **__: Any) -> dspy.Prediction:
         return rules.grade(answer_of(prediction), _cases(example), example.function)

@@ -6,6 +6,7 @@ import operator
 import re
 import warnings
 from collections.abc import Callable
+from functools import cache
 from typing import Any, NamedTuple
 
 MAX_CHARACTERS = 100_000
@@ -51,6 +52,7 @@ def read_value(text: str) -> Any:
         return text
 
 
+@cache  # Each change of the filters makes Python repeat warnings that it has given.
 def hush_syntax_warnings() -> None:
     """Python's remarks on a reply, as on an odd escape in it, are not for the user."""
     warnings.filterwarnings("ignore", module=REPLY)

@@ -3,6 +3,7 @@ import json
 import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import datasets
@@ -183,6 +184,17 @@ def test_patches_go_to_the_official_harness(untested, run_hierarchy):
     swebench.write_predictions(report, "predictions.jsonl", model="team")
     wanted = {"instance_id": "acme__stats-1", "model_name_or_path": "team", "model_patch": patch("stats.py", FIXED)}
     assert json.loads(Path("predictions.jsonl").read_text()) == wanted
+
+
+def test_the_manuals_route_to_the_harness_runs(monkeypatch, configure, capsys):
+    page = (Path(__file__).parents[3] / "docs" / "code-benchmarks.md").read_text(encoding="utf-8")
+    source = instance(".")
+    monkeypatch.setattr(hmaw.evals, "load_benchmark", partial(load_benchmark, **source))
+    configure(patch("stats.py", FIXED))
+    Path("my-team.first.json").write_text('{"resolved_ids": ["acme__stats-1"]}')
+    exec(page.partition("```py\n")[2].partition("```")[0], {})
+    assert json.loads(Path("predictions.jsonl").read_text())["model_patch"] == patch("stats.py", FIXED)
+    assert "100" in capsys.readouterr().out
 
 
 def test_the_harness_report_is_read_back():
