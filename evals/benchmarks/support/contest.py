@@ -13,7 +13,7 @@ from hmaw.evals.benchmarks.support.calls import MAX_CHARACTERS, REPLY, UNREADABL
 from hmaw.evals.metrics import verdict
 from hmaw.evals.sandbox import Run, Sandbox, run_python
 from hmaw.evals.workspace import Tools, Workspace
-from hmaw.text import clip, to_text
+from hmaw.text import clip, printable
 
 
 class Solve(dspy.Signature):
@@ -103,4 +103,8 @@ def _fault(run: Run, result: Any, case: Case) -> str:
         return f"{summary}{f' ({kind[0]})' if kind else ''}. The test is hidden."
     outcome = {"Error": run.stderr} if run.failure else {"Got": result}
     shown = {"Input": case.given, "Expected": case.expected, **outcome}
-    return f"{summary}." + "".join(f"\n{name}: {clip(to_text(value).strip(), 400)}" for name, value in shown.items())
+    return f"{summary}." + "".join(f"\n{name}: {_excerpt(value)}" for name, value in shown.items())
+
+
+def _excerpt(value: Any) -> str:
+    return printable(clip(value.strip() if isinstance(value, str) else repr(value), 400))

@@ -118,6 +118,16 @@ def test_a_method_is_judged_by_what_it_returns(sandboxed, graded, body, score):
     assert graded(benchmark, f"{functional('')['starter_code']} {body}").score == score
 
 
+@pytest.mark.parametrize("result", ["'\\ud800'", "reduce(lambda a, _: [a], range(600), [])", "10 ** 9000", "{a[0]}"])
+def test_an_odd_result_is_only_a_wrong_answer(sandboxed, graded, result):
+    problem = functional("0")
+    benchmark = load_benchmark(
+        "livecodebench", problems(problem | {"public_test_cases": problem["private_test_cases"]})
+    )
+    feedback = graded(benchmark, f"{problem['starter_code']} return {result}").feedback
+    assert b"gave a wrong answer.\nInput: [[1, 2], 'x']" in feedback.encode()
+
+
 def test_feedback_shows_a_public_test_but_only_the_kind_of_a_hidden_error(sandboxed, graded):
     benchmark = load_benchmark("livecodebench", problems())
     assert graded(benchmark, "print(3)").feedback.endswith("Input: 1\nExpected: 2\nGot: 3")
