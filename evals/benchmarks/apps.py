@@ -1,6 +1,7 @@
 """APPS (Hendrycks et al., 2021): problems from coding sites, scored by strict accuracy: every test must pass."""
 
 import json
+import math
 import re
 import warnings
 from collections.abc import Iterable, Iterator
@@ -11,6 +12,7 @@ from typing import Any, Literal
 
 import dspy
 
+from hmaw.errors import InputError
 from hmaw.evals.benchmark import Benchmark
 from hmaw.evals.benchmarks.support.contest import Case, Rules, Solve, with_starter
 from hmaw.evals.examples import make_row
@@ -39,10 +41,12 @@ from typing import List, Tuple
 def load(
     data: Path | None, *, difficulty: Difficulty | None = None, seconds: float = 4, python: bool = False
 ) -> Benchmark:
-    """Args:
-    difficulty: Keep only the problems of this level.
-    seconds: The time limit for each test.
-    python: Whether agents may run Python.
+    """The test problems. The training problems are read when they are needed.
+
+    Args:
+        difficulty: Keep only the problems of this level.
+        seconds: The time limit for each test.
+        python: Whether agents may run Python.
     """
     rules = Rules(Sandbox(seconds=seconds, memory_mb=4096, output_mb=64), _prelude, _same_output, _same_value)
 
@@ -56,7 +60,9 @@ def load(
     def strict_accuracy(example: dspy.Example, prediction: dspy.Prediction, *_: Any, **__: Any) -> dspy.Prediction:
         return rules.grade(answer_of(prediction), example.tests, example.function)
 
-    return Benchmark(rows("test"), Solve, strict_accuracy, tools=rules.tools(python), training=lambda: rows("train"))
+    if not (tested := rows("test")):
+        raise InputError(f"The data holds no {f'{difficulty} ' if difficulty else ''}problem that has tests.")
+    return Benchmark(tested, Solve, strict_accuracy, tools=rules.tools(python), training=lambda: rows("train"))
 
 
 def _records(data: Path | None, split: str) -> Iterable[Record]:
@@ -134,13 +140,15 @@ def _same_output(printed: str, expected: str) -> bool:
         ours, theirs = ([[float(word) for word in line] for line in lines] for lines in (got, wanted))
     except ValueError:
         return False
+    if not all(math.isfinite(number) for line in ours + theirs for number in line):
+        return False
     if len(ours) == len(theirs) and all(map(_are_close, ours, theirs)):
         return True
     return _rounded(ours) == _rounded(theirs)
 
 
 def _are_close(ours: list[float], theirs: list[float]) -> bool:
-    return len(ours) == len(theirs) == 1 and abs(ours[0] - theirs[0]) <= 1e-8 + 1e-5 * abs(theirs[0]) < float("inf")
+    return len(ours) == len(theirs) == 1 and abs(ours[0] - theirs[0]) <= 1e-8 + 1e-5 * abs(theirs[0])
 
 
 def _rounded(lines: list[list[float]]) -> set[frozenset[float]]:

@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -43,7 +43,7 @@ class Instances:
         if self.tests:
             self._reference(row)  # Before any model is paid.
         with self._checkout(row) as checkout:
-            tools = [checkout.read_file, checkout.search, checkout.edit_file]
+            tools: list[Callable[..., str]] = [checkout.read_file, checkout.search, checkout.edit_file]
             yield Workspace(
                 [*tools, run_tests] if self.tests else tools,
                 outputs=lambda: {"patch": patch} if (patch := checkout.diff()) else {},
@@ -64,8 +64,10 @@ class Instances:
             sum(results.outcomes.get(test) not in ("passed", reference[test]) for test in tests)
             for tests in (example.fail_to_pass, example.pass_to_pass)
         )
+        if not (unfixed or broken):
+            return verdict(1, "Resolved.")
         return verdict(
-            not (unfixed or broken),
+            0,
             f"{unfixed} of the {len(example.fail_to_pass)} hidden tests of the issue fail, "
             f"and {broken} of the {len(example.pass_to_pass)} that passed before.",
         )

@@ -1,9 +1,10 @@
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from hmaw.evals import load_benchmark
+from hmaw.evals import load_benchmark, score
 from hmaw.evals.benchmarks import apps
 
 
@@ -16,15 +17,17 @@ def problems(*tests, name="test.jsonl"):
     return Path(name)
 
 
-def test_agrees_with_every_official_verdict(shared, sandboxed, graded):
+def test_agrees_with_every_official_verdict(shared, sandboxed):
     benchmark = load_benchmark("apps", shared("apps/train"))
-    verdicts = [
-        (row.id, graded(benchmark, program["code"], place).score, program["result"] is True)  # -1 and -2 are failures.
-        for place, row in enumerate(benchmark.rows)
+    programs = [
+        (row, program)
+        for row in benchmark.rows
         for program in json.loads(shared(f"apps/train/{row.id:0>4}/gen_solutions.json").read_bytes())
     ]
-    assert len(verdicts) == 42
-    assert [verdict for verdict in verdicts if verdict[1] != verdict[2]] == []
+    report = score(replace(benchmark, rows=[row for row, _ in programs]), [program["code"] for _, program in programs])
+    assert report.n == 42
+    # The results -1 and -2 are failures.
+    assert [row.score for row in report.rows] == [program["result"] is True for _, program in programs]
 
 
 def test_both_upstream_layouts_load(shared):
@@ -63,6 +66,23 @@ def test_a_team_is_scored_and_never_sees_a_test(sandboxed, run_hierarchy):
 )
 def test_output_is_compared_leniently(printed, expected, same):
     assert apps._same_output(printed, expected) is same
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        "from math import *\nprint(isqrt(int(input())))\nreturn\nprint(0)",
+        "n = 0\ndef root():\n    nonlocal n\n    n = 3\nroot()\nprint(n)",
+        "n = 0\ndef root():\n    global n\n    n = 3\nif __name__ == '__main__':\n    root()\n    print(n)",
+    ],
+)
+def test_a_program_may_be_a_script_or_the_body_of_a_function(sandboxed, graded, program):
+    assert graded(load_benchmark("apps", problems({"inputs": ["9"], "outputs": ["3"]})), program).score == 1
+
+
+def test_a_program_past_the_limit_is_not_run(graded):
+    benchmark = load_benchmark("apps", problems({"inputs": ["9"], "outputs": ["3"]}))
+    assert "limit of 100,000 characters" in graded(benchmark, "print(3)" + " " * 100_000).feedback
 
 
 def test_a_function_may_take_integer_keys_and_return_a_huge_number(sandboxed, graded):

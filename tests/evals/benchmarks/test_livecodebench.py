@@ -11,6 +11,7 @@ import hmaw
 from hmaw.evals import load_benchmark
 from hmaw.evals.benchmarks import livecodebench
 from hmaw.evals.benchmarks.support.contest import fenced_code
+from hmaw.testing import UseTool
 
 DOUBLE = "```python\nprint(2 * int(input()))\n```"
 
@@ -72,7 +73,7 @@ def test_a_team_is_scored_and_never_sees_a_private_test(sandboxed, run_hierarchy
 
 
 def test_agents_can_be_lent_python(sandboxed, run_hierarchy):
-    replies = iter([{"tool": "run_python", "arguments": {"code": "print(2 * 4)"}}, {"tool": "none"}, DOUBLE])
+    replies = iter([UseTool("run_python", code="print(2 * 4)"), DOUBLE])
     report, _ = run_hierarchy(load_benchmark("livecodebench", problems(), python="true"), lambda _: next(replies))
     assert (report.score, report.rows[0].transcript[-1].tool_calls[0].result) == (1, "8")
 
@@ -115,6 +116,16 @@ def test_printed_lines_are_compared_exactly(sandboxed, graded, program, score):
 def test_a_method_is_judged_by_what_it_returns(sandboxed, graded, body, score):
     benchmark = load_benchmark("livecodebench", problems(functional('[3, "x"]')))
     assert graded(benchmark, f"{functional('')['starter_code']} {body}").score == score
+
+
+@pytest.mark.parametrize("result", ["'\\ud800'", "reduce(lambda a, _: [a], range(600), [])", "10 ** 9000", "{a[0]}"])
+def test_an_odd_result_is_only_a_wrong_answer(sandboxed, graded, result):
+    problem = functional("0")
+    benchmark = load_benchmark(
+        "livecodebench", problems(problem | {"public_test_cases": problem["private_test_cases"]})
+    )
+    feedback = graded(benchmark, f"{problem['starter_code']} return {result}").feedback
+    assert b"gave a wrong answer.\nInput: [[1, 2], 'x']" in feedback.encode()
 
 
 def test_feedback_shows_a_public_test_but_only_the_kind_of_a_hidden_error(sandboxed, graded):

@@ -3,8 +3,10 @@ import json
 import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
+import datasets
 import dspy
 import pytest
 
@@ -12,8 +14,12 @@ import hmaw
 from hmaw.evals import load_benchmark
 from hmaw.evals.benchmarks import swebench
 from hmaw.evals.benchmarks.support import git
+from hmaw.testing import UseTool
 
-pytestmark = pytest.mark.skipif(not shutil.which("git"), reason="These tests need git.")
+pytestmark = [
+    pytest.mark.skipif(not shutil.which("git"), reason="These tests need git."),
+    pytest.mark.filterwarnings("ignore:With tests=false"),
+]
 
 BUGGY = "def mean(values):\n    return sum(values) // len(values)\n"
 FIXED = BUGGY.replace("//", "/")
@@ -81,14 +87,13 @@ def untested():
     return load_benchmark("swebench", **instance("."), tests=False)
 
 
-def tool(name, **arguments):
-    return {"tool": name, "arguments": arguments}
-
-
 def test_a_team_resolves_an_issue_with_the_tools(sandboxed, benchmark, run_hierarchy):
-    replies = [tool("read_file", path="."), tool("search", text="def "), tool("read_file", path="stats.py", start=2)]
-    replies += [tool("edit_file", path="stats.py", old="//", new="/"), tool("run_tests", path="tests")]
-    replies += [tool("none"), "done"]
+    replies = [
+        UseTool("read_file", path="."),
+        UseTool("search", text="def "),
+        UseTool("read_file", path="stats.py", start=2),
+    ]
+    replies += [UseTool("edit_file", path="stats.py", old="//", new="/"), UseTool("run_tests", path="tests"), "done"]
     report, sent = run_hierarchy(benchmark, lambda _: replies.pop(0))
     listing, found, page, _, log = (call.result for call in report.rows[0].transcript[-1].tool_calls)
     assert report.score == 1
@@ -98,7 +103,7 @@ def test_a_team_resolves_an_issue_with_the_tools(sandboxed, benchmark, run_hiera
     assert "1 passed, 1 skipped, 1 xfailed" in log
     assert "test_hidden_half" not in sent
 
-    replies += [tool("edit_file", path="stats.py", old="//", new="*"), tool("none"), "done"]
+    replies += [UseTool("edit_file", path="stats.py", old="//", new="*"), "done"]
     (row,) = run_hierarchy(benchmark, lambda _: replies.pop(0))[0].rows
     assert row.score == 0
     assert row.feedback == "1 of the 1 hidden tests of the issue fail, and 1 of the 3 that passed before."
@@ -132,6 +137,7 @@ def test_a_runner_of_the_repositorys_own_names_tests_as_django_does(sandboxed, g
     old = "import unittest, stats\nclass Mean(unittest.TestCase):\n    def test_whole(self):\n        pass\n"
     new = old + "    def test_half(self):\n        'Keeps halves.'\n        with self.subTest():\n"
     new += "            self.assertEqual(stats.mean([1, 2]), 1.5)\n"
+    new += "    def test_skipped(self):\n        'Keeps halves.'\n        self.skipTest('It shares a name.')\n"
     files = {"stats.py": BUGGY, "tests/runtests.py": runner, "tests/test_stats.py": old}
     tests = {"FAIL_TO_PASS": ["Keeps halves."], "PASS_TO_PASS": ["test_whole (test_stats.Mean)"]}
     benchmark = load_benchmark(
@@ -180,6 +186,17 @@ def test_patches_go_to_the_official_harness(untested, run_hierarchy):
     assert json.loads(Path("predictions.jsonl").read_text()) == wanted
 
 
+def test_the_manuals_route_to_the_harness_runs(monkeypatch, configure, capsys):
+    page = (Path(__file__).parents[3] / "docs" / "code-benchmarks.md").read_text(encoding="utf-8")
+    source = instance(".")
+    monkeypatch.setattr(hmaw.evals, "load_benchmark", partial(load_benchmark, **source))
+    configure(patch("stats.py", FIXED))
+    Path("my-team.first.json").write_text('{"resolved_ids": ["acme__stats-1"]}')
+    exec(page.partition("```py\n")[2].partition("```")[0], {})
+    assert json.loads(Path("predictions.jsonl").read_text())["model_patch"] == patch("stats.py", FIXED)
+    assert "100" in capsys.readouterr().out
+
+
 def test_the_harness_report_is_read_back():
     lists = {"resolved_ids": ["a"], "unresolved_ids": ["b"], "empty_patch_ids": ["c"], "error_ids": ["d"]}
     Path("report.json").write_text(json.dumps(lists | {"submitted_ids": list("abcd"), "incomplete_ids": ["e"]}))
@@ -206,10 +223,24 @@ def test_rows_come_from_the_hub_and_repositories_from_github(monkeypatch, tmp_pa
     made = instance(".")
     shutil.move(made["repositories"] / "acme__stats", tmp_path / "acme" / "stats.git")
     records = {"princeton-nlp/SWE-bench_Verified": [json.loads(made["data"].read_text())]}
-    monkeypatch.setattr("datasets.load_dataset", lambda repo, config, split: records[repo])
+    monkeypatch.setattr("datasets.load_dataset", lambda repo, config, split: datasets.Dataset.from_list(records[repo]))
     benchmark, reply = load_benchmark("swebench", tests=False), dspy.Prediction(patch=patch("stats.py", FIXED))
     monkeypatch.setattr(git, "GITHUB", (tmp_path / "absent").as_uri())
     with pytest.raises(hmaw.InputError, match="Cannot fetch acme/stats"):
         benchmark.metric(benchmark.rows[0], reply)
     monkeypatch.setattr(git, "GITHUB", tmp_path.as_uri())
     assert benchmark.metric(benchmark.rows[0], reply).score == 1
+
+
+@pytest.mark.parametrize("kind", [hmaw.Independent, hmaw.Sequential, hmaw.Centralized, hmaw.Decentralized])
+def test_the_members_of_a_team_share_one_checkout(kind, untested, configure):
+    def member(chat):
+        if chat.tools and not chat.tool_results:
+            return UseTool("edit_file", path="stats.py", old="//", new="/")
+        return "done"
+
+    configure(member)
+    (row,) = hmaw.evals.evaluate(kind(untested.signature), untested.rows).rows
+    errors = [call.error for turn in row.transcript for call in turn.tool_calls]
+    assert (row.score, errors.count(None)) == (1, 1)
+    assert row.prediction.patch.endswith("+    return sum(values) / len(values)\n")
