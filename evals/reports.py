@@ -9,6 +9,7 @@ from typing import Any
 from hmaw import stats
 from hmaw.evals.export import row_record, write_records
 from hmaw.evals.outcome import Outcome
+from hmaw.transcript import Transcript
 from hmaw.usage import Usage
 
 
@@ -23,6 +24,7 @@ class Evaluation:
         unreadable: Rows among the `n` that scored 0 because a reply could not be parsed or a prompt did not fit.
         unreadable_verdicts: Rows left out because a judge's verdict could not be read.
         details: The mean of each further measure that the metric gave, such as a judge's `agreement`.
+        parse_rate: The share of semi-structured and structured messages that were well formed, if there were any.
         stop_reason: "finished", or "budget" if a ceiling left rows unrun.
         rows: Each row's `example`, `prediction`, `score`, `feedback`, `error`, `transcript` and `usage`.
         run_id: The MLflow run, if one was recorded.
@@ -35,6 +37,7 @@ class Evaluation:
     unreadable: int
     unreadable_verdicts: int = 0
     details: dict[str, float] = field(default_factory=dict)
+    parse_rate: float | None = None
     usage: Usage
     seconds: float = 0.0
     stop_reason: str = "finished"
@@ -53,6 +56,7 @@ class Evaluation:
             unreadable_verdicts=len(rows) - len(scores) - errors,
             details={name: fmean(row.details[name] for row in rows if name in row.details) for name in measures},
             unreadable=sum(row.score is not None and row.error is not None for row in rows),
+            parse_rate=Transcript(turn for row in rows for turn in row.transcript).parse_rate,
             usage=sum((row.usage for row in rows), Usage()),
             rows=list(rows),
         )
@@ -157,7 +161,10 @@ def details_text(evaluation: Evaluation) -> str:
         "agreement": "the judge's two orders agree on {1:.0%}",
         "length_difference": "{1:+,.0f} characters against the baseline",
     }
-    return ", ".join(forms.get(name, "mean {} {:.3g}").format(name, mean) for name, mean in evaluation.details.items())
+    parts = [forms.get(name, "mean {} {:.3g}").format(name, mean) for name, mean in evaluation.details.items()]
+    if evaluation.parse_rate is not None:
+        parts.append(f"{evaluation.parse_rate:.0%} of messages well formed")
+    return ", ".join(parts)
 
 
 def rows_text(report: Evaluation | Comparison) -> str:

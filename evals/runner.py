@@ -17,7 +17,7 @@ from hmaw.evals.metrics.grading import Metric, calls_of, grader
 from hmaw.evals.outcome import Outcome
 from hmaw.evals.workspace import run_with_tools
 from hmaw.failures import is_isolated
-from hmaw.member import named_members, record_run
+from hmaw.member import record_run
 from hmaw.models.gate import Gate
 from hmaw.models.gated import through, with_gated_models
 from hmaw.text import clip
@@ -76,7 +76,7 @@ class Runner:
         def run_row(row: dspy.Example) -> list[Outcome]:
             return [self._attempt(program, row, losses) for program, losses in sides]
 
-        per_row = sum(max(1, len(named_members(program))) + self._metric_calls for program in programs)
+        per_row = sum(max(1, getattr(program, "calls_per_query", 1)) + self._metric_calls for program in programs)
         finished = self._each([partial(run_row, row) for row in rows], per_row, advance)
         return [[outcomes[index] for outcomes in finished] for index in range(len(programs))]
 

@@ -129,7 +129,7 @@ class TeamOptimizer(Teleprompter):
             raise InputError("This team has no agent to optimise: they are all frozen.")
         if dspy.settings.lm is not None:
             team.default_model = ungated(dspy.settings.lm)
-        calls_per_row = len(team.agents) + calls_of(metric)
+        calls_per_row = team.calls_per_query + calls_of(metric)
         budget = Budget(self.max_calls, calls_per_row, min(self.confirm_rows, int(len(rows) * HOLDOUT_SHARE)))
         given = None if valset is None else as_examples(valset, "valset")
         splits = split(team, rows, given, rng, most_validation=budget.validation_rows, most_holdout=self.confirm_rows)

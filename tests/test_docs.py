@@ -22,8 +22,13 @@ def code_in(path):
 
 
 def first_choice(chat):
-    choice = re.search(r"one of: (\w+)", chat.system)
-    return choice[1] if choice else "Some text."
+    def value(kind):
+        choice = re.search(r"one of: (\w+)", kind)
+        fixed = [("array", []), ("true or false", True), ("number", 1)]
+        return choice[1] if choice else next((value for word, value in fixed if word in kind), "Some text.")
+
+    keys = re.findall(r"^- (\w+)(.*)", chat.system.partition("has these keys:")[2], re.MULTILINE)
+    return {key: value(kind) for key, kind in keys} or value(chat.system.rpartition("\n")[2].replace("number", ""))
 
 
 @pytest.mark.parametrize(

@@ -10,17 +10,20 @@ import typer
 import hmaw
 from hmaw.cli import failures
 from hmaw.cli.ask import ask
+from hmaw.cli.compile import compile_team
 from hmaw.cli.eval import evaluate
+from hmaw.cli.groups import expanded
 from hmaw.cli.optimize import optimize
 from hmaw.cli.score import score
 from hmaw.cli.show import show
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-app.command()(ask)
-app.command("eval")(evaluate)
-app.command()(score)
-app.command()(optimize)
-app.command()(show)
+app.command()(expanded(ask))
+app.command("eval")(expanded(evaluate))
+app.command()(expanded(score))
+app.command()(expanded(optimize))
+app.command("compile")(expanded(compile_team))
+app.command()(expanded(show))
 
 
 @app.callback(invoke_without_command=True)

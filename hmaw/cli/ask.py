@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from hmaw.cli import options
+from hmaw.cli.groups import LimitFlags, ModelFlags, TeamFlags
 from hmaw.errors import InputError
 
 if TYPE_CHECKING:
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 
 
 def ask(
+    *,
     query: Annotated[
         str, typer.Argument(metavar="QUERY", help="The question; a JSON object for several inputs; or - to read it.")
     ],
@@ -25,44 +27,26 @@ def ask(
     summary: Annotated[
         bool, typer.Option("--summary", help="End with who spoke to whom, and each agent's part and cost.")
     ] = False,
-    task: options.Task = None,
-    signature: options.Signature = None,
-    size: options.Size = None,
-    rounds: options.Rounds = None,
-    protocol: options.Protocol = None,
-    setting: options.Setting = None,
-    guidance_tokens: options.GuidanceTokens = None,
-    model: options.Model = None,
-    api_base: options.ApiBase = None,
-    temperature: options.Temperature = None,
-    max_tokens: options.MaxTokens = None,
-    no_thinking: options.NoThinking = False,
-    no_cache: options.NoCache = False,
-    concurrency: options.Concurrency = options.CONCURRENCY,
-    max_calls: options.MaxCalls = None,
-    max_cost: options.MaxCost = None,
+    draft_roles: options.DraftRoles = False,
+    shape: TeamFlags,
+    model: ModelFlags,
+    limits: LimitFlags,
     as_json: options.Json = False,
 ) -> None:
     """Answer one query with a team, showing each turn as it arrives."""
+    import hmaw
     from hmaw.cli import display
-    from hmaw.cli.models import Models
     from hmaw.cli.teams import Teams
-    from hmaw.models.gated import limits
     from hmaw.progress import say
     from hmaw.recording import watch
-    from hmaw.signatures import as_signature, build
     from hmaw.teams import Hierarchy, Reflective
     from hmaw.transcript import fields_as_text
     from hmaw.views import facts, terminal
     from hmaw.warmup import warm_up
 
-    models = Models(model, api_base, temperature, max_tokens, no_thinking, no_cache)
-    teams = Teams(models, task, signature, size, setting, guidance_tokens, rounds, protocol)
-    fields = as_signature(signature or "question -> answer").fields
-    program = teams.build(teams.open([team])[0], build(fields, task or ""))
+    program = Teams.of(shape, model).for_queries(team)
     if prompt_only and not isinstance(program, Hierarchy):
         raise InputError("--prompt-only needs a hierarchy. Leave it out, or name another --team.")
-    call = program.optimized_prompt if prompt_only and isinstance(program, Hierarchy) else program
     inputs = _inputs(sys.stdin.read() if query == "-" else query, program.signature)
     outputs = program.signature.output_fields.keys()
 
@@ -77,9 +61,13 @@ def ask(
                 title, terminal.body_of(turn, with_text=not answers), facts.note_on(turn), stderr=True
             )
 
-    with limits(concurrency=concurrency, max_calls=max_calls, max_cost=max_cost), watch(show_turn):
-        warm_up(program, announce=True)
-        result = call(**inputs)
+    warm_up(program, announce=True)
+    with hmaw.limits(**vars(limits)) as gate:
+        if draft_roles:
+            program = hmaw.draft_roles(program)
+            say(f"Drafted the roles: {gate.usage}.\n")
+        with watch(show_turn):
+            result = (program.optimized_prompt if prompt_only else program)(**inputs)
     answer = {name: result[name] for name in (["prompt"] if prompt_only else outputs)}
     if as_json:
         display.print_json(
@@ -87,7 +75,7 @@ def ask(
                 "answer": next(iter(answer.values())) if len(answer) == 1 else answer,
                 "outputs": dict(result.items()),
                 "transcript": result.transcript.to_list(),
-                "usage": result.usage,
+                "usage": gate.usage,
                 "contributions": result.transcript.contributions,
                 "parse_rate": result.transcript.parse_rate,
                 "tally": result.tally,

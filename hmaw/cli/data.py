@@ -2,13 +2,15 @@
 
 import re
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from pathlib import Path
 
 import dspy
 
+from hmaw import teamfile
+from hmaw.cli.groups import DataFlags
 from hmaw.cli.metrics import Metrics
 from hmaw.cli.teams import Teams
 from hmaw.errors import InputError
@@ -17,21 +19,14 @@ from hmaw.evals.benchmarks import NAMES, load_benchmark
 from hmaw.evals.export import check_destination
 from hmaw.evals.inference import benchmark_of
 from hmaw.evals.sampling import sample
+from hmaw.files import check_writable
 from hmaw.signatures import Signature, build
 from hmaw.team import Team
 
 
 @dataclass(frozen=True)
-class Data:
-    """`source` is a benchmark's name, which `path` and `options` apply to, or the user's data, which the rest do."""
-
-    source: str
-    path: Path | None = None
-    options: Sequence[str] | None = None
-    inputs: Sequence[str] | None = None
-    label: str | None = None
-    part: str | None = None
-    test_ids: Path | None = None
+class Data(DataFlags):
+    """`source` is a benchmark's name, which `path` and `settings` apply to, or the user's data, which the rest do."""
 
     def with_teams(self, teams: Teams, sources: list[str], metrics: Metrics) -> tuple[list[Team], Benchmark]:
         """The teams in `sources`, and the data read for them. A team file lends its signature and its model."""
@@ -45,7 +40,7 @@ class Data:
     def read(self, metrics: Metrics, task: str | None = None, signature: str | Signature | None = None) -> Benchmark:
         metric = metrics.named()
         if self.source not in NAMES:
-            self._refuse({"--data": self.path, "--option": self.options}, f"a benchmark ({', '.join(NAMES)})")
+            self._refuse({"--data": self.path, "--option": self.settings}, f"a benchmark ({', '.join(NAMES)})")
             if re.fullmatch(r"[\w-]+", self.source) and (near := get_close_matches(self.source.lower(), NAMES, 1)):
                 raise InputError(f"{self.source!r} is neither a benchmark nor a data file. Did you mean {near[0]}?")
             columns = self.inputs or ()
@@ -60,9 +55,9 @@ class Data:
             )
         flags = {"--input": self.inputs, "--label": self.label, "--part": self.part, "--signature": signature}
         self._refuse(flags, "your own data")
-        if strays := [option for option in self.options or () if not re.match(r"(?!data=|name=)\w+=", option)]:
+        if strays := [option for option in self.settings or () if not re.match(r"(?!data=|name=)\w+=", option)]:
             raise InputError(f"--option takes a benchmark's own option, as NAME=VALUE; got {strays[0]!r}.")
-        benchmark = load_benchmark(self.source, self.path, **dict(pair.split("=", 1) for pair in self.options or ()))
+        benchmark = load_benchmark(self.source, self.path, **dict(pair.split("=", 1) for pair in self.settings or ()))
         signature = build(benchmark.signature.fields, task) if task else benchmark.signature
         return replace(benchmark, signature=signature, metric=metric or benchmark.metric)
 
@@ -97,9 +92,14 @@ class Data:
         """Refuse a file for the rows' results now, not once they are paid for."""
         if out:
             check_destination(out.expanduser())
-            self.protect(out.expanduser(), *others)
+            self._protect(out.expanduser(), *others)
 
-    def protect(self, out: Path, *others: str | Path) -> None:
+    def check_team_out(self, out: Path) -> None:
+        teamfile.check_destination(out)
+        check_writable(out)
+        self._protect(out)
+
+    def _protect(self, out: Path, *others: str | Path) -> None:
         for given in filter(None, (self.source, self.path, self.test_ids, *others)):
             if out.exists() and Path(given).expanduser().exists() and out.samefile(Path(given).expanduser()):
                 raise InputError(f"--out would overwrite the data, {given}. Name another file.")

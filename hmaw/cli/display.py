@@ -28,14 +28,6 @@ def print_text(text: str) -> None:
     print(printable(text) if sys.stdout.isatty() else text)
 
 
-def print_section(title: str, body: str, note: str = "", *, stderr: bool = False) -> None:
-    console = Console(stderr=stderr)
-    console.print(Text.assemble((printable(title), "bold cyan"), (f"  {printable(note)}" if note else "", "dim")))
-    if body:
-        lines = Text(printable(body)).wrap(console, max(20, console.width - 2))
-        print(*(f"  {line.plain}".rstrip() for line in lines), "", sep="\n", file=console.file)
-
-
 def print_scores(rows: Iterable[tuple[str, str, str]]) -> None:
     table = Table("", "Score", "95% interval", box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for column in table.columns[1:]:
@@ -53,8 +45,8 @@ def print_report(report: "Evaluation | Comparison", names: Sequence[str]) -> Non
     gain = [gain_row(report.gain, report.gain_ci)] if isinstance(report, Comparison) else []
     print_scores([*(score_row(name, side.score, side.ci) for name, side in sides), *gain])
     for name, side in sides:
-        if side.details:
-            print_text(f"{name}: {details_text(side)}.")
+        if details := details_text(side):
+            print_text(f"{name}: {details}.")
     print(f"On {rows_text(report)}.\nSpent {report.usage}, in {duration(report.seconds)}.")
 
 

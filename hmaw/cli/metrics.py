@@ -1,12 +1,11 @@
 """The metric, and its judge, that the flags ask for."""
 
-import importlib
-import sys
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import dspy
 
+from hmaw.cli.groups import MetricFlags
+from hmaw.cli.imports import import_function
 from hmaw.cli.models import Models
 from hmaw.cli.teams import Teams
 from hmaw.errors import InputError
@@ -32,14 +31,7 @@ BUILT_IN: dict[str, Metric] = {
 
 
 @dataclass(frozen=True)
-class Metrics:
-    name: str | None = None
-    rubric: str | None = None
-    baseline: str | None = None
-    judge_model: str | None = None
-    judge_api_base: str | None = None
-    judge_logprobs: bool | None = None
-
+class Metrics(MetricFlags):
     def named(self) -> Metric | None:
         """The metric, unless the data is to decide. A judge has no model until `equip`."""
         if self.rubric and self.baseline:
@@ -50,7 +42,13 @@ class Metrics:
             return Preference()
         if self.rubric or self.name == "judge":
             return Rubric(self.rubric) if self.rubric else Rubric()
-        return None if self.name is None else BUILT_IN.get(self.name) or _import_metric(self.name)
+        if self.name is None or self.name in BUILT_IN:
+            return BUILT_IN.get(self.name or "")
+        if ":" not in self.name:
+            raise InputError(
+                f"--metric must be one of {', '.join(BUILT_IN)}, judge, or module:function; got {self.name!r}."
+            )
+        return import_function(self.name, "metric")
 
     def equip(self, benchmark: Benchmark, teams: Teams, like: Team | None = None) -> Benchmark:
         """Give a judge its model and its task. It and its baseline default to the model of the team they are `like`."""
@@ -75,7 +73,7 @@ class Metrics:
             return bare
         if field_name(self.baseline) in benchmark.rows[0].labels():
             return field_name(self.baseline)
-        plain = Teams(teams.models)  # The flags that shape the team do not shape its baseline.
+        plain = Teams(models=teams.models)  # The flags that shape the team do not shape its baseline.
         return plain.build(plain.open([self.baseline])[0], benchmark.signature, like)
 
 
@@ -89,14 +87,3 @@ def other_model(models: Models, role: str, name: str | None, base: str | None, l
     if is_local(name) and base:
         raise InputError(f"--{role}-api-base needs --{role}-model too: a local model has no server.")
     return models.build(name, None if base == "provider" else base or models.api_base)
-
-
-def _import_metric(name: str) -> Metric:
-    module, _, function = name.partition(":")
-    if not (module and function):
-        raise InputError(f"--metric must be one of {', '.join(BUILT_IN)}, judge, or module:function; got {name!r}.")
-    sys.path.insert(0, str(Path.cwd()))
-    try:
-        return getattr(importlib.import_module(module.removesuffix(".py")), function)
-    except (AttributeError, ImportError, SyntaxError) as error:
-        raise InputError(f"Cannot load the metric {name}: {error}. Run hmaw from that module's folder.") from error

@@ -6,6 +6,7 @@ from typing import Any
 
 import dspy
 
+from hmaw.cli.groups import ModelFlags
 from hmaw.errors import InputError
 from hmaw.models import factory
 from hmaw.models.weights import is_local
@@ -14,14 +15,7 @@ from hmaw.teamfile.models import read_model, write_model
 
 
 @dataclass(frozen=True)
-class Models:
-    name: str | None = None
-    api_base: str | None = None
-    temperature: float | None = None
-    max_tokens: int | None = None
-    no_thinking: bool = False
-    no_cache: bool = False
-
+class Models(ModelFlags):
     def __post_init__(self) -> None:
         logging.getLogger("dspy").setLevel(logging.ERROR)  # What it warns of, the commands report themselves.
 

@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -13,7 +13,7 @@ BENCHMARKS = (
 )
 TEAMS = (
     "A team file, JSON or YAML, or one of: single, hierarchy, independent, sequential, centralized, decentralized, "
-    "network, debate, refinement, council, medprompt, editorial, reflective."
+    "network, debate, selfconsistency, refinement, council, medprompt, editorial, reflective."
 )
 
 
@@ -71,6 +71,15 @@ UnsafeNoSandbox = Annotated[
     ),
 ]
 RowsOut = Annotated[Path | None, _flag("--out", "Write each row's result to a .jsonl or .csv file.", "none")]
+TeamOut = Annotated[Path, typer.Option("--out", help="Where to write the team file.")]
+TrainingSplit = Annotated[
+    Literal["all", "train"] | None,
+    _flag(
+        "--split",
+        "train leaves out the rows of `hmaw eval --split test`.",
+        "all for your own file, unless --test-ids is given; else train",
+    ),
+]
 Limit = Annotated[int | None, _flag("--limit", "Use this many rows, drawn at random.", "all", min=1)]
 Seed = Annotated[int, _flag("--seed", "Fixes which rows are drawn, and a search's choices.")]
 
@@ -107,6 +116,10 @@ GuidanceTokens = Annotated[
         min=1,
     ),
 ]
+Tool = Annotated[
+    list[str] | None, _flag("--tool", "A function for the agents to call, as module:function. Repeat for more.", "none")
+]
+DraftRoles = Annotated[bool, _flag("--draft-roles", "Have the model draft each agent's instructions for the task.")]
 
 Model = Annotated[
     str | None,

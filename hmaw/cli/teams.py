@@ -1,15 +1,17 @@
 """The teams that the flags ask for."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from hmaw import teamfile
+from hmaw.cli.groups import ModelFlags, TeamFlags
+from hmaw.cli.imports import import_function
 from hmaw.cli.models import Models
 from hmaw.errors import InputError, check_count
 from hmaw.models.weights import is_local
-from hmaw.signatures import Signature, choices_of
+from hmaw.signatures import Signature, as_signature, build, choices_of
 from hmaw.team import Team
 from hmaw.teamfile import outline
 from hmaw.teamfile.supplies import Supplies
@@ -30,19 +32,15 @@ _OPTIONS = {
 }
 
 
-@dataclass(frozen=True)
-class Teams:
+@dataclass(frozen=True, kw_only=True)
+class Teams(TeamFlags):
     """The flags that shape a team given by name. A team file has its own shape."""
 
     models: Models
-    task: str | None = None
-    signature: str | None = None
-    size: int | None = None
-    setting: str | None = None
-    guidance_tokens: int | None = None
-    rounds: int | None = None
-    protocol: str | None = None
-    tools: Sequence[Callable[..., Any]] = ()
+
+    @classmethod
+    def of(cls, shape: TeamFlags, model: ModelFlags) -> "Teams":
+        return cls(models=Models(**vars(model)), **vars(shape))
 
     def open(self, sources: list[str]) -> list[Team | str]:
         """Load those of `sources` that have a signature of their own, and refuse flags that would apply to none."""
@@ -74,9 +72,18 @@ class Teams:
         self.models.equip(opened)
         return opened
 
+    def for_queries(self, source: str) -> Team:
+        """The team, where there is no data to take a signature from."""
+        fields = as_signature(self.signature or "question -> answer").fields
+        return self.build(self.open([source])[0], build(fields, self.task or ""))
+
+    @property
+    def _functions(self) -> list[Callable[..., Any]]:
+        return [import_function(name, "tool") for name in self.tools or ()]
+
     @property
     def _supplies(self) -> Supplies:
-        return Supplies(functions=self.tools, api_base=self.models.api_base)
+        return Supplies(functions=self._functions, api_base=self.models.api_base)
 
     def _open_file(self, source: str) -> Team | str:
         path = Path(source).expanduser()
@@ -84,7 +91,7 @@ class Teams:
             raise InputError(f"{source!r} is neither a team nor a file. {outline.suggestion(source, KINDS)}")
         if teamfile.is_yaml(path) and "signature" not in outline.read(path).entries():
             return source  # It takes the data's.
-        return teamfile.load(path, tools=self.tools, api_base=self.models.api_base)
+        return teamfile.load(path, tools=self._functions, api_base=self.models.api_base)
 
     def _options(self, kind: type[Team], signature: Signature, is_slow: bool) -> dict[str, Any]:
         flags = {_option_for(flag, kind): getattr(self, flag) for flag in _OPTIONS}
@@ -94,7 +101,7 @@ class Teams:
             options.setdefault("guidance_tokens", LOCAL_GUIDANCE_FOR_LABELS if is_label else LOCAL_GUIDANCE)
         if is_slow and issubclass(kind, VotingTeam | Council) and self.models.temperature is None:
             options["temperature"] = LOCAL_SAMPLING
-        return options | ({"tools": list(self.tools)} if self.tools else {})
+        return options | ({"tools": self._functions} if self.tools else {})
 
 
 def _option_for(flag: str, kind: type[Team]) -> str | None:

@@ -64,6 +64,10 @@ class Medprompt(VotingTeam):
         """The solved examples."""
         return self._solver.demos
 
+    @pool.setter
+    def pool(self, examples: Iterable[dspy.Example]) -> None:
+        self._solver.demos = examples
+
     @property
     def _solver(self) -> Agent:
         return self.agents[self.solvers[0].name]
@@ -90,7 +94,7 @@ class Medprompt(VotingTeam):
         if not rows or any(name not in row for row in rows for name in needed):
             raise InputError(f"trainset must hold rows that have {', '.join(needed)}. Make the names agree.")
         solved = fan_out([partial(team._solve, row, metric or team._is_right) for row in rows], concurrency)
-        team._solver.demos = [demo for demo in solved if isinstance(demo, dspy.Example) and not isinstance(demo, Lost)]
+        team.pool = [demo for demo in solved if isinstance(demo, dspy.Example) and not isinstance(demo, Lost)]
         if not team.pool:
             lost = [demo.failure for demo in solved if isinstance(demo, Lost)]
             raise lost[0] if len(lost) == len(rows) else RunError("No row was answered rightly, so there is no pool.")
@@ -118,7 +122,10 @@ class Medprompt(VotingTeam):
 
     def _nearest(self, query: Mapping[str, Any]) -> list[dspy.Example]:
         if not self.pool:
-            warnings.warn("This Medprompt has no pool of examples. Make one with compile.", stacklevel=2)
+            warnings.warn(
+                "This Medprompt has no pool of examples. Make one with its compile method, or hmaw compile.",
+                stacklevel=2,
+            )
         question = normalise(self._question(query))
         others = [demo for demo in self.pool if normalise(self._question(demo)) != question]
         if len(others) <= 1:

@@ -1,28 +1,16 @@
 import io
-import json
 import os
 import signal
 import subprocess
 import sys
 import threading
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
 import hmaw
 from hmaw import cli
 from hmaw.testing import Fault, LoopbackServer
-
-
-@pytest.fixture
-def run(capsys):
-    def command(*arguments):
-        code = cli.run([str(argument) for argument in arguments])
-        out, err = capsys.readouterr()
-        return SimpleNamespace(code=code, out=out, err=err, json=lambda: json.loads(out))
-
-    return command
 
 
 def on(server):
@@ -174,7 +162,7 @@ def test_a_failing_model_exits_with_1(run, monkeypatch, command):
         ("optimize sample --api-base http://localhost:1/v1", "needs --model"),
         ("optimize sample --out nowhere/out.json", "folder does not exist"),
         ("optimize out.json", "would overwrite the data"),
-        ("optimize unlabelled.csv", "no label column"),
+        ("optimize unlabelled.csv --metric exact", "no label column"),
     ],
 )
 def test_bad_input_exits_with_2(run, monkeypatch, arguments, text):

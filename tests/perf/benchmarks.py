@@ -2,11 +2,14 @@
 
     python tests/perf/benchmarks.py FOLDER
 
-FOLDER holds a folder of upstream files for each benchmark, under its name. Replies are cut short to save time, so this
-shows that each benchmark runs, and measures nothing.
+FOLDER holds a folder of upstream files for each benchmark, under its name. GPQA's authors ask that its questions not be
+republished, so it runs on invented rows. Replies are cut short to save time, so this shows that each benchmark runs,
+and measures nothing.
 """
 
+import csv
 import sys
+import tempfile
 from pathlib import Path
 
 import dspy
@@ -19,13 +22,17 @@ BENCHMARKS = {"gsm8k": 120, "math": 120, "ciar": 120, "medqa": 24, "gpqa": 24, "
 BENCHMARKS |= dict.fromkeys(("atlas", "fed", "education", "codenet"), 40)
 
 
-def main(folder):
+def invented_gpqa(path):
+    header = ["Question", "Correct Answer", *(f"Incorrect Answer {number}" for number in (1, 2, 3))]
+    rows = [[f"What is {n} squared?", n * n, 2 * n, n * n + 1, n * n - 1] for n in range(3, 13)]
+    with path.open("w", newline="") as file:
+        csv.writer(file).writerows([header, *rows])
+    return path
+
+
+def main(folder, scratch):
     for name, tokens in BENCHMARKS.items():
-        try:
-            benchmark = load_benchmark(name, folder / name)
-        except hmaw.InputError as error:
-            print(f"{name}: {error}")
-            continue
+        benchmark = load_benchmark(name, invented_gpqa(scratch / "gpqa.csv") if name == "gpqa" else folder / name)
         rows = sorted(benchmark.sample(10), key=lambda row: len(str(row.inputs())))[:2]
         with dspy.context(lm=hmaw.lm("local", max_tokens=tokens)):
             report = evaluate(hmaw.Hierarchy(benchmark.signature, depth=2, guidance_tokens=16), rows)
@@ -35,4 +42,5 @@ def main(folder):
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    with tempfile.TemporaryDirectory() as scratch:
+        main(Path(sys.argv[1]), Path(scratch))

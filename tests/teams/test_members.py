@@ -88,7 +88,9 @@ def test_a_message_cannot_pass_for_another_speaker(play):
 @pytest.mark.filterwarnings("ignore:This Medprompt has no pool")
 def test_fields_named_like_a_team_s_own(name, configure, reply):
     configure(lambda chat: reply(chat, "yes"))
-    team = KINDS[name]("notes, argument, explanation, tasks, best, ranking, guidance -> report, workers, settled, hand_to, rating")
+    team = KINDS[name](
+        "notes, argument, explanation, tasks, best, ranking, guidance -> report, workers, settled, hand_to, rating"
+    )
     result = team(*"abcdefg")
     assert {key: result[key] for key in team.signature.output_fields} == dict.fromkeys(
         team.signature.output_fields, "yes"
