@@ -5,9 +5,12 @@ import re
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
+import dspy
 import pydantic
+from pydantic.fields import FieldInfo
 
 from hmaw.errors import InputError, check_choice
+from hmaw.signatures import typed
 from hmaw.text import to_text
 
 PROTOCOLS = ("freeform", "semi-structured", "structured")
@@ -66,6 +69,10 @@ class Protocol:
             keys = ", ".join(f"{key} ({text})" for key, (_, text) in self._parts.items())
             return f"as a JSON object with the keys {keys}"
         return ""
+
+    def output(self) -> FieldInfo:
+        """An output field for a message in this form."""
+        return typed(str, dspy.OutputField(**({"desc": self.form} if self.form else {})))
 
     @cached_property
     def schema(self) -> dict[str, Any] | None:

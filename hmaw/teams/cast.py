@@ -15,7 +15,7 @@ from hmaw.member import Member, members_of
 from hmaw.models.factory import as_lm
 from hmaw.models.settings import CONNECTION, SETTINGS
 from hmaw.protocols import Protocol
-from hmaw.signatures import Signature, build, describe_outputs, instructions_of, typed, unused_name
+from hmaw.signatures import Signature, build, describe_outputs, instructions_of, unused_name
 from hmaw.team import Team
 from hmaw.text import clip
 
@@ -163,7 +163,7 @@ class Cast:
         if seat.message is None or (outputs and not seat.answers and self.protocol.name == "freeform"):
             return more | outputs, None
         message = unused_name(seat.message, own, self.signature)
-        return {message: typed(str, dspy.OutputField(desc=self.protocol.form))} | more | outputs, message
+        return {message: self.protocol.output()} | more | outputs, message
 
     def _own_options(self, given: Agent, seat: Seat) -> dict[str, Any]:
         blank = vars(Agent(self.signature))

@@ -13,7 +13,7 @@ from hmaw.concurrency import in_thread
 from hmaw.errors import InputError, check_choice, check_count
 from hmaw.member import Member
 from hmaw.protocols import Protocol
-from hmaw.signatures import Signature, bind, build, describe_outputs, instructions_of, typed, unused_name
+from hmaw.signatures import Signature, bind, build, describe_outputs, instructions_of, unused_name
 from hmaw.team import Team
 from hmaw.teams.cast import Cast, Deliverable, Members, Seat, by_seat
 from hmaw.teams.talk import ask, briefing_of, steers, words_of
@@ -171,7 +171,7 @@ class Hierarchy(Team):
             return build(fields | self.signature.output_fields)
         (note,) = job.output_fields
         note = unused_name(f"detailed_{note}" if note in fields else note, self.signature)
-        return build(fields | {note: typed(str, dspy.OutputField(desc=protocol.form))})
+        return build(fields | {note: protocol.output()})
 
     def _task(self, last: str) -> str:
         """The task as a guiding layer needs it: with the outputs that it is guiding towards."""

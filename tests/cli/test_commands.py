@@ -162,7 +162,7 @@ def test_a_failing_model_exits_with_1(run, monkeypatch, command):
         ("optimize sample --api-base http://localhost:1/v1", "needs --model"),
         ("optimize sample --out nowhere/out.json", "folder does not exist"),
         ("optimize out.json", "would overwrite the data"),
-        ("optimize unlabelled.csv --metric exact", "no label column"),
+        ("optimize unlabelled.csv --metric exact", "needs labels"),
     ],
 )
 def test_bad_input_exits_with_2(run, monkeypatch, arguments, text):

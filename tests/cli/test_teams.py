@@ -106,7 +106,7 @@ def test_drafting_counts_among_the_calls(run):
 def test_compile_fills_a_nested_pool_with_the_rows_that_were_solved(run, world, monkeypatch):
     monkeypatch.setattr(embeddings, "_embed_locally", lambda text: [1, int(text.split()[-1])])
     Path("panel.yaml").write_text("kind: independent\nagents:\n  expert: {kind: medprompt, size: 2}\n  lay: Guess.\n")
-    with LoopbackServer({"reasoning": "It looks it.", "colour": "red"}) as server:
+    with LoopbackServer({"plan": "It looks it.", "colour": "red"}) as server:
         flags = world("").csv(count=12), "--team", "panel.yaml", *on(server), "--out", "panel.json"
         assert (run("compile", *flags, "--max-calls", 3).code, Path("panel.json").exists()) == (1, False)
         assert run("compile", *flags, "--json").json()["pools"] == {"expert": 3}
