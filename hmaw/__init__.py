@@ -18,16 +18,23 @@ if TYPE_CHECKING:
         Council,
         Debate,
         Decentralized,
+        DynamicExpert,
         Editorial,
         Hierarchy,
         Independent,
         Medprompt,
+        MetaPrompting,
+        MultiPersona,
         Network,
+        NoPrompting,
         Refinement,
         Reflective,
+        RephraseAndRespond,
         SelfConsistency,
         Sequential,
         Single,
+        StaticExpert,
+        ZeroShotCoT,
     )
     from hmaw.transcript import Transcript, Turn
     from hmaw.usage import Usage
@@ -40,24 +47,31 @@ __all__ = [
     "Council",
     "Debate",
     "Decentralized",
+    "DynamicExpert",
     "Editorial",
     "Hierarchy",
     "HmawError",
     "Independent",
     "InputError",
     "Medprompt",
+    "MetaPrompting",
+    "MultiPersona",
     "Network",
+    "NoPrompting",
     "Protocol",
     "Refinement",
     "Reflective",
+    "RephraseAndRespond",
     "RunError",
     "SelfConsistency",
     "Sequential",
     "Single",
+    "StaticExpert",
     "Team",
     "Transcript",
     "Turn",
     "Usage",
+    "ZeroShotCoT",
     "draft_roles",
     "limits",
     "lm",
@@ -90,7 +104,7 @@ _MODULES = {
 def __getattr__(name: str) -> Any:
     if name == "__version__":
         return import_module("importlib.metadata").version("hmaw")
-    if name in ("evals", "optimizers", "testing", "tools", "judge"):
+    if name in ("evals", "optimizers", "testing", "tools", "judge", "workshop"):
         return import_module(f"hmaw.{name}")
     for module, names in _MODULES.items():
         if name in names:

@@ -43,11 +43,12 @@ class PlainAdapter(dspy.JSONAdapter):
     """One text output is the reply itself. Any other outputs are one JSON object, under a schema where possible.
 
     The output named `message`, if there is one, is text for teammates under `protocol`. No fault in it fails a reply.
+    Without `contract`, the prompt says nothing of the fields, unless there are several outputs to tell apart.
     """
 
-    def __init__(self, message: str | None = None, protocol: Protocol | None = None) -> None:
+    def __init__(self, message: str | None = None, protocol: Protocol | None = None, contract: bool = True) -> None:
         super().__init__()
-        self._message, self._schema = message, protocol and protocol.schema
+        self._message, self._schema, self._contract = message, protocol and protocol.schema, contract
 
     def format(self, signature: Signature, demos: list[Mapping[str, Any]], inputs: Mapping[str, Any]) -> Prompt:
         # What is constant comes first, so that providers' prefix caches hit.
@@ -57,11 +58,12 @@ class PlainAdapter(dspy.JSONAdapter):
                 name in demo for name in signature.input_fields
             ):
                 messages += [_request(signature, demo), lm15.Message.assistant(reply)]
-        system = "\n\n".join(filter(None, [instructions_of(signature), *_contract(signature)]))
+        contract = _contract(signature) if self._states_contract(signature) else ()
+        system = "\n\n".join(filter(None, [instructions_of(signature), *contract]))
         return Prompt(system=system or None, messages=(*messages, _request(signature, inputs)))
 
     def parse(self, signature: Signature, completion: str) -> dict[str, Any]:
-        text = _THOUGHTS.sub("", completion).strip()
+        text = without_thoughts(completion)
         if not text:
             raise dspy.AdapterParseError(type(self).__name__, signature, completion, "The reply holds no answer.")
         if is_plain(signature):
@@ -94,10 +96,15 @@ class PlainAdapter(dspy.JSONAdapter):
         if schema and structured:
             properties = schema["properties"] | {self._message: structured}
             schema = structured if is_plain(signature) else schema | {"properties": properties}
+        if not (schema or self._states_contract(signature)):
+            return  # Providers allow JSON mode only where the prompt asks for JSON.
         form = {"name": "DSPyProgramOutputs", "schema": schema, "strict": True}
         lm_kwargs["response_format"] = (
             {"type": "json_schema", "json_schema": form} if schema else {"type": "json_object"}
         )
+
+    def _states_contract(self, signature: Signature) -> bool:
+        return self._contract or len(signature.output_fields) > 1
 
     def _with_object(self, signature: Signature, demo: Mapping[str, Any]) -> Mapping[str, Any]:
         """A demonstration whose structured message, if it stands beside other outputs, is an object among them."""
@@ -128,6 +135,10 @@ def settings_for(predictor: dspy.Predict, signature: Signature, plain: PlainAdap
         stream = _TaggedStream(dspy.settings.send_stream, next(iter(signature.output_fields)))
         return {"adapter": plain, "send_stream": stream}
     return {}
+
+
+def without_thoughts(reply: str) -> str:
+    return _THOUGHTS.sub("", reply).strip()
 
 
 def is_plain(signature: Signature) -> bool:

@@ -14,6 +14,7 @@ from hmaw.member import Member, record_run
 from hmaw.models.factory import as_lm
 from hmaw.models.gate import Gate
 from hmaw.models.settings import check_setting
+from hmaw.notes import Notes
 from hmaw.protocols import Protocol
 from hmaw.signatures import Signature, bind, build, composed, describe_outputs, for_turn, instructions_of
 from hmaw.tools.loop import ToolLoop
@@ -27,8 +28,8 @@ TOOL_STEPS, MAX_TOOL_STEPS = 8, 1000
 class Agent(Member):
     """A role: a typed signature, a name, and instructions that an optimiser may rewrite.
 
-    The model is told the `role`, the `task`, the `instructions` and the form of the outputs, in that order. Only the
-    instructions and the demonstrations are open to optimisers.
+    The model is told the `role`, the `task`, the `instructions`, any `notes` and the form of the outputs, in that
+    order. Only the instructions and the demonstrations are open to optimisers.
 
     Args:
         signature: What the agent reads and writes, such as "draft -> critique".
@@ -46,10 +47,12 @@ class Agent(Member):
 
     Attributes:
         message_field: The output in which it writes to its teammates, under `protocol`. Its team sets both.
+        states_contract: Whether its prompt describes a lone output. Its team sets this too.
     """
 
     message_field: str | None = None
     protocol = Protocol()
+    states_contract = True
 
     def __init__(
         self,
@@ -78,7 +81,7 @@ class Agent(Member):
         self.task = task or ("" if instructions is None else docstring)
         self.model = as_lm(model)
         self.tools, self.tool_steps, self.task_tools = as_tools(tools), tool_steps, task_tools
-        self.frozen = frozen
+        self.frozen, self._notes = frozen, Notes()
         self.predict = dspy.Predict(self.signature, **settings)
         self.strategy = strategy
         self.instructions = docstring if instructions is None else instructions
@@ -93,6 +96,15 @@ class Agent(Member):
         if not isinstance(text, str):
             raise InputError(f"instructions must be text; got {text!r}.")
         self.predict.signature = build(self.predict.signature.fields, text.strip())
+
+    @property
+    def notes(self) -> Notes:
+        """Lessons that follow the instructions. No optimiser rewrites them."""
+        return self._notes
+
+    @notes.setter
+    def notes(self, notes: Iterable[str]) -> None:
+        self._notes = Notes(notes, limit=getattr(notes, "limit", self._notes.limit))
 
     @property
     def strategy(self) -> type[dspy.Module]:
@@ -190,13 +202,13 @@ class Agent(Member):
         def traits(agent: Agent) -> list[Any]:
             outputs = describe_outputs(agent.predict.signature)
             prompt = [agent.role, agent.task, agent.instructions, agent.signature.signature, outputs, agent.demos]
-            return [*prompt, agent.settings, [tool.func for tool in as_tools(agent.tools)]]
+            return [*prompt, list(agent.notes), agent.settings, [tool.func for tool in as_tools(agent.tools)]]
 
         return traits(self) == traits(other)
 
     def messages(self, *, briefing: str = "", **inputs: Any) -> list[dict[str, Any]]:
         """The chat messages that these inputs would be sent as, without sending them."""
-        formatter = dspy.settings.adapter or adapter.PlainAdapter(self.message_field, self.protocol)
+        formatter = dspy.settings.adapter or self._adapter()
         inputs, lm = bind(self.signature, (), inputs), self.own_model or configured_model()
         inputs |= {"briefing": briefing} if briefing else {}
         shown = formatter._call_preprocess(lm, dict(self.settings), self._full_signature(None, bool(briefing)), inputs)
@@ -213,7 +225,10 @@ class Agent(Member):
 
     def _full_signature(self, writes: tuple[str, ...] | None = None, briefed: bool = False) -> Signature:
         fields: Any = for_turn(self.predict.signature, writes, briefed)
-        return composed(fields, self.role, self.task, self.instructions)
+        return composed(fields, self.role, self.task, self.notes.appended_to(self.instructions))
+
+    def _adapter(self) -> adapter.PlainAdapter:
+        return adapter.PlainAdapter(self.message_field, self.protocol, self.states_contract)
 
     def _call(
         self,
@@ -227,9 +242,7 @@ class Agent(Member):
         demos = [demo for demo in demos if writes is None or any(name in demo for name in writes)]
         # The id never reaches the server. It keeps the cache from giving replicas one and the same sample.
         config = {"rollout_id": (sample, (lm.kwargs | self.settings).get("rollout_id"))}
-        settings = adapter.settings_for(
-            self.predict, signature, adapter.PlainAdapter(self.message_field, self.protocol)
-        )
+        settings = adapter.settings_for(self.predict, signature, self._adapter())
         logging.getLogger("dspy.clients.lm").addFilter(_hide_intended_truncation)
         try:
             with dspy.context(**settings, hmaw_capped="max_tokens" in self.settings):

@@ -11,9 +11,12 @@ import dspy
 
 from hmaw.concurrency import in_thread
 from hmaw.errors import InputError
+from hmaw.notes import Notes
 from hmaw.recording import Recording, record
 from hmaw.signatures import Signature, as_signature
 from hmaw.transcript import Result
+
+_NOTES = "hmaw_notes"  # In DSPy's saved state, beside the predictors.
 
 
 class Member(dspy.Module):
@@ -47,15 +50,23 @@ class Member(dspy.Module):
 
     def dump_state(self, json_mode: bool = True) -> dict[str, Any]:
         with self._thawed():
-            return super().dump_state(json_mode=json_mode)
+            state = super().dump_state(json_mode=json_mode)
+        notes = {name: list(agent.notes) for name, agent in self._note_holders().items() if agent.notes}
+        return state | ({_NOTES: notes} if notes else {})
 
     def load_state(self, state: dict[str, Any], **options: Any) -> None:
         with self._thawed():
             super().load_state(state, **options)
+        for name, agent in self._note_holders().items():
+            agent.notes = state.get(_NOTES, {}).get(name, ())
 
     def set_lm(self, lm: dspy.BaseLM) -> None:
         with self._thawed():
             super().set_lm(lm)
+
+    def _note_holders(self) -> dict[str, Any]:
+        members = [("", self), *named_members(self)]
+        return {name: member for name, member in members if isinstance(getattr(member, "notes", None), Notes)}
 
     @contextmanager
     def _thawed(self) -> Iterator[None]:

@@ -1,5 +1,7 @@
 """Fetch the embedded models that a run will use, before its clock starts and its progress bar is drawn."""
 
+from collections.abc import Iterable
+
 import dspy
 
 from hmaw.agent import Agent
@@ -14,8 +16,12 @@ def warm_up(*programs: dspy.Module, announce: bool) -> None:
         for program in programs
         for _, agent in program.named_sub_modules(Agent)
     ]
+    fetch_models(used, announce=announce)
+
+
+def fetch_models(models: Iterable[dspy.BaseLM | None], *, announce: bool) -> None:
     for name in dict.fromkeys(
-        lm.model for lm in used if isinstance(lm, dspy.LM) and isinstance(lm.engine, LocalEngine)
+        lm.model for lm in models if isinstance(lm, dspy.LM) and isinstance(lm.engine, LocalEngine)
     ):
         if announce and name in CHECKPOINTS:
             model = CHECKPOINTS[name].repo.partition("/")[2]

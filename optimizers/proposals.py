@@ -49,6 +49,22 @@ class Propose(dspy.Signature):
     new_instructions: str = dspy.OutputField()
 
 
+class Infer(dspy.Signature):
+    """Someone was given instructions and each of these inputs, and wrote the output shown with it. Write what the
+    instructions were, so that another could do the same on new inputs. Address that person as "you", stay under 100
+    words, and do not quote the examples."""
+
+    examples: str = dspy.InputField()
+    new_instructions: str = dspy.OutputField()
+
+
+class Reword(dspy.Signature):
+    """Write a variation of these instructions that keeps their meaning."""
+
+    current_instructions: str = dspy.InputField()
+    new_instructions: str = dspy.OutputField()
+
+
 class Proposer:
     """Writes instructions with `model`, and screens them before any rollout is spent on them."""
 
@@ -64,9 +80,22 @@ class Proposer:
 
     def propose(self, candidate: Candidate, agent: str, rows: Sequence[dspy.Example]) -> str | None:
         """New instructions for `agent`, from examples of the task. None if the reply was unusable."""
+        return self._ask(Propose, candidate, agent, examples=self._examples(rows))
+
+    def infer(self, candidate: Candidate, agent: str, rows: Sequence[dspy.Example]) -> str | None:
+        """Instructions from the inputs and labels of `rows` alone. Rows with no labels say too little for that."""
+        is_labelled = labels_for(self._search.team.signature.output_fields, rows[0])
+        return self._ask(Infer if is_labelled else Propose, candidate, agent, examples=self._examples(rows))
+
+    def reword(self, candidate: Candidate, agent: str) -> str | None:
+        """`agent`'s instructions in other words."""
+        return self._ask(Reword, candidate, agent)
+
+    def _examples(self, rows: Sequence[dspy.Example]) -> str:
         team = self._search.team
-        examples = [inputs_for(team, row) | labels_for(team.signature.output_fields, row) for row in rows]
-        return self._ask(Propose, candidate, agent, examples="\n\n".join(map(_shown, examples)))
+        return "\n\n".join(
+            _shown(inputs_for(team, row) | labels_for(team.signature.output_fields, row)) for row in rows
+        )
 
     def _ask(self, signature: Signature, candidate: Candidate, name: str, **evidence: str) -> str | None:
         search, current = self._search, candidate[name].instructions
@@ -78,14 +107,14 @@ class Proposer:
         # A greedy model would propose the same text every time.
         warmer: dict[str, Any] = {"temperature": 0.7} if model.kwargs.get("temperature") == 0 else {}
         writer = Agent(signature, name="proposer", model=model, rollout_id=self._attempts, **warmer)
+        known = evidence | {
+            "agent": _profile(name, search.team.agents[name]),
+            "neighbours": self._neighbours(candidate, name),
+            "current_instructions": current or "(none)",
+        }
         try:
             with search.gate.applied():
-                reply = writer(
-                    agent=_profile(name, search.team.agents[name]),
-                    neighbours=self._neighbours(candidate, name),
-                    current_instructions=current or "(none)",
-                    **evidence,
-                )
+                reply = writer(**{field: known[field] for field in signature.input_fields})
         except (dspy.AdapterParseError, dspy.ContextWindowExceededError):
             search.note(f"{name}: the model gave no proposal")
             return None

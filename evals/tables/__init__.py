@@ -41,8 +41,8 @@ def read_records(path: Path, part: str | None = None) -> list[Record]:
     return records
 
 
-def read_text(path: Path) -> str:
-    return _decode(read_bytes(path, SIZE_LIMIT), path)
+def read_text(path: Path, limit: int = SIZE_LIMIT) -> str:
+    return _decode(read_bytes(path, limit), path)
 
 
 def _decode(content: bytes, path: Path) -> str:

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import hmaw
-from hmaw.cli import failures
+from hmaw.cli import failures, prompt
 from hmaw.cli.ask import ask
 from hmaw.cli.compile import compile_team
 from hmaw.cli.eval import evaluate
@@ -24,6 +24,7 @@ app.command()(expanded(score))
 app.command()(expanded(optimize))
 app.command("compile")(expanded(compile_team))
 app.command()(expanded(show))
+app.add_typer(prompt.app, name="prompt")
 
 
 @app.callback(invoke_without_command=True)

@@ -19,7 +19,6 @@ from hmaw.evals.benchmarks import NAMES, load_benchmark
 from hmaw.evals.export import check_destination
 from hmaw.evals.inference import benchmark_of
 from hmaw.evals.sampling import sample
-from hmaw.files import check_writable
 from hmaw.signatures import Signature, build
 from hmaw.team import Team
 
@@ -96,7 +95,6 @@ class Data(DataFlags):
 
     def check_team_out(self, out: Path) -> None:
         teamfile.check_destination(out)
-        check_writable(out)
         self._protect(out)
 
     def _protect(self, out: Path, *others: str | Path) -> None:

@@ -1,6 +1,7 @@
 """The metric, and its judge, that the flags ask for."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import dspy
 
@@ -57,13 +58,12 @@ class Metrics(MetricFlags):
             if self.judge_model or self.judge_api_base:
                 raise InputError("This metric has no judge to give a model to. Add --metric judge.")
             return benchmark
-        lm = other_model(teams.models, "judge", self.judge_model, self.judge_api_base, like)
-        logprobs = is_local(lm.model) if self.judge_logprobs is None else self.judge_logprobs
+        options = judge_options(teams.models, self.judge_model, self.judge_api_base, self.judge_logprobs, like)
         is_labelled = labels_for(benchmark.signature.output_fields, benchmark.rows[0])
         if isinstance(metric, Rubric) and (is_labelled or metric != Rubric()):
-            metric = Rubric(RubricJudge(metric.judge, lm, logprobs=logprobs), task=task)
+            metric = Rubric(RubricJudge(metric.judge, **options), task=task)
         else:
-            metric = Preference(Judge(lm, logprobs=logprobs), self._baseline(benchmark, teams, like), task=task)
+            metric = Preference(Judge(**options), self._baseline(benchmark, teams, like), task=task)
         return replace(benchmark, metric=metric)
 
     def _baseline(self, benchmark: Benchmark, teams: Teams, like: Team | None) -> Team | str:
@@ -75,6 +75,13 @@ class Metrics(MetricFlags):
             return field_name(self.baseline)
         plain = Teams(models=teams.models)  # The flags that shape the team do not shape its baseline.
         return plain.build(plain.open([self.baseline])[0], benchmark.signature, like)
+
+
+def judge_options(
+    models: Models, name: str | None, base: str | None, logprobs: bool | None, like: Team | None
+) -> dict[str, Any]:
+    lm = other_model(models, "judge", name, base, like)
+    return {"model": lm, "logprobs": is_local(lm.model) if logprobs is None else logprobs}
 
 
 def other_model(models: Models, role: str, name: str | None, base: str | None, like: Team | None) -> dspy.BaseLM:

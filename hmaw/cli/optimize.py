@@ -18,8 +18,12 @@ def optimize(
     data: DataFlags,
     out: options.TeamOut,
     optimizer: Annotated[
-        Literal["mipro", "gepa"],
-        typer.Option("--optimizer", help="mipro searches instructions and demonstrations; gepa reflects on mistakes."),
+        Literal["mipro", "gepa", "ape"],
+        typer.Option(
+            "--optimizer",
+            help="mipro searches instructions and demonstrations; gepa reflects on mistakes; "
+            "ape infers one instruction from labelled rows.",
+        ),
     ] = "mipro",
     max_calls: Annotated[
         int, typer.Option("--max-calls", help="The most requests to send, confirmation included.", min=1)
@@ -57,7 +61,7 @@ def optimize(
     from hmaw.cli.data import Data
     from hmaw.cli.metrics import Metrics, other_model
     from hmaw.cli.teams import Teams
-    from hmaw.optimizers import MASGEPA, MASMIPRO
+    from hmaw.optimizers import APE, MASGEPA, MASMIPRO
     from hmaw.progress import say
 
     out = out.expanduser()
@@ -69,7 +73,7 @@ def optimize(
     reflector = None
     if reflection_model or reflection_api_base:
         reflector = other_model(teams.models, "reflection", reflection_model, reflection_api_base, student)
-    teleprompter = {"mipro": MASMIPRO, "gepa": MASGEPA}[optimizer](
+    teleprompter = {"mipro": MASMIPRO, "gepa": MASGEPA, "ape": APE}[optimizer](
         max_calls=max_calls,
         max_cost=max_cost,
         reflection_model=reflector,

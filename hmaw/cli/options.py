@@ -13,11 +13,13 @@ BENCHMARKS = (
 )
 TEAMS = (
     "A team file, JSON or YAML, or one of: single, hierarchy, independent, sequential, centralized, decentralized, "
-    "network, debate, selfconsistency, refinement, council, medprompt, editorial, reflective."
+    "network, debate, selfconsistency, refinement, council, medprompt, editorial, reflective, no-prompting, "
+    "zero-shot-cot, rephrase-and-respond, meta-prompting, static-expert, dynamic-expert, multi-persona."
 )
+TEXT = "text, a file, or - for standard input."
 
 
-def _flag(name: str, text: str, default: str | bool = True, **more: Any) -> Any:
+def flag(name: str, text: str, default: str | bool = True, **more: Any) -> Any:
     """`default` words a default that is not a plain value."""
     return typer.Option(name, help=text, show_default=default, **more)
 
@@ -35,66 +37,66 @@ Data = Annotated[
     ),
 ]
 DataPath = Annotated[
-    Path | None, _flag("--data", "A benchmark's file or folder, in its upstream format.", "its public source")
+    Path | None, flag("--data", "A benchmark's file or folder, in its upstream format.", "its public source")
 ]
-Option = Annotated[list[str] | None, _flag("--option", "A benchmark's own, as NAME=VALUE. Repeat for more.", "none")]
-TestIds = Annotated[Path | None, _flag("--test-ids", "A file that lists the ids of the test rows.", "none")]
-Part = Annotated[str | None, _flag("--part", "A workbook's sheet, a JSON file's list, or a hub split.", "inferred")]
-Input = Annotated[list[str] | None, _flag("--input", "A column that the team reads. Repeat for more.", "inferred")]
-Label = Annotated[str | None, _flag("--label", "The column with the right answer.", "inferred")]
+Option = Annotated[list[str] | None, flag("--option", "A benchmark's own, as NAME=VALUE. Repeat for more.", "none")]
+TestIds = Annotated[Path | None, flag("--test-ids", "A file that lists the ids of the test rows.", "none")]
+Part = Annotated[str | None, flag("--part", "A workbook's sheet, a JSON file's list, or a hub split.", "inferred")]
+Input = Annotated[list[str] | None, flag("--input", "A column that the team reads. Repeat for more.", "inferred")]
+Label = Annotated[str | None, flag("--label", "The column with the right answer.", "inferred")]
 Metric = Annotated[
     str | None,
-    _flag(
+    flag(
         "--metric",
         "exact, contains, f1, number, choice, json, judge, or your own as module:function.",
         "the benchmark's; else exact where there are labels; else judge",
     ),
 ]
-Rubric = Annotated[str | None, _flag("--rubric", "What a good answer does, for the judge to grade by.", "none")]
+Rubric = Annotated[str | None, flag("--rubric", "What a good answer does, for the judge to grade by.", "none")]
 Baseline = Annotated[
-    str | None, _flag("--baseline", "A team or a column, for the judge to compare answers with.", "the bare model")
+    str | None, flag("--baseline", "A team or a column, for the judge to compare answers with.", "the bare model")
 ]
-JudgeModel = Annotated[str | None, _flag("--judge-model", "The model that judges.", "--model")]
+JudgeModel = Annotated[str | None, flag("--judge-model", "The model that judges.", "--model")]
 JudgeApiBase = Annotated[
-    str | None, _flag("--judge-api-base", "Its server, or 'provider' for its provider's.", "--api-base")
+    str | None, flag("--judge-api-base", "Its server, or 'provider' for its provider's.", "--api-base")
 ]
 JudgeLogprobs = Annotated[
     bool | None,
-    _flag("--judge-logprobs/--no-judge-logprobs", "Judge by log-probabilities.", "only on a local model"),
+    flag("--judge-logprobs/--no-judge-logprobs", "Judge by log-probabilities.", "only on a local model"),
 ]
 UnsafeNoSandbox = Annotated[
     bool,
-    _flag(
+    flag(
         "--unsafe-no-sandbox",
         "Run programs from models and data sets with all your rights, without bubblewrap.",
         callback=_allow_unsandboxed,
     ),
 ]
-RowsOut = Annotated[Path | None, _flag("--out", "Write each row's result to a .jsonl or .csv file.", "none")]
+RowsOut = Annotated[Path | None, flag("--out", "Write each row's result to a .jsonl or .csv file.", "none")]
 TeamOut = Annotated[Path, typer.Option("--out", help="Where to write the team file.")]
 TrainingSplit = Annotated[
     Literal["all", "train"] | None,
-    _flag(
+    flag(
         "--split",
         "train leaves out the rows of `hmaw eval --split test`.",
         "all for your own file, unless --test-ids is given; else train",
     ),
 ]
-Limit = Annotated[int | None, _flag("--limit", "Use this many rows, drawn at random.", "all", min=1)]
-Seed = Annotated[int, _flag("--seed", "Fixes which rows are drawn, and a search's choices.")]
+Limit = Annotated[int | None, flag("--limit", "Use this many rows, drawn at random.", "all", min=1)]
+Seed = Annotated[int, flag("--seed", "Fixes which rows are drawn, and a search's choices.")]
 
-Team = Annotated[str, _flag("--team", TEAMS)]
-Task = Annotated[str | None, _flag("--task", "The job, in words.", "none")]
+Team = Annotated[str, flag("--team", TEAMS)]
+Task = Annotated[str | None, flag("--task", "The job, in words.", "none")]
 Signature = Annotated[
-    str | None, _flag("--signature", "Typed inputs and outputs, such as 'text -> stars: int'.", "inferred")
+    str | None, flag("--signature", "Typed inputs and outputs, such as 'text -> stars: int'.", "inferred")
 ]
 Size = Annotated[
     int | None,
-    _flag("--size", "The number of agents.", "4; 3 for hierarchy, refinement and council; 5 for medprompt"),
+    flag("--size", "The number of agents.", "4; 3 for hierarchy, refinement and council; 5 for medprompt"),
 ]
 Rounds = Annotated[
     int | None,
-    _flag(
+    flag(
         "--rounds",
         "The most rounds, hand-offs or revisions.",
         "2 for decentralized; 3 for centralized, debate and editorial; 6 for network; 1 for reflective",
@@ -102,14 +104,14 @@ Rounds = Annotated[
 ]
 Protocol = Annotated[
     str | None,
-    _flag("--protocol", "How agents write to each other: freeform, semi-structured or structured.", "freeform"),
+    flag("--protocol", "How agents write to each other: freeform, semi-structured or structured.", "freeform"),
 ]
 Setting = Annotated[
-    str | None, _flag("--setting", "A hierarchy's titles: company, government, university or temple.", "company")
+    str | None, flag("--setting", "A hierarchy's titles: company, government, university or temple.", "company")
 ]
 GuidanceTokens = Annotated[
     int | None,
-    _flag(
+    flag(
         "--guidance-tokens",
         "The most that a hierarchy's guiding layer may write.",
         "no limit; on a local model 64, or 16 where the answer is a label",
@@ -117,27 +119,27 @@ GuidanceTokens = Annotated[
     ),
 ]
 Tool = Annotated[
-    list[str] | None, _flag("--tool", "A function for the agents to call, as module:function. Repeat for more.", "none")
+    list[str] | None, flag("--tool", "A function for the agents to call, as module:function. Repeat for more.", "none")
 ]
-DraftRoles = Annotated[bool, _flag("--draft-roles", "Have the model draft each agent's instructions for the task.")]
+DraftRoles = Annotated[bool, flag("--draft-roles", "Have the model draft each agent's instructions for the task.")]
 
 Model = Annotated[
     str | None,
-    _flag("--model", "local, provider/model, or a name that --api-base knows.", "the team file's, else local"),
+    flag("--model", "local, provider/model, or a name that --api-base knows.", "the team file's, else local"),
 ]
 ApiBase = Annotated[
-    str | None, _flag("--api-base", "An OpenAI-compatible server. Its key is HMAW_API_KEY or OPENAI_API_KEY.", "none")
+    str | None, flag("--api-base", "An OpenAI-compatible server. Its key is HMAW_API_KEY or OPENAI_API_KEY.", "none")
 ]
-Temperature = Annotated[float | None, _flag("--temperature", "For --model.", "the provider's; 0 for local", min=0)]
+Temperature = Annotated[float | None, flag("--temperature", "For --model.", "the provider's; 0 for local", min=0)]
 MaxTokens = Annotated[
-    int | None, _flag("--max-tokens", "The longest reply from --model.", "the provider's; 256 for local", min=1)
+    int | None, flag("--max-tokens", "The longest reply from --model.", "the provider's; 256 for local", min=1)
 ]
-NoThinking = Annotated[bool, _flag("--no-thinking", "Turn a reasoning model's thinking off.")]
-NoCache = Annotated[bool, _flag("--no-cache", "Neither reuse replies nor keep them.")]
+NoThinking = Annotated[bool, flag("--no-thinking", "Turn a reasoning model's thinking off.")]
+NoCache = Annotated[bool, flag("--no-cache", "Neither reuse replies nor keep them.")]
 
-Concurrency = Annotated[int, _flag("--concurrency", "The most requests in flight.", min=1)]
-MaxCalls = Annotated[int | None, _flag("--max-calls", "The most requests to send.", "no limit", min=1)]
-MaxCost = Annotated[float | None, _flag("--max-cost", "US dollars after which no request is sent.", "no limit")]
+Concurrency = Annotated[int, flag("--concurrency", "The most requests in flight.", min=1)]
+MaxCalls = Annotated[int | None, flag("--max-calls", "The most requests to send.", "no limit", min=1)]
+MaxCost = Annotated[float | None, flag("--max-cost", "US dollars after which no request is sent.", "no limit")]
 
-NoTrack = Annotated[bool, _flag("--no-track", "Record no MLflow run.")]
-Json = Annotated[bool, _flag("--json", "Print the result as JSON.")]
+NoTrack = Annotated[bool, flag("--no-track", "Record no MLflow run.")]
+Json = Annotated[bool, flag("--json", "Print the result as JSON.")]

@@ -10,7 +10,7 @@ import dspy
 import pydantic
 
 from hmaw.errors import InputError
-from hmaw.files import read_bytes, write_atomically
+from hmaw.files import check_writable, read_bytes, write_atomically
 from hmaw.signatures import Signature, as_signature
 from hmaw.team import Team
 from hmaw.teamfile.reader import Reader
@@ -30,6 +30,7 @@ def save(team: Team, path: str | os.PathLike[str]) -> None:
 
 
 def check_destination(path: str | os.PathLike[str]) -> None:
+    check_writable(Path(path).expanduser())
     if is_yaml(path):
         raise InputError(
             f"Cannot write {path}: a saved team is JSON, and YAML is yours to write. End the name in .json."

@@ -4,6 +4,7 @@ from typing import Any
 
 import dspy
 
+from hmaw import notes
 from hmaw.agent import STRATEGIES, TOOL_STEPS, Agent
 from hmaw.errors import InputError
 from hmaw.protocols import Protocol
@@ -65,6 +66,7 @@ class Reader:
             **read_settings(record.settings),
         )
         agent.task = record.task
+        agent.notes = notes.Notes(record.notes or (), limit=record.note_limit or notes.LIMIT)
         fields = agent.demo_fields
         agent.demos = [
             dspy.Example({name: read_value(value, fields[name]) for name, value in demo.items()})

@@ -48,6 +48,8 @@ class AgentRecord(Record):
     settings: dict[str, JsonValue]
     frozen: bool
     demos: list[dict[str, JsonValue]]
+    notes: list[str] | None = None
+    note_limit: int | None = None
     tools: list[str] | None = None
     tool_steps: int | None = None
     task_tools: bool | None = None

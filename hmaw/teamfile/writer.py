@@ -6,6 +6,7 @@ from typing import Any
 
 import dspy
 
+from hmaw import notes
 from hmaw.agent import STRATEGIES, Agent
 from hmaw.errors import InputError
 from hmaw.protocols import Protocol
@@ -78,6 +79,8 @@ class Writer:
             settings=write_settings(agent.settings),
             frozen=frozen,
             demos=[{name: write_value(demo[name]) for name in fields if name in demo} for demo in agent.demos],
+            notes=list(agent.notes) or None,
+            note_limit=None if agent.notes.limit == notes.LIMIT else agent.notes.limit,
             tools=[self._function(tool) for tool in as_tools(agent.tools)] or None,
             tool_steps=agent.tool_steps,
             task_tools=agent.task_tools,

@@ -3,6 +3,15 @@
 import inspect
 
 from hmaw.team import Team
+from hmaw.teams.baselines import (
+    DynamicExpert,
+    MetaPrompting,
+    MultiPersona,
+    NoPrompting,
+    RephraseAndRespond,
+    StaticExpert,
+    ZeroShotCoT,
+)
 from hmaw.teams.centralized import Centralized
 from hmaw.teams.council import Council
 from hmaw.teams.debate import Debate
@@ -23,16 +32,23 @@ __all__ = [
     "Council",
     "Debate",
     "Decentralized",
+    "DynamicExpert",
     "Editorial",
     "Hierarchy",
     "Independent",
     "Medprompt",
+    "MetaPrompting",
+    "MultiPersona",
     "Network",
+    "NoPrompting",
     "Refinement",
     "Reflective",
+    "RephraseAndRespond",
     "SelfConsistency",
     "Sequential",
     "Single",
+    "StaticExpert",
+    "ZeroShotCoT",
 ]
 
 # By the names that the command line and team files use.
@@ -48,4 +64,4 @@ def options_of(kind: type[Team]) -> list[str]:
     """A built-in team's own options, its parent's included."""
     parameters = [inspect.signature(each.__init__).parameters for each in kind.__mro__ if each in KINDS.values()]
     names = [name for each in parameters for name, given in each.items() if given.kind is given.KEYWORD_ONLY]
-    return [*names, *(VOTE_OPTIONS if issubclass(kind, VotingTeam) else ())]
+    return [*dict.fromkeys(names), *(VOTE_OPTIONS if issubclass(kind, VotingTeam) else ())]

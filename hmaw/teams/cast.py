@@ -144,7 +144,8 @@ class Cast:
         defaults = {"instructions": seat.job.instructions, "role": seat.role, "task": task, "task_tools": seat.works}
         chosen = defaults | shared | dict(options) | (self._own_options(given, seat) if given else {})
         agent = Agent(signature, name=seat.name, **chosen)
-        agent.demos = given.demos if given else ()
+        if given:
+            agent.demos, agent.notes = given.demos, given.notes
         return agent
 
     def finish(self, team: Team) -> None:

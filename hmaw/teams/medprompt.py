@@ -36,7 +36,8 @@ class Medprompt(VotingTeam):
         signature: The team's inputs and outputs. Its docstring describes the task.
         size: The number of solvers, who share one instruction. The default is 5.
         examples: How many of the pool to show, nearest last.
-        embedder: "local" for a small model in this process, "provider/model", or a function from texts to vectors.
+        embedder: "local" or "local/multilingual" for a small model in this process, "provider/model", or a function
+            from texts to vectors.
         name: The team's name inside another team.
         **options: Those of `VotingTeam`, and any for the agents: `model`, `tools`, `temperature` and so on.
     """

@@ -1,6 +1,6 @@
 """A team of one."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import dspy
 
@@ -24,12 +24,15 @@ class Single(Team):
         **options: For the `Agent`: `instructions`, `model`, `strategy`, `temperature` and so on.
     """
 
+    job: ClassVar[Signature] = Solve
+    workings: ClassVar[str | None] = None  # An output to write before the answer.
+
     def __init__(
         self, signature: str | Signature, *, agents: Members | None = None, name: str | None = None, **options: Any
     ) -> None:
         super().__init__(signature, name=name)
         cast = Cast(self.signature, agents, options)
-        self.solver = cast.fill(Seat(next(iter(cast.names), "solver"), Solve))
+        self.solver = cast.fill(Seat(next(iter(cast.names), "solver"), self.job, message=self.workings))
         cast.finish(self)
 
     def forward(self, **inputs: Any) -> dspy.Prediction:

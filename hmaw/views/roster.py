@@ -56,6 +56,7 @@ def _profile(agent: Agent) -> str:
     facts = {
         "Role": agent.role,
         "Instructions": agent.instructions or "(none)",
+        "Notes": "".join(f"\n  {number}. {note}" for number, note in enumerate(agent.notes, 1)),
         "Protocol": agent.message_field and agent.protocol.name != "freeform" and agent.protocol.name,
         "Model": agent.own_model and agent.own_model.model,
         "Settings": ", ".join(f"{key}={value}" for key, value in agent.settings.items()),

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 import hmaw
-from hmaw import embeddings
 from hmaw.cli import options
 from hmaw.evals.benchmarks import NAMES
+from hmaw.models import encoders
 from hmaw.teams import KINDS
 from hmaw.testing import LoopbackServer, UseTool
 
@@ -27,7 +27,7 @@ def sums(monkeypatch):
 
 
 def test_the_help_names_every_team_and_benchmark():
-    assert set(re.findall(r"\w+", options.TEAMS.partition(":")[2])) == set(KINDS)
+    assert set(re.findall(r"\w+", options.TEAMS.partition(":")[2].replace("-", ""))) == set(KINDS)
     assert options.BENCHMARKS.split(", ") == sorted(NAMES)
 
 
@@ -104,7 +104,7 @@ def test_drafting_counts_among_the_calls(run):
 
 
 def test_compile_fills_a_nested_pool_with_the_rows_that_were_solved(run, world, monkeypatch):
-    monkeypatch.setattr(embeddings, "_embed_locally", lambda text: [1, int(text.split()[-1])])
+    monkeypatch.setattr(encoders, "encode", lambda name, text: [1, int(text.split()[-1])])
     Path("panel.yaml").write_text("kind: independent\nagents:\n  expert: {kind: medprompt, size: 2}\n  lay: Guess.\n")
     with LoopbackServer({"plan": "It looks it.", "colour": "red"}) as server:
         flags = world("").csv(count=12), "--team", "panel.yaml", *on(server), "--out", "panel.json"

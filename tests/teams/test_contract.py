@@ -73,7 +73,7 @@ VITAL = {
     "debate": ["judge"],
     "editorial": ["writer"],
     "reflective": ["author"],
-}
+} | {name: ["solver"] for name, kind in KINDS.items() if kind.__module__.endswith("baselines")}
 pytestmark = pytest.mark.filterwarnings("ignore:This Medprompt has no pool", "ignore:.*goes on without it")
 
 
