@@ -7,7 +7,6 @@ from typing import Any, TypeVar
 
 import dspy
 
-from hmaw import tracking
 from hmaw.errors import InputError
 from hmaw.evals.examples import as_examples
 from hmaw.evals.metrics import Metric
@@ -18,6 +17,7 @@ from hmaw.evals.reports import Comparison, Evaluation
 from hmaw.evals.runner import CONCURRENCY, Runner
 from hmaw.models.gate import Gate
 from hmaw.progress import counter, is_wanted
+from hmaw.tracking import runs
 from hmaw.warmup import warm_up
 
 Report = TypeVar("Report", Evaluation, Comparison)
@@ -99,5 +99,5 @@ def _run(
         raise runner.why_nothing_finished()
     report.usage, report.seconds = gate.usage, time.perf_counter() - started
     report.stop_reason = "budget" if runner.exhausted else "finished"
-    report.run_id = tracking.track(lambda: evaluation_entry(report, teams, metric, gate), track)
+    report.run_id = runs.track(lambda: evaluation_entry(report, teams, metric, gate), track)
     return report

@@ -11,7 +11,7 @@ from hmaw.evals.metrics import Metric
 from hmaw.evals.reports import Comparison, Evaluation
 from hmaw.models.gate import Gate
 from hmaw.team import Team
-from hmaw.tracking import Entry
+from hmaw.tracking.runs import Entry
 
 
 def evaluation_entry(

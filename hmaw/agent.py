@@ -171,7 +171,7 @@ class Agent(Member):
         with record_run(self, reads, briefing) as run, Gate().applied() as meter:
             inputs |= {"briefing": run.briefing} if run.briefing else {}
             name = run.names.get(id(self), self.name)
-            number, started = run.next_round(name), time.perf_counter()
+            number, date, started = run.next_round(name), time.time(), time.perf_counter()
             outputs, error = dspy.Prediction(), None
             try:
                 outputs = self._call(lm, inputs, writes, self.demos if demos is None else demos, f"{name}#{number}")
@@ -189,6 +189,7 @@ class Agent(Member):
                         tool_calls=tuple(lm.calls),
                         model=lm.model,
                         usage=meter.usage,
+                        started=date,
                         seconds=time.perf_counter() - started,
                         truncated=lm.truncated,
                         error=error,
@@ -241,11 +242,14 @@ class Agent(Member):
         signature = self._full_signature(writes, "briefing" in inputs)
         demos = [demo for demo in demos if writes is None or any(name in demo for name in writes)]
         # The id never reaches the server. It keeps the cache from giving replicas one and the same sample.
-        config = {"rollout_id": (sample, (lm.kwargs | self.settings).get("rollout_id"))}
+        config: dict[str, Any] = {"rollout_id": (sample, (lm.kwargs | self.settings).get("rollout_id"))}
         settings = adapter.settings_for(self.predict, signature, self._adapter())
+        if adjust := dspy.settings.get("hmaw_adjust"):  # A server's client may ask for settings, and for a stream.
+            asked, settings["send_stream"] = adjust(self, signature)
+            config |= asked
         logging.getLogger("dspy.clients.lm").addFilter(_hide_intended_truncation)
         try:
-            with dspy.context(**settings, hmaw_capped="max_tokens" in self.settings):
+            with dspy.context(**settings, hmaw_capped="max_tokens" in self.settings | config):
                 outputs = self.predict(signature=signature, lm=lm, config=config, demos=demos, **inputs)
         except dspy.AdapterParseError as error:
             error.signature = self.predict.signature  # `dspy.GEPA` finds the predictor at fault by this.

@@ -1,6 +1,7 @@
 """Conversations as OpenAI's chat messages."""
 
-from collections.abc import Mapping
+import textwrap
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from hmaw.errors import InputError
@@ -31,10 +32,15 @@ def read_message(message: Any, *, text_only: bool = False) -> Line:
     return Line(message["role"], "\n".join(texts))
 
 
+def as_text(lines: Iterable[Line]) -> str:
+    """Each speaker's words are indented, so that none can pass for another speaker."""
+    return "\n".join(f"{' '.join(line.role.split())}:\n{textwrap.indent(line.text, '  ')}" for line in lines)
+
+
 def _text_of(part: Any, text_only: bool) -> str:
     text = part.get("text", part.get("refusal")) if isinstance(part, Mapping) else part
     if isinstance(text, str):
-        return text
+        return text.encode(errors="replace").decode()  # JSON can hold half of a character, and no model takes that.
     kind = part.get("type") if isinstance(part, Mapping) else type(part).__name__
     if text_only:
         raise InputError(f"Content of the type {to_text(kind)[:40]} cannot be read here. Send text only.")

@@ -12,6 +12,7 @@ import dspy
 from hmaw.concurrency import in_thread
 from hmaw.errors import InputError
 from hmaw.notes import Notes
+from hmaw.pickling import keyless
 from hmaw.recording import Recording, record
 from hmaw.signatures import Signature, as_signature
 from hmaw.transcript import Result
@@ -60,6 +61,10 @@ class Member(dspy.Module):
         for name, agent in self._note_holders().items():
             agent.notes = state.get(_NOTES, {}).get(name, ())
 
+    def save(self, *arguments: Any, **options: Any) -> None:
+        """DSPy's own formats, without the keys and past prompts that DSPy would put in them."""
+        dspy.Module.save(keyless(self), *arguments, **options)
+
     def set_lm(self, lm: dspy.BaseLM) -> None:
         with self._thawed():
             super().set_lm(lm)
@@ -87,7 +92,7 @@ class Member(dspy.Module):
             memo.update({id(tool): tool, id(tool.func): tool.func})
         for value in vars(self).values():  # Such as an embedder, which may hold a whole model.
             if callable(value) and not isinstance(value, dspy.Module):
-                memo[id(value)] = value
+                memo.setdefault(id(value), value)
         clone = memo[id(self)] = type(self).__new__(type(self))
         clone.__setstate__(copy.deepcopy(self.__getstate__(), memo))
         return clone

@@ -1,6 +1,7 @@
 """Collect the turns of a run, wherever in a team they are taken."""
 
 import threading
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -9,7 +10,7 @@ from typing import Any
 
 import dspy
 
-from hmaw.transcript import Turn
+from hmaw.transcript import Turn, describe_failure
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,37 @@ def record(
     finally:
         if outer:
             outer.turns.extend(recording.turns)
+
+
+@dataclass
+class Call:
+    """One call of a team, from outside any other. `started` is in seconds since the epoch."""
+
+    team: str
+    inputs: dict[str, Any]
+    started: float
+    turns: list[Turn] = field(default_factory=list)
+    outputs: dict[str, Any] = field(default_factory=dict)
+    error: str | None = None
+    seconds: float = 0.0
+
+
+observers: dict[str, Callable[[Call], None]] = {}  # For the whole process, so that they see a plain thread's calls too.
+
+
+@contextmanager
+def observed(team: str, inputs: dict[str, Any]) -> Iterator[Call]:
+    """Tell the `observers` of this call once it has ended, however it ends, unless it is a part of another."""
+    call, is_outermost = Call(team, inputs, time.time()), dspy.settings.get("hmaw_recording") is None
+    try:
+        yield call
+    except BaseException as failure:
+        call.error = describe_failure(failure)
+        raise
+    finally:
+        call.seconds = time.time() - call.started
+        for observer in list(observers.values()) if is_outermost else ():
+            observer(call)
 
 
 @contextmanager

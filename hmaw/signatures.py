@@ -84,14 +84,14 @@ def bind(signature: Signature, values: tuple[Any, ...], named: dict[str, Any]) -
     """Match a call's arguments to the signature's inputs."""
     fields = signature.input_fields
     inputs = dict(zip(fields, values, strict=False)) | named
-    missing = [name for name, field in fields.items() if name not in inputs and _is_required(field)]
+    missing = [name for name, field in fields.items() if name not in inputs and is_required(field)]
     if missing or inputs.keys() - fields.keys() or len(inputs) != len(values) + len(named):
         given = ", ".join([*(["a value"] * len(values)), *named]) or "none"
         raise InputError(f"Expected the inputs {', '.join(fields)}; got {given}.")
     return inputs
 
 
-def _is_required(field: FieldInfo) -> bool:
+def is_required(field: FieldInfo) -> bool:
     return field.is_required() and type(None) not in get_args(field.annotation)
 
 

@@ -14,7 +14,7 @@ from hmaw.agent import Agent
 from hmaw.concurrency import fan_out, wait_for
 from hmaw.errors import InputError
 from hmaw.member import Member, members_of, named_members, record_run
-from hmaw.recording import Recording
+from hmaw.recording import Call, Recording, observed
 from hmaw.signatures import Signature, bind
 from hmaw.transcript import Result
 
@@ -82,6 +82,11 @@ class Team(Member, metaclass=_TeamMeta):
         """The most model calls that one query takes, apart from tools and retries. By default, one call a member."""
         return sum(member.calls_per_query for member in members_of(self).values())
 
+    @property
+    def speaker(self) -> Member | None:
+        """The member whose one reply is always the team's answer, if there is one. A server can stream that reply."""
+        return None
+
     def links(self) -> list[tuple[Member, Member]]:
         """Who may speak to whom, as pairs of a member and one that reads it. `hmaw show` draws them."""
         return []
@@ -115,8 +120,10 @@ class Team(Member, metaclass=_TeamMeta):
 def _recorded(body: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(body)
     def forward(self: Team, *values: Any, reads: Iterable[Result] = (), briefing: str = "", **inputs: Any) -> Result:
-        with self._running(reads, briefing) as run:
-            return _result(self, body(self, **bind(self.signature, values, inputs)), run)
+        inputs = bind(self.signature, values, inputs)
+        with observed(self.name, inputs) as call, self._running(reads, briefing) as run:
+            call.turns = run.turns
+            return _result(self, body(self, **inputs), call)
 
     return forward
 
@@ -126,8 +133,10 @@ def _recorded_async(body: Callable[..., Any]) -> Callable[..., Any]:
     async def aforward(
         self: Team, *values: Any, reads: Iterable[Result] = (), briefing: str = "", **inputs: Any
     ) -> Result:
-        with self._running(reads, briefing) as run:
-            return _result(self, await body(self, **bind(self.signature, values, inputs)), run)
+        inputs = bind(self.signature, values, inputs)
+        with observed(self.name, inputs) as call, self._running(reads, briefing) as run:
+            call.turns = run.turns
+            return _result(self, await body(self, **inputs), call)
 
     return aforward
 
@@ -139,10 +148,11 @@ def _blocking(aforward: Callable[..., Any]) -> Callable[..., Any]:
     return forward
 
 
-def _result(team: Team, outputs: Any, run: Recording) -> Result:
+def _result(team: Team, outputs: Any, call: Call) -> Result:
     if not isinstance(outputs, dspy.Prediction):
         raise InputError(f"{type(team).__name__} must return a dspy.Prediction; got {type(outputs).__name__}.")
-    return Result.of(outputs, run.turns)
+    call.outputs = dict(outputs.items())
+    return Result.of(outputs, call.turns)
 
 
 def _check_structure(team: Team) -> None:

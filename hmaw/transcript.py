@@ -23,6 +23,7 @@ class Turn:
         agent: The agent's name, as in `team.agents`.
         round: 1 for that agent's first turn in the run, 2 for its second, and so on.
         reads: The `id` of each earlier turn that it was given.
+        started: In seconds since the epoch.
         truncated: Whether the reply was cut off at its token limit.
         error: Why the turn has no outputs, if it has none.
         final: Whether the result's answer was taken from this turn. In a vote, so is every turn on the winning side.
@@ -36,6 +37,7 @@ class Turn:
     tool_calls: tuple[ToolCall, ...] = ()
     model: str = ""
     usage: Usage = field(default_factory=Usage)
+    started: float = 0.0
     seconds: float = 0.0
     truncated: bool = False
     error: str | None = None

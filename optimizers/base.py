@@ -9,7 +9,6 @@ from typing import Any
 import dspy
 from dspy.teleprompt import Teleprompter
 
-from hmaw import tracking
 from hmaw.errors import BudgetExceeded, InputError, check_count
 from hmaw.evals import records
 from hmaw.evals.examples import as_examples
@@ -29,6 +28,7 @@ from hmaw.optimizers.search import Search
 from hmaw.optimizers.splits import HOLDOUT_SHARE, MIN_HOLDOUT, Splits, split
 from hmaw.progress import duration, is_wanted
 from hmaw.team import Team
+from hmaw.tracking.runs import Entry, track
 from hmaw.warmup import warm_up
 
 
@@ -110,7 +110,7 @@ class TeamOptimizer(Teleprompter):
             report.seconds = time.perf_counter() - started
             result = (report.challenger if report.accepted and report.challenger else team).deepcopy()
             result.report = report
-            report.run_id = tracking.track(lambda: self._entry(team, result, metric, limits), self.track)
+            report.run_id = track(lambda: self._entry(team, result, metric, limits), self.track)
         return result
 
     def _search(self, search: Search, proposer: Proposer) -> str:
@@ -165,7 +165,7 @@ class TeamOptimizer(Teleprompter):
             challenger=challenger,
         )
 
-    def _entry(self, seed: Team, result: Team, metric: Metric, limits: Gate) -> tracking.Entry:
+    def _entry(self, seed: Team, result: Team, metric: Metric, limits: Gate) -> Entry:
         report: Optimization = result.report
         params = {option.name: getattr(self, option.name) for option in fields(self)}
         params |= records.run_params(metric, limits) | records.team_params("team", seed)
@@ -180,4 +180,4 @@ class TeamOptimizer(Teleprompter):
         artifacts |= records.team_artifacts("seed", seed) | records.team_artifacts("team", result)
         best = [(calls, max(score for at, score in report.curve if at <= calls)) for calls, _ in report.curve]
         curves = {"validation_score": report.curve, "best_validation_score": best}
-        return tracking.Entry("optimize", report.seconds, report.usage, params, metrics, artifacts, curves)
+        return Entry("optimize", report.seconds, report.usage, params, metrics, artifacts, curves)

@@ -1,7 +1,13 @@
 import csv
+import importlib
 import json
 import os
+import signal
 import socket
+import subprocess
+import sys
+import time
+from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -13,6 +19,7 @@ os.environ.update(
 )
 
 import dspy
+import httpx
 import pytest
 
 import hmaw
@@ -20,13 +27,15 @@ from hmaw import cli
 from hmaw.models import gated
 from hmaw.testing import ScriptedLM
 
+UNSET = ("MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_ID", "HMAW_DEBUG", "HMAW_SERVE_KEY")
+
 
 @pytest.fixture(autouse=True)
 def isolated(request, tmp_path, monkeypatch):
     """Each test has its own folder and home, no keys, quick retries, and no way off this machine."""
     monkeypatch.chdir(tmp_path)
     for name in list(os.environ):
-        if name.endswith(("_API_KEY", "_API_BASE", "_BASE_URL")) or name in ("MLFLOW_TRACKING_URI", "HMAW_DEBUG"):
+        if name.endswith(("_API_KEY", "_API_BASE", "_BASE_URL")) or name in UNSET:
             monkeypatch.delenv(name)
     monkeypatch.setenv("HMAW_HOME", str(tmp_path / "home"))
     monkeypatch.setenv("DSPY_CACHEDIR", str(tmp_path / "dspy"))
@@ -65,6 +74,104 @@ def run(capsys):
         return SimpleNamespace(code=code, out=out, err=err, json=lambda: json.loads(out))
 
     return command
+
+
+@pytest.fixture
+def free_port():
+    def find():
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            return probe.getsockname()[1]
+
+    return find
+
+
+@pytest.fixture
+def eventually():
+    """Wait for something that another thread or process does. A refused connection means not yet."""
+
+    def wait(check, seconds=120):
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline:
+            with suppress(httpx.TransportError):
+                if found := check():
+                    return found
+            time.sleep(0.02)
+        pytest.fail("It never happened.")
+
+    return wait
+
+
+@pytest.fixture
+def launch(tmp_path):
+    """Start a Python module in its own process group, with its output in `process.log`, until the test ends."""
+    started = []
+
+    def start(*arguments, **environment):
+        log = tmp_path / f"process-{len(started)}.log"
+        path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+        with log.open("w") as file:
+            process = subprocess.Popen(
+                [sys.executable, "-m", *map(str, arguments)],
+                stdout=file,
+                stderr=file,
+                env=os.environ | {"PATH": path} | environment,
+                start_new_session=True,
+            )
+        process.log = log
+        started.append(process)
+        return process
+
+    yield start
+    for process in started:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+@pytest.fixture
+def own_module(monkeypatch, tmp_path):
+    """A user's module, `desk`, with a team, a Pydantic type and a tool."""
+    Path("desk.py").write_text(DESK)
+    monkeypatch.setattr(sys, "path", [str(tmp_path), *sys.path])
+    yield importlib.import_module("desk")
+    sys.modules.pop("desk", None)
+
+
+DESK = '''
+from shutil import which
+
+import dspy
+import pydantic
+
+import hmaw
+
+
+class Item(pydantic.BaseModel):
+    name: str
+    count: int
+
+
+class Order(dspy.Signature):
+    """Price the order."""
+
+    item: Item = dspy.InputField()
+    discount: float | None = dspy.InputField(default=None, ge=0)
+    total: int = dspy.OutputField()
+
+
+def price(name: str) -> int:
+    """What one costs."""
+    return 7
+
+
+class Desk(hmaw.Team):
+    def __init__(self):
+        super().__init__(Order)
+        self.clerk = hmaw.Agent(Order, name="clerk", tools=[price])
+
+    def forward(self, item, discount=None):
+        return dspy.Prediction(total=self.clerk(item=item, discount=discount).total * item.count)
+'''
 
 
 @pytest.fixture

@@ -15,6 +15,7 @@ from hmaw.cli.eval import evaluate
 from hmaw.cli.groups import expanded
 from hmaw.cli.optimize import optimize
 from hmaw.cli.score import score
+from hmaw.cli.serve import serve
 from hmaw.cli.show import show
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -24,6 +25,7 @@ app.command()(expanded(score))
 app.command()(expanded(optimize))
 app.command("compile")(expanded(compile_team))
 app.command()(expanded(show))
+app.command()(expanded(serve))
 app.add_typer(prompt.app, name="prompt")
 
 

@@ -1,6 +1,5 @@
 """`hmaw ask`."""
 
-import json
 import sys
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -28,6 +27,7 @@ def ask(
         bool, typer.Option("--summary", help="End with who spoke to whom, and each agent's part and cost.")
     ] = False,
     draft_roles: options.DraftRoles = False,
+    trace: options.Trace = False,
     shape: TeamFlags,
     model: ModelFlags,
     limits: LimitFlags,
@@ -66,7 +66,7 @@ def ask(
         if draft_roles:
             program = hmaw.draft_roles(program)
             say(f"Drafted the roles: {gate.usage}.\n")
-        with watch(show_turn):
+        with watch(show_turn), display.traced(trace):
             result = (program.optimized_prompt if prompt_only else program)(**inputs)
     answer = {name: result[name] for name in (["prompt"] if prompt_only else outputs)}
     if as_json:
@@ -93,16 +93,8 @@ def ask(
 
 
 def _inputs(query: str, signature: "Signature") -> dict[str, Any]:
-    names = list(signature.input_fields)
+    from hmaw.inputs import Inputs, from_text
+
     if not query.strip():
         raise InputError('The query is empty. Try: hmaw ask "Why is the sky blue?"')
-    if len(names) == 1:
-        return {names[0]: query}
-    try:
-        inputs = json.loads(query)
-    except (ValueError, RecursionError):
-        inputs = None
-    if not isinstance(inputs, dict):
-        example = json.dumps(dict.fromkeys(names, "..."))
-        raise InputError(f"This team has several inputs, so the query must be a JSON object: {example}")
-    return inputs
+    return Inputs(signature).checked(from_text(query, signature.input_fields))

@@ -3,7 +3,8 @@
 import json
 import shlex
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 from rich import box
@@ -59,14 +60,21 @@ def gain_row(gain: float, interval: tuple[float, float]) -> tuple[str, str, str]
 
 
 def say_where_tracked(run_id: str | None) -> None:
-    if run_id is None:
-        return
+    if run_id is not None:
+        say(f"Recorded as MLflow run {run_id}. Open it {_where_to_look()}")
+
+
+@contextmanager
+def traced(wanted: bool) -> Iterator[None]:
+    if wanted:
+        say(f"Tracing to MLflow. Open it {_where_to_look()}")
+    with tracking.trace() if wanted else nullcontext():
+        yield
+
+
+def _where_to_look() -> str:
     uri = tracking.tracking_uri()
     scheme, _, rest = uri.partition("://")
     if "@" in rest:  # The address holds a password.
-        place = "in the store that MLFLOW_TRACKING_URI names"
-    elif scheme in ("http", "https"):
-        place = f"at {uri}"
-    else:
-        place = f"with: mlflow ui --backend-store-uri {shlex.quote(uri)}"
-    say(f"Recorded as MLflow run {run_id}. Open it {place}")
+        return "in the store that MLFLOW_TRACKING_URI names"
+    return f"at {uri}" if scheme in ("http", "https") else f"with: mlflow ui --backend-store-uri {shlex.quote(uri)}"

@@ -25,6 +25,7 @@ def evaluate(
     shape: TeamFlags,
     model: ModelFlags,
     limits: LimitFlags,
+    trace: options.Trace = False,
     no_track: options.NoTrack = False,
     as_json: options.Json = False,
 ) -> None:
@@ -52,7 +53,8 @@ def evaluate(
 
     settings: dict[str, Any] = vars(limits) | {"progress": True, "track": not no_track}
     report: evals.Evaluation | evals.Comparison
-    with dspy.context(hmaw_params={"data": data.source, "split": split, "limit": limit, "seed": seed}):
+    params = {"data": data.source, "split": split, "limit": limit, "seed": seed}
+    with dspy.context(hmaw_params=params), display.traced(trace):
         if against:
             report = evals.compare(programs[0], programs[1], rows, **settings)
         else:

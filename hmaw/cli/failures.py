@@ -1,6 +1,5 @@
 """Errors and warnings as one or two lines that name the cause and the remedy."""
 
-import os
 import sys
 import warnings
 from collections.abc import Iterator
@@ -9,6 +8,7 @@ from contextlib import contextmanager
 import typer
 
 from hmaw.errors import HmawError, InputError
+from hmaw.keys import redact
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
@@ -65,17 +65,9 @@ def _explain(error: Exception) -> tuple[str, int]:
         return f"{describe_failure(error)}\nTry a stronger model, a higher --max-tokens, or --no-thinking.", FAILED
     for kind, (cause, remedy, code) in _MODEL_FAILURES.items():
         if isinstance(error, getattr(dspy, kind)):
-            detail = clip(_without_keys(error.message).strip().partition("\n")[0], 240)
+            detail = clip(redact(error.message).strip().partition("\n")[0], 240)
             return f"{cause} for {error.model}: {detail}\n{remedy}", code
     return f"{describe_failure(error)}\nSet HMAW_DEBUG=1 to see where.", FAILED
-
-
-def _without_keys(text: str) -> str:
-    """Some servers quote the key that they reject."""
-    for name, value in os.environ.items():
-        for part in value.split() if name.endswith("_KEY") else ():
-            text = text.replace(part, f"${name}") if len(part) >= 6 else text
-    return text
 
 
 def _print(message: str) -> None:

@@ -33,6 +33,7 @@ class TeamFlags(Group):
     setting: options.Setting = None
     guidance_tokens: options.GuidanceTokens = None
     tools: options.Tool = None
+    modules: options.Module = None
 
 
 @dataclass(frozen=True)

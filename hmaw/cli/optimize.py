@@ -1,6 +1,7 @@
 """`hmaw optimize`."""
 
 import shlex
+import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -10,6 +11,7 @@ from hmaw.cli import options
 from hmaw.cli.groups import DataFlags, MetricFlags, ModelFlags, TeamFlags
 
 if TYPE_CHECKING:
+    from hmaw import Team
     from hmaw.optimizers import Optimization
 
 
@@ -47,6 +49,9 @@ def optimize(
     ] = None,
     concurrency: options.Concurrency = options.CONCURRENCY,
     max_cost: options.MaxCost = None,
+    register: Annotated[
+        str | None, options.flag("--register", "Log the result as an MLflow model, under this name.", "none")
+    ] = None,
     no_track: options.NoTrack = False,
     as_json: options.Json = False,
 ) -> None:
@@ -63,12 +68,17 @@ def optimize(
     from hmaw.cli.teams import Teams
     from hmaw.optimizers import APE, MASGEPA, MASMIPRO
     from hmaw.progress import say
+    from hmaw.tracking.models import needs_of
+    from hmaw.tracking.store import check_name
 
     out = out.expanduser()
     teams, source, metrics = Teams.of(shape, model), Data(**vars(data)), Metrics(**vars(metric))
     source.check_team_out(out)
     (student,), benchmark = source.with_teams(teams, [team], metrics)
     teamfile.dumps(student)  # Find out now, not after the search, if this team cannot be saved.
+    if register is not None:
+        check_name(register)
+        needs_of(student)
 
     reflector = None
     if reflection_model or reflection_api_base:
@@ -89,10 +99,25 @@ def optimize(
     teamfile.save(result, out)
 
     display.say_where_tracked(result.report.run_id)
+    address = _register(result, register) if register else None
     if as_json:
-        display.print_json(result.report.to_dict() | {"out": str(out)})
+        display.print_json(result.report.to_dict() | {"out": str(out), "model_uri": address})
     else:
         _print_report(result.report, out)
+
+
+def _register(team: "Team", name: str) -> str | None:
+    from hmaw.progress import say
+    from hmaw.tracking import log_model
+    from hmaw.tracking.store import cause_of
+
+    try:
+        address = log_model(team, name)
+    except Exception as error:
+        warnings.warn(f"The team was saved, but not registered: {cause_of(error)}", stacklevel=2)
+        return None
+    say(f"Registered as {address}.")
+    return address
 
 
 def _print_report(report: "Optimization", out: Path) -> None:

@@ -12,9 +12,9 @@ BENCHMARKS = (
     "math, medqa, swebench, toolhop"
 )
 TEAMS = (
-    "A team file, JSON or YAML, or one of: single, hierarchy, independent, sequential, centralized, decentralized, "
-    "network, debate, selfconsistency, refinement, council, medprompt, editorial, reflective, no-prompting, "
-    "zero-shot-cot, rephrase-and-respond, meta-prompting, static-expert, dynamic-expert, multi-persona."
+    "A team file, JSON or YAML, an MLflow address, or one of: single, hierarchy, independent, sequential, centralized, "
+    "decentralized, network, debate, selfconsistency, refinement, council, medprompt, editorial, reflective, "
+    "no-prompting, zero-shot-cot, rephrase-and-respond, meta-prompting, static-expert, dynamic-expert, multi-persona."
 )
 TEXT = "text, a file, or - for standard input."
 
@@ -121,6 +121,9 @@ GuidanceTokens = Annotated[
 Tool = Annotated[
     list[str] | None, flag("--tool", "A function for the agents to call, as module:function. Repeat for more.", "none")
 ]
+Module = Annotated[
+    list[str] | None, flag("--module", "A module with the classes and tools that a team file names.", "none")
+]
 DraftRoles = Annotated[bool, flag("--draft-roles", "Have the model draft each agent's instructions for the task.")]
 
 Model = Annotated[
@@ -142,4 +145,5 @@ MaxCalls = Annotated[int | None, flag("--max-calls", "The most requests to send.
 MaxCost = Annotated[float | None, flag("--max-cost", "US dollars after which no request is sent.", "no limit")]
 
 NoTrack = Annotated[bool, flag("--no-track", "Record no MLflow run.")]
+Trace = Annotated[bool, flag("--trace", "Record each call of the team as an MLflow trace.")]
 Json = Annotated[bool, flag("--json", "Print the result as JSON.")]

@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from hmaw import teamfile
 from hmaw.cli.groups import ModelFlags, TeamFlags
-from hmaw.cli.imports import import_function
+from hmaw.cli.imports import import_function, import_module
 from hmaw.cli.models import Models
 from hmaw.errors import InputError, check_count
 from hmaw.models.weights import is_local
@@ -74,8 +75,15 @@ class Teams(TeamFlags):
 
     def for_queries(self, source: str) -> Team:
         """The team, where there is no data to take a signature from."""
-        fields = as_signature(self.signature or "question -> answer").fields
-        return self.build(self.open([source])[0], build(fields, self.task or ""))
+        return self.build(self.open([source])[0], self.query_signature)
+
+    @property
+    def query_signature(self) -> Signature:
+        return build(as_signature(self.signature or "question -> answer").fields, self.task or "")
+
+    @property
+    def _modules(self) -> list[ModuleType]:
+        return [import_module(name) for name in self.modules or ()]
 
     @property
     def _functions(self) -> list[Callable[..., Any]]:
@@ -83,15 +91,15 @@ class Teams(TeamFlags):
 
     @property
     def _supplies(self) -> Supplies:
-        return Supplies(functions=self._functions, api_base=self.models.api_base)
+        return Supplies(functions=self._functions, api_base=self.models.api_base, modules=self._modules)
 
     def _open_file(self, source: str) -> Team | str:
         path = Path(source).expanduser()
-        if not path.exists():
+        if not (path.exists() or teamfile.is_address(source)):
             raise InputError(f"{source!r} is neither a team nor a file. {outline.suggestion(source, KINDS)}")
         if teamfile.is_yaml(path) and "signature" not in outline.read(path).entries():
             return source  # It takes the data's.
-        return teamfile.load(path, tools=self._functions, api_base=self.models.api_base)
+        return teamfile.load(source, tools=self._functions, modules=self._modules, api_base=self.models.api_base)
 
     def _options(self, kind: type[Team], signature: Signature, is_slow: bool) -> dict[str, Any]:
         flags = {_option_for(flag, kind): getattr(self, flag) for flag in _OPTIONS}

@@ -24,7 +24,12 @@ DISK_LIMIT = 4 << 30
 
 def is_enabled(lm: dspy.BaseLM) -> bool:
     """Whether `lm` lets its replies be reused."""
-    return bool(lm.cache and getattr(lm, "_cache_responses", True))
+    return bool(lm.cache and getattr(lm, "_cache_responses", True) and is_allowed())
+
+
+def is_allowed() -> bool:
+    """Whether this run may keep anything. A server's may not, unless it was told to."""
+    return dspy.settings.get("hmaw_cache", True)
 
 
 def key_for(lm: dspy.BaseLM, request: lm15.Request, options: dict[str, Any]) -> str:

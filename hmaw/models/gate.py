@@ -19,7 +19,8 @@ class Gate:
     Attributes:
         usage: What was really sent. The ceilings apply to this.
         nominal_calls: What an empty cache and a faultless server would have been sent. A search plans by this, so
-            that it takes the same path when it is run again.
+            that it takes the same path when it is run again. That means remembering every request, which a gate
+            that lives as long as a server must not: it is made without `plans`.
     """
 
     def __init__(
@@ -29,6 +30,7 @@ class Gate:
         max_calls: int | None = None,
         max_cost: float | None = None,
         within: "Gate | None" = None,
+        plans: bool = True,
     ) -> None:
         check_limits(concurrency, max_calls, max_cost)
         self.concurrency, self.max_calls, self.max_cost = concurrency, max_calls, max_cost
@@ -36,6 +38,7 @@ class Gate:
         self.nominal_calls = 0
         self._slots = threading.Semaphore(concurrency) if concurrency else None
         self._seen: set[str] = set()
+        self._plans = plans
         self._chain: tuple[Gate, ...] = (*(within._chain if within else ()), self)
 
     @contextmanager
@@ -69,7 +72,7 @@ def announce(key: str | None) -> None:
     with _ledger:
         for gate in _gates():
             gate.nominal_calls += key not in gate._seen
-            if key is not None:
+            if key is not None and gate._plans:
                 gate._seen.add(key)
 
 

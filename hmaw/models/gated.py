@@ -20,6 +20,7 @@ from dspy.clients.requests import CLIENT_KEYS, build_request
 
 from hmaw.concurrency import in_thread, sleep, wait_for
 from hmaw.errors import HmawError
+from hmaw.keys import redact
 from hmaw.models import cache, gate
 from hmaw.usage import Usage
 
@@ -93,6 +94,7 @@ class GatedLM(dspy.BaseLM):
                     with gate.admitted():
                         return self._send(request, options)
                 except dspy.LMError as error:
+                    self._redact(error)
                     if isinstance(error.__cause__, HmawError):
                         raise error.__cause__ from None  # DSPy wraps whatever an engine raises.
                     if type(error) is dspy.LMInvalidRequestError and _OVERFLOW.search(error.message):
@@ -102,6 +104,12 @@ class GatedLM(dspy.BaseLM):
                         raise
                     sleep(_delay(error, attempt))
             attempt += 1
+
+    def _redact(self, error: dspy.LMError) -> None:
+        """Here, so that no transcript, report or log that quotes the error can quote a key."""
+        own = [*self.lm.kwargs.items(), ("api_key", getattr(self.lm.engine, "_api_key", None))]
+        error.message = redact(error.message, own)
+        error.args = tuple(redact(part, own) if isinstance(part, str) else part for part in error.args)
 
     def _send(self, request: lm15.Request, options: dict[str, Any]) -> lm15.Response:
         """Send exactly one request, and record what it cost."""

@@ -54,6 +54,9 @@ class LocalEngine(SharedEngine):
     def dump_state(self) -> dict[str, Any]:
         return {"name": self.name, "thinking": self.thinking}
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_client": None}
+
     @classmethod
     def load_state(cls, state: dict[str, Any]) -> Self:
         return cls(**state)

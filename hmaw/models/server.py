@@ -60,6 +60,10 @@ class ServerEngine(SharedEngine):
     def load_state(cls, state: dict[str, Any]) -> Self:
         return cls(**state)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds neither the key nor the connections."""
+        return {name: value for name, value in vars(self).items() if name != "_client"} | {"_api_key": None}
+
     @cached_property
     def _client(self) -> LM15Engine:
         key = self._api_key or os.environ.get("HMAW_API_KEY") or os.environ.get("OPENAI_API_KEY") or NO_KEY

@@ -2,8 +2,10 @@
 
 import json
 import os
+import tempfile
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import dspy
@@ -11,6 +13,8 @@ import pydantic
 
 from hmaw.errors import InputError
 from hmaw.files import check_writable, read_bytes, write_atomically
+from hmaw.models import factory
+from hmaw.models.weights import is_local
 from hmaw.signatures import Signature, as_signature
 from hmaw.team import Team
 from hmaw.teamfile.reader import Reader
@@ -59,20 +63,45 @@ def load(
     *,
     classes: Iterable[type] = (),
     tools: Iterable[Callable[..., Any]] = (),
-    models: Mapping[str, dspy.BaseLM] | None = None,
+    modules: Iterable[ModuleType] = (),
+    model: str | dspy.BaseLM | None = None,
+    models: Mapping[str, str | dspy.BaseLM] | None = None,
     api_base: str | None = None,
 ) -> Team:
     """Read a team file. Nothing that the file names is imported or run.
 
     Args:
-        path: A file that `save` wrote, or one of your own whose name ends in .yaml or .yml.
+        path: A file that `save` wrote, or one of your own whose name ends in .yaml or .yml, or an MLflow address:
+            "runs:/ID", "runs:/ID/seed.json", "models:/NAME/1" or "models:/NAME@ALIAS".
         classes: Your own classes that the file names: team subclasses, Pydantic models and enums.
         tools: The tools that it names, and any other function, such as a vote's `equivalent`.
+        modules: Modules of yours, in which to find those classes and tools.
+        model: The model, or its name, for every agent that has none of its own.
         models: Models to use in place of those that the file names, by name.
         api_base: A server that you trust with your key. A file could name anyone's, so any other is sent no key,
             unless it is on this machine.
     """
-    path, supplies = Path(path).expanduser(), Supplies(classes, tools, models, api_base)
+    supplies = Supplies(classes, tools, models, api_base, modules)
+    if is_address(path):
+        from hmaw.tracking.models import download
+
+        with tempfile.TemporaryDirectory() as folder:
+            team = _read(download(str(path), Path(folder)), supplies)
+    else:
+        team = _read(Path(path).expanduser(), supplies)
+    if model is not None:
+        is_served = isinstance(model, str) and not is_local(model)
+        team.default_model = factory.lm(str(model), api_base=api_base) if is_served else factory.as_lm(model)
+        for agent in team.agents.values():
+            agent.model = agent.own_model or team.default_model
+    return team
+
+
+def is_address(path: object) -> bool:
+    return isinstance(path, str) and path.startswith(("runs:/", "models:/"))
+
+
+def _read(path: Path, supplies: Supplies) -> Team:
     if is_yaml(path):
         return from_yaml(path, supplies, as_signature("question -> answer"))
     document = _parse(path)

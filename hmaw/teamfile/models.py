@@ -1,6 +1,5 @@
 """Models as data: a name, an address and generation settings, but never a key or a header."""
 
-import re
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -9,6 +8,7 @@ from urllib.parse import urlsplit
 import dspy
 
 from hmaw.errors import InputError
+from hmaw.keys import is_secret
 from hmaw.models import factory
 from hmaw.models.gated import ungated
 from hmaw.models.local import LocalEngine
@@ -18,19 +18,17 @@ from hmaw.models.weights import is_local
 from hmaw.teamfile.schema import Api, ModelRecord
 from hmaw.text import to_json
 
-_SECRET = re.compile(r"(^|_)(api_?key|access_key|secret|token|headers|credentials?|password)$", re.IGNORECASE)
-
 
 def may_be_secret(name: str, value: Any) -> bool:
     """Whether a team's argument is about reaching a server, and so may hold a key."""
-    named_so = name in ("api_base", "base_url", "extra_query", "extra_body") or _SECRET.search(name)
-    return bool(named_so) and isinstance(value, str | Mapping)
+    named_so = name in ("api_base", "base_url", "extra_query", "extra_body") or is_secret(name)
+    return named_so and isinstance(value, str | Mapping)
 
 
 def write_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
     given = {key: value for key, value in settings.items() if value is not None}
     expected = (*SETTINGS, "api_base", "base_url", "cache", "timeout")
-    if missed := [key for key in given if key not in expected and not _SECRET.search(key)]:
+    if missed := [key for key in given if key not in expected and not is_secret(key)]:
         warnings.warn(f"A team file does not keep the setting {', '.join(missed)}. Set it after loading.", stacklevel=2)
     return {key: to_json(value) for key, value in given.items() if key in SETTINGS}
 

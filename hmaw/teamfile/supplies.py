@@ -1,11 +1,16 @@
 """What a file may name, but only the caller can give."""
 
-from collections.abc import Callable, Iterable, Mapping
+import enum
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from types import ModuleType
 from typing import Any
 
 import dspy
+import pydantic
 
 from hmaw.errors import InputError
+from hmaw.models.factory import as_lm
+from hmaw.team import Team
 from hmaw.teamfile.models import read_model
 from hmaw.teamfile.schema import ModelRecord
 
@@ -15,9 +20,13 @@ class Supplies:
         self,
         classes: Iterable[type] = (),
         functions: Iterable[Callable[..., Any]] = (),
-        models: Mapping[str, dspy.BaseLM] | None = None,
+        models: Mapping[str, str | dspy.BaseLM] | None = None,
         api_base: str | None = None,
+        modules: Iterable[ModuleType] = (),
     ) -> None:
+        offered = [thing for module in modules for thing in _offered_by(module)]
+        classes = [*(thing for thing in offered if isinstance(thing, type)), *classes]
+        functions = [*(thing for thing in offered if not isinstance(thing, type)), *functions]
         self.classes = {kind.__name__: kind for kind in classes}
         self._functions = {name_of(function): function for function in functions}
         self._models, self._api_base = models or {}, api_base
@@ -26,12 +35,12 @@ class Supplies:
     def model(self, record: ModelRecord) -> dspy.BaseLM:
         """Like records give one model."""
         if (key := record.model_dump_json()) not in self._built:
-            self._built[key] = self._models.get(record.name) or read_model(record, self._api_base)
+            self._built[key] = as_lm(self._models.get(record.name)) or read_model(record, self._api_base)
         return self._built[key]
 
     def kind(self, name: str) -> type:
         if name not in self.classes:
-            raise InputError(f"It needs your class {name}. Load it in Python: hmaw.load(path, classes=[{name}]).")
+            raise InputError(f"It needs your class {name}. Pass classes=[{name}] to hmaw.load, or --module MODULE.")
         return self.classes[name]
 
     def function(self, name: str) -> Callable[..., Any]:
@@ -40,6 +49,18 @@ class Supplies:
                 f"It needs your function {name}. Pass tools=[{name}] to hmaw.load, or --tool module:{name}."
             )
         return self._functions[name]
+
+
+def _offered_by(module: ModuleType) -> Iterator[Any]:
+    """Its teams, types and tools. A function that it merely imports is not for a file to choose."""
+    if not isinstance(module, ModuleType):
+        raise InputError(f"modules takes modules that you have imported; got {module!r}.")
+    for name, thing in vars(module).items():
+        is_own = f"{getattr(thing, '__module__', '')}.".startswith(f"{module.__name__}.") and name[0] != "_"
+        is_type = isinstance(thing, type) and issubclass(thing, Team | pydantic.BaseModel | enum.Enum)
+        is_listed = isinstance(thing, dspy.Tool) or name in getattr(module, "__all__", ())
+        if callable(thing) and (is_own or is_type or is_listed):
+            yield thing
 
 
 def name_of(function: Callable[..., Any]) -> str:

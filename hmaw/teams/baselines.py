@@ -128,16 +128,21 @@ class _Prepared(Team):
         cast, inputs = Cast(self.signature, agents, options), self.signature.input_fields
         output = unused_name(self.preparation, self.signature)
         seat = Seat("prompter", self.jobs[0], answers=False, works=False)
-        self.prompter = cast.lone(seat, build(inputs | {output: cast.protocol.output()}))
-        self.prompter.demos = self.prompter.demos or [
-            dspy.Example({next(iter(inputs)): request, output: text}) for request, text in self.shown.items()
-        ]
+        prepares = build(inputs | {output: cast.protocol.output()})
+        self.prompter = cast.fill(seat) if cast.is_team(seat.name) else cast.lone(seat, prepares)
+        if isinstance(self.prompter, Agent) and not self.prompter.demos:
+            first = next(iter(inputs))
+            self.prompter.demos = [dspy.Example({first: asked, output: text}) for asked, text in self.shown.items()]
         self.solver = cast.fill(Seat("solver", self.jobs[1]))
         cast.finish(self)
 
     def forward(self, **query: Any) -> dspy.Prediction:
         prepared = attempt(self, partial(ask, self.prompter, query))
         return ask(self.solver, query, kept([(self.preparation.capitalize(), prepared)]))
+
+    @property
+    def speaker(self) -> Member:
+        return self.solver
 
     def links(self) -> list[tuple[Member, Member]]:
         return [(self.prompter, self.solver)]

@@ -128,6 +128,10 @@ class Hierarchy(Team):
     def forward(self, **query: Any) -> dspy.Prediction:
         return self._run(self.layers[-1], query, self._pass_down(query))
 
+    @property
+    def speaker(self) -> Member:
+        return self.layers[-1]
+
     def links(self) -> list[tuple[Member, Member]]:
         return list(pairwise(self.layers))
 

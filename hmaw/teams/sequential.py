@@ -79,5 +79,9 @@ class Sequential(Team):
         heard = [(name, done) for name, done in kept(work) if name not in taken]
         return ask(stage, known, heard, reads=taken.values())
 
+    @property
+    def speaker(self) -> Member:
+        return self.stages[-1]
+
     def links(self) -> list[tuple[Member, Member]]:
         return list(combinations(self.stages, 2))

@@ -4,6 +4,7 @@ from typing import Any, ClassVar
 
 import dspy
 
+from hmaw.member import Member
 from hmaw.signatures import Signature
 from hmaw.team import Team
 from hmaw.teams.cast import Cast, Members, Seat
@@ -37,3 +38,7 @@ class Single(Team):
 
     def forward(self, **inputs: Any) -> dspy.Prediction:
         return ask(self.solver, inputs)
+
+    @property
+    def speaker(self) -> Member:
+        return self.solver

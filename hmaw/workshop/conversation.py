@@ -1,7 +1,6 @@
 """A conversation, from chat messages or from a transcript."""
 
-import textwrap
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from hmaw.chat import Line, read_message
@@ -33,8 +32,3 @@ def lines_of(conversation: Any) -> list[Line]:
     if not lines:
         raise InputError("A conversation is a list of chat messages, each with a role and content, or a transcript.")
     return lines
-
-
-def as_text(lines: Iterable[Line]) -> str:
-    """Each speaker's words are indented, so that none can pass for another speaker."""
-    return "\n".join(f"{' '.join(line.role.split())}:\n{textwrap.indent(line.text, '  ')}" for line in lines)

@@ -8,13 +8,13 @@ from typing import Any
 import dspy
 
 from hmaw.agent import Agent
-from hmaw.chat import SYSTEM_ROLES, Line
+from hmaw.chat import SYSTEM_ROLES, Line, as_text
 from hmaw.errors import InputError, check_count
 from hmaw.failures import is_bad_reply, is_isolated
 from hmaw.models.factory import as_lm
 from hmaw.notes import LONGEST, Notes
 from hmaw.text import clip, normalise
-from hmaw.workshop.conversation import as_text, lines_of
+from hmaw.workshop.conversation import lines_of
 
 MOST = 3  # From one call.
 LINE_LIMIT, CONVERSATION_LIMIT = 4000, 16_000  # Characters that the model is shown.

@@ -234,6 +234,21 @@ def test_a_reloaded_team_sends_identical_requests(team, configure, echo):
     assert sent(lm) == expected
 
 
+def test_dspy_s_own_saving_sends_identical_requests(request, team, configure, echo):
+    lm, fresh = configure(echo), TEAMS[request.node.callspec.params["team"]]()
+    for name, agent in team.agents.items():
+        agent.instructions = f"You are {name}."
+        agent.demos = [dspy.Example(dict.fromkeys(agent.demo_fields, "shown"))]
+    team(question="Why?")
+    expected = sent(lm)
+    team.save("state.json")
+    team.save("program", save_program=True)
+    fresh.load("state.json")
+    for loaded in (fresh, dspy.load("program", allow_pickle=True)):
+        loaded(question="Why?")
+        assert sent(lm) == expected
+
+
 def test_a_copy_is_independent(team):
     for agent in team.deepcopy().agents.values():
         agent.instructions = "Changed."

@@ -32,6 +32,7 @@ def notes(
     remove: Annotated[list[int] | None, options.flag("--remove", "The number of a note to drop.", "none")] = None,
     out: Annotated[Path | None, options.flag("--out", "Where to save the team with its notes.", "nowhere")] = None,
     tools: options.Tool = None,
+    modules: options.Module = None,
     model: ModelFlags,
     as_json: options.Json = False,
 ) -> None:
@@ -62,7 +63,7 @@ def notes(
     sources.check_stdin(conversation, prompt)
     said, models = None if conversation is None else sources.conversation_in(conversation), Models(**vars(model))
     lines = [] if conversation is None else lines_of(said)
-    program = Teams(models=models, tools=tools).for_queries(team) if team else None
+    program = Teams(models=models, tools=tools, modules=modules).for_queries(team) if team else None
     member = _pruned(program, agent, remove or []) if program else None
     current = member.instructions if member else prompt_in(lines) if prompt is None else sources.text_of(prompt)
     lm = program.default_model if program else models.default(None)

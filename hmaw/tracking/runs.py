@@ -1,23 +1,16 @@
 """Record evaluations and optimisations as MLflow runs."""
 
 import json
-import logging
-import os
 import sys
 import time
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from hmaw.files import data_dir
 from hmaw.text import clip, to_json
+from hmaw.tracking import store
 from hmaw.usage import Usage
-
-EXPERIMENT = "hmaw"
-# MLflow's own defaults spend four minutes on a server that is down.
-_PATIENCE = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1", "MLFLOW_HTTP_REQUEST_TIMEOUT": "20"}
 
 
 @dataclass(frozen=True)
@@ -43,29 +36,17 @@ def track(entry: Callable[[], Entry], wanted: bool | None) -> str | None:
         parent = sys.modules["mlflow"].active_run() if "mlflow" in sys.modules else None
         if wanted is False or not (wanted or parent):
             return None
-        with _quiet_and_impatient():
+        with store.quiet_and_impatient():
             return _write(entry(), parent)
     except Exception as error:
-        cause = clip(str(error).partition("\n")[0], 200)
-        warnings.warn(f"MLflow did not record this run, but the result stands: {cause}", stacklevel=3)
+        warnings.warn(f"MLflow did not record this run, but the result stands: {store.cause_of(error)}", stacklevel=3)
         return None
-
-
-def tracking_uri() -> str:
-    """The store that the user chose for MLflow, else hmaw's own."""
-    import mlflow
-
-    return mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else _own_store()
-
-
-def _own_store() -> str:
-    return f"sqlite:///{(data_dir() / 'mlflow.db').as_posix()}"
 
 
 def _write(entry: Entry, parent: Any) -> str:
     from mlflow.entities import Metric, Param
 
-    client, experiment = _open(parent)
+    client, experiment = store.open_experiment()
     now = round(time.time() * 1000)
     tags = {"mlflow.parentRunId": parent.info.run_id} if parent else {}
     run = client.create_run(experiment, now - round(entry.seconds * 1000), tags, entry.name).info.run_id
@@ -83,36 +64,3 @@ def _write(entry: Entry, parent: Any) -> str:
     finally:
         client.set_terminated(run, status)
     return run
-
-
-def _open(parent: Any) -> tuple[Any, str]:
-    """A client, and the id of the experiment to write to."""
-    from filelock import FileLock
-    from mlflow import MlflowClient
-
-    if parent:
-        return MlflowClient(), parent.info.experiment_id
-    uri, name = tracking_uri(), os.environ.get("MLFLOW_EXPERIMENT_NAME", EXPERIMENT)
-    data_dir().mkdir(parents=True, exist_ok=True)
-    with FileLock(data_dir() / "mlflow.lock"):  # Two processes must not create the tables at once.
-        client = MlflowClient(uri)
-        if existing := client.get_experiment_by_name(name):
-            return client, existing.experiment_id
-        artifacts = (data_dir() / "artifacts").as_uri() if uri == _own_store() else None
-        return client, client.create_experiment(name, artifacts)
-
-
-@contextmanager
-def _quiet_and_impatient() -> Iterator[None]:
-    import mlflow  # noqa: F401 (importing it sets its logger's level)
-
-    logger = logging.getLogger("mlflow")
-    level, unset = logger.level, {key: value for key, value in _PATIENCE.items() if key not in os.environ}
-    logger.setLevel(logging.ERROR)
-    os.environ.update(unset)
-    try:
-        yield
-    finally:
-        logger.setLevel(level)
-        for key in unset:
-            os.environ.pop(key, None)

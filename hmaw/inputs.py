@@ -1,0 +1,61 @@
+"""A team's inputs from outside Python: as one text, or as JSON data to check."""
+
+import json
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+import pydantic
+from pydantic.fields import FieldInfo
+
+from hmaw.errors import InputError
+from hmaw.signatures import Signature, description_of, is_required
+
+
+def from_text(query: str, fields: Mapping[str, FieldInfo]) -> dict[str, Any]:
+    """A lone input is the text itself. Several are a JSON object, unless only one of them is required."""
+    required = [name for name, field in fields.items() if is_required(field)]
+    try:
+        data = json.loads(query)
+    except (ValueError, RecursionError):
+        data = query
+    if len(fields) > 1 and isinstance(data, dict) and (len(required) > 1 or required[:1] == [] or required[0] in data):
+        return data
+    if len(required) > 1:
+        example = json.dumps(dict.fromkeys(fields, "..."))
+        raise InputError(f"This team has several inputs, so the query must be a JSON object: {example}")
+    name = [*required, *fields][0]
+    try:
+        return {name: pydantic.TypeAdapter(fields[name].annotation or str).validate_python(query)}
+    except pydantic.ValidationError:
+        return {name: data}
+
+
+def model_of(name: str, fields: Mapping[str, FieldInfo]) -> type[pydantic.BaseModel]:
+    """A Pydantic model of a signature's inputs or outputs. By alias, since a field may be named like an attribute."""
+    columns: dict[str, Any] = {}
+    for key, field in fields.items():
+        kind = Annotated[(field.annotation, *field.metadata)] if field.metadata else field.annotation
+        default = ... if is_required(field) else None
+        about = description_of(key, field) or None
+        columns[f"field_{key}"] = kind, pydantic.Field(default, alias=key, title=key, description=about)
+    return pydantic.create_model(name, __config__=pydantic.ConfigDict(extra="forbid"), **columns)
+
+
+def values_in(inputs: pydantic.BaseModel) -> dict[str, Any]:
+    """What was given to a model from `model_of`."""
+    return {name.removeprefix("field_"): value for name, value in inputs if name in inputs.model_fields_set}
+
+
+class Inputs:
+    """Checks data against a signature's inputs, and gives it their types."""
+
+    def __init__(self, signature: Signature) -> None:
+        self.model = model_of("Inputs", signature.input_fields)
+
+    def checked(self, data: Mapping[str, Any]) -> dict[str, Any]:
+        try:
+            return values_in(self.model.model_validate(data))
+        except pydantic.ValidationError as error:
+            problem = error.errors()[0]
+            place = ".".join(map(str, problem["loc"]))
+            raise InputError(f"The input {place} is wrong: {problem['msg'].lower()}.") from None

@@ -1,0 +1,147 @@
+"""The server's routes."""
+
+import time
+from functools import partial
+from typing import Annotated, Any
+
+import dspy
+import pydantic
+from fastapi import Depends, FastAPI, Query, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.security import HTTPBearer
+from starlette.exceptions import HTTPException
+from starlette.types import Send
+
+import hmaw
+from hmaw.errors import InputError, check_count
+from hmaw.inputs import Inputs, model_of, values_in
+from hmaw.models.gate import Gate
+from hmaw.serving import completions
+from hmaw.serving.guard import Guard
+from hmaw.serving.refusals import Refusal, json_response
+from hmaw.serving.requests import ChatRequest
+from hmaw.serving.runs import Attended, Job, Runs
+from hmaw.signatures import instructions_of
+from hmaw.team import Team
+from hmaw.text import clip, to_json
+from hmaw.usage import Usage
+
+_ERRORS: dict[int | str, dict[str, Any]] = {"4XX": {"description": "An error, in OpenAI's shape."}}
+
+
+def create_app(
+    team: Team,
+    *,
+    name: str | None = None,
+    api_key: str | None = None,
+    concurrency: int = 8,
+    max_queue: int = 256,
+    max_body: int = 1 << 20,
+    timeout: float = 300,
+    max_calls: int | None = None,
+    max_cost: float | None = None,
+    cache: bool = False,
+) -> FastAPI:
+    """An ASGI application that serves `team`, on the model configured now or else on its own.
+
+    Args:
+        name: What `/v1/models` calls it. The default is the team's name.
+        api_key: What clients must send. Without one, only requests addressed to loopback are answered.
+        concurrency: The most requests to models in flight at once.
+        max_queue: How many more clients than that may wait. The next gets a 429.
+        max_body: In bytes. A larger request gets a 413.
+        timeout: Seconds for a request, its wait included. Then it gets a 504.
+        max_calls: The most requests to send to models while it runs. Then clients get a 429.
+        max_cost: The same, in US dollars.
+        cache: Whether to keep models' replies on disk, and reuse them for any client.
+    """
+    if not isinstance(team, Team):
+        raise InputError(f"Only a team can be served; got {type(team).__name__}.")
+    if not (dspy.settings.lm or team.default_model or all(agent.own_model for agent in team.agents.values())):
+        raise InputError("This team has no model. Configure one, or load it with model=.")
+    if not (api_key is None or (api_key.isascii() and api_key.isprintable() and api_key.split() == [api_key])):
+        raise InputError("The server's key must be one word of ASCII.")
+    check_count("concurrency", concurrency)
+    check_count("max_queue", max_queue, 0)
+    check_count("max_body", max_body)
+    if not (isinstance(timeout, int | float) and timeout > 0):
+        raise InputError(f"timeout must be a number of seconds above 0; got {timeout!r}.")
+    limits = Gate(concurrency=concurrency, max_calls=max_calls, max_cost=max_cost, plans=False)
+    runs = Runs(team, limits, max_queue=max_queue, timeout=timeout, cache=cache)
+
+    app = FastAPI(title=name or team.name, version=hmaw.__version__, redoc_url=None, responses=_ERRORS)
+    app.state.timeout = timeout
+    app.add_middleware(Guard, api_key=api_key, max_body=max_body)
+    for kind in (Refusal, RequestValidationError, HTTPException):
+        app.add_exception_handler(kind, _refuse)
+    keyed = [Depends(HTTPBearer(auto_error=False))] if api_key else []  # For the docs. The guard checks it.
+    inputs = Inputs(team.signature)
+    _add_openai_routes(app, runs, inputs, keyed)
+    _add_typed_route(app, runs, inputs, keyed)
+
+    @app.get("/health")
+    async def health() -> dict[str, Any]:
+        """That the server is up, and how many requests it holds. No model is asked."""
+        return {"status": "ok", "requests": runs.accepted}
+
+    return app
+
+
+def _add_openai_routes(app: FastAPI, runs: Runs, inputs: Inputs, keyed: list[Any]) -> None:
+    card = {"id": app.title, "object": "model", "created": int(time.time()), "owned_by": "hmaw"}
+
+    @app.post("/v1/chat/completions", dependencies=keyed)
+    async def chat(request: ChatRequest) -> Response:
+        """OpenAI's chat completions. The usage is the whole team's."""
+        job = request.job(runs.team.signature, inputs)
+        if not request.stream:
+            return Attended(partial(completions.whole, runs, job, app.title))
+        with_usage = bool(request.stream_options and request.stream_options.include_usage)
+        return Attended(partial(completions.streamed, runs, job, app.title, with_usage))
+
+    @app.get("/v1/models", dependencies=keyed)
+    async def models() -> dict[str, Any]:
+        return {"object": "list", "data": [card]}
+
+    @app.get("/v1/models/{name:path}", dependencies=keyed)
+    async def model(name: str) -> dict[str, Any]:
+        if name != app.title:
+            raise Refusal(404, "model_not_found", f"This server has only {app.title}.", "model")
+        return card
+
+
+def _add_typed_route(app: FastAPI, runs: Runs, inputs: Inputs, keyed: list[Any]) -> None:
+    signature = runs.team.signature
+    shape = pydantic.create_model(
+        "Run",
+        outputs=(model_of("Outputs", signature.output_fields), ...),
+        usage=(Usage, ...),
+        transcript=(list[dict[str, Any]] | None, None),
+    )
+
+    async def run(
+        body: inputs.model,  # type: ignore[name-defined]
+        transcript: Annotated[bool, Query(description="Whether to return every agent's turns.")] = False,
+    ) -> Response:
+        async def work(send: Send) -> Response:
+            result, usage = await runs.run(Job(values_in(body)))
+            reply = {"outputs": {name: result[name] for name in signature.output_fields}, "usage": usage}
+            return json_response(to_json(reply | ({"transcript": result.transcript.to_list()} if transcript else {})))
+
+        return Attended(work)
+
+    # Indented, because the docs page reads a description as Markdown.
+    about = "\n".join(f"    {line}" for line in [signature.signature, *instructions_of(signature).splitlines()])
+    app.post("/v1/run", dependencies=keyed, responses={200: {"model": shape}}, description=f"The team:\n\n{about}")(run)
+
+
+async def _refuse(request: Request, error: Exception) -> Response:
+    if isinstance(error, RequestValidationError):
+        problem = error.errors()[0]
+        is_json = problem["type"] != "json_invalid"
+        place = clip(".".join(map(str, problem["loc"][1:])), 100) if is_json else ""
+        error = Refusal(400, "invalid_value", f"{place or 'The body'}: {problem['msg']}.", place or None)
+    elif isinstance(error, HTTPException):
+        hint = " The routes are listed at /docs, and a client's base URL ends in /v1." * (error.status_code != 400)
+        error = Refusal(error.status_code, "invalid_request", f"{error.detail}.{hint}")
+    return Refusal.of(error).response()

@@ -1,0 +1,110 @@
+"""The team's answer as a chat completion, whole or streamed."""
+
+import json
+import time
+import uuid
+from dataclasses import replace
+from typing import Any
+
+import dspy
+from starlette.responses import Response
+from starlette.types import Send
+
+from hmaw.adapter import without_thoughts
+from hmaw.errors import RunError
+from hmaw.serving.refusals import Refusal, json_response
+from hmaw.serving.runs import Job, Runs
+from hmaw.text import to_text
+
+_EVENT_HEADERS = [
+    (b"content-type", b"text/event-stream"),
+    (b"cache-control", b"no-cache"),
+    (b"x-accel-buffering", b"no"),
+]
+
+
+async def whole(runs: Runs, job: Job, name: str, send: Send) -> Response:
+    text, finish, usage = await _answer(runs, job)
+    choice = {"index": 0, "message": {"role": "assistant", "content": text}, "finish_reason": finish}
+    return json_response(_heading("chat.completion", name) | {"choices": [choice], "usage": usage})
+
+
+async def streamed(runs: Runs, job: Job, name: str, with_usage: bool, send: Send) -> None:
+    """Nothing is sent before the answer's first words, so that a failure until then has its own status."""
+    stream = _Stream(send, _heading("chat.completion.chunk", name))
+    try:
+        text, finish, usage = await _answer(runs, replace(job, listener=stream))
+        await stream.say(text.removeprefix(stream.said) if text.startswith(stream.said) else "")
+        await stream.event(choices=[{"index": 0, "delta": {}, "finish_reason": finish}])
+        if with_usage:
+            await stream.event(choices=[], usage=usage)
+        await stream.end("[DONE]")
+    except Exception as failure:
+        if not stream.is_open:
+            raise
+        await stream.end(json.dumps(Refusal.of(failure).body))
+    finally:
+        stream.is_over = True
+
+
+async def _answer(runs: Runs, job: Job) -> tuple[str, str, dict[str, int]]:
+    """A lone output as text and several as JSON, why it ended, and the tokens of the whole team."""
+    try:
+        result, usage = await runs.run(job)
+    except dspy.AdapterParseError as error:
+        if job.max_tokens and "It was cut off" in str(error):
+            raise Refusal(400, "invalid_value", "max_tokens is too low for this team's reply.", "max_tokens") from error
+        raise
+    outputs = {name: result[name] for name in runs.team.signature.output_fields}
+    tokens = {"prompt_tokens": usage.input_tokens, "completion_tokens": usage.output_tokens}
+    return (
+        to_text(*outputs.values()) if len(outputs) == 1 else to_text(outputs),
+        "length" if any(turn.truncated for turn in result.transcript.final[:1]) else "stop",
+        tokens | {"total_tokens": sum(tokens.values())},
+    )
+
+
+def _heading(kind: str, name: str) -> dict[str, Any]:
+    return {"id": f"chatcmpl-{uuid.uuid4().hex}", "object": kind, "created": int(time.time()), "model": name}
+
+
+class _Stream:
+    """Server-sent events. Like a whole reply, they leave out a model's thoughts and the space around its answer."""
+
+    def __init__(self, send: Send, heading: dict[str, Any]) -> None:
+        self._send, self._heading, self._held, self.said = send, heading, "", ""
+        self.is_open = self.is_over = False
+
+    async def send(self, chunk: Any) -> None:
+        """Take a chunk of the model's reply from DSPy."""
+        if self.is_over:
+            raise RunError("Nobody waits for this reply.")  # It closes the connection to the model.
+        self._held += "".join(choice.delta.content or "" for choice in getattr(chunk, "choices", ()))
+        if not self.is_open:
+            if "<think>".startswith(visible := without_thoughts(self._held)):
+                return
+            self._held = self._held[self._held.rindex(visible) :]
+        if text := self._held.rstrip():
+            self._held = self._held[len(text) :]
+            await self.say(text)
+
+    async def say(self, text: str) -> None:
+        if not self.is_open:
+            self.is_open = True
+            await self._send({"type": "http.response.start", "status": 200, "headers": _EVENT_HEADERS})
+            await self.event(
+                choices=[{"index": 0, "delta": {"role": "assistant", "content": ""}, "finish_reason": None}]
+            )
+        if text:
+            self.said += text
+            await self.event(choices=[{"index": 0, "delta": {"content": text}, "finish_reason": None}])
+
+    async def event(self, **parts: Any) -> None:
+        await self._write(json.dumps(self._heading | parts), more=True)
+
+    async def end(self, data: str) -> None:
+        self.is_over = True
+        await self._write(data, more=False)
+
+    async def _write(self, data: str, more: bool) -> None:
+        await self._send({"type": "http.response.body", "body": f"data: {data}\n\n".encode(), "more_body": more})

@@ -1,0 +1,85 @@
+"""Agents' instructions in MLflow's prompt registry, each as "NAME.AGENT"."""
+
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from hmaw.errors import InputError
+from hmaw.team import Team
+from hmaw.tracking import store
+
+T = TypeVar("T", bound=Team)
+
+_NONE = " "  # The registry takes no empty text.
+
+
+def push_prompts(team: Team, name: str, *, alias: str | None = None, message: str | None = None) -> dict[str, int]:
+    """Register every agent's instructions, and return each one's version.
+
+    If any has changed, all get a new version, so that one number names the whole team. If none has, none does.
+
+    Args:
+        name: The team's name in the registry.
+        alias: A name, such as "production", to move to these versions.
+        message: What changed.
+    """
+    prompts, agents = _names(team, name), team.agents
+    with store.asking(f"register {name}'s prompts"):
+        client, _ = store.open_experiment()
+        found = {agent: _load(client, f"{prompt}@latest", allow_missing=True) for agent, prompt in prompts.items()}
+        if any(latest is None or _text(latest) != agents[agent].instructions for agent, latest in found.items()):
+            found = {
+                agent: client.register_prompt(prompt, agents[agent].instructions or _NONE, message)
+                for agent, prompt in prompts.items()
+            }
+        for agent, prompt in prompts.items() if alias else ():
+            client.set_prompt_alias(prompt, alias, found[agent].version)
+    return {agent: int(prompt.version) for agent, prompt in found.items()}
+
+
+def pull_prompts(team: T, name: str, *, version: int | Mapping[str, int] | None = None, alias: str | None = None) -> T:
+    """Return a copy of `team` with the registry's instructions. The default is the latest.
+
+    Args:
+        name: The team's name in the registry.
+        version: One for every agent, or by agent. Those that are not named keep their instructions.
+        alias: In place of a version.
+    """
+    prompts = _names(team, name)
+    if version is not None and alias is not None:
+        raise InputError("Give a version or an alias, not both.")
+    versions = version if isinstance(version, Mapping) else dict.fromkeys(prompts, version)
+    if strays := [agent for agent in versions if agent not in prompts]:
+        raise InputError(f"version may name {', '.join(prompts)}; got {strays[0]!r}.")
+    team = team.deepcopy()
+    with store.asking(f"fetch {name}'s prompts"):
+        client, _ = store.open_experiment()
+        for agent, number in versions.items():
+            address = prompts[agent] + (f"@{alias or 'latest'}" if number is None else f"/{number}")
+            team.agents[agent].instructions = _text(_load(client, address))
+    team.report = None
+    return team
+
+
+def _names(team: Team, name: str) -> dict[str, str]:
+    if not isinstance(team, Team):
+        raise InputError(f"team must be an hmaw team; got {type(team).__name__}.")
+    # Of agents that share one prompt, only the first has an entry.
+    owners = {id(agent.predict): agent_name for agent_name, agent in reversed(team.agents.items())}
+    prompts = {agent: f"{name}.{agent}" for agent in team.agents if agent in owners.values()}
+    for prompt in (name, *prompts.values()):
+        store.check_name(prompt)
+    return prompts
+
+
+def _load(client: Any, address: str, allow_missing: bool = False) -> Any:
+    if allow_missing and client.get_prompt(address.partition("@")[0]) is None:
+        return None
+    return client.load_prompt(f"prompts:/{address}", cache_ttl_seconds=0)
+
+
+def _text(prompt: Any) -> str:
+    if not isinstance(prompt.template, str):
+        raise InputError(
+            f"Version {prompt.version} of {prompt.name} is a chat prompt. An agent's instructions are text."
+        )
+    return prompt.template.strip()

@@ -1,0 +1,109 @@
+"""Which MLflow store to use, and how to reach it."""
+
+import logging
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from hmaw.errors import InputError, RunError
+from hmaw.files import data_dir
+from hmaw.keys import redact
+from hmaw.text import clip
+
+EXPERIMENT = "hmaw"
+# MLflow's own defaults spend four minutes on a server that is down, and draw a bar for each small file.
+_DEFAULTS = {
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+}
+
+
+def tracking_uri() -> str:
+    """The store that the user chose for MLflow, else hmaw's own."""
+    import mlflow
+
+    return mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else _own_store()
+
+
+def _own_store() -> str:
+    return f"sqlite:///{(data_dir() / 'mlflow.db').as_posix()}"
+
+
+def open_experiment() -> tuple[Any, str]:
+    """A client, and the id of the experiment to write to: the active run's, the one that the user set, or hmaw's."""
+    import mlflow
+    from filelock import FileLock
+
+    if active := mlflow.active_run():
+        return mlflow.MlflowClient(), active.info.experiment_id
+    if chosen := os.environ.get("MLFLOW_EXPERIMENT_ID"):  # `mlflow.set_experiment` sets it.
+        return mlflow.MlflowClient(), chosen
+    uri, name = tracking_uri(), os.environ.get("MLFLOW_EXPERIMENT_NAME", EXPERIMENT)
+    data_dir().mkdir(parents=True, exist_ok=True)
+    with FileLock(data_dir() / "mlflow.lock"):  # Two processes must not create the tables at once.
+        client = mlflow.MlflowClient(uri)
+        if existing := client.get_experiment_by_name(name):
+            return client, existing.experiment_id
+        artifacts = (data_dir() / "artifacts").as_uri() if uri == _own_store() else None
+        return client, client.create_experiment(name, artifacts)
+
+
+@contextmanager
+def quiet_and_impatient() -> Iterator[None]:
+    import mlflow  # noqa: F401 (importing it sets its logger's level)
+
+    logger = logging.getLogger("mlflow")
+    level, unset = logger.level, {key: value for key, value in _DEFAULTS.items() if key not in os.environ}
+    logger.setLevel(logging.ERROR)
+    os.environ.update(unset)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+        for key in unset:
+            os.environ.pop(key, None)
+
+
+@contextmanager
+def as_default() -> Iterator[None]:
+    """Point MLflow's own functions at the store. They would otherwise make one in the current folder."""
+    import mlflow
+
+    if mlflow.is_tracking_uri_set():
+        yield
+        return
+    data_dir().mkdir(parents=True, exist_ok=True)
+    mlflow.set_tracking_uri(_own_store())
+    try:
+        yield
+    finally:
+        mlflow.set_tracking_uri(None)
+
+
+@contextmanager
+def asking(task: str) -> Iterator[None]:
+    """Use the store for a `task` that the user asked for, so that a failure is an error, in one line."""
+    from mlflow.exceptions import MlflowException
+
+    try:
+        with quiet_and_impatient(), as_default():
+            yield
+    except (MlflowException, OSError) as error:
+        is_wrong = getattr(error, "error_code", "") in ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE")
+        raise (InputError if is_wrong else RunError)(
+            f"MLflow could not {task}: {cause_of(error)}\nCheck the name, and MLFLOW_TRACKING_URI."
+        ) from error
+
+
+def cause_of(error: Exception) -> str:
+    """Its first line, without a key or an address's password."""
+    return clip(re.sub(r"//[^/\s]+@", "//", redact(str(error)).partition("\n")[0]), 200)
+
+
+def check_name(name: str) -> None:
+    if not (isinstance(name, str) and re.fullmatch(r"\w[\w.-]{0,199}", name, re.ASCII)):
+        raise InputError(f"A name in MLflow's registries holds ASCII letters, digits, '_', '-' and '.'; got {name!r}.")

@@ -1,0 +1,70 @@
+"""Team calls as MLflow traces, made from their transcripts."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+from hmaw.recording import Call, observers
+from hmaw.text import to_json
+from hmaw.tracking import store
+from hmaw.transcript import Turn
+
+
+@contextmanager
+def trace() -> Iterator[None]:
+    """Within a `with` block, record each team call in this process as a trace, with a span for each turn.
+
+    A trace is written when its call ends. A failure to write it costs a warning, never the result.
+    """
+    import mlflow
+
+    with ExitStack() as stack:
+        try:
+            if "mlflow" not in observers:
+                stack.enter_context(store.as_default())
+                with store.quiet_and_impatient():
+                    observers["mlflow"] = partial(_write, store.open_experiment()[1])
+                stack.callback(mlflow.flush_trace_async_logging)
+                stack.callback(observers.pop, "mlflow")
+        except Exception as error:
+            warnings.warn(f"MLflow will record no traces: {store.cause_of(error)}", stacklevel=3)
+        yield
+
+
+def _write(experiment: str, call: Call) -> None:
+    import mlflow
+
+    try:
+        root = mlflow.start_span_no_context(
+            call.team,
+            "CHAIN",
+            mlflow.get_current_active_span(),
+            to_json(call.inputs),
+            experiment_id=experiment,
+            start_time_ns=_nanoseconds(call.started),
+        )
+        for turn in call.turns:
+            span = mlflow.start_span_no_context(
+                turn.agent, "AGENT", root, to_json(turn.inputs), _facts(turn), start_time_ns=_nanoseconds(turn.started)
+            )
+            _end(span, turn.outputs, turn.error, turn.started + turn.seconds)
+        _end(root, call.outputs, call.error, call.started + call.seconds)
+    except Exception as error:
+        warnings.warn(f"MLflow did not record a trace, but the result stands: {store.cause_of(error)}", stacklevel=2)
+
+
+def _facts(turn: Turn) -> dict[str, Any]:
+    tokens = {"input_tokens": turn.usage.input_tokens, "output_tokens": turn.usage.output_tokens}
+    own = {name: value for name, value in turn.to_dict().items() if name in ("round", "reads", "tool_calls", "usage")}
+    usage = tokens | {"total_tokens": sum(tokens.values())}
+    return own | {"model": turn.model, "truncated": turn.truncated, "mlflow.chat.tokenUsage": usage}
+
+
+def _end(span: Any, outputs: dict[str, Any], error: str | None, ended: float) -> None:
+    span.end(to_json(outputs), {"error": error} if error else None, "ERROR" if error else "OK", _nanoseconds(ended))
+
+
+def _nanoseconds(seconds: float) -> int:
+    return round(seconds * 1e9)

@@ -1,0 +1,70 @@
+"""How two teams differ, agent by agent."""
+
+import difflib
+from typing import Any
+
+from hmaw.team import Team
+from hmaw.teamfile.writer import Writer
+from hmaw.text import clip, to_text
+from hmaw.views.terminal import print_section
+
+_TEXTS = ("instructions", "role", "task")
+_LISTS = {"demos": "Demonstrations", "notes": "Notes", "tools": "Tools"}
+ITEMS_SHOWN = 10
+
+
+def difference(first: Team, second: Team) -> dict[str, Any]:
+    """What differs, as `[first's, second's]`, by the keys of a team file. An agent that only one has is None there."""
+    ours, theirs = (Writer().document(team).model_dump(exclude_none=True) for team in (first, second))
+    agents = {}
+    for name in ours["agents"] | theirs["agents"]:
+        before, after = ours["agents"].get(name), theirs["agents"].get(name)
+        agents[name] = _changed(before, after) if before and after else {"agent": [before, after]}
+    return {"team": _changed(_shape(ours["team"]), _shape(theirs["team"])), "agents": agents}
+
+
+def print_difference(changes: dict[str, Any], names: tuple[str, str]) -> None:
+    print_section(f"- {names[0]}\n+ {names[1]}", "\n".join(_lines(changes["team"])))
+    if not changes["team"]:
+        print()
+    for name, changed in changes["agents"].items():
+        if "agent" in changed:
+            print_section(name, "", f"only in {names[changed['agent'][0] is None]}")
+        else:
+            print_section(name, "\n".join(_lines(changed)), "" if changed else "the same")
+
+
+def _shape(team: dict[str, Any]) -> dict[str, Any]:
+    """The signature and the members show in the agents."""
+    options = {key: value for key, value in team["options"].items() if key not in ("agents", "signature")}
+    return {"kind": team["kind"], "default_model": team.get("default_model"), **options}
+
+
+def _changed(before: dict[str, Any], after: dict[str, Any]) -> dict[str, list[Any]]:
+    return {key: [before.get(key), after.get(key)] for key in before | after if before.get(key) != after.get(key)}
+
+
+def _lines(changed: dict[str, list[Any]]) -> list[str]:
+    lines = []
+    for key, (before, after) in changed.items():
+        title = key.replace("_", " ").capitalize()
+        if key in _TEXTS:
+            steps = difflib.unified_diff((before or "").splitlines(), (after or "").splitlines(), lineterm="", n=1)
+            lines += [f"{title}:", *(f"{step[0]} {step[1:]}" for step in list(steps)[2:] if step[0] != "@")]
+        elif key in _LISTS:
+            before, after = before or [], after or []
+            lines.append(f"{_LISTS[key]}: {len(before)} → {len(after)}")
+            for sign, items, others in (("-", before, after), ("+", after, before)):
+                own = [f"{sign} {_brief(item)}" for item in items if item not in others]
+                lines += own[:ITEMS_SHOWN] + [f"{sign} and {len(own) - ITEMS_SHOWN} more"] * (len(own) > ITEMS_SHOWN)
+        else:
+            lines += [
+                f"{title}:",
+                *(f"{sign} {to_text(v)}" for sign, v in (("-", before), ("+", after)) if v is not None),
+            ]
+    return lines
+
+
+def _brief(item: Any) -> str:
+    values = item.values() if isinstance(item, dict) else [item]
+    return " → ".join(clip(" ".join(to_text(value).split()), 160 // len(values)) for value in values)

@@ -1,0 +1,74 @@
+"""Swapping a model, supplying a module, DSPy's own formats, and the difference between two teams."""
+
+from pathlib import Path
+
+import dspy
+import pytest
+
+import hmaw
+from hmaw.testing import LoopbackServer, ScriptedLM
+
+QA, KEY = "question -> answer", "sk-upstream-1234567890"
+
+
+def test_a_model_given_at_load_beats_the_configured_one_but_not_an_agent_s_own(configure):
+    hmaw.save(hmaw.Hierarchy(QA, models={"ceo": "openai/own"}), "team.json")
+    configured, swapped, own = configure("a"), ScriptedLM("b"), ScriptedLM("c")
+    hmaw.load("team.json", model=swapped, models={"openai/own": own})("Why?")
+    assert [len(lm.requests) for lm in (configured, swapped, own)] == [0, 2, 1]
+
+
+def test_a_module_supplies_what_it_defines_and_not_what_it_imports(own_module, configure):
+    hmaw.save(own_module.Desk(), "team.json")
+    configure({"total": 7})
+    assert hmaw.load("team.json", modules=[own_module])(item=own_module.Item(name="pen", count=2)).total == 14
+    Path("team.json").write_text(Path("team.json").read_text().replace('"price"', '"which"'))
+    with pytest.raises(hmaw.InputError, match="needs your function which"):
+        hmaw.load("team.json", modules=[own_module])
+
+
+@pytest.mark.filterwarnings("ignore:A team file does not keep")
+def test_no_format_holds_a_key_or_a_past_prompt(monkeypatch):
+    with LoopbackServer("yes", api_key=KEY) as server:
+        provider = dspy.LM("openai/m", "chat", api_base=server.url, api_key=KEY, extra_headers={"X-Key": KEY})
+        team = hmaw.Hierarchy(QA, models={"ceo": hmaw.lm("m", api_base=server.url, api_key=KEY)}, model=provider)
+        team.agents["worker"].set_lm(provider)
+        team("a private question")
+        hmaw.save(team, "team.json")
+        team.save("state.json")
+        team.save("program", save_program=True)
+        for path in ("team.json", "state.json", "program/program.pkl"):
+            assert not any(text.encode() in Path(path).read_bytes() for text in (KEY, "private question"))
+        assert team("Still?").answer == "yes"
+        monkeypatch.setenv("OPENAI_API_KEY", KEY)
+        assert dspy.load("program", allow_pickle=True)("Again?").answer == "yes"
+
+
+def test_show_gives_each_agent_s_difference_and_plain_instructions(run):
+    team = hmaw.Hierarchy(QA, depth=2)
+    team.agents["worker"].instructions = "Keep this.\nOld line."
+    hmaw.save(team, "a.json")
+    team.agents["worker"].instructions = "Keep this.\n[b]New line."
+    team.agents["worker"].demos = [dspy.Example(question="Why?", answer="So.")]
+    hmaw.save(team, "b.json")
+    assert run("show", "a.json", "b.json").out.partition("ceo")[2].split("\n") == [
+        "  the same",
+        "worker",
+        "  Instructions:",
+        "    Keep this.",
+        "  - Old line.",
+        "  + [b]New line.",
+        "  Demonstrations: 0 → 1",
+        "  + Why? → So.",
+        "",
+        "",
+    ]
+    changes = run("show", "a.json", "b.json", "--json").json()
+    assert (changes["team"], changes["agents"]["ceo"], list(changes["agents"]["worker"])) == (
+        {},
+        {},
+        ["instructions", "demos"],
+    )
+    assert "manager  only in hierarchy" in run("show", "a.json", "hierarchy").out
+    assert run("show", "b.json", "--agent", "worker").out == "Keep this.\n[b]New line.\n"
+    assert run("show", "b.json", "--instructions").out.endswith("\n\n# worker\n\nKeep this.\n[b]New line.\n")
