@@ -84,9 +84,8 @@ def measure(name, command, port, begun):
     waits = quantiles([ended - started for _, started, ended in calls], n=100)
     sizes = ", ".join(f"{memory[number]:.0f}" for number in sorted(memory))
     failed = sum(not right for right, *_ in calls)
-    print(
-        f"| {name} | {failed} | {busy:.1%} | {waits[49]:.2f} | {waits[98]:.2f} | {1000 * cpu / REQUESTS:.1f} | {sizes} |"
-    )
+    times = f"{waits[49]:.2f} | {waits[98]:.2f} | {1000 * cpu / REQUESTS:.1f}"
+    print(f"| {name} | {failed} | {busy:.1%} | {times} | {sizes} |", flush=True)
 
 
 def main():
