@@ -38,7 +38,8 @@ def model_of(name: str, fields: Mapping[str, FieldInfo]) -> type[pydantic.BaseMo
         default = ... if is_required(field) else None
         about = description_of(key, field) or None
         columns[f"field_{key}"] = kind, pydantic.Field(default, alias=key, title=key, description=about)
-    return pydantic.create_model(name, __config__=pydantic.ConfigDict(extra="forbid"), **columns)
+    # A length, even 0, makes Pydantic refuse half of a character, which JSON can hold and no model takes.
+    return pydantic.create_model(name, __config__=pydantic.ConfigDict(extra="forbid", str_min_length=0), **columns)
 
 
 def values_in(inputs: pydantic.BaseModel) -> dict[str, Any]:

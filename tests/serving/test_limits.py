@@ -63,6 +63,8 @@ def test_bad_bodies_and_paths(served, configure):
     ]:
         reply = http.post("/v1/chat/completions", content=content, headers={"Content-Type": "application/json"})
         assert code_of(reply) == expected
+    reply = http.post("/v1/run", content=rb'{"question": "\ud800"}', headers={"Content-Type": "application/json"})
+    assert code_of(reply) == (400, "invalid_value")
     assert "ends in /v1" in http.post("/chat/completions", json={}).json()["error"]["message"]
 
 
