@@ -6,6 +6,7 @@ from typing import Any
 import dspy
 
 from hmaw import teamfile
+from hmaw.bridges import External
 from hmaw.errors import InputError
 from hmaw.evals.metrics import Metric
 from hmaw.evals.reports import Comparison, Evaluation
@@ -51,6 +52,7 @@ def run_params(metric: Metric, gate: Gate) -> dict[str, Any]:
 
 def team_params(name: str, team: dspy.Module) -> dict[str, Any]:
     lm = dspy.settings.lm or getattr(team, "default_model", None)
+    lm = None if isinstance(team, External) else lm
     params = {name: type(team).__name__, f"{name}.model": lm and lm.model}
     if isinstance(team, Team):
         params |= {f"{name}.signature": team.signature.signature, f"{name}.agents": ", ".join(team.agents)}
@@ -61,7 +63,11 @@ def team_artifacts(name: str, team: dspy.Module) -> dict[str, Any]:
     """Each agent's instructions, and the team's file where it can have one."""
     if not isinstance(team, Team):
         return {}
-    artifacts = {f"instructions/{name}/{key}.txt": agent.instructions for key, agent in team.agents.items()}
+    artifacts: dict[str, Any] = {
+        f"instructions/{name}/{key}.txt": agent.instructions for key, agent in team.agents.items()
+    }
+    if isinstance(team, External):
+        return artifacts | {f"{name}.prompts.json": team.prompts}
     try:
         return artifacts | {f"{name}.json": teamfile.dumps(team)}
     except InputError as error:

@@ -104,7 +104,7 @@ _MODULES = {
 def __getattr__(name: str) -> Any:
     if name == "__version__":
         return import_module("importlib.metadata").version("hmaw")
-    if name in ("evals", "optimizers", "testing", "tools", "judge", "workshop", "serving", "tracking"):
+    if name in ("evals", "optimizers", "testing", "tools", "judge", "workshop", "serving", "tracking", "bridges"):
         return import_module(f"hmaw.{name}")
     for module, names in _MODULES.items():
         if name in names:

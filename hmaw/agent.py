@@ -48,11 +48,13 @@ class Agent(Member):
     Attributes:
         message_field: The output in which it writes to its teammates, under `protocol`. Its team sets both.
         states_contract: Whether its prompt describes a lone output. Its team sets this too.
+        runs_here: Whether hmaw sends its requests. Another framework sends those of a bridged team.
     """
 
     message_field: str | None = None
     protocol = Protocol()
     states_contract = True
+    runs_here = True
 
     def __init__(
         self,

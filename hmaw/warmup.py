@@ -15,6 +15,7 @@ def warm_up(*programs: dspy.Module, announce: bool) -> None:
         agent.own_model or dspy.settings.lm or getattr(program, "default_model", None)
         for program in programs
         for _, agent in program.named_sub_modules(Agent)
+        if agent.runs_here
     ]
     fetch_models(used, announce=announce)
 

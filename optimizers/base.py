@@ -127,6 +127,10 @@ class TeamOptimizer(Teleprompter):
         team.frozen, team.report = False, None
         if not Candidate.of(team):
             raise InputError("This team has no agent to optimise: they are all frozen.")
+        if not (dspy.settings.lm or team.default_model or self.reflection_model) and not all(
+            agent.own_model for agent in team.agents.values()
+        ):
+            raise InputError("No model is configured to write instructions. Configure one, or give reflection_model.")
         if dspy.settings.lm is not None:
             team.default_model = ungated(dspy.settings.lm)
         calls_per_row = team.calls_per_query + calls_of(metric)

@@ -59,7 +59,7 @@ def bootstrapped_sets(search: Search, outcomes: Sequence[Outcome], count: int, m
         runs = _covering(grouped(successes, lambda run: label(run.example), search.rng))[:most]
         for name in sets:
             turns = [search.rng.choice(own) for run in runs if (own := run.transcript.by(name))]
-            examples = [dspy.Example(turn.inputs | turn.outputs) for turn in turns if not turn.error]
+            examples = [dspy.Example(turn.inputs | turn.outputs) for turn in turns if turn.outputs]
             examples = [demo.without("logprobs") if "logprobs" in demo else demo for demo in examples]
             if demos := _finished(examples, search.rng):
                 sets[name].append(demos)

@@ -17,7 +17,7 @@ from hmaw.optimizers.candidate import Candidate
 from hmaw.optimizers.search import Search
 from hmaw.signatures import Signature, describe_outputs
 from hmaw.text import clip
-from hmaw.transcript import Transcript, fields_as_text
+from hmaw.transcript import Transcript, Turn, fields_as_text
 
 VALUE_LIMIT = 600  # Characters of any one value that the proposing model is shown.
 TURNS_SHOWN = 4  # Of the agent's own in one case, and of those after it.
@@ -174,13 +174,18 @@ def _case(agent: str, outcome: Outcome) -> str:
     for turn in own[-TURNS_SHOWN:]:
         lines += [
             f"{agent} read:\n{_shown(turn.inputs)}",
-            f"{agent} wrote: {clip(turn.error or turn.text, VALUE_LIMIT)}",
+            f"{agent} wrote: {_said(turn)}",
         ]
     later = [turn for turn in transcript[transcript.index(own[0]) :] if turn.agent != agent]
-    lines += [f"Then {turn.agent} wrote: {clip(turn.error or turn.text, VALUE_LIMIT)}" for turn in later[-TURNS_SHOWN:]]
+    lines += [f"Then {turn.agent} wrote: {_said(turn)}" for turn in later[-TURNS_SHOWN:]]
     if outcome.prediction is not None:
         lines.append(f"The team's answer: {clip(fields_as_text(dict(outcome.prediction.items())), VALUE_LIMIT)}")
     return "\n".join([*lines, f"Score: {outcome.score:g}. {clip(outcome.feedback, 2 * VALUE_LIMIT)}".strip()])
+
+
+def _said(turn: Turn) -> str:
+    calls = [f"[used {clip(str(call), VALUE_LIMIT // 3)}]" for call in turn.tool_calls[:TURNS_SHOWN]]
+    return " ".join([*calls, clip(turn.error or turn.text, VALUE_LIMIT)]).strip() or "(not recorded)"
 
 
 def _shown(fields: dict[str, object]) -> str:

@@ -59,7 +59,10 @@ class Search:
         )
         self._runner = Runner(metric, self.gate)
         self._outcomes: dict[int, dict[Candidate, Outcome]] = defaultdict(dict)  # By the row's identity.
-        self._cached = all(cache.is_enabled(agent.own_model or configured_model()) for agent in team.agents.values())
+        self._cached = all(
+            agent.runs_here and cache.is_enabled(agent.own_model or configured_model())
+            for agent in team.agents.values()
+        )
 
     @property
     def best(self) -> Trial:

@@ -34,6 +34,7 @@ class Data(DataFlags):
         lent = saved.signature if saved and self.source not in NAMES else None
         benchmark = self.read(metrics, teams.task, teams.signature or lent)
         built = [teams.build(team, benchmark.signature, saved) for team in opened]
+        teams.prompted(built[0])
         return built, metrics.equip(benchmark, teams, built[0])
 
     def read(self, metrics: Metrics, task: str | None = None, signature: str | Signature | None = None) -> Benchmark:

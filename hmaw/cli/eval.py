@@ -1,11 +1,14 @@
 """`hmaw eval`."""
 
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from hmaw.cli import options
 from hmaw.cli.groups import DataFlags, LimitFlags, MetricFlags, ModelFlags, TeamFlags
+
+if TYPE_CHECKING:
+    from hmaw import Team
 
 
 def evaluate(
@@ -47,7 +50,7 @@ def evaluate(
     rows = source.rows(benchmark, split, limit, seed)
     source.warn_if_seen(benchmark, split, names)
     calls = len(rows) * sum(program.calls_per_query + calls_of(benchmark.metric) for program in programs)
-    on = " against ".join(dict.fromkeys(program.default_model.model for program in programs if program.default_model))
+    on = " against ".join(dict.fromkeys(filter(None, map(_model_of, programs))))
     calls = min(calls, limits.max_calls or calls)
     say(f"{len(rows)} rows of {benchmark.signature.signature}, on {on}: about {calls} calls.")
 
@@ -66,3 +69,8 @@ def evaluate(
         display.print_json(report.to_dict())
     else:
         display.print_report(report, names)
+
+
+def _model_of(team: "Team") -> str:
+    is_ours = any(agent.runs_here for agent in team.agents.values())
+    return team.default_model.model if is_ours and team.default_model else "its own models"

@@ -34,6 +34,7 @@ class TeamFlags(Group):
     guidance_tokens: options.GuidanceTokens = None
     tools: options.Tool = None
     modules: options.Module = None
+    prompts: options.Prompts = None
 
 
 @dataclass(frozen=True)

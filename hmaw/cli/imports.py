@@ -20,15 +20,18 @@ def import_module(name: str, wanted: str | None = None) -> ModuleType:
         raise InputError(f"Cannot load {wanted}: {error}. Run hmaw from that module's folder.") from error
 
 
-def import_function(name: str, kind: str) -> Callable[..., Any]:
+def import_object(name: str, kind: str) -> Any:
     """`name` is "module:function", where the module is installed or in the current folder. `kind` is for errors."""
     module, _, attribute = name.partition(":")
     if not (module and attribute) or module.startswith("."):
         raise InputError(f"--{kind} takes module:function; got {name!r}.")
     try:
-        function = getattr(import_module(module, f"the {kind} {name}"), attribute)
+        return getattr(import_module(module, f"the {kind} {name}"), attribute)
     except AttributeError as error:
         raise InputError(f"Cannot load the {kind} {name}: {error}.") from error
-    if not callable(function):
+
+
+def import_function(name: str, kind: str) -> Callable[..., Any]:
+    if not callable(function := import_object(name, kind)):
         raise InputError(f"The {kind} {name} must be a function; got {type(function).__name__}.")
     return function

@@ -1,8 +1,8 @@
 """`hmaw optimize`."""
 
+import json
 import shlex
 import warnings
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
@@ -61,11 +61,12 @@ def optimize(
     """
     import dspy
 
-    from hmaw import teamfile
+    from hmaw.bridges import External
     from hmaw.cli import display
     from hmaw.cli.data import Data
     from hmaw.cli.metrics import Metrics, other_model
     from hmaw.cli.teams import Teams
+    from hmaw.files import write_atomically
     from hmaw.optimizers import APE, MASGEPA, MASMIPRO
     from hmaw.progress import say
     from hmaw.tracking.models import needs_of
@@ -75,7 +76,7 @@ def optimize(
     teams, source, metrics = Teams.of(shape, model), Data(**vars(data)), Metrics(**vars(metric))
     source.check_team_out(out)
     (student,), benchmark = source.with_teams(teams, [team], metrics)
-    teamfile.dumps(student)  # Find out now, not after the search, if this team cannot be saved.
+    _file_of(student)  # Find out now, not after the search, if this team cannot be saved.
     if register is not None:
         check_name(register)
         needs_of(student)
@@ -96,14 +97,25 @@ def optimize(
     say(f"{len(rows)} rows of {student.signature.signature}.")
     with dspy.context(hmaw_params={"data": data.source, "limit": limit}):
         result = teleprompter.compile(student, trainset=rows)
-    teamfile.save(result, out)
+    write_atomically(out, _file_of(result))
 
     display.say_where_tracked(result.report.run_id)
     address = _register(result, register) if register else None
     if as_json:
         display.print_json(result.report.to_dict() | {"out": str(out), "model_uri": address})
     else:
-        _print_report(result.report, out)
+        flags = ["--team", team, "--prompts", str(out)] if isinstance(result, External) else ["--team", str(out)]
+        _print_report(result.report, shlex.join(flags))
+
+
+def _file_of(team: "Team") -> str:
+    """A team file, or the prompts alone for another framework's team."""
+    from hmaw import teamfile
+    from hmaw.bridges import External
+
+    if isinstance(team, External):
+        return json.dumps(team.prompts, indent=2, ensure_ascii=False) + "\n"
+    return teamfile.dumps(team)
 
 
 def _register(team: "Team", name: str) -> str | None:
@@ -120,7 +132,7 @@ def _register(team: "Team", name: str) -> str | None:
     return address
 
 
-def _print_report(report: "Optimization", out: Path) -> None:
+def _print_report(report: "Optimization", flags: str) -> None:
     from hmaw.cli import display
     from hmaw.progress import duration
     from hmaw.views.terminal import print_section
@@ -140,4 +152,4 @@ def _print_report(report: "Optimization", out: Path) -> None:
     print(report.conclusion)
     print(f"Spent {report.usage}, in {duration(report.seconds)}.")
     written = "the better team" if report.accepted else "the seed team"
-    display.print_text(f'Wrote {written}. Try: hmaw ask --team {shlex.quote(str(out))} "..."')
+    display.print_text(f'Wrote {written}. Try: hmaw ask {flags} "..."')

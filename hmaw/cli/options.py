@@ -12,9 +12,10 @@ BENCHMARKS = (
     "math, medqa, swebench, toolhop"
 )
 TEAMS = (
-    "A team file, JSON or YAML, an MLflow address, or one of: single, hierarchy, independent, sequential, centralized, "
-    "decentralized, network, debate, selfconsistency, refinement, council, medprompt, editorial, reflective, "
-    "no-prompting, zero-shot-cot, rephrase-and-respond, meta-prompting, static-expert, dynamic-expert, multi-persona."
+    "A team file, an MLflow address, module:attribute, or one of: single, hierarchy, independent, sequential, "
+    "centralized, decentralized, network, debate, selfconsistency, refinement, council, medprompt, editorial, "
+    "reflective, no-prompting, zero-shot-cot, rephrase-and-respond, meta-prompting, static-expert, dynamic-expert, "
+    "multi-persona."
 )
 TEXT = "text, a file, or - for standard input."
 
@@ -124,6 +125,7 @@ Tool = Annotated[
 Module = Annotated[
     list[str] | None, flag("--module", "A module with the classes and tools that a team file names.", "none")
 ]
+Prompts = Annotated[Path | None, flag("--prompts", "A JSON file of prompts for another framework's --team.", "its own")]
 DraftRoles = Annotated[bool, flag("--draft-roles", "Have the model draft each agent's instructions for the task.")]
 
 Model = Annotated[

@@ -40,6 +40,7 @@ def show(
     saved = next((each for each in opened if not isinstance(each, str)), None)
     signature = saved.signature if saved and not (shape.signature or shape.task) else teams.query_signature
     programs = [teams.build(each, signature, saved) if isinstance(each, str) else each for each in opened]
+    teams.prompted(programs[-1])
     if other:
         changes = difference(*programs)
         display.print_json(changes) if as_json else print_difference(changes, (team, other))

@@ -1,5 +1,7 @@
 """The teams that the flags ask for."""
 
+import json
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,10 +9,13 @@ from types import ModuleType
 from typing import Any
 
 from hmaw import teamfile
+from hmaw.bridges import External
+from hmaw.bridges.detection import bridge_for, needs_no_arguments
 from hmaw.cli.groups import ModelFlags, TeamFlags
-from hmaw.cli.imports import import_function, import_module
+from hmaw.cli.imports import import_function, import_module, import_object
 from hmaw.cli.models import Models
 from hmaw.errors import InputError, check_count
+from hmaw.evals.tables import read_text
 from hmaw.models.weights import is_local
 from hmaw.signatures import Signature, as_signature, build, choices_of
 from hmaw.team import Team
@@ -62,7 +67,9 @@ class Teams(TeamFlags):
 
     def build(self, opened: Team | str, signature: Signature, like: Team | None = None) -> Team:
         """The team, ready to run. One that names no model runs on the same one as the team that it is `like`."""
-        if isinstance(opened, str) and not kind_named(opened):
+        if isinstance(opened, str) and _is_attribute(opened):
+            opened = bridge_for(import_object(opened, "team"), signature)
+        elif isinstance(opened, str) and not kind_named(opened):
             opened = teamfile.from_yaml(Path(opened).expanduser(), self._supplies, signature)
         saved = getattr(opened, "default_model", None) or (like.default_model if like else None)
         lm = self.models.default(saved)
@@ -75,7 +82,18 @@ class Teams(TeamFlags):
 
     def for_queries(self, source: str) -> Team:
         """The team, where there is no data to take a signature from."""
-        return self.build(self.open([source])[0], self.query_signature)
+        return self.prompted(self.build(self.open([source])[0], self.query_signature))
+
+    def prompted(self, team: Team) -> Team:
+        """`team`, with --prompts."""
+        if self.prompts:
+            if not isinstance(team, External):
+                raise InputError("--prompts is for a team of another framework. A team file holds its own.")
+            try:
+                team.prompts = json.loads(read_text(self.prompts.expanduser()))
+            except (ValueError, RecursionError) as error:
+                raise InputError(f"Cannot use {self.prompts}: {error}") from error
+        return team
 
     @property
     def query_signature(self) -> Signature:
@@ -94,6 +112,10 @@ class Teams(TeamFlags):
         return Supplies(functions=self._functions, api_base=self.models.api_base, modules=self._modules)
 
     def _open_file(self, source: str) -> Team | str:
+        if _is_attribute(source):
+            found = import_object(source, "team")
+            built = found() if needs_no_arguments(found) else found
+            return built.deepcopy() if isinstance(built, Team) else source  # Another framework's takes the data's.
         path = Path(source).expanduser()
         if not (path.exists() or teamfile.is_address(source)):
             raise InputError(f"{source!r} is neither a team nor a file. {outline.suggestion(source, KINDS)}")
@@ -110,6 +132,10 @@ class Teams(TeamFlags):
         if is_slow and issubclass(kind, VotingTeam | Council) and self.models.temperature is None:
             options["temperature"] = LOCAL_SAMPLING
         return options | ({"tools": self._functions} if self.tools else {})
+
+
+def _is_attribute(source: str) -> bool:
+    return bool(re.fullmatch(r"[\w./]+:\w+", source)) and not Path(source).exists()
 
 
 def _option_for(flag: str, kind: type[Team]) -> str | None:

@@ -27,7 +27,7 @@ from hmaw.usage import Usage
 FIRST_DELAY = 0.25
 LONGEST_DELAY = 60.0
 # DSPy knows an overflow only by OpenAI's error code, which llama.cpp and vLLM do not send.
-_OVERFLOW = re.compile(r"exceeds the available context size|maximum context length")
+OVERFLOW = re.compile(r"exceeds the available context size|maximum context length")
 
 
 def _forwarded(name: str) -> property:
@@ -97,7 +97,7 @@ class GatedLM(dspy.BaseLM):
                     self._redact(error)
                     if isinstance(error.__cause__, HmawError):
                         raise error.__cause__ from None  # DSPy wraps whatever an engine raises.
-                    if type(error) is dspy.LMInvalidRequestError and _OVERFLOW.search(error.message):
+                    if type(error) is dspy.LMInvalidRequestError and OVERFLOW.search(error.message):
                         raise dspy.ContextWindowExceededError(model=error.model, message=error.message) from error
                     # A reply that has begun to stream cannot be taken back.
                     if stream.emitted or attempt >= self.lm.num_retries or not dspy.is_retryable_lm_error(error):

@@ -3,12 +3,13 @@
 import os
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any, Self
 
 from dspy import lm15
 from dspy.clients.costs import estimate_cost
 from dspy.clients.engines.lm15_engine import LM15Engine, timeouts_for
+from dspy.clients.model_metadata import model_info
 
 from hmaw.concurrency import in_thread
 from hmaw.errors import InputError
@@ -51,7 +52,7 @@ class ServerEngine(SharedEngine):
 
     def price(self, request: lm15.Request, response: lm15.Response) -> float | None:
         """OpenAI's list price where the server answers under one of OpenAI's model names, as a proxy does."""
-        return estimate_cost(response, provider="openai-chat", requested_model=_served_name(request.model))[0]
+        return _price_of(response, _served_name(request.model))
 
     def dump_state(self) -> dict[str, Any]:
         return {"api_base": self.api_base, "thinking": self.thinking, "timeout": self._timeout}
@@ -82,6 +83,25 @@ class ServerEngine(SharedEngine):
         extras = {**({} if self.thinking else THINKING_OFF), **extras, **extra_body}
         config = replace(request.config, extensions=extras or None)
         return replace(request, model=f"hosted_vllm/{_served_name(request.model)}", config=config)
+
+
+def list_price(model: str, input_tokens: int, output_tokens: int) -> float | None:
+    """For a request that another client sent."""
+    usage = lm15.Usage(input_tokens=input_tokens, output_tokens=output_tokens)
+    response = lm15.Response(None, _served_name(model) or "unknown", lm15.Message.assistant("-"), "stop", usage)
+    return _price_of(response, response.model)
+
+
+def _price_of(response: lm15.Response, requested: str) -> float | None:
+    if not (_is_listed(response.model) or _is_listed(requested)):
+        return None
+    return estimate_cost(response, provider="openai-chat", requested_model=requested)[0]
+
+
+@lru_cache(maxsize=256)
+def _is_listed(model: str) -> bool:
+    """DSPy scans its whole price table for a name that it lacks, which takes longer than all else in a call."""
+    return bool(model_info("openai-chat", model))
 
 
 def _served_name(model: str) -> str:

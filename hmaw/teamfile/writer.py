@@ -36,6 +36,8 @@ class Writer:
 
     def document(self, team: Team) -> TeamFile:
         agents = team.agents
+        if not all(agent.runs_here for agent in agents.values()):
+            raise InputError("A team of another framework has no team file. Keep its prompts, or its export().")
         owners = {id(agent.predict): name for name, agent in reversed(agents.items())}
         with team._thawed():
             if len(team.predictors()) > len(owners):

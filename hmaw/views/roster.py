@@ -42,7 +42,9 @@ def _print_heading(title: str, team: Team) -> None:
     facts = {
         "Task": instructions_of(team.signature),
         "Outputs": describe_outputs(team.signature),
-        "Model": team.default_model and team.default_model.model,
+        "Model": any(agent.runs_here for agent in team.agents.values())
+        and team.default_model
+        and team.default_model.model,
         "Calls a query": f"at most {team.calls_per_query}, apart from tools",
     }
     print_section(title, _lines(facts), team.signature.signature)

@@ -27,7 +27,7 @@ def sums(monkeypatch):
 
 
 def test_the_help_names_every_team_and_benchmark():
-    assert set(re.findall(r"\w+", options.TEAMS.partition(":")[2].replace("-", ""))) == set(KINDS)
+    assert set(re.findall(r"\w+", options.TEAMS.rpartition(":")[2].replace("-", ""))) == set(KINDS)
     assert options.BENCHMARKS.split(", ") == sorted(NAMES)
 
 

@@ -1,0 +1,39 @@
+"""Other clients' errors as DSPy's, so that an outage is not taken for a wrong answer."""
+
+import dspy
+
+from hmaw.keys import redact
+from hmaw.models.gated import OVERFLOW
+
+_BY_STATUS = {
+    401: dspy.LMAuthError,
+    402: dspy.LMBillingError,
+    403: dspy.LMAuthError,
+    404: dspy.LMUnsupportedModelError,
+    408: dspy.LMTimeoutError,
+    429: dspy.LMRateLimitError,
+}
+# The frameworks' errors for a team that goes round in circles, or whose model breaks the rules.
+_OWN_DOING = ("GraphRecursionError", "MaxTurnsExceeded", "ModelBehaviorError", "OutputParserException")
+
+
+def model_failure(error: BaseException, model: str) -> dspy.LMError | None:
+    """What `error`, or one that caused it, says of a model's server. None if it is about something else."""
+    cause: BaseException | None = error
+    for _ in range(10):
+        if cause is None or isinstance(cause, dspy.LMError):
+            return cause
+        message, status, name = redact(str(cause)), getattr(cause, "status_code", None), type(cause).__name__
+        if isinstance(status, int) and status >= 400:
+            if getattr(cause, "code", None) == "context_length_exceeded" or OVERFLOW.search(message):
+                return dspy.ContextWindowExceededError(model=model, message=message)
+            kind = _BY_STATUS.get(status, dspy.LMServerError if status >= 500 else dspy.LMInvalidRequestError)
+            return kind(message, model=model, status=status)
+        if "Timeout" in name or "Connect" in name:
+            return (dspy.LMTimeoutError if "Timeout" in name else dspy.LMTransportError)(message, model=model)
+        cause = cause.__cause__ or cause.__context__
+    return None
+
+
+def is_own_doing(error: BaseException) -> bool:
+    return type(error).__name__ in _OWN_DOING
