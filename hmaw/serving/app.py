@@ -57,7 +57,8 @@ def create_app(
     """
     if not isinstance(team, Team):
         raise InputError(f"Only a team can be served; got {type(team).__name__}.")
-    if not (dspy.settings.lm or team.default_model or all(agent.own_model for agent in team.agents.values())):
+    needs_model = any(agent.runs_here and not agent.own_model for agent in team.agents.values())
+    if needs_model and not (dspy.settings.lm or team.default_model):
         raise InputError("This team has no model. Configure one, or load it with model=.")
     if not (api_key is None or (api_key.isascii() and api_key.isprintable() and api_key.split() == [api_key])):
         raise InputError("The server's key must be one word of ASCII.")
