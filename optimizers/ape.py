@@ -70,7 +70,11 @@ class APE(TeamOptimizer):
                     gains[text] = gain(search.run(candidate(text), rows, "Scoring an instruction"), baseline)
                     search.note(f"round {number + 1}: {100 * gains[text]:+.0f} points on {len(rows)} training rows")
             tried = {trial.candidate for trial in search.trials}
-            if gains and candidate(leader := ranked()[0]) not in tried and gains[leader] >= 0:
+            # A tie with the seed is worth the validation rows only once there is nothing else to spend on.
+            leaders = [
+                text for text in ranked()[:1] if gains[text] > 0 or (gains[text] == 0 and number == self.rounds - 1)
+            ]
+            for leader in (text for text in leaders if candidate(text) not in tried):
                 search.validate(candidate(leader), f"round {number + 1}'s best", (0,))
             if search.is_perfect:
                 return "perfect"
