@@ -247,7 +247,9 @@ class Agent(Member):
         config: dict[str, Any] = {"rollout_id": (sample, (lm.kwargs | self.settings).get("rollout_id"))}
         settings = adapter.settings_for(self.predict, signature, self._adapter())
         if adjust := dspy.settings.get("hmaw_adjust"):  # A server's client may ask for settings, and for a stream.
-            asked, settings["send_stream"] = adjust(self, signature)
+            asked, listener = adjust(self, signature)
+            is_bare = "adapter" in settings and adapter.is_plain(signature)  # Any other reply has markup in it.
+            settings["send_stream"] = listener if is_bare else None
             config |= asked
         logging.getLogger("dspy.clients.lm").addFilter(_hide_intended_truncation)
         try:

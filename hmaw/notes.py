@@ -1,5 +1,6 @@
 """The notes that follow an agent's instructions."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import overload
 
@@ -48,9 +49,10 @@ class Notes(Sequence[str]):
         self._notes = ()
 
     def appended_to(self, prompt: str) -> str:
-        """`prompt`, with the notes listed after it."""
+        """`prompt`, with the notes listed after it, or after those that it already ends with."""
         listed = "".join(f"\n- {note}" for note in self)
-        return f"{prompt.rstrip()}\n\n{HEADING}{listed}".lstrip() if listed else prompt
+        heading = "" if re.search(rf"^{HEADING}(\n- .*)+\Z", prompt.rstrip(), re.MULTILINE) else f"\n\n{HEADING}"
+        return f"{prompt.rstrip()}{heading}{listed}".lstrip() if listed else prompt
 
     @overload
     def __getitem__(self, place: int) -> str: ...

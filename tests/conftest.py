@@ -139,9 +139,10 @@ def launch(tmp_path):
 def own_module(monkeypatch, tmp_path):
     """A user's module, `desk`, with a team, a Pydantic type and a tool."""
     Path("desk.py").write_text(DESK)
+    Path("desk_prices.py").write_text("PEN = 7")
     monkeypatch.setattr(sys, "path", [str(tmp_path), *sys.path])
     yield importlib.import_module("desk")
-    sys.modules.pop("desk", None)
+    del sys.modules["desk"], sys.modules["desk_prices"]
 
 
 DESK = '''
@@ -151,6 +152,7 @@ import dspy
 import pydantic
 
 import hmaw
+from desk_prices import PEN
 
 
 class Item(pydantic.BaseModel):
@@ -168,7 +170,7 @@ class Order(dspy.Signature):
 
 def price(name: str) -> int:
     """What one costs."""
-    return 7
+    return PEN
 
 
 class Desk(hmaw.Team):

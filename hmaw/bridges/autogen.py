@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import re
 import uuid
 from collections.abc import AsyncIterator, Callable, Iterator
 from functools import partial
@@ -16,6 +17,7 @@ from hmaw.text import to_text
 from hmaw.transcript import fields_as_text
 
 MANAGER = "selector"
+_INNER = ("_team", "_wrapped_agent")  # Where an agent keeps a team or another agent.
 _ROLES = {"SystemMessage": "system", "UserMessage": "user", "AssistantMessage": "assistant"}
 
 
@@ -25,7 +27,8 @@ class AutoGen(External):
     Args:
         team: An AgentChat team or one agent, or a function that builds it.
         signature: Its inputs, as text, are the task.
-        output: Takes the answer from the `TaskResult`. The default is the last message, less any closing word.
+        output: Takes the answer from the `TaskResult`. The default is the last message, or the last from an
+            `answerer` that you name, less any closing word.
         **options: As for `External`.
     """
 
@@ -53,8 +56,10 @@ class AutoGen(External):
         if not prompts:
             raise InputError(f"team must be an AgentChat team with an AssistantAgent in it; got {type(team).__name__}.")
         self._build = partial(_build, team)
-        options = {"roles": roles, **options}
-        super().__init__(prompts, partial(_run, team, output), signature, reports_calls=True, **options)
+        templates = [name for name, member in _members(team) if hasattr(member, "_selector_prompt")]
+        work = partial(_run, team, output, options.get("answerer"))
+        options = {"roles": roles, "templates": templates, **options}
+        super().__init__(prompts, work, signature, reports_calls=True, **options)
 
     def export(self) -> Any:
         """A copy of the team with these prompts and no history. It shares the original's model clients and tools."""
@@ -64,8 +69,10 @@ class AutoGen(External):
 def _members(member: Any, is_outermost: bool = True) -> Iterator[tuple[str, Any]]:
     is_team = hasattr(member, "_participants")
     yield (MANAGER if is_team and is_outermost else getattr(member, "name", "")), member
-    for participant in member._participants if is_team else ():
-        yield from _members(participant, False)
+    tools = [tool for bench in getattr(member, "_workbench", ()) for tool in getattr(bench, "_tools", ())]
+    inner = [getattr(member, name, None) for name in _INNER] + [getattr(tool, "_task_runner", None) for tool in tools]
+    for other in filter(None, [*getattr(member, "_participants", ()), *inner]):
+        yield from _members(other, False)
 
 
 def _build(original: Any, prompts: dict[str, str]) -> Any:
@@ -89,6 +96,10 @@ def _fresh(original: Any) -> Any:
         member._model_context = copy.copy(context)
         member._model_context._messages = list(context._initial_messages or ())
     member._is_running = False
+    for name in (name for name in _INNER if hasattr(original, name)):
+        setattr(member, name, _fresh(getattr(original, name)))
+    if hasattr(original, "_workbench"):
+        member._workbench = [_with_fresh_agents(bench) for bench in original._workbench]
     if hasattr(original, "_participants"):
         member._participants = [_fresh(participant) for participant in original._participants]
         member._termination_condition = copy.deepcopy(original._termination_condition)
@@ -98,7 +109,21 @@ def _fresh(original: Any) -> Any:
     return member
 
 
-async def _run(original: Any, output: Callable[[Any], Any] | None, prompts: dict[str, str], /, **query: Any) -> Any:
+def _with_fresh_agents(workbench: Any) -> Any:
+    """A workbench whose tools that are agents or teams are copies. Any other is shared."""
+    if not any(hasattr(tool, "_task_runner") for tool in getattr(workbench, "_tools", ())):
+        return workbench
+    bench = copy.copy(workbench)
+    bench._tools = [copy.copy(tool) if hasattr(tool, "_task_runner") else tool for tool in workbench._tools]
+    for tool in (tool for tool in bench._tools if hasattr(tool, "_task_runner")):
+        tool._task_runner = _fresh(tool._task_runner)
+        vars(tool).update({name: tool._task_runner for name in ("_agent", "_team") if hasattr(tool, name)})
+    return bench
+
+
+async def _run(
+    original: Any, output: Callable[[Any], Any] | None, answerer: str | None, prompts: dict[str, str], /, **query: Any
+) -> Any:
     from autogen_agentchat.messages import BaseChatMessage, ToolCallExecutionEvent
 
     team, recorder, said = _build(original, prompts), current_recorder(), []
@@ -108,14 +133,15 @@ async def _run(original: Any, output: Callable[[Any], Any] | None, prompts: dict
     async for item in team.run_stream(task=fields_as_text(query), output_task_messages=False):
         for result in item.content if isinstance(item, ToolCallExecutionEvent) else ():
             recorder.turns.tool_result(result.call_id, result.content)
-        said += (
-            [item.content if hasattr(item, "content") else item.to_text()] if isinstance(item, BaseChatMessage) else []
-        )
+        if isinstance(item, BaseChatMessage) and answerer in (None, item.source):
+            said.append(item.content if hasattr(item, "content") else item.to_text())
     if output:
         return output(item)
-    for word in _closing_words(getattr(team, "_termination_condition", None)):
-        said = [text.replace(word, "").strip() if isinstance(text, str) else text for text in said]
-    return next(filter(None, reversed(said)), "")
+    bare = said
+    for word in map(re.escape, _closing_words(getattr(team, "_termination_condition", None))):
+        at_an_end = re.compile(rf"\A\s*{word}(?!\w)[.:!]?|(?<!\w){word}[.!]?\s*\Z")
+        bare = [at_an_end.sub("", text).strip() if isinstance(text, str) else text for text in bare]
+    return next(filter(None, [*reversed(bare), *reversed(said)]), "")
 
 
 def _closing_words(condition: Any) -> list[str]:

@@ -15,20 +15,23 @@ from hmaw.errors import InputError
 from hmaw.signatures import Signature
 from hmaw.text import to_json, to_text
 
+_PLACEHOLDER = re.compile(r"\{[A-Za-z_][\w-]*\}")
+
 
 class _Backstory(Prompt):
+    def _placeholders_in(self, text: str) -> list[str]:
+        return _PLACEHOLDER.findall(text)
+
     def _safe(self, text: str, kept: list[str] | None = None) -> str:
-        """CrewAI has no way to escape a placeholder, so a space breaks any that is not `kept`."""
-        return re.sub(
-            r"\{([A-Za-z_][\w-]*)\}", lambda found: found[0] if found[0] in (kept or ()) else f"{{ {found[1]} }}", text
-        )
+        """CrewAI has no way to escape a placeholder, so spaces break any that is not `kept`."""
+        return _PLACEHOLDER.sub(lambda found: found[0] if found[0] in (kept or ()) else f"{{ {found[0][1:-1]} }}", text)
 
 
 class CrewAI(External):
     """Each agent's prompt is its backstory, under its role's name. Roles, goals and tasks stay as they are.
 
     Args:
-        crew: A `Crew`, or a function that builds one.
+        crew: A `Crew`, a `CrewBase` class, or a function that builds a crew.
         signature: Its inputs fill the crew's placeholders, by name, or a lone one fills a lone placeholder.
         output: Takes the answer from the `CrewOutput`. The default is its typed output, or else its text.
         **options: As for `External`.
@@ -46,6 +49,7 @@ class CrewAI(External):
     ) -> None:
         kind = require("crewai", "crewai").Crew
         crew = crew() if callable(crew) else crew
+        crew = crew.crew() if getattr(crew, "is_crew_class", False) else crew
         if not isinstance(crew, kind):
             raise InputError(f"crew must be a Crew, or a function that builds one; got {type(crew).__name__}.")
         template = _copy(crew)
@@ -96,7 +100,7 @@ def _run(template: Any, output: Callable[[Any], Any] | None, prompts: dict[str, 
     crew, recorder, wanted = _build(template, prompts), current_recorder(), template.fetch_inputs()
     if len(query) == len(wanted) == 1:
         query = dict.fromkeys(wanted, *query.values())
-    if wanted - query.keys() or not wanted:
+    if (wanted - query.keys() or not wanted) and not crew.before_kickoff_callbacks:  # Those may fill some.
         names = ", ".join(sorted(wanted)) or "none"
         raise InputError(f"The signature's inputs must fill the crew's placeholders, which are: {names}.")
     # Every kickoff would otherwise empty the one store that `crewai replay` reads.

@@ -17,6 +17,8 @@ _BY_PACKAGE = {"langgraph": LangGraph, "crewai": CrewAI, "autogen_agentchat": Au
 def bridge_for(source: Any, signature: Signature) -> External:
     """`source` is the object, or a function that builds it with no arguments."""
     built = source() if needs_no_arguments(source) else source
+    if getattr(built, "is_crew_class", False):
+        return CrewAI(built, signature)
     packages = [kind.__module__.partition(".")[0] for kind in type(built).__mro__]
     if (bridge := next((_BY_PACKAGE[name] for name in packages if name in _BY_PACKAGE), None)) is None:
         raise InputError(

@@ -3,7 +3,7 @@
 import inspect
 import re
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from importlib import import_module
 from typing import Any, ClassVar, Self
@@ -17,7 +17,7 @@ from hmaw.bridges.faults import is_own_doing, model_failure
 from hmaw.bridges.loop import run_async
 from hmaw.bridges.prompts import Prompt
 from hmaw.bridges.recorder import Recorder
-from hmaw.errors import InputError, RunError, check_choice, check_count
+from hmaw.errors import HmawError, InputError, RunError, check_choice, check_count
 from hmaw.member import record_run
 from hmaw.models import gate
 from hmaw.recording import Recording
@@ -40,7 +40,7 @@ class External(Team):
         calls_per_query: The default is one for each prompt.
         answerer: The prompt of the agent that answers, which labelled examples go to. The default is the last.
         roles: By name, what an optimiser should know of each agent and must not rewrite.
-        templates: Whether prompts are filled in by `str.format`. The default is yes for those with a placeholder.
+        templates: Whether prompts are filled in by `str.format`, or which. The default is those with a placeholder.
         name: The team's name inside another team.
     """
 
@@ -56,7 +56,7 @@ class External(Team):
         calls_per_query: int | None = None,
         answerer: str | None = None,
         roles: Mapping[str, str] | None = None,
-        templates: bool | None = None,
+        templates: bool | Collection[str] | None = None,
         name: str | None = None,
     ) -> None:
         super().__init__(signature, name=name)
@@ -74,7 +74,7 @@ class External(Team):
                 "_".join(re.findall(r"[\w-]+", key))[:100] or "agent",
                 text,
                 (roles or {}).get(key, ""),
-                templates,
+                key in templates if isinstance(templates, Collection) else templates,
             )
             for key, text in prompts.items()
         }
@@ -119,10 +119,13 @@ class External(Team):
                 result = self._run(self.prompts, **query)
                 result = run_async(result) if inspect.iscoroutine(result) else result
         except Exception as error:
-            if is_own_doing(error):
-                raise dspy.AdapterParseError(type(self).__name__, self.signature, describe_failure(error)) from error
-            if cause := recorder.fatal or recorder.failure or model_failure(error, self.name):
+            unseen = None if self._reports_calls else model_failure(error, self.name)
+            if cause := recorder.fatal or recorder.failure or unseen:
                 raise cause from None
+            # Under the user's own prompts, any other crash is a bug to report. Under new ones, they are to blame.
+            is_rewritten = any(holder.is_rewritten for holder in self.holders.values())
+            if is_own_doing(error, bool(recorder.turns.drafts)) or (is_rewritten and not isinstance(error, HmawError)):
+                raise dspy.AdapterParseError(type(self).__name__, self.signature, describe_failure(error)) from error
             raise
         finally:
             recorder.close()

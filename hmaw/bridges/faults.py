@@ -1,5 +1,7 @@
 """Other clients' errors as DSPy's, so that an outage is not taken for a wrong answer."""
 
+import re
+
 import dspy
 
 from hmaw.keys import redact
@@ -14,7 +16,8 @@ _BY_STATUS = {
     429: dspy.LMRateLimitError,
 }
 # The frameworks' errors for a team that goes round in circles, or whose model breaks the rules.
-_OWN_DOING = ("GraphRecursionError", "MaxTurnsExceeded", "ModelBehaviorError", "OutputParserException")
+_OWN_DOING = re.compile(r"GraphRecursion|MaxTurns|ModelBehavior|ModelRefusal|OutputParser|StructuredOutput|Tripwire")
+_AFTER_A_REPLY = re.compile(r"ValidationError|JSONDecodeError|ConverterError|LengthFinishReason|guardrail validation")
 
 
 def model_failure(error: BaseException, model: str) -> dspy.LMError | None:
@@ -35,5 +38,7 @@ def model_failure(error: BaseException, model: str) -> dspy.LMError | None:
     return None
 
 
-def is_own_doing(error: BaseException) -> bool:
-    return type(error).__name__ in _OWN_DOING
+def is_own_doing(error: BaseException, has_replies: bool) -> bool:
+    """Whether `error` means a wrong answer. Some do only once a model has written something to find fault with."""
+    signs = " ".join([*(kind.__name__ for kind in type(error).__mro__), str(error)[:200]])
+    return bool(_OWN_DOING.search(signs) or (has_replies and _AFTER_A_REPLY.search(signs)))

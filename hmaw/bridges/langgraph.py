@@ -20,10 +20,11 @@ class LangGraph(External):
     """A graph's nodes are code, so its prompts must be where they can be replaced: in arguments or in its context.
 
     Args:
-        graph: A function that builds the graph, whose arguments with text as their default are the prompts. Or a
+        graph: A function that builds the graph, whose arguments with a sentence as their default are the prompts. Or a
             compiled graph, whose context's fields with "prompt" or "instruction" in their names are.
         signature: Fields go into the state, and come out of it, by name. Otherwise they are its `messages`.
         prompts: The names of the arguments or fields to optimise, or those with their starting texts.
+        context: The other fields of the graph's context, for every run.
         inputs: Makes the graph's input from the signature's inputs, by name.
         output: Takes the answer from the final state.
         **options: As for `External`.
@@ -35,6 +36,7 @@ class LangGraph(External):
         signature: str | Signature = "question -> answer",
         *,
         prompts: Mapping[str, str] | list[str] | None = None,
+        context: Mapping[str, Any] | None = None,
         inputs: Callable[..., Any] | None = None,
         output: Callable[[Any], Any] | None = None,
         **options: Any,
@@ -44,7 +46,8 @@ class LangGraph(External):
         texts = _defaults(graph)
         if not isinstance(prompts, Mapping):
             marked = [key for key in texts if "prompt" in key.lower() or "instruction" in key.lower()]
-            wanted = prompts or marked or ([key for key in texts if key != "model"] if callable(graph) else [])
+            prose = [key for key, text in texts.items() if callable(graph) and " " in text.strip()]
+            wanted = prompts or marked or prose
             if not wanted or any(key not in texts for key in wanted):
                 raise InputError(
                     "Cannot find this graph's prompts. Give a function that builds it, with each prompt as an "
@@ -52,8 +55,10 @@ class LangGraph(External):
                 )
             prompts = {key: texts[key] for key in wanted}
         read = output or partial(_answer, list(as_signature(signature).output_fields))
-        self._build = partial(_build, graph)
-        super().__init__(prompts, partial(_run, graph, inputs, read), signature, reports_calls=True, **options)
+        self._build = partial(_build, graph, dict(context or {}))
+        super().__init__(
+            prompts, partial(_run, graph, dict(context or {}), inputs, read), signature, reports_calls=True, **options
+        )
 
     def export(self) -> Any:
         """The graph with these prompts: built afresh, or bound to a context that has them."""
@@ -74,14 +79,20 @@ def _defaults(graph: Any) -> dict[str, str]:
     return {name: text for name, text in defaults.items() if isinstance(text, str)}
 
 
-def _build(graph: Any, prompts: dict[str, str]) -> Any:
-    return _compiled(graph(**prompts)) if callable(graph) else graph.bind(context=prompts)
+def _build(graph: Any, context: dict[str, Any], prompts: dict[str, str]) -> Any:
+    return _compiled(graph(**prompts)) if callable(graph) else graph.bind(context=context | prompts)
 
 
 async def _run(
-    source: Any, inputs: Callable[..., Any] | None, read: Callable[[Any], Any], prompts: dict[str, str], /, **query: Any
+    source: Any,
+    given: dict[str, Any],
+    inputs: Callable[..., Any] | None,
+    read: Callable[[Any], Any],
+    prompts: dict[str, str],
+    /,
+    **query: Any,
 ) -> Any:
-    graph, context = (_build(source, prompts), None) if callable(source) else (source, prompts)
+    graph, context = (_build(source, given, prompts), given or None) if callable(source) else (source, given | prompts)
     graph = graph.copy({"checkpointer": None, "cache": None})  # Runs must not write to the user's, or meet in them.
     config = {"callbacks": [_handler(current_recorder(), prompts)]}
     return read(await graph.ainvoke(inputs(**query) if inputs else _state(graph, query), config, context=context))
@@ -101,15 +112,21 @@ def _state(graph: Any, query: dict[str, Any]) -> dict[str, Any]:
 
 def _answer(outputs: list[str], state: Any) -> Any:
     if state.keys() >= set(outputs):
-        return {name: state[name] for name in outputs}
+        return {name: _unwrapped(state[name]) for name in outputs}
     if key := next((key for key in _OUTPUTS if key in state), None):
-        return state[key]
+        return _unwrapped(state[key])
     if not state.get("messages"):
         raise InputError(
             f"This graph ended with no {', '.join(outputs)} and no messages. Name its keys in the signature."
         )
     last = state["messages"][-1]
-    return state.get("structured_response") or (last["content"] if isinstance(last, dict) else str(last.text))
+    return state.get("structured_response") or (last["content"] if isinstance(last, dict) else _unwrapped(last))
+
+
+def _unwrapped(value: Any) -> Any:
+    from langchain_core.messages import BaseMessage
+
+    return str(value.text) if isinstance(value, BaseMessage) else value
 
 
 def _owner(prompts: Mapping[str, str], messages: list[dict[str, Any]], node: str) -> str:

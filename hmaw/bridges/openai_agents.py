@@ -47,11 +47,15 @@ class AgentsSDK(External):
         if run is None and not isinstance(given, sdk.Agent):
             raise InputError("Several agents need run=, an async function that says how they work together.")
         prompts = {agent.name: agent.instructions or "" for agent in found if not callable(agent.instructions)}
+        if not prompts:
+            raise InputError("These agents' instructions are all functions. Give one text, or use External.")
         roles = {agent.name: agent.handoff_description or "" for agent in found}
         self._build = partial(_build, agents)
         named = cache((provider or sdk.MultiProvider()).get_model)
         work = partial(_run, agents, run or _run_one, named)
-        super().__init__(prompts, work, signature, reports_calls=True, **{"roles": roles, **options})
+        super().__init__(
+            prompts, work, signature, reports_calls=True, **{"roles": roles, "templates": False, **options}
+        )
 
     def export(self) -> Any:
         """Copies of the agents with these instructions, in the shape given."""

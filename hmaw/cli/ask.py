@@ -66,7 +66,7 @@ def ask(
         if draft_roles:
             program = hmaw.draft_roles(program)
             say(f"Drafted the roles: {gate.usage}.\n")
-        with watch(show_turn), display.traced(trace):
+        with watch(show_turn), display.running(trace):
             result = (program.optimized_prompt if prompt_only else program)(**inputs)
     answer = {name: result[name] for name in (["prompt"] if prompt_only else outputs)}
     if as_json:

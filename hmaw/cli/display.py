@@ -4,7 +4,7 @@ import json
 import shlex
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from typing import TYPE_CHECKING, Any
 
 from rich import box
@@ -65,10 +65,11 @@ def say_where_tracked(run_id: str | None) -> None:
 
 
 @contextmanager
-def traced(wanted: bool) -> Iterator[None]:
-    if wanted:
+def running(traced: bool = False) -> Iterator[None]:
+    """While a team runs. What its tools or its framework print is no result, so it goes to standard error."""
+    if traced:
         say(f"Tracing to MLflow. Open it {_where_to_look()}")
-    with tracking.trace() if wanted else nullcontext():
+    with tracking.trace() if traced else nullcontext(), redirect_stdout(sys.stderr):
         yield
 
 

@@ -57,7 +57,7 @@ def evaluate(
     settings: dict[str, Any] = vars(limits) | {"progress": True, "track": not no_track}
     report: evals.Evaluation | evals.Comparison
     params = {"data": data.source, "split": split, "limit": limit, "seed": seed}
-    with dspy.context(hmaw_params=params), display.traced(trace):
+    with dspy.context(hmaw_params=params), display.running(trace):
         if against:
             report = evals.compare(programs[0], programs[1], rows, **settings)
         else:
@@ -68,7 +68,7 @@ def evaluate(
     if as_json:
         display.print_json(report.to_dict())
     else:
-        display.print_report(report, names)
+        display.print_report(report, [f"{team} with {shape.prompts}" if shape.prompts else team, *names[1:]])
 
 
 def _model_of(team: "Team") -> str:

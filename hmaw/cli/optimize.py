@@ -95,7 +95,7 @@ def optimize(
     )
     rows = source.training_rows(benchmark, split, limit, seed)
     say(f"{len(rows)} rows of {student.signature.signature}.")
-    with dspy.context(hmaw_params={"data": data.source, "limit": limit}):
+    with dspy.context(hmaw_params={"data": data.source, "limit": limit}), display.running():
         result = teleprompter.compile(student, trainset=rows)
     write_atomically(out, _file_of(result))
 

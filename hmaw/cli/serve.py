@@ -42,7 +42,7 @@ def serve(
     program = Teams.of(shape, replace(model, no_cache=not cache)).for_queries(team)
     name = name or (team.partition(":/")[2] if teamfile.is_address(team) else Path(team).stem)
     bounds = {"max_queue": max_queue, "max_body": max_body, "timeout": timeout, **vars(limits)}
-    with display.traced(trace):
+    with display.running(trace):
         serving.serve(
             program, host=host, port=port, api_key=(api_key or "").strip() or None, name=name, cache=cache, **bounds
         )

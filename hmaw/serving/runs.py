@@ -12,7 +12,6 @@ import dspy
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from hmaw.adapter import is_plain
 from hmaw.agent import Agent
 from hmaw.concurrency import in_thread
 from hmaw.member import named_members
@@ -47,8 +46,7 @@ class Job:
         config = {name: value for name, value in self.sampling.items() if name not in agent.settings}
         if self.max_tokens and signature.output_fields.keys() >= team.signature.output_fields.keys():
             config["max_tokens"] = min(self.max_tokens, agent.settings.get("max_tokens") or self.max_tokens)
-        streams = self.listener and is_plain(signature) and dspy.settings.adapter is None and agent is _speaker(team)
-        return config, self.listener if streams else None
+        return config, self.listener if agent is _speaker(team) else None
 
 
 class Runs:

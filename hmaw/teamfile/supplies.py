@@ -2,6 +2,7 @@
 
 import enum
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from importlib import import_module
 from types import ModuleType
 from typing import Any
 
@@ -13,6 +14,9 @@ from hmaw.models.factory import as_lm
 from hmaw.team import Team
 from hmaw.teamfile.models import read_model
 from hmaw.teamfile.schema import ModelRecord
+
+# Teams of hmaw's own that take no signature, and so have no `kind`.
+_OURS = {"Judge": "hmaw.judge", "RubricJudge": "hmaw.judge", "PromptGenerator": "hmaw.workshop"}
 
 
 class Supplies:
@@ -39,6 +43,8 @@ class Supplies:
         return self._built[key]
 
     def kind(self, name: str) -> type:
+        if name not in self.classes and name in _OURS:
+            return getattr(import_module(_OURS[name]), name)
         if name not in self.classes:
             raise InputError(f"It needs your class {name}. Pass classes=[{name}] to hmaw.load, or --module MODULE.")
         return self.classes[name]

@@ -1,12 +1,14 @@
 """A team as an MLflow model. It is a team file and a few lines of code, because a pickle would hold the key."""
 
+import ast
 import shutil
 import sys
 import tempfile
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext, redirect_stderr
 from importlib import metadata
+from importlib.util import find_spec
 from io import StringIO
 from pathlib import Path
 from typing import Any
@@ -96,18 +98,33 @@ def needs_of(team: Team) -> tuple[list[str], str]:
 
 
 def _gather(supplied: Iterable[str], folder: Path) -> tuple[list[str], list[str]]:
-    """Copy the Python files of the user's own modules to `folder`. Return them, and the packages to install."""
-    packages = ["hmaw", "dspy", "mlflow"]
-    for top in {name.partition(":")[0].partition(".")[0] for name in supplied} - {"hmaw", *sys.stdlib_module_names}:
-        module = sys.modules[top]
-        source = Path(next(iter(getattr(module, "__path__", ())), None) or module.__file__ or "")
+    """Copy the user's own modules, and those that they import, to `folder`. Return them, and what to install."""
+    packages, seen = ["hmaw", "dspy", "mlflow"], {"hmaw", "__main__", *sys.stdlib_module_names}
+    waiting, owners = (
+        [name.partition(":")[0] for name in supplied],
+        metadata.packages_distributions() if supplied else {},
+    )
+    for top in (name.partition(".")[0] for name in waiting):
+        if top in seen or (spec := find_spec(top)) is None:
+            continue
+        seen.add(top)
+        source = Path(next(iter(spec.submodule_search_locations or ()), None) or spec.origin or "")
         if {"site-packages", "dist-packages"} & set(source.parts):
-            packages += metadata.packages_distributions().get(top, [])
+            packages += owners.get(top, [])
             continue
         for file in source.rglob("*.py") if source.is_dir() else [source]:
             (target := folder / file.relative_to(source.parent)).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, target)
+            waiting += _imported_by(file)
     return sorted(map(str, folder.glob("*"))), list(dict.fromkeys(packages))
+
+
+def _imported_by(file: Path) -> Iterator[str]:
+    for node in ast.walk(ast.parse(file.read_bytes())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+            yield node.module
 
 
 def _schema(fields: Mapping[str, FieldInfo]) -> Any:

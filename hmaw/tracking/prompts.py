@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
+from hmaw.bridges.prompts import Prompt
 from hmaw.errors import InputError
 from hmaw.team import Team
 from hmaw.tracking import store
@@ -22,13 +23,14 @@ def push_prompts(team: Team, name: str, *, alias: str | None = None, message: st
         alias: A name, such as "production", to move to these versions.
         message: What changed.
     """
-    prompts, agents = _names(team, name), team.agents
+    prompts = _names(team, name)
+    texts = {key: agent.text if isinstance(agent, Prompt) else agent.instructions for key, agent in team.agents.items()}
     with store.asking(f"register {name}'s prompts"):
         client, _ = store.open_experiment()
         found = {agent: _load(client, f"{prompt}@latest", allow_missing=True) for agent, prompt in prompts.items()}
-        if any(latest is None or _text(latest) != agents[agent].instructions for agent, latest in found.items()):
+        if any(latest is None or _text(latest) != texts[agent].strip() for agent, latest in found.items()):
             found = {
-                agent: client.register_prompt(prompt, agents[agent].instructions or _NONE, message)
+                agent: client.register_prompt(prompt, texts[agent] or _NONE, message)
                 for agent, prompt in prompts.items()
             }
         for agent, prompt in prompts.items() if alias else ():
@@ -55,7 +57,11 @@ def pull_prompts(team: T, name: str, *, version: int | Mapping[str, int] | None 
         client, _ = store.open_experiment()
         for agent, number in versions.items():
             address = prompts[agent] + (f"@{alias or 'latest'}" if number is None else f"/{number}")
-            team.agents[agent].instructions = _text(_load(client, address))
+            member, text = team.agents[agent], _text(_load(client, address))
+            if isinstance(member, Prompt):  # Another framework's, which is kept as that framework takes it.
+                member.restore(text)
+            else:
+                member.instructions = text
     team.report = None
     return team
 

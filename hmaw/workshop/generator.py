@@ -99,6 +99,7 @@ class PromptGenerator(Team):
     def language_of(self, request: str) -> str:
         """The key in `meta_prompts` to write by. A Chinese character weighs as much as an English word."""
         is_chinese = len(re.findall("[\u4e00-\u9fff]", request)) > len(re.findall("[A-Za-z]+", request))
+        is_chinese = is_chinese and not re.search("[\u3041-\u30fa]", request)  # Japanese has kana among them.
         return self.language or ("zh" if is_chinese and "zh" in self.writers else next(iter(self.writers)))
 
     def examples_for(self, request: str) -> list[Pair]:

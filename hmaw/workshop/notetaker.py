@@ -1,5 +1,6 @@
 """Learn notes for a system prompt from how a conversation went."""
 
+import re
 import threading
 import warnings
 from collections.abc import Iterable
@@ -109,6 +110,6 @@ def _advise(lines: list[Line], prompt: str, model: str | dspy.BaseLM | None) -> 
         warnings.warn(f"Notes are taken from the last {CONVERSATION_LIMIT:,} characters only.", stacklevel=3)
     adviser = Agent(Advise, name="adviser", model=model, task_tools=False)
     notes = adviser(system_prompt=prompt or "(none)", conversation=text[-CONVERSATION_LIMIT:]).notes
-    known = normalise(prompt)
-    fresh = [note for note in notes if len(note) <= LONGEST and normalise(note) not in known]
+    known = {normalise(said.strip("-* ")).rstrip("。") for said in re.split(r"\n|(?<=[.!?])\s|(?<=。)", prompt)}
+    fresh = [note for note in notes if len(note) <= LONGEST and normalise(note).rstrip("。") not in known]
     return list(Notes(fresh[:100], limit=100))[:MOST]

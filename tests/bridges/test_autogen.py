@@ -5,9 +5,10 @@ import pytest
 
 pytest.importorskip("autogen_agentchat", reason="It needs the autogen extra")
 
-from autogen_agentchat.agents import AssistantAgent
+from autogen_agentchat.agents import AssistantAgent, SocietyOfMindAgent
 from autogen_agentchat.conditions import MaxMessageTermination, TextMentionTermination
 from autogen_agentchat.teams import RoundRobinGroupChat, SelectorGroupChat
+from autogen_agentchat.tools import AgentTool
 from autogen_ext.models.openai import OpenAIChatCompletionClient
 
 from hmaw.bridges import AutoGen
@@ -72,3 +73,29 @@ def test_tools_and_the_closing_word_in_a_team_that_has_run_before(stage, client,
         ['look({"item": "it"}) -> blue'],
     )
     assert "item 6" not in stage.server.requests[-1].text
+
+
+def test_agents_inside_agents_and_tools_are_copied_and_counted(stage, client):
+    inner, expert = (AssistantAgent(name, client, system_message=f"You are {name}.") for name in ("inner", "expert"))
+    society = SocietyOfMindAgent("society", RoundRobinGroupChat([inner], max_turns=1), client)
+    boss = AssistantAgent("boss", client, tools=[AgentTool(expert, return_value_as_last_message=True)])
+    stage.rule = lambda sent: stage.tool("expert", task=sent.messages[1]["content"]) if sent.tools else "said"
+    team = AutoGen(RoundRobinGroupChat([society, boss], max_turns=2), "item -> colour")
+    assert list(team.prompts) == ["inner", "boss", "expert"]
+    for item in ("item 1", "item 2"):
+        stage.server.requests.clear()
+        result = team(item)
+    assert [turn.agent for turn in result.transcript] == ["inner", "society", "boss", "expert"]
+    assert [("item 1" in sent.text) for sent in stage.server.requests] == [False] * 4
+    assert asyncio.run(expert.model_context.get_messages()) == []
+
+
+@pytest.mark.parametrize(
+    ("verdict", "answerer", "answer"),
+    [("Lovely. APPROVE", "poet", "A poem."), ("APPROVE", None, "A poem."), ("DISAPPROVED", None, "DISAPPROVED")],
+)
+def test_which_message_is_the_answer(stage, client, verdict, answerer, answer):
+    members = [AssistantAgent(name, client, system_message=name) for name in ("poet", "critic")]
+    stage.rule = lambda sent: "A poem." if sent.system == "poet" else verdict
+    chat = RoundRobinGroupChat(members, termination_condition=TextMentionTermination("APPROVE"))
+    assert AutoGen(chat, answerer=answerer)("Write.").answer == answer

@@ -4,6 +4,8 @@ import pytest
 pytest.importorskip("crewai", reason="It needs the crewai extra")
 
 from crewai import LLM, Agent, Crew, Task
+from crewai.project import CrewBase, before_kickoff
+from crewai.project import crew as crew_method
 from crewai.tools import tool
 
 import hmaw
@@ -58,3 +60,22 @@ def test_tools_and_braces_in_a_crew_that_has_run_before(llm, stage):
     assert "item 6" not in stage.server.requests[-1].text
     with pytest.raises(hmaw.InputError, match="placeholders, which are: thing"):
         CrewAI(crew, "a, b -> colour")("x", "y")
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_crew_base_class_that_fills_a_placeholder_itself(llm, stage):
+    @CrewBase
+    class Desk:
+        @before_kickoff
+        def add_year(self, inputs):
+            return inputs | {"year": "2031"}
+
+        @crew_method
+        def crew(self):
+            namer = Agent(role="Namer", goal="Decide.", backstory="You name.", llm=llm)
+            return Crew(
+                agents=[namer], tasks=[Task(description="{item} in {year}", expected_output="A word.", agent=namer)]
+            )
+
+    assert bridge_for(Desk, dspy.Signature("item -> colour"))("item 3").colour == "grey"
+    assert "item 3 in 2031" in stage.server.requests[0].text

@@ -87,6 +87,24 @@ def test_a_rewritten_template_can_still_be_filled_in():
     )
 
 
+@pytest.mark.parametrize("seed", ['Like {{"q": {question}}}', "{question!r} {n:.2f}", "{state[question]}"])
+def test_no_form_of_placeholder_is_lost(seed):
+    team = External({"only": seed}, lambda prompts, question: "")
+    team.agents["only"].instructions = "Be exact, {{question}}."
+    assert "Why?" in team.prompts["only"].format(question="Why?", n=1, state={"question": "Why?"})
+
+
+def test_a_crash_is_a_bug_under_the_user_s_prompts_and_a_wrong_answer_under_new_ones(world):
+    def run(prompts, item):
+        raise ConnectionError("The database is down.")
+
+    team, rows = External(PROMPTS, run, SIGNATURE, reports_calls=True), world("").rows(1)
+    with pytest.raises(hmaw.RunError, match="database is down"):
+        evaluate(team, rows)
+    team.agents["namer"].instructions = "Break."
+    assert [row.score for row in evaluate(team, rows).rows] == [0]
+
+
 def test_it_stands_in_a_native_team_and_types_its_answer(configure):
     configure({"explanation": "", "answer": 7})
     outside = External(
@@ -127,6 +145,7 @@ def test_the_command_line_writes_and_reads_plain_prompts(run, world, monkeypatch
     Path("shop.py").write_text(
         "from hmaw.bridges import External\n"
         "def run(prompts, item):\n"
+        "    print('A banner.')\n"
         "    knows = 'Examples' in prompts['namer']\n"
         "    return ('red', 'green', 'blue', 'grey')[int(item.split()[-1]) % 4] if knows else 'black'\n"
         "team, other = External({'namer': 'You name.'}, run, 'item -> colour'), 3\n"

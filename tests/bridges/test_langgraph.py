@@ -2,9 +2,11 @@ import asyncio
 import operator
 from collections import Counter
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, TypedDict
 
 import dspy
+import pydantic
 import pytest
 
 pytest.importorskip("langgraph", reason="It needs the langgraph extra")
@@ -18,6 +20,7 @@ from langgraph.graph import END, START, MessagesState, StateGraph
 import hmaw
 from hmaw.bridges import LangGraph
 from hmaw.bridges.detection import bridge_for
+from hmaw.evals import evaluate
 
 SIGNATURE = "item -> colour"
 
@@ -139,3 +142,20 @@ def test_a_graph_that_never_ends_is_wrong_and_one_with_no_prompts_is_refused():
         LangGraph(lambda prompt="Unused.": build().with_config(recursion_limit=5), SIGNATURE)("item 1")
     with pytest.raises(hmaw.InputError, match="Cannot find this graph's prompts"):
         LangGraph(build())
+
+
+def test_a_message_as_the_answer_and_a_reply_that_breaks_its_schema(llm, stage):
+    class Colour(pydantic.BaseModel):
+        number: int
+
+    def build(system="You name.", model_name="m", typed=False):
+        def name(state):
+            model = llm.with_structured_output(Colour) if typed else llm
+            return {"colour": model.invoke([("system", system), ("user", state["item"])])}
+
+        return StateGraph(State).add_node(name).add_edge(START, "name")
+
+    team = LangGraph(build, SIGNATURE)
+    assert (list(team.prompts), team("item 3").colour) == (["system"], "grey")
+    report = evaluate(LangGraph(partial(build, typed=True), SIGNATURE), stage.task.rows(1))
+    assert (report.score, report.errors) == (0, 0)

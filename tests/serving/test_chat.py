@@ -55,6 +55,7 @@ def test_earlier_messages_fill_a_history_input(served, configure):
     assert (
         served(hmaw.Single("history: dspy.History, question -> answer")).ask(said).choices[0].message.content == "Yes."
     )
+    assert pieces(served(hmaw.Single("history: dspy.History, question -> answer")).ask(said, stream=True)) == ["Yes."]
     assert [message["role"] for message in lm.requests[0].messages] == ["system", "user", "assistant", "user"]
 
 

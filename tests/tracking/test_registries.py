@@ -70,7 +70,8 @@ def test_a_user_s_own_team_loads_in_a_fresh_process_on_another_model(configure, 
         assert upstream.requests == []
         assert (files_with(KEY, tmp_path), mlflow.is_tracking_uri_set()) == ([], False)
         assert type(hmaw.load(address, modules=[own_module])) is own_module.Desk
-        Path("desk.py").unlink()
+        for file in Path().glob("desk*.py"):
+            file.unlink()
         code = f"""
 import json, mlflow
 mlflow.set_tracking_uri({tracking_uri()!r})

@@ -33,7 +33,8 @@ def test_the_meta_prompt_is_in_the_request_s_language(configure, text, language,
 
 def test_the_nearest_examples_come_last(configure):
     lm = configure("Bray.")
-    PromptGenerator(meta_prompt="Write.", examples=OWN, example_count=2, embedder=by_length)("donkey")
+    hmaw.save(PromptGenerator(meta_prompt="Write.", examples=OWN, example_count=2, embedder=by_length), "g.json")
+    hmaw.load("g.json", tools=[by_length])("donkey")
     assert contents(lm.requests[0]) == ["Write.", "cat", "Purr.", "horse", "Neigh.", "donkey"]
 
 

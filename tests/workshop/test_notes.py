@@ -17,7 +17,7 @@ CHAT = [
 
 def test_notes_from_chat_messages(configure):
     lm = configure(
-        {"notes": ["Use kilometres.", "use  KILOMETRES", "Be brief.", "", "x" * 501, "b", "Say hi.", "Two.", "Four."]}
+        {"notes": ["Use kilometres.", "use  KILOMETRES", "Be brief.", "", "x" * 501, "Say hi.", "Two.", "Four."]}
     )
     notes = write_notes(CHAT)
     assert notes.appended_to("Be brief.") == "Be brief.\n\nNotes:\n- Use kilometres.\n- Say hi.\n- Two."
@@ -26,6 +26,12 @@ def test_notes_from_chat_messages(configure):
         "System prompt:\nBe brief.\n\nConversation:\nuser:\n  How far?\n  assistant:\n  [image_url]\n"
         "assistant:\n  3 miles.\nuser:\n  In kilometres!"
     )
+
+
+def test_a_note_may_contradict_the_prompt_and_joins_the_notes_that_it_has(configure):
+    configure({"notes": ["Use kilometres.", "Say hi."]})
+    prompt = "Do not use kilometres.\n\nNotes:\n- Say hi.\n"
+    assert write_notes(CHAT, prompt).appended_to(prompt) == f"{prompt}- Use kilometres."
 
 
 def test_a_result_its_transcript_and_its_json_read_alike(configure, by_title):
