@@ -50,7 +50,12 @@ def test_an_outage_is_not_a_wrong_answer_but_an_unreadable_reply_is():
 
 @pytest.mark.parametrize(("fault", "error", "most"), [(401, dspy.LMAuthError, 2), (500, dspy.LMServerError, 16)])
 def test_a_dead_model_stops_the_run_early(fault, error, most):
-    team = single(Fault(fault), num_retries=3)
+    def dead(chat):
+        # The run stops once its first three rows are lost. A later row must not overtake them and let another begin.
+        time.sleep(0.5 if int(chat.last) >= 3 else 0)
+        return Fault(fault)
+
+    team = single(dead, num_retries=3)
     with pytest.raises(error):
         evaluate(team, rows(500), concurrency=2)
     assert len(team.solver.model.requests) <= most
