@@ -114,6 +114,16 @@ class Team(Member, metaclass=_TeamMeta):
         return f"{type(self).__name__}({self.signature.signature!r}, agents={list(self.agents)})"
 
 
+def prompt_owners(team: Team) -> dict[int, str]:
+    """The first agent that has each predictor, by that predictor's identity. Any others share its prompt."""
+    return {id(agent.predict): name for name, agent in reversed(team.agents.items())}
+
+
+def runs_here(team: Team) -> bool:
+    """Whether hmaw sends any of its requests, and so whether its default model is used."""
+    return any(agent.runs_here for agent in team.agents.values())
+
+
 # The body is wrapped, not `__call__`, because `dspy.GEPA` swaps in a `forward` of its own that returns a tuple.
 
 

@@ -1,9 +1,6 @@
 """Automatic Prompt Engineer: infer instructions from input-output pairs, and resample around the best."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
-
-import dspy
 
 from hmaw.errors import check_count
 from hmaw.optimizers.base import TeamOptimizer
@@ -50,9 +47,6 @@ class APE(TeamOptimizer):
         def candidate(text: str) -> Candidate:
             return search.seed.changed({name: replace(search.seed[name], instructions=text) for name in agents})
 
-        def ranked() -> list[str]:
-            return sorted(gains, key=lambda text: -gains[text])
-
         baseline, is_short = search.run(search.seed, rows, "Scoring the seed on training rows"), False
         unseen = candidate(f"{search.seed[agents[-1]].instructions}!")
         each, check = 1 + search.cost(unseen, rows), search.cost(unseen, search.validation)
@@ -60,25 +54,22 @@ class APE(TeamOptimizer):
             # An equal share of what is left, unless that would buy nothing.
             spare = search.calls_left - check
             count = min(self.candidates, spare // each, max(2, spare // (each * (self.rounds - number))))
-            is_short, best = is_short or count < self.candidates, ranked()[:RESAMPLED]
+            is_short = is_short or count < self.candidates
+            best = sorted(gains, key=lambda text: -gains[text])[:RESAMPLED]
             for attempt in range(count):
                 if best:
                     text = proposer.reword(candidate(best[attempt % len(best)]), agents[-1])
                 else:
-                    text = proposer.infer(search.seed, agents[-1], self._drawn(search, pairs))
+                    shown = search.rng.sample(pairs, min(self.examples, len(pairs)))
+                    text = proposer.infer(search.seed, agents[-1], shown)
                 if text:
                     gains[text] = gain(search.run(candidate(text), rows, "Scoring an instruction"), baseline)
                     search.note(f"round {number + 1}: {100 * gains[text]:+.0f} points on {len(rows)} training rows")
-            tried = {trial.candidate for trial in search.trials}
+            leader = max(gains, key=gains.__getitem__, default=None)
             # A tie with the seed is worth the validation rows only once there is nothing else to spend on.
-            leaders = [
-                text for text in ranked()[:1] if gains[text] > 0 or (gains[text] == 0 and number == self.rounds - 1)
-            ]
-            for leader in (text for text in leaders if candidate(text) not in tried):
+            is_worthy = leader and (gains[leader] > 0 or (gains[leader] == 0 and number == self.rounds - 1))
+            if leader and is_worthy and all(trial.candidate != candidate(leader) for trial in search.trials):
                 search.validate(candidate(leader), f"round {number + 1}'s best", (0,))
             if search.is_perfect:
                 return "perfect"
         return "budget" if is_short else "finished"
-
-    def _drawn(self, search: Search, rows: Sequence[dspy.Example]) -> list[dspy.Example]:
-        return search.rng.sample(rows, min(self.examples, len(rows)))

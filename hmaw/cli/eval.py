@@ -50,7 +50,7 @@ def evaluate(
     rows = source.rows(benchmark, split, limit, seed)
     source.warn_if_seen(benchmark, split, names)
     calls = len(rows) * sum(program.calls_per_query + calls_of(benchmark.metric) for program in programs)
-    on = " against ".join(dict.fromkeys(filter(None, map(_model_of, programs))))
+    on = " against ".join(dict.fromkeys(map(_model_of, programs)))
     calls = min(calls, limits.max_calls or calls)
     say(f"{len(rows)} rows of {benchmark.signature.signature}, on {on}: about {calls} calls.")
 
@@ -72,5 +72,6 @@ def evaluate(
 
 
 def _model_of(team: "Team") -> str:
-    is_ours = any(agent.runs_here for agent in team.agents.values())
-    return team.default_model.model if is_ours and team.default_model else "its own models"
+    from hmaw.team import runs_here
+
+    return team.default_model.model if runs_here(team) and team.default_model else "its own models"

@@ -21,7 +21,7 @@ class Models(ModelFlags):
 
     def build(self, name: str, api_base: str | None, **settings: Any) -> dspy.LM:
         settings = {"thinking": False if self.no_thinking else None, "cache": not self.no_cache} | settings
-        return factory.lm(name, api_base=None if is_local(name) else api_base, **settings)
+        return factory.lm_on(name, api_base, **settings)
 
     def equip(self, team: Team) -> None:
         """Apply --api-base and --no-cache to the agents' own models."""

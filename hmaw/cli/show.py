@@ -36,10 +36,7 @@ def show(
     if other and (instructions or agent):
         raise InputError("--instructions and --agent are for one team. Leave the other out.")
     teams = Teams.of(shape, ModelFlags())
-    opened = teams.open([team, other] if other else [team])
-    saved = next((each for each in opened if not isinstance(each, str)), None)
-    signature = saved.signature if saved and not (shape.signature or shape.task) else teams.query_signature
-    programs = [teams.build(each, signature, saved) if isinstance(each, str) else each for each in opened]
+    programs = teams.as_stored([team, other] if other else [team])
     teams.prompted(programs[-1])
     if other:
         changes = difference(*programs)

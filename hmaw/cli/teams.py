@@ -82,7 +82,14 @@ class Teams(TeamFlags):
 
     def for_queries(self, source: str) -> Team:
         """The team, where there is no data to take a signature from."""
-        return self.prompted(self.build(self.open([source])[0], self.query_signature))
+        return self.prompted(self.build(self.open([source])[0], self._query_signature))
+
+    def as_stored(self, sources: list[str]) -> list[Team]:
+        """The teams, to read and not to run: a team file gets no model, and lends its signature to the others."""
+        opened = self.open(sources)
+        saved = next((each for each in opened if not isinstance(each, str)), None)
+        signature = saved.signature if saved and not (self.signature or self.task) else self._query_signature
+        return [self.build(each, signature, saved) if isinstance(each, str) else each for each in opened]
 
     def prompted(self, team: Team) -> Team:
         """`team`, with --prompts."""
@@ -96,7 +103,7 @@ class Teams(TeamFlags):
         return team
 
     @property
-    def query_signature(self) -> Signature:
+    def _query_signature(self) -> Signature:
         return build(as_signature(self.signature or "question -> answer").fields, self.task or "")
 
     @property

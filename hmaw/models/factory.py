@@ -44,6 +44,11 @@ def lm(name: str = "local", *, api_base: str | None = None, thinking: bool | Non
     return dspy.LM(name, engine=engine, async_engine=ThreadedEngine(engine), **settings)
 
 
+def lm_on(name: str, api_base: str | None, **settings: Any) -> dspy.LM:
+    """`lm`, where `api_base` is for every model that a server could offer, which a local one is not."""
+    return lm(name, api_base=None if is_local(name) else api_base, **settings)
+
+
 def as_lm(model: str | dspy.BaseLM | None) -> dspy.BaseLM | None:
     """Accept a model wherever its name will do."""
     if model is None or isinstance(model, dspy.BaseLM):

@@ -14,7 +14,6 @@ import pydantic
 from hmaw.errors import InputError
 from hmaw.files import check_writable, read_bytes, write_atomically
 from hmaw.models import factory
-from hmaw.models.weights import is_local
 from hmaw.signatures import Signature, as_signature
 from hmaw.team import Team
 from hmaw.teamfile.reader import Reader
@@ -90,8 +89,7 @@ def load(
     else:
         team = _read(Path(path).expanduser(), supplies)
     if model is not None:
-        is_served = isinstance(model, str) and not is_local(model)
-        team.default_model = factory.lm(str(model), api_base=api_base) if is_served else factory.as_lm(model)
+        team.default_model = factory.lm_on(model, api_base) if isinstance(model, str) else factory.as_lm(model)
         for agent in team.agents.values():
             agent.model = agent.own_model or team.default_model
     return team

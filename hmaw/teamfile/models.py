@@ -14,7 +14,6 @@ from hmaw.models.gated import ungated
 from hmaw.models.local import LocalEngine
 from hmaw.models.server import NO_KEY, ServerEngine
 from hmaw.models.settings import SETTINGS
-from hmaw.models.weights import is_local
 from hmaw.teamfile.schema import Api, ModelRecord
 from hmaw.text import to_json
 
@@ -57,7 +56,7 @@ def write_model(lm: dspy.BaseLM) -> ModelRecord:
 
 def record_for(name: str, api_base: str | None) -> ModelRecord:
     """The record of what `hmaw.lm` makes of a name and an address."""
-    return write_model(factory.lm(name, api_base=None if is_local(name) else api_base))
+    return write_model(factory.lm_on(name, api_base))
 
 
 def read_model(record: ModelRecord, trusted_base: str | None) -> dspy.BaseLM:

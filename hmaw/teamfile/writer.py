@@ -10,7 +10,7 @@ from hmaw import notes
 from hmaw.agent import STRATEGIES, Agent
 from hmaw.errors import InputError
 from hmaw.protocols import Protocol
-from hmaw.team import Team
+from hmaw.team import Team, prompt_owners
 from hmaw.teamfile.fields import write_signature, write_value
 from hmaw.teamfile.models import may_be_secret, write_model, write_settings
 from hmaw.teamfile.schema import FORMAT, VERSION, AgentRecord, ModelRecord, TeamFile, TeamRecord
@@ -38,7 +38,7 @@ class Writer:
         agents = team.agents
         if not all(agent.runs_here for agent in agents.values()):
             raise InputError("A team of another framework has no team file. Keep its prompts, or its export().")
-        owners = {id(agent.predict): name for name, agent in reversed(agents.items())}
+        owners = prompt_owners(team)
         with team._thawed():
             if len(team.predictors()) > len(owners):
                 raise InputError("A team file holds agents only. Make each of this team's predictors an hmaw.Agent.")

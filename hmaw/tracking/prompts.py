@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from hmaw.bridges.prompts import Prompt
 from hmaw.errors import InputError
-from hmaw.team import Team
+from hmaw.team import Team, prompt_owners
 from hmaw.tracking import store
 
 T = TypeVar("T", bound=Team)
@@ -70,7 +70,7 @@ def _names(team: Team, name: str) -> dict[str, str]:
     if not isinstance(team, Team):
         raise InputError(f"team must be an hmaw team; got {type(team).__name__}.")
     # Of agents that share one prompt, only the first has an entry.
-    owners = {id(agent.predict): agent_name for agent_name, agent in reversed(team.agents.items())}
+    owners = prompt_owners(team)
     prompts = {agent: f"{name}.{agent}" for agent in team.agents if agent in owners.values()}
     for prompt in (name, *prompts.values()):
         store.check_name(prompt)

@@ -14,7 +14,6 @@ from hmaw.concurrency import fan_out
 from hmaw.inputs import Inputs
 from hmaw.models import factory
 from hmaw.models.gate import Gate
-from hmaw.models.weights import is_local
 from hmaw.text import to_json
 
 
@@ -29,7 +28,7 @@ class TeamModel(PythonModel):
             context.artifacts["team"],
             classes=[thing for thing in supplied if isinstance(thing, type)],
             tools=[thing for thing in supplied if not isinstance(thing, type)],
-            model=factory.lm(name, api_base=None if is_local(name) else server) if name else None,
+            model=factory.lm_on(name, server) if name else None,
             api_base=server,
         )
         self._inputs = Inputs(self._team.signature)

@@ -5,7 +5,7 @@ import textwrap
 from hmaw.agent import Agent
 from hmaw.member import named_members
 from hmaw.signatures import describe_outputs, instructions_of
-from hmaw.team import Team
+from hmaw.team import Team, runs_here
 from hmaw.text import clip, to_text
 from hmaw.tools.toolbox import as_tools
 from hmaw.views.diagram import Diagram
@@ -42,9 +42,7 @@ def _print_heading(title: str, team: Team) -> None:
     facts = {
         "Task": instructions_of(team.signature),
         "Outputs": describe_outputs(team.signature),
-        "Model": any(agent.runs_here for agent in team.agents.values())
-        and team.default_model
-        and team.default_model.model,
+        "Model": runs_here(team) and team.default_model and team.default_model.model,
         "Calls a query": f"at most {team.calls_per_query}, apart from tools",
     }
     print_section(title, _lines(facts), team.signature.signature)

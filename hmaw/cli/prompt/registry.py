@@ -54,9 +54,6 @@ def pull(
 
 
 def _opened(source: str, shape: TeamFlags) -> "hmaw.Team":
-    """A team file as it is, with no model put in for one that it lacks."""
     from hmaw.cli.teams import Teams
 
-    teams = Teams.of(shape, ModelFlags())
-    (team,) = teams.open([source])
-    return teams.build(team, teams.query_signature) if isinstance(team, str) else team
+    return Teams.of(shape, ModelFlags()).as_stored([source])[0]
