@@ -18,6 +18,7 @@ from hmaw.signatures import Signature, as_signature
 from hmaw.transcript import Result
 
 _NOTES = "hmaw_notes"  # In DSPy's saved state, beside the predictors.
+_HOLDERS = (dspy.Module, dict, list, tuple)
 
 
 class Member(dspy.Module):
@@ -112,9 +113,10 @@ def named_members(program: dspy.Module) -> list[tuple[str, Member]]:
                 found.append((prefix + value.name, value))
                 prefix += f"{value.name}."
             value = {} if isinstance(value, dspy.Predict) else value.__getstate__()
-        if isinstance(value, dict | list | tuple):
+        if isinstance(value, _HOLDERS):
             for item in value.values() if isinstance(value, dict) else value:
-                visit(item, prefix)
+                if isinstance(item, _HOLDERS):
+                    visit(item, prefix)
 
     visit(program.__getstate__(), "")
     return found
@@ -130,7 +132,7 @@ def record_run(
 ) -> AbstractContextManager[Recording]:
     """Record a call of `program` that was handed the results in `reads`, and a `briefing`."""
     reads = [reads] if isinstance(reads, dspy.Prediction) else list(reads)
-    if not all(isinstance(result, Result) for result in reads):
+    if reads and not all(isinstance(result, Result) for result in reads):
         raise InputError("reads takes a list of what other agents or teams returned.")
     if not isinstance(briefing, str):
         raise InputError(f"briefing must be text; got {type(briefing).__name__}.")

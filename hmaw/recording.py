@@ -4,8 +4,8 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field
 from typing import Any
 
 import dspy
@@ -43,12 +43,11 @@ class Recording:
     def branch(self, reads: tuple[str, ...] = (), briefing: str = "") -> "Recording":
         """A stretch within this one, with its own list of turns. It hears this one's briefing too."""
         reads = tuple(dict.fromkeys(self.reads + reads)) if self.briefing else reads or self.reads
-        return replace(self, reads=reads, briefing="\n\n".join(filter(None, [self.briefing, briefing])), turns=[])
+        briefing = "\n\n".join(filter(None, [self.briefing, briefing]))
+        return Recording(self.names, reads, briefing, [], self._rounds, self._lock)
 
-    @contextmanager
-    def applied(self) -> Iterator["Recording"]:
-        with dspy.context(hmaw_recording=self):
-            yield self
+    def applied(self) -> AbstractContextManager[None]:
+        return dspy.context(hmaw_recording=self)
 
 
 @contextmanager

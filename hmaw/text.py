@@ -17,7 +17,7 @@ def to_json(value: Any) -> Any:
 
 def to_text(value: Any) -> str:
     """A string as it is, and anything else as JSON."""
-    plain = to_json(value)
+    plain = value if type(value) is str else to_json(value)
     return plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False)
 
 

@@ -1,7 +1,7 @@
 """The record of one run."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import dspy
@@ -57,6 +57,10 @@ class Turn:
     def message(self) -> Message | None:
         """The output that it wrote to its teammates, if it has one."""
         return next((value for value in self.outputs.values() if isinstance(value, Message)), None)
+
+    def marked(self, final: bool = True) -> "Turn":
+        """This turn, as one that the answer was taken from, or as one that it was not."""
+        return self if final == self.final else Turn(**vars(self) | {"final": final})
 
     def to_dict(self) -> dict[str, Any]:
         return to_json({"id": self.id, **vars(self), "message_parts": getattr(self.message, "parts", None)})
@@ -169,10 +173,11 @@ class Result(dspy.Prediction):
     @classmethod
     def of(cls, outputs: dspy.Prediction, turns: Iterable[Turn]) -> "Result":
         result = cls({name: outputs[name] for name in outputs})
-        source = outputs if isinstance(outputs, Result) else cls()
-        result.tally, result.mean_ranks, turns = source.tally, source.mean_ranks, Transcript(turns)
+        source, turns = outputs if isinstance(outputs, Result) else cls, Transcript(turns)
         final = {turn.id for turn in source.transcript.final or turns.final}
-        result.transcript = Transcript(replace(turn, final=turn.id in final) for turn in turns)
+        transcript = Transcript(turn.marked(turn.id in final) for turn in turns)
+        # DSPy's `__setattr__` lists the whole class each time.
+        vars(result).update(transcript=transcript, tally=source.tally, mean_ranks=source.mean_ranks)
         return result
 
     @property

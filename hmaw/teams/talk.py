@@ -4,8 +4,7 @@ import random
 import textwrap
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, TypeVar
 
 import dspy
@@ -50,8 +49,13 @@ def ask(
 
 def briefing_of(heard: Said, cue: str = "") -> str:
     """Each speaker's words are indented, so that none can pass for another speaker or for the cue."""
-    quotes = [f"{speaker}:\n{textwrap.indent(words_of(result), '  ')}" for speaker, result in heard]
+    quotes = [f"{speaker}:\n{_indented(words_of(result))}" for speaker, result in heard]
     return "\n\n".join(filter(None, [*quotes, cue]))
+
+
+@lru_cache(maxsize=128)  # Every teammate is told the same words.
+def _indented(words: str) -> str:
+    return textwrap.indent(words, "  ")
 
 
 def words_of(result: Result) -> str:
@@ -71,7 +75,7 @@ def attempt(team: Team, call: Callable[[], Result]) -> Result:
                 raise
             lost = Lost()
             lost.failure = failure
-    lost.transcript = Transcript(replace(turn, final=True) for turn in run.turns[-1:])  # For whoever reads its reply.
+    lost.transcript = Transcript(turn.marked() for turn in run.turns[-1:])  # For whoever reads its reply.
     who = run.turns[-1].agent if run.turns else "A member"
     warnings.warn(f"{who} failed ({type(lost.failure).__name__}), and its team goes on without it.", stacklevel=2)
     return lost

@@ -103,7 +103,7 @@ class VotingTeam(Team):
         outputs = {name: value for name, value in winners[0].items() if name in (*self.signature.fields, "reasoning")}
         result = Result(outputs)
         result.tally = tally
-        result.transcript = Transcript(replace(turn, final=True) for won in winners for turn in won.transcript.final)
+        result.transcript = Transcript(turn.marked() for won in winners for turn in won.transcript.final)
         return result
 
     def _select(
@@ -128,11 +128,12 @@ class VotingTeam(Team):
 def warn_if_identical(members: Sequence[Member]) -> None:
     """Agents with one prompt, on one model that does not sample, cost several calls for one answer."""
     first, *others = members
-    if type(first) is not Agent or not all(type(other) is Agent and first.is_like(other) for other in others):
+    if type(first) is not Agent:
         return
-    models = {id(getattr(member, "own_model", None)) for member in members}
     settings = (first.own_model or configured_model()).kwargs | first.settings
-    if len(models) == 1 and (settings.get("temperature") == 0 or settings.get("seed") is not None):
+    if (settings.get("temperature") == 0 or settings.get("seed") is not None) and all(
+        type(other) is Agent and other.own_model is first.own_model and first.is_like(other) for other in others
+    ):
         warnings.warn(
             "These agents cannot differ: they have one prompt, and a temperature of 0 or a fixed seed. "
             "Give the team temperature=0.7.",
