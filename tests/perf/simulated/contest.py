@@ -1,0 +1,41 @@
+"""One optimiser's run in one world."""
+
+import time
+
+import dspy
+
+from hmaw.optimizers import MASGEPA, MASMIPRO
+from hmaw.testing import ScriptedLM
+from simulated import task, worlds
+from simulated.shortcut import shortcut
+from simulated.truth import true_score
+from simulated.writer import Writer
+
+VALIDATION = 50  # For stock GEPA, which needs a split. Stock MIPROv2 makes its own.
+
+
+def run(optimizer, world, topology, size, seed, **options):
+    team, model = worlds.build(world, topology, size, seed)
+    writer, rows, started = Writer(seed), task.rows(seed), time.process_time()
+    reflector = ScriptedLM(writer)
+    with dspy.context(lm=ScriptedLM(model, cache=True), disable_history=True), shortcut(model):
+        if optimizer == "stock GEPA":
+            stock = dspy.GEPA(task.metric, auto="light", reflection_lm=reflector, num_threads=1, seed=seed)
+            result = stock.compile(team, trainset=rows[VALIDATION:], valset=rows[:VALIDATION])
+        elif optimizer == "stock MIPRO":
+            stock = dspy.MIPROv2(_score, auto="light", prompt_model=reflector, num_threads=1, seed=seed)
+            result = stock.compile(team, trainset=rows)
+        else:
+            kind = {"MASGEPA": MASGEPA, "MASMIPRO": MASMIPRO}[optimizer]
+            result = kind(task.metric, reflection_model=reflector, seed=seed, **options).compile(team, trainset=rows)
+    found = {"calls": model.calls + writer.calls, "tokens": model.tokens + writer.tokens}
+    found |= {"gain": true_score(result, model) - true_score(team, model), "cpu": time.process_time() - started}
+    if (report := result.report) and report.after:
+        gain = true_score(report.challenger, model) - true_score(team, model)
+        found |= {"challenger": gain, "covered": report.gain_ci[0] <= gain <= report.gain_ci[1]}
+    return found
+
+
+def _score(example, prediction, trace=None):
+    """Stock bootstrapping takes any `Prediction` for a success, so it gets the bare number."""
+    return task.metric(example, prediction).score
