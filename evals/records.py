@@ -1,5 +1,6 @@
 """What MLflow is told about teams and their evaluations."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,6 +12,7 @@ from hmaw.errors import InputError
 from hmaw.evals.metrics import Metric
 from hmaw.evals.reports import Comparison, Evaluation
 from hmaw.models.gate import Gate
+from hmaw.predictors import agents_of
 from hmaw.team import Team
 from hmaw.tracking.runs import Entry
 
@@ -39,6 +41,11 @@ def with_interval(name: str, value: float, interval: tuple[float, float]) -> dic
     return {name: value, f"{name}_low": interval[0], f"{name}_high": interval[1]}
 
 
+def key_for(name: str) -> str:
+    """An agent's name in a key or a path. MLflow refuses the brackets in a plain predictor's."""
+    return re.sub(r"[^\w.-]+", "_", name).strip("_")
+
+
 def run_params(metric: Metric, gate: Gate) -> dict[str, Any]:
     """The settings of a run, with those that the command line adds, such as the data's name."""
     return {
@@ -61,11 +68,10 @@ def team_params(name: str, team: dspy.Module) -> dict[str, Any]:
 
 def team_artifacts(name: str, team: dspy.Module) -> dict[str, Any]:
     """Each agent's instructions, and the team's file where it can have one."""
+    agents = agents_of(team).items()
+    artifacts: dict[str, Any] = {f"instructions/{name}/{key_for(key)}.txt": agent.instructions for key, agent in agents}
     if not isinstance(team, Team):
-        return {}
-    artifacts: dict[str, Any] = {
-        f"instructions/{name}/{key}.txt": agent.instructions for key, agent in team.agents.items()
-    }
+        return artifacts
     if isinstance(team, External):
         return artifacts | {f"{name}.prompts.json": team.prompts}
     try:

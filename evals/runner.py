@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import dspy
 
 from hmaw.concurrency import fan_out
-from hmaw.errors import BudgetExceeded, HmawError, RunError
+from hmaw.errors import BudgetExceeded, HmawError, OutOfTime, RunError
 from hmaw.evals.examples import inputs_for
 from hmaw.evals.metrics.grading import Metric, calls_of, grader
 from hmaw.evals.outcome import Outcome
@@ -20,8 +20,9 @@ from hmaw.failures import is_isolated
 from hmaw.member import record_run
 from hmaw.models.gate import Gate
 from hmaw.models.gated import through, with_gated_models
+from hmaw.predictors import calls_per_query, has_plain_predictors, transcript_of
 from hmaw.text import clip
-from hmaw.transcript import Transcript, describe_failure, fields_as_text
+from hmaw.transcript import Result, Transcript, describe_failure, fields_as_text
 
 T = TypeVar("T")
 
@@ -41,6 +42,13 @@ class _Losses:
         self._lost.add(number)
         streaks = [range(start, start + OUTAGE) for start in range(number - OUTAGE + 1, number + 1)]
         return any(self._lost.issuperset(streak) for streak in [range(OUTAGE_AT_START), *streaks])
+
+
+class _Entrant:
+    """A program, ready to run."""
+
+    def __init__(self, program: dspy.Module) -> None:
+        self.program, self.is_plain = with_gated_models(program), has_plain_predictors(program)
 
 
 class Runner:
@@ -71,14 +79,25 @@ class Runner:
         for program in programs:
             for row in rows:
                 inputs_for(program, row)  # Refuse a mismatch before anything is paid for.
-        sides = [(with_gated_models(program), self._losses[side]) for side, program in enumerate(programs)]
+        sides = [(_Entrant(program), self._losses[side]) for side, program in enumerate(programs)]
 
         def run_row(row: dspy.Example) -> list[Outcome]:
-            return [self._attempt(program, row, losses) for program, losses in sides]
+            return [self._attempt(entrant, row, losses) for entrant, losses in sides]
 
-        per_row = sum(max(1, getattr(program, "calls_per_query", 1)) + self._metric_calls for program in programs)
+        per_row = sum(calls_per_query(program) + self._metric_calls for program in programs)
         finished = self._each([partial(run_row, row) for row in rows], per_row, advance)
         return [[outcomes[index] for outcomes in finished] for index in range(len(programs))]
+
+    def run_each(self, jobs: Sequence[tuple[dspy.Module, dspy.Example]], keep: Callable[[int, Outcome], None]) -> None:
+        """Run each program on its own row, all at once. `keep` gets each job's place and outcome as it ends."""
+        entrants = {id(program): program for program, _ in jobs}
+        entrants = {key: _Entrant(program) for key, program in entrants.items()}
+
+        def run_job(place: int) -> None:
+            program, row = jobs[place]
+            keep(place, self._attempt(entrants[id(program)], row, self._losses[0]))
+
+        self._each([partial(run_job, place) for place in range(len(jobs))], 1, lambda: None)
 
     def score(
         self, rows: Sequence[dspy.Example], predictions: Sequence[dspy.Prediction | None], advance: Callable[[], None]
@@ -99,34 +118,44 @@ class Runner:
     def _each(self, jobs: Sequence[Callable[[], T]], calls_per_job: int, advance: Callable[[], None]) -> list[T]:
         """The results of the jobs that the budget reaches. No more begin at once than a small one could finish."""
 
-        def run_job(job: Callable[[], T]) -> T | None:
+        results: dict[int, T] = {}
+
+        def run_job(place: int) -> None:
             try:
-                return None if self.exhausted else job()
+                if not self.exhausted:
+                    results[place] = jobs[place]()
             except BudgetExceeded as error:
                 self.exhausted = error
-                return None
             finally:
                 advance()
 
         width = self._concurrency
         if self.gate.max_calls is not None:
             width = max(1, min(width, (self.gate.max_calls - self.gate.usage.calls) // calls_per_job))
-        return [result for result in fan_out([partial(run_job, job) for job in jobs], width) if result is not None]
+        try:
+            fan_out([partial(run_job, place) for place in range(len(jobs))], width, self.gate.seconds_left)
+        except OutOfTime as error:
+            self.exhausted = error
+        return [result for _, result in sorted(results.copy().items())]
 
-    def _attempt(self, program: dspy.Module, row: dspy.Example, losses: _Losses) -> Outcome:
+    def _attempt(self, entrant: _Entrant, row: dspy.Example, losses: _Losses) -> Outcome:
+        program, trace = entrant.program, list[Any]()
         inputs, number = inputs_for(program, row), next(losses.numbers)
-        prediction, score, feedback, error = None, None, "", None
-        with through(self.gate), Gate().applied() as meter, dspy.context(trace=[]), record_run(program) as run:
+        prediction, score, feedback, error, unread = None, None, "", None, None
+        with through(self.gate), Gate().applied() as meter, dspy.context(trace=trace), record_run(program) as run:
             try:
                 with _blaming("team", row):
                     prediction = run_with_tools(program, inputs, row)
             except (dspy.AdapterParseError, dspy.ContextWindowExceededError) as failure:
-                score = 0.0
+                score, unread = 0.0, failure
                 feedback = error = describe_failure(failure)
             except dspy.LMError as failure:
                 error = self._lose(failure, losses, number)
-        outcome = Outcome(row, prediction, score, feedback, error, Transcript(run.turns), meter.usage)
-        outcome = replace(outcome, nominal_calls=meter.nominal_calls + self._metric_calls)
+        transcript = transcript_of(program, trace, unread) if entrant.is_plain else Transcript(run.turns)
+        if isinstance(prediction, Result) and len(prediction.transcript) == len(transcript):
+            transcript = prediction.transcript  # It marks the turns that the answer came from.
+        calls = meter.nominal_calls + self._metric_calls
+        outcome = Outcome(row, prediction, score, feedback, error, transcript, meter.usage, nominal_calls=calls)
         return outcome if prediction is None else self._graded(outcome, losses, number)
 
     def _graded(self, outcome: Outcome, losses: _Losses, number: int) -> Outcome:

@@ -97,7 +97,7 @@ class Agent(Member):
     def instructions(self, text: str) -> None:
         if not isinstance(text, str):
             raise InputError(f"instructions must be text; got {text!r}.")
-        self.predict.signature = build(self.predict.signature.fields, text.strip())
+        self.predict.signature = composed(self.predict.signature, text.strip())
 
     @property
     def notes(self) -> Notes:

@@ -7,19 +7,24 @@ cannot deadlock: the gate bounds requests instead.
 
 import asyncio
 import contextvars
+import math
 import threading
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import TypeVar
 
 import anyio
 import anyio.from_thread
 import anyio.to_thread
 
+from hmaw.errors import OutOfTime
+
 T = TypeVar("T")
 
 _stop_signals: contextvars.ContextVar[tuple[threading.Event, ...]] = contextvars.ContextVar("stop_signals", default=())
+_busy: dict[str, threading.Event] = {}
 
 
 class Stopped(BaseException):
@@ -38,6 +43,23 @@ def sleep(seconds: float) -> None:
     while (left := deadline - time.monotonic()) > 0:
         raise_if_stopped()
         time.sleep(min(left, 0.05))
+
+
+@contextmanager
+def one_at_a_time(key: str) -> Iterator[None]:
+    """Wait until no other thread is in a block with this key. An empty key never waits."""
+    if not key:
+        yield
+        return
+    mine = threading.Event()
+    while (other := _busy.setdefault(key, mine)) is not mine:
+        other.wait(0.05)
+        raise_if_stopped()
+    try:
+        yield
+    finally:
+        del _busy[key]
+        mine.set()
 
 
 async def in_thread(call: Callable[[], T], stop: threading.Event | None = None) -> T:
@@ -74,10 +96,11 @@ def wait_for(call: Callable[[], Awaitable[T]]) -> T:
             stop.set()
 
 
-def fan_out(calls: Sequence[Callable[[], T]], width: int | None = None) -> list[T]:
+def fan_out(calls: Sequence[Callable[[], T]], width: int | None = None, seconds: float = math.inf) -> list[T]:
     """Run `calls`, at most `width` at a time, and return their results in order.
 
-    The first exception stops the others before their next request, and is raised once they have ended.
+    The first exception stops the others before their next request, and is raised once they have ended. After
+    `seconds`, it raises `OutOfTime` without waiting for them.
     """
     results: dict[int, T] = {}
     failures: list[BaseException] = []
@@ -97,9 +120,12 @@ def fan_out(calls: Sequence[Callable[[], T]], width: int | None = None) -> list[
             stop.set()
 
     async def run_workers() -> None:
-        async with anyio.create_task_group() as group:
-            for _ in range(min(width or len(calls), len(calls))):
-                group.start_soon(in_thread, work, stop)
+        with anyio.move_on_after(seconds) as limit:
+            async with anyio.create_task_group() as group:
+                for _ in range(min(width or len(calls), len(calls))):
+                    group.start_soon(in_thread, work, stop)
+        if limit.cancelled_caught:
+            raise OutOfTime("The time allowed has passed.")
 
     wait_for(run_workers)
     if failures:

@@ -22,6 +22,10 @@ class BudgetExceeded(RunError):
     """The next request would pass `max_calls` or `max_cost`, so it was not sent."""
 
 
+class OutOfTime(BudgetExceeded):
+    """The time allowed has passed."""
+
+
 def check_count(name: str, value: object, least: int = 1, most: int | None = None) -> None:
     """Refuse anything but a whole number in range."""
     whole = isinstance(value, int) and not isinstance(value, bool)

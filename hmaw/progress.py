@@ -32,6 +32,9 @@ def duration(seconds: float) -> str:
 @contextmanager
 def counter(title: str, total: int, shown: bool) -> Iterator[Callable[[], None]]:
     """Yield a function to call as each of `total` steps ends. A terminal gets a bar, and others a line at times."""
+    if not shown:
+        yield lambda: None
+        return
     console = Console(stderr=True)
     live = console.is_terminal and not console.is_jupyter  # A notebook would need ipywidgets.
     columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
@@ -43,13 +46,13 @@ def counter(title: str, total: int, shown: bool) -> Iterator[Callable[[], None]]
         nonlocal logged
         bar.advance(task)
         now, done = time.monotonic(), bar.tasks[0].completed
-        if shown and not live and done < total and now - logged > LOG_EVERY_SECONDS:
+        if not live and done < total and now - logged > LOG_EVERY_SECONDS:
             logged = now
             # Steps run side by side, so the first few say little about the pace.
             left = f", about {duration((now - started) / done * (total - done))} left" if done >= 16 else ""
             say(f"{title}: {done:.0f} of {total}{left}")
 
-    if shown and live:
+    if live:
         with bar:
             yield advance
     else:

@@ -60,6 +60,23 @@ def gain_p_value(differences: Sequence[float]) -> float:
     return float((1 + (flipped >= moved.sum() - 1e-9).sum()) / (1 + _FLIPS))
 
 
+def rows_to_confirm(differences: Sequence[float], significance: float) -> int:
+    """About how many rows like these would pass the test four times in five, if their mean were the true gain."""
+    mean, spread = fmean(differences), fmean(value**2 for value in differences)
+    rows = max(len(differences) + 1, _power_factor(significance) ** 2 * spread / mean**2)
+    step = 10 ** max(0, int(math.log10(rows)) - 1)
+    return math.ceil(rows / step) * step
+
+
+def detectable_gain(rows: int, significance: float) -> float:
+    """The gain that so many rows would confirm four times in five, where two teams differ on three rows in ten."""
+    return min(1.0, _power_factor(significance) * math.sqrt(0.3 / rows))
+
+
+def _power_factor(significance: float) -> float:
+    return NormalDist().inv_cdf(1 - significance) + NormalDist().inv_cdf(0.8)
+
+
 def _student(degrees: int) -> float:
     from scipy.special import stdtrit
 

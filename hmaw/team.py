@@ -91,6 +91,9 @@ class Team(Member, metaclass=_TeamMeta):
         """Who may speak to whom, as pairs of a member and one that reads it. `hmaw show` draws them."""
         return []
 
+    def _thin(self) -> None:
+        """Drop replicas that add cost but no new kind of turn, so that this copy can stand in during a search."""
+
     def parallel(self, calls: Iterable[Callable[[], T]]) -> list[T]:
         """Within `forward`, make `calls` at once. Their results, and their turns, come in the order given."""
 

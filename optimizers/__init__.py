@@ -3,6 +3,7 @@
 from hmaw.optimizers.ape import APE
 from hmaw.optimizers.mas_gepa import MASGEPA
 from hmaw.optimizers.mas_mipro import MASMIPRO
+from hmaw.optimizers.plan import Plan
 from hmaw.optimizers.report import Optimization
 
-__all__ = ["APE", "MASGEPA", "MASMIPRO", "Optimization"]
+__all__ = ["APE", "MASGEPA", "MASMIPRO", "Optimization", "Plan"]

@@ -1,13 +1,14 @@
 """Automatic Prompt Engineer: infer instructions from input-output pairs, and resample around the best."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from hmaw.errors import check_count
+from hmaw.optimizers.arena import gain
 from hmaw.optimizers.base import TeamOptimizer
 from hmaw.optimizers.candidate import Candidate
-from hmaw.optimizers.demos import answering_agents
+from hmaw.optimizers.demos import answering_groups
 from hmaw.optimizers.proposals import Proposer
-from hmaw.optimizers.search import Search, gain
+from hmaw.optimizers.search import Search
 
 RESAMPLED = 2  # The best instructions so far, which a round takes turns to reword.
 
@@ -37,39 +38,38 @@ class APE(TeamOptimizer):
             check_count(option, getattr(self, option))
 
     def _search(self, search: Search, proposer: Proposer) -> str:
-        agents = answering_agents(search) or list(search.seed)[-1:]
+        if search.is_perfect:
+            return "perfect"
+        arena, seed = search.arena, search.seed
+        agents = tuple(name for group in answering_groups(search) or search.groups[-1:] for name in group)
         # A small budget scores on fewer rows, so that there are still several instructions to choose from.
-        affordable = search.calls_left // (8 * search.budget.calls_per_row)
+        affordable = arena.calls_left // (8 * arena.calls_per_row(seed))
         cut = max(1, min(self.scoring_rows, affordable, len(search.train) // 2))
         rows, pairs = search.train[:cut], search.train[cut:] or search.train
-        gains: dict[str, float] = {}
+        gains: dict[Candidate, float] = {}
 
-        def candidate(text: str) -> Candidate:
-            return search.seed.changed({name: replace(search.seed[name], instructions=text) for name in agents})
-
-        baseline, is_short = search.run(search.seed, rows, "Scoring the seed on training rows"), False
-        unseen = candidate(f"{search.seed[agents[-1]].instructions}!")
-        each, check = 1 + search.cost(unseen, rows), search.cost(unseen, search.validation)
+        baseline, is_short = search.run(seed, rows, "Scoring the seed on training rows"), False
+        unseen = seed.changed(agents, instructions=f"{seed[agents[-1]].instructions}!")
+        each, check = 1 + arena.cost(unseen, rows), arena.cost(unseen, search.validation)
         for number in range(self.rounds):
             # An equal share of what is left, unless that would buy nothing.
-            spare = search.calls_left - check
+            spare = arena.calls_left - check
             count = min(self.candidates, spare // each, max(2, spare // (each * (self.rounds - number))))
             is_short = is_short or count < self.candidates
-            best = sorted(gains, key=lambda text: -gains[text])[:RESAMPLED]
-            for attempt in range(count):
-                if best:
-                    text = proposer.reword(candidate(best[attempt % len(best)]), agents[-1])
-                else:
-                    shown = search.rng.sample(pairs, min(self.examples, len(pairs)))
-                    text = proposer.infer(search.seed, agents[-1], shown)
-                if text:
-                    gains[text] = gain(search.run(candidate(text), rows, "Scoring an instruction"), baseline)
-                    search.note(f"round {number + 1}: {100 * gains[text]:+.0f} points on {len(rows)} training rows")
+            if best := sorted(gains, key=lambda candidate: -gains[candidate])[:RESAMPLED]:
+                briefs = [proposer.reword(best[attempt % len(best)], agents) for attempt in range(count)]
+            else:
+                shown = min(self.examples, len(pairs))
+                briefs = [proposer.infer(seed, agents, search.rng.sample(pairs, shown)) for _ in range(count)]
+            for candidate, runs in arena.run(proposer.write(briefs), rows, "Scoring instructions").items():
+                gains[candidate] = gain(runs, baseline)
+                search.add(candidate, search.trials[0])
+                search.note(f"round {number + 1}: {100 * gains[candidate]:+.0f} points on {len(rows)} training rows")
             leader = max(gains, key=gains.__getitem__, default=None)
             # A tie with the seed is worth the validation rows only once there is nothing else to spend on.
             is_worthy = leader and (gains[leader] > 0 or (gains[leader] == 0 and number == self.rounds - 1))
-            if leader and is_worthy and all(trial.candidate != candidate(leader) for trial in search.trials):
-                search.validate(candidate(leader), f"round {number + 1}'s best", (0,))
+            if leader and is_worthy and arena.cost(leader, search.validation):
+                search.validate(leader, f"round {number + 1}'s best", search.trials[0])
             if search.is_perfect:
                 return "perfect"
         return "budget" if is_short else "finished"

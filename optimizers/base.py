@@ -1,35 +1,41 @@
-"""What every optimiser does around its own search: split, budget, confirm, report, track."""
+"""What every optimiser does around its own search: plan, resume, confirm, report, track."""
 
+import os
 import random
-import time
 from collections.abc import Iterable
-from dataclasses import KW_ONLY, dataclass, fields, replace
+from dataclasses import KW_ONLY, dataclass, fields
+from pathlib import Path
 from typing import Any
 
 import dspy
 from dspy.teleprompt import Teleprompter
 
-from hmaw.errors import BudgetExceeded, InputError, check_count
-from hmaw.evals import records
+from hmaw.errors import InputError, check_count
 from hmaw.evals.examples import as_examples
 from hmaw.evals.metrics.grading import Metric, calls_of, grader
 from hmaw.evals.metrics.labelled import metric_for
-from hmaw.evals.reports import Evaluation
 from hmaw.evals.runner import CONCURRENCY
 from hmaw.models.factory import as_lm
 from hmaw.models.gate import Gate, check_limits
 from hmaw.models.gated import ungated
-from hmaw.optimizers.budget import Budget
-from hmaw.optimizers.candidate import Candidate
-from hmaw.optimizers.confirmation import confirm, verdict_on
+from hmaw.optimizers import checkpoint
+from hmaw.optimizers.candidate import Candidate, copy_of
+from hmaw.optimizers.conclusion import conclude
+from hmaw.optimizers.job import Job
+from hmaw.optimizers.plan import Plan, share_out
 from hmaw.optimizers.proposals import Proposer
-from hmaw.optimizers.report import Change, Optimization
+from hmaw.optimizers.records import optimization_entry
+from hmaw.optimizers.replicas import stand_in
+from hmaw.optimizers.report import Optimization
 from hmaw.optimizers.search import Search
-from hmaw.optimizers.splits import HOLDOUT_SHARE, MIN_HOLDOUT, Splits, split
-from hmaw.progress import duration, is_wanted
+from hmaw.optimizers.splits import MIN_HOLDOUT, Splits, cut, distinct
+from hmaw.predictors import agents_of, calls_per_query
+from hmaw.progress import is_wanted, say
 from hmaw.team import Team
-from hmaw.tracking.runs import Entry, track
+from hmaw.tracking.runs import track
 from hmaw.warmup import warm_up
+
+_NOT_SETTINGS = ("metric", "reflection_model", "concurrency", "checkpoint", "progress", "track")
 
 
 @dataclass(eq=False)
@@ -39,149 +45,140 @@ class TeamOptimizer(Teleprompter):
     Args:
         metric: A function of (example, prediction) that returns a bool, a number, or a score with feedback.
             1 is a perfect score. The default is the metric of the rows' benchmark, else exact match.
-        max_calls: A hard ceiling on requests sent: search, proposals, retries, confirmation and hmaw's judges.
-        max_cost: US dollars after which no request is sent. Half is kept for confirmation.
+        max_calls: The most requests to send: search, proposals, retries, confirmation and hmaw's judges. The default
+            is enough to run the team 200 times, and at least 600.
+        max_cost: The most US dollars to spend. Half is kept for confirmation.
+        max_seconds: The most time to take. Half is kept for confirmation.
         reflection_model: The model that writes instructions, or its name. The default is the configured model.
         concurrency: The most requests in flight at once.
         confirm_rows: The most rows to keep back for confirmation.
         significance: The level of the one-sided paired test that the winner must pass.
         seed: Fixes the split and the search's choices.
+        checkpoint: The file from which a killed run resumes. The default is one for this job in hmaw's own folder.
         progress: Whether to show progress. The default is to show it in a terminal or a notebook.
         track: Whether to record an MLflow run. The default is to record one inside an active run.
     """
 
     metric: Metric | None = None
     _: KW_ONLY
-    max_calls: int = 600
+    max_calls: int | None = None
     max_cost: float | None = None
+    max_seconds: float | None = None
     reflection_model: str | dspy.BaseLM | None = None
     concurrency: int = CONCURRENCY
     confirm_rows: int = 100
     significance: float = 0.1
     seed: int = 0
+    checkpoint: str | os.PathLike[str] | None = None
     progress: bool | None = None
     track: bool | None = None
 
     def __post_init__(self) -> None:
         if self.metric is not None:
             grader(self.metric)
-        check_count("max_calls", self.max_calls)
-        check_limits(self.concurrency, self.max_calls, self.max_cost)
-        check_count("confirm_rows", self.confirm_rows, MIN_HOLDOUT)
+        check_limits(self.concurrency, self.max_calls, self.max_cost, self.max_seconds)
+        check_count("confirm_rows", self.confirm_rows, 0 if self._is_published else MIN_HOLDOUT)
         if not (isinstance(self.significance, float) and 0 < self.significance <= 0.5):
             raise InputError(f"significance must be above 0 and at most 0.5; got {self.significance!r}.")
         self.reflection_model = as_lm(self.reflection_model)
 
+    def plan(
+        self, student: dspy.Module, *, trainset: Iterable[dspy.Example], valset: Iterable[dspy.Example] | None = None
+    ) -> Plan:
+        """What `compile` would spend its budget on, without sending a request. It refuses what `compile` would."""
+        rows = as_examples(trainset, "trainset")
+        return self._share_out(self._working_copy(student), rows, valset, random.Random(self.seed))[0]
+
     def compile(
-        self, student: Team, *, trainset: Iterable[dspy.Example], valset: Iterable[dspy.Example] | None = None
-    ) -> Team:
+        self, student: dspy.Module, *, trainset: Iterable[dspy.Example], valset: Iterable[dspy.Example] | None = None
+    ) -> dspy.Module:
         """Return a better copy of `student`, or a plain copy if no gain is confirmed. Its `report` says which.
 
         Args:
-            student: The seed team. It is left unchanged.
+            student: The seed: a team, or any DSPy module. It is left unchanged.
             trainset: The rows. Some are kept back from the search, to confirm its winner.
             valset: Rows to choose candidates by. The default is to cut them from `trainset` too.
         """
         rng, shown = random.Random(self.seed), is_wanted(self.progress)
-        rows = as_examples(trainset, "trainset")
-        metric = self.metric or metric_for(rows)
-        team, splits, budget = self._plan(student, rows, valset, metric, rng)
-        warm_up(team, announce=shown)
-        started = time.perf_counter()
-        limits = Gate(concurrency=self.concurrency, max_calls=self.max_calls, max_cost=self.max_cost)
-
-        with dspy.context(lm=team.default_model):
-            search = Search(team, metric, splits, budget, limits, rng, shown)
-            proposer = Proposer(search, as_lm(self.reflection_model))
-            search.note(
-                f"{type(self).__name__}: at most {self.max_calls} calls, {budget.search_calls} of them to search; "
-                f"{len(splits.train)} rows to learn from, {len(splits.validation)} to choose by, "
-                f"{len(splits.holdout)} kept back"
-            )
-            search.start()
-            if (sent := limits.usage.calls) >= len(splits.validation):
-                pace = (time.perf_counter() - started) / sent
-                search.note(f"at this pace, the rest takes up to {duration(pace * (self.max_calls - sent))}")
-            try:
-                stop_reason = "perfect" if search.is_perfect else self._search(search, proposer)
-            except BudgetExceeded:
-                stop_reason = "budget"
-            report = self._conclude(search, splits, limits, stop_reason)
-            report.seconds = time.perf_counter() - started
-            result = (report.challenger if report.accepted and report.challenger else team).deepcopy()
+        team, rows = self._working_copy(student), as_examples(trainset, "trainset")
+        given = None if valset is None else as_examples(valset, "valset")
+        metric, (plan, splits) = self.metric or metric_for(rows), self._share_out(team, rows, given, rng)
+        path = None if self.checkpoint is None else Path(self.checkpoint).expanduser()
+        with (
+            dspy.context(lm=getattr(team, "default_model", dspy.settings.lm)),
+            checkpoint.opened(path, team, rows + (given or []), self._settings) as saved,
+        ):
+            if shown:
+                say(str(plan))
+            warm_up(team, announce=shown)
+            ceilings: dict[str, Any] = {"max_cost": self.max_cost, "max_seconds": self.max_seconds}
+            limits = Gate(concurrency=self.concurrency, max_calls=plan.max_calls, **ceilings)
+            report = self._run(team, Job(plan, splits, metric, limits, saved, rng, shown))
+            result = copy_of(report.challenger if report.accepted and report.challenger else team)
             result.report = report
-            report.run_id = track(lambda: self._entry(team, result, metric, limits), self.track)
+            reflector = {"reflection_model": getattr(self.reflection_model, "model", None)}
+            params = self._settings | reflector
+            report.run_id = track(lambda: optimization_entry(team, result, params, metric, limits), self.track)
         return result
+
+    @property
+    def _is_published(self) -> bool:
+        """Whether it follows a paper's procedure, with that paper's rows and its rule for keeping a result."""
+        return False
+
+    @property
+    def _settings(self) -> dict[str, Any]:
+        named = {option.name: getattr(self, option.name) for option in fields(self) if option.name not in _NOT_SETTINGS}
+        return named | {"optimizer": type(self).__name__}
 
     def _search(self, search: Search, proposer: Proposer) -> str:
         """Add trials to `search`, and return the reason for stopping. `BudgetExceeded` may end it at any step."""
         raise NotImplementedError
 
-    def _plan(
-        self, student: Team, rows: list[dspy.Example], valset: Iterable[Any] | None, metric: Metric, rng: random.Random
-    ) -> tuple[Team, Splits, Budget]:
-        """Check the job, and return a copy of the student to work on, with the rows and the calls shared out."""
-        if not isinstance(student, Team):
-            raise InputError(f"student must be an hmaw team, such as hmaw.Single(...); got {type(student).__name__}.")
-        team = student.deepcopy()
-        team.frozen, team.report = False, None
+    def _run(self, team: dspy.Module, job: Job) -> Optimization:
+        search = Search(team, self._stand_in(team), job.arena, job.splits, job.rng)
+
+        def body() -> str:
+            search.start()
+            spared = calls_per_query(team) - calls_per_query(search.seed.team)
+            job.replan(job.arena.calls_per_row(search.seed) + spared)
+            job.say_pace()
+            proposer = Proposer(search, as_lm(self.reflection_model), self._is_published)
+            return self._search(search, proposer)
+
+        job.search(body)
+        return conclude(job, search, keeps_any=self._is_published)
+
+    def _stand_in(self, team: dspy.Module) -> dspy.Module:
+        return team if self._is_published else stand_in(team)
+
+    def _working_copy(self, student: dspy.Module) -> dspy.Module:
+        if not isinstance(student, dspy.Module):
+            raise InputError(f"student must be a team or another dspy.Module; got {type(student).__name__}.")
+        team = copy_of(student)
+        team._compiled, team.report = False, None
         if not Candidate.of(team):
-            raise InputError("This team has no agent to optimise: they are all frozen.")
-        if not (dspy.settings.lm or team.default_model or self.reflection_model) and not all(
-            agent.own_model for agent in team.agents.values()
-        ):
+            raise InputError("This team has no agent to optimise: it has no predictor, or they are all frozen.")
+        has_model = dspy.settings.lm or getattr(team, "default_model", None) or self.reflection_model
+        if not (has_model or all(agent.own_model for agent in agents_of(team).values())):
             raise InputError("No model is configured to write instructions. Configure one, or give reflection_model.")
-        if dspy.settings.lm is not None:
+        if dspy.settings.lm is not None and isinstance(team, Team):
             team.default_model = ungated(dspy.settings.lm)
-        calls_per_row = team.calls_per_query + calls_of(metric)
-        budget = Budget(self.max_calls, calls_per_row, min(self.confirm_rows, int(len(rows) * HOLDOUT_SHARE)))
-        given = None if valset is None else as_examples(valset, "valset")
-        splits = split(team, rows, given, rng, most_validation=budget.validation_rows, most_holdout=self.confirm_rows)
-        budget.check()
-        return team, splits, replace(budget, holdout_rows=len(splits.holdout))
+        return team
 
-    def _conclude(self, search: Search, splits: Splits, limits: Gate, stop_reason: str) -> Optimization:
-        seed, best = search.seed, search.best.candidate
-        challenger = None if best == seed else best.applied_to(search.team)
-        comparison = confirm(search, challenger, splits.holdout, search.metric, limits) if challenger else None
-        if comparison:
-            verdict = verdict_on(comparison, self.significance)
-        else:
-            verdict = "promising" if challenger else "no_gain" if search.has_tried else "never_searched"
-        return Optimization(
-            accepted=verdict in ("confirmed", "likely"),
-            verdict=verdict,
-            gain=comparison.gain if comparison else 0.0,
-            gain_ci=comparison.gain_ci if comparison else (0.0, 0.0),
-            p_value=comparison.p_value if comparison else None,
-            before=comparison.against if comparison else Evaluation.of(search.trials[0].outcomes),
-            after=comparison.team if comparison else None,
-            changes={
-                name: Change(
-                    seed[name].instructions, best[name].instructions, len(seed[name].demos), len(best[name].demos)
-                )
-                for name in best.differences(seed)
-            },
-            stop_reason=stop_reason,
-            usage=limits.usage,
-            seconds=0.0,
-            curve=[(trial.calls, trial.score) for trial in search.trials],
-            challenger=challenger,
+    def _share_out(
+        self, team: dspy.Module, rows: list[dspy.Example], valset: Iterable[Any] | None, rng: random.Random
+    ) -> tuple[Plan, Splits]:
+        judging = calls_of(self.metric or metric_for(rows))
+        rows, given = distinct(team, rows, None if valset is None else as_examples(valset, "valset"), rng)
+        blank = Plan(
+            max_calls=self.max_calls or 0,
+            calls_per_row=calls_per_query(team) + judging,
+            search_calls_per_row=calls_per_query(self._stand_in(team)) + judging,
+            train_rows=0,
+            validation_rows=0,
+            holdout_rows=self.confirm_rows,
+            significance=self.significance,
         )
-
-    def _entry(self, seed: Team, result: Team, metric: Metric, limits: Gate) -> Entry:
-        report: Optimization = result.report
-        params = {option.name: getattr(self, option.name) for option in fields(self)}
-        params |= records.run_params(metric, limits) | records.team_params("team", seed)
-        params |= {"reflection_model": getattr(self.reflection_model, "model", None), "progress": None, "track": None}
-        params |= {"optimizer": type(self).__name__, "verdict": report.verdict, "stop_reason": report.stop_reason}
-        metrics = records.with_interval("gain", report.gain, report.gain_ci)
-        metrics |= records.with_interval("score_before", report.before.score, report.before.ci)
-        if report.after:
-            metrics |= records.with_interval("score_after", report.after.score, report.after.ci)
-        metrics |= {"accepted": float(report.accepted), "p_value": report.p_value}
-        artifacts = {"report.json": report.to_dict()}
-        artifacts |= records.team_artifacts("seed", seed) | records.team_artifacts("team", result)
-        best = [(calls, max(score for at, score in report.curve if at <= calls)) for calls, _ in report.curve]
-        curves = {"validation_score": report.curve, "best_validation_score": best}
-        return Entry("optimize", report.seconds, report.usage, params, metrics, artifacts, curves)
+        plan = share_out(blank, len(rows), len(given), self._is_published)
+        return plan, cut(rows, given, plan.train_rows, plan.validation_rows, plan.holdout_rows)

@@ -12,7 +12,11 @@ from hmaw.adapter import read_value
 from hmaw.evals.examples import inputs_for, labels_for
 from hmaw.evals.outcome import Outcome
 from hmaw.evals.sampling import class_of, grouped
-from hmaw.optimizers.search import PERFECT, Search
+from hmaw.optimizers.arena import PERFECT
+from hmaw.optimizers.replicas import Group
+from hmaw.optimizers.search import Search
+from hmaw.transcript import Turn
+from hmaw.voting import same_answer
 
 T = TypeVar("T")
 Demos = tuple[dspy.Example, ...]
@@ -21,20 +25,23 @@ FEWEST_LABELLED = 4  # In a set, where there are no classes to cover.
 SET_CHARACTERS = 12_000  # A set stops growing here, so that long rows do not fill the model's context.
 
 
-def answering_agents(search: Search) -> list[str]:
-    """The agents that read the team's inputs and write its outputs. Only they can use a labelled row."""
-    team, agents = search.team.signature, search.team.agents
+def answering_groups(search: Search) -> list[Group]:
+    """Those that read the team's inputs and write its outputs. Only they can use a labelled row."""
+    inputs, signatures = (
+        inputs_for(search.team, search.train[0]),
+        [search.agents[name].signature for name, *_ in search.groups],
+    )
     return [
-        name
-        for name in search.seed
-        if agents[name].signature.input_fields.keys() >= team.input_fields.keys()
-        and agents[name].signature.output_fields.keys() >= team.output_fields.keys()
+        group
+        for group, signature in zip(search.groups, signatures, strict=True)
+        if signature.input_fields.keys() >= inputs.keys() and signature.output_fields.keys() >= set(search.outputs)
     ]
 
 
-def labelled_sets(search: Search, count: int, most: int) -> list[Demos]:
+def labelled_sets(search: Search, agent: str, count: int, most: int) -> list[Demos]:
     """`count` sets of training rows: the first with one of each class, the next with two, and so on up to `most`."""
-    team, outputs = search.team, search.team.signature.output_fields
+    team, fields = search.team, search.agents[agent].signature.output_fields
+    outputs = {name: fields[name] for name in search.outputs}
     rows = [row for row in search.train if labels_for(outputs, row)]
     sets = []
     for per_class in range(1, count + 1) if rows and most else ():
@@ -48,27 +55,39 @@ def labelled_sets(search: Search, count: int, most: int) -> list[Demos]:
     return [demos for demos in sets if demos]
 
 
-def bootstrapped_sets(search: Search, outcomes: Sequence[Outcome], count: int, most: int) -> dict[str, list[Demos]]:
-    """`count` sets for each agent, of its own turns in the runs that succeeded. Like sets come from like runs."""
+def bootstrapped_sets(search: Search, outcomes: Sequence[Outcome], count: int, most: int) -> dict[Group, list[Demos]]:
+    """`count` sets for each group, of its own turns in the runs that succeeded. Like sets come from like runs."""
     best = max((outcome.score or 0 for outcome in outcomes), default=0)
     # Under a graded metric no run may be perfect, and then those near the best will do.
     successes = [run for run in outcomes if best > 0 and (run.score or 0) >= min(PERFECT, 0.9 * best)]
     label = _class_in(search)
-    sets: dict[str, list[Demos]] = {name: [] for name in search.seed}
+    sets: dict[Group, list[Demos]] = {group: [] for group in search.groups}
     for _ in range(count):
         runs = _covering(grouped(successes, lambda run: label(run.example), search.rng))[:most]
-        for name in sets:
-            turns = [search.rng.choice(own) for run in runs if (own := run.transcript.by(name))]
+        for group in sets:
+            members = search.accounts.members(group)
+            owns = ([turn for turn in run.transcript if turn.agent in members and _agrees(turn, run)] for run in runs)
+            turns = [search.rng.choice(own) for own in owns if own]
             examples = [dspy.Example(turn.inputs | turn.outputs) for turn in turns if turn.outputs]
             examples = [demo.without("logprobs") if "logprobs" in demo else demo for demo in examples]
             if demos := _finished(examples, search.rng):
-                sets[name].append(demos)
+                sets[group].append(demos)
     return sets
 
 
 def _class_in(search: Search) -> Callable[[dspy.Example], str]:
-    outputs = list(search.team.signature.output_fields)
-    return lambda row: class_of(outputs, row)
+    return lambda row: class_of(search.outputs, row)
+
+
+def _agrees(turn: Turn, run: Outcome) -> bool:
+    """A team can be right in spite of a member that answered otherwise, and that is no example to follow."""
+    final = dict(run.prediction.items()) if run.prediction else {}
+    final.pop("reasoning", None)
+    return (
+        not final
+        or not turn.outputs.keys() >= final.keys()
+        or all(same_answer(turn.outputs[name], final[name]) for name in final)
+    )
 
 
 def _covering(groups: list[list[T]]) -> list[T]:

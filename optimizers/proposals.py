@@ -1,27 +1,30 @@
 """Ask a model for an agent's next instructions."""
 
 import warnings
-from collections import defaultdict
-from collections.abc import Sequence
-from itertools import pairwise
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import dspy
 
 from hmaw.agent import Agent, configured_model
+from hmaw.concurrency import fan_out
 from hmaw.evals.examples import inputs_for, labels_for
 from hmaw.evals.outcome import Outcome
 from hmaw.evals.runner import OUTAGE_AT_START
-from hmaw.failures import is_isolated
+from hmaw.failures import is_bad_reply, is_isolated
+from hmaw.optimizers import evidence
+from hmaw.optimizers.arena import Rows
 from hmaw.optimizers.candidate import Candidate
+from hmaw.optimizers.replicas import Group, title_of
+from hmaw.optimizers.screening import Screen
 from hmaw.optimizers.search import Search
-from hmaw.signatures import Signature, describe_outputs
-from hmaw.text import clip
-from hmaw.transcript import Transcript, Turn, fields_as_text
+from hmaw.signatures import Signature
+from hmaw.text import to_text
+from hmaw.transcript import Result
 
-VALUE_LIMIT = 600  # Characters of any one value that the proposing model is shown.
-TURNS_SHOWN = 4  # Of the agent's own in one case, and of those after it.
-LONGEST_INSTRUCTIONS = 6000
+BOLDER = slice(1, None, 2)  # The drafts that get a second change.
 
 
 class Reflect(dspy.Signature):
@@ -65,128 +68,113 @@ class Reword(dspy.Signature):
     new_instructions: str = dspy.OutputField()
 
 
-class Proposer:
-    """Writes instructions with `model`, and screens them before any rollout is spent on them."""
+class Rejected(dspy.Signature):
+    """These earlier proposals were rejected. Write something else, without their faults:"""
 
-    def __init__(self, search: Search, model: dspy.BaseLM | None) -> None:
-        self._search, self._model = search, model
-        self._tried: dict[str, set[str]] = defaultdict(set)
+
+@dataclass(frozen=True)
+class Brief:
+    """A request for a group's next instructions."""
+
+    signature: Signature
+    parent: Candidate
+    group: Group
+    evidence: dict[str, str]
+
+
+class Proposer:
+    """Writes instructions with `model`, and screens them before any rollout is spent on them.
+
+    One that is `published` does as the papers' do: it assigns no blame, and rejects only what it cannot use at all.
+    """
+
+    def __init__(self, search: Search, model: dspy.BaseLM | None, published: bool = False) -> None:
+        self._search, self._model, self._published = search, model, published
+        shown = [] if published else [inputs_for(search.team, row).values() for row in search.train + search.validation]
+        self._screen = Screen(to_text(value) for values in shown for value in values)
         self._attempts = self._outages = 0
 
-    def reflect(self, candidate: Candidate, agent: str, outcomes: Sequence[Outcome]) -> str | None:
-        """New instructions for `agent`, from its part in `outcomes`. None if the reply was unusable."""
-        cases = "\n\n".join(f"Case {number}\n{_case(agent, outcome)}" for number, outcome in enumerate(outcomes, 1))
-        return self._ask(Reflect, candidate, agent, cases=cases)
+    def reflect(self, parent: Candidate, group: Group, outcomes: Sequence[Outcome]) -> Brief:
+        """From the group's part in `outcomes`."""
+        cases = evidence.cases(self._search, group, outcomes, with_blame=not self._published)
+        return Brief(Reflect, parent, group, {"cases": cases})
 
-    def propose(self, candidate: Candidate, agent: str, rows: Sequence[dspy.Example]) -> str | None:
-        """New instructions for `agent`, from examples of the task. None if the reply was unusable."""
-        return self._ask(Propose, candidate, agent, examples=self._examples(rows))
+    def propose(self, parent: Candidate, group: Group, rows: Rows) -> Brief:
+        """From its place in the team, and examples of the task."""
+        return Brief(Propose, parent, group, {"examples": evidence.examples(self._search, rows)})
 
-    def infer(self, candidate: Candidate, agent: str, rows: Sequence[dspy.Example]) -> str | None:
-        """Instructions from the inputs and labels of `rows` alone. Rows with no labels say too little for that."""
-        is_labelled = labels_for(self._search.team.signature.output_fields, rows[0])
-        return self._ask(Infer if is_labelled else Propose, candidate, agent, examples=self._examples(rows))
+    def infer(self, parent: Candidate, group: Group, rows: Rows) -> Brief:
+        """From the inputs and labels of `rows` alone. Rows with no labels say too little for that."""
+        brief = self.propose(parent, group, rows)
+        return Brief(Infer, parent, group, brief.evidence) if labels_for(self._search.outputs, rows[0]) else brief
 
-    def reword(self, candidate: Candidate, agent: str) -> str | None:
-        """`agent`'s instructions in other words."""
-        return self._ask(Reword, candidate, agent)
+    def reword(self, parent: Candidate, group: Group) -> Brief:
+        return Brief(Reword, parent, group, {})
 
-    def _examples(self, rows: Sequence[dspy.Example]) -> str:
-        team = self._search.team
-        return "\n\n".join(
-            _shown(inputs_for(team, row) | labels_for(team.signature.output_fields, row)) for row in rows
-        )
+    def write(self, briefs: Sequence[Brief]) -> list[Candidate]:
+        """Each parent with its group's new instructions, where those are worth trying. All are asked for at once."""
+        return [child for child in self._children(briefs) if child]
 
-    def _ask(self, signature: Signature, candidate: Candidate, name: str, **evidence: str) -> str | None:
-        search, current = self._search, candidate[name].instructions
-        if self._outages >= OUTAGE_AT_START:
-            return None
-        search.require(1)
-        self._attempts += 1
-        model = self._model or dspy.settings.lm or search.team.agents[name].own_model or configured_model()
+    def draft(self, count: int, mistakes: list[Outcome], brief: Callable[[Candidate, Group], Brief]) -> list[Candidate]:
+        """Up to `count` changes to the best candidate, for the agents most to blame, from a new `brief` each time.
+
+        Half are then given a second change. That costs one call, and a bolder step takes fewer rows to tell from noise.
+        """
+        search = self._search
+        suspects = partial(search.accounts.suspects, search.groups, mistakes, search.standing)
+        drafts = self.write([brief(search.best.candidate, group) for group in suspects(count)])
+        bolder = drafts[BOLDER]
+        again = [brief(*pair) for pair in zip(bolder, suspects(len(bolder)) if bolder else (), strict=False)]
+        revisions = {each.parent: child for each, child in zip(again, self._children(again), strict=True)}
+        return [revisions.get(draft) or draft for draft in drafts]
+
+    def _children(self, briefs: Sequence[Brief]) -> list[Candidate | None]:
+        arena = self._search.arena
+        if self._outages >= OUTAGE_AT_START or not briefs:
+            return [None] * len(briefs)
+        arena.require(len(briefs))
+        calls = [partial(self._ask, brief, self._attempts + number) for number, brief in enumerate(briefs, 1)]
+        self._attempts += len(briefs)
+        with arena.gate.applied():
+            replies = fan_out(calls, arena.gate.concurrency, arena.gate.seconds_left)
+        texts = [(brief, self._usable(brief, reply)) for brief, reply in zip(briefs, replies, strict=True)]
+        return [brief.parent.changed(brief.group, instructions=text) if text else None for brief, text in texts]
+
+    def _ask(self, brief: Brief, attempt: int) -> Result | Exception:
+        name, agent = brief.group[0], self._search.agents[brief.group[0]]
+        model = self._model or dspy.settings.lm or agent.own_model or configured_model()
         # A greedy model would propose the same text every time.
         warmer: dict[str, Any] = {"temperature": 0.7} if model.kwargs.get("temperature") == 0 else {}
-        writer = Agent(signature, name="proposer", model=model, rollout_id=self._attempts, **warmer)
-        known = evidence | {
-            "agent": _profile(name, search.team.agents[name]),
-            "neighbours": self._neighbours(candidate, name),
-            "current_instructions": current or "(none)",
+        writer = Agent(brief.signature, name="proposer", model=model, rollout_id=attempt, **warmer)
+        known = brief.evidence | {
+            "agent": evidence.profile(name, agent),
+            "neighbours": evidence.neighbours(self._search, brief.group),
+            "current_instructions": brief.parent[name].instructions or "(none)",
         }
+        rejected = "" if self._published else self._screen.rejected(name)
         try:
-            with search.gate.applied():
-                reply = writer(**{field: known[field] for field in signature.input_fields})
-        except (dspy.AdapterParseError, dspy.ContextWindowExceededError):
-            search.note(f"{name}: the model gave no proposal")
-            return None
-        except dspy.LMError as failure:
+            inputs = {field: known[field] for field in brief.signature.input_fields}
+            return writer(**inputs, briefing=rejected and f"{Rejected.instructions}\n{rejected}")
+        except (dspy.AdapterParseError, dspy.LMError) as failure:
+            if isinstance(failure, dspy.LMError) and not (is_isolated(failure) or is_bad_reply(failure)):
+                raise
+            return failure
+
+    def _usable(self, brief: Brief, reply: Result | Exception) -> str | None:
+        search, name = self._search, brief.group[0]
+        if isinstance(reply, Exception) and not is_bad_reply(reply):
             self._outages += 1
             # A dead model is an error, unless raising it would throw away a candidate that has been paid for.
-            if not is_isolated(failure) or (self._outages >= OUTAGE_AT_START and search.best.candidate == search.seed):
-                raise
-            warnings.warn(f"A proposal for {name} was lost to {type(failure).__name__}.", stacklevel=2)
+            if self._outages >= OUTAGE_AT_START and not search.has_improved:
+                raise reply
+            warnings.warn(f"A proposal for {name} was lost to {type(reply).__name__}.", stacklevel=2)
             return None
-        self._outages = 0
-        text: str = reply.new_instructions.removeprefix("New instructions:").strip()
-        if flaw := self._flaw(name, text, current, reply.transcript):
-            search.note(f"{name}: a proposal was {flaw}")
-            return None
-        self._tried[name].add(text)
-        return text
-
-    def _flaw(self, name: str, text: str, current: str, transcript: Transcript) -> str | None:
-        flaws = {
-            "empty": not text,
-            "cut off": transcript[-1].truncated,
-            "too long": len(text) > max(LONGEST_INSTRUCTIONS, 2 * len(current)),
-            "already tried": text in (current, self._search.seed[name].instructions, *self._tried[name]),
-        }
-        return next((flaw for flaw, found in flaws.items() if found), None)
-
-    def _neighbours(self, candidate: Candidate, name: str) -> str:
-        """Whom the agent reads and who reads it, as the seed's runs show, with their instructions."""
-        agents, lines = self._search.team.agents, {}
-        for outcome in self._search.trials[0].outcomes:
-            for source, reader in _links(outcome.transcript):
-                other = reader if source == name else source if reader == name else None
-                if other in agents and other != name:
-                    told = candidate[other].instructions if other in candidate else agents[other].instructions
-                    relation = f"{other} reads {name}" if source == name else f"{name} reads {other}"
-                    lines[relation] = f"{relation}. {other} is told: {clip(told, VALUE_LIMIT)}"
-        return "\n".join(lines.values()) or "(none)"
-
-
-def _links(transcript: Transcript) -> list[tuple[str, str]]:
-    """Pairs of an agent and one that read it. Where a team does not say, each turn is taken to read the one before."""
-    agents = {turn.id: turn.agent for turn in transcript}
-    stated = [(agents[read], turn.agent) for turn in transcript for read in turn.reads if read in agents]
-    return stated or [(before.agent, after.agent) for before, after in pairwise(transcript)]
-
-
-def _profile(name: str, agent: Agent) -> str:
-    writes = describe_outputs(agent.signature) or "the answer"
-    return "\n".join(filter(None, [f"{name}, who writes: {writes}", agent.role, agent.task]))
-
-
-def _case(agent: str, outcome: Outcome) -> str:
-    """One run from the agent's side: its own turns, what followed them, and how the team fared."""
-    transcript, lines = outcome.transcript, []
-    own = transcript.by(agent)
-    for turn in own[-TURNS_SHOWN:]:
-        lines += [
-            f"{agent} read:\n{_shown(turn.inputs)}",
-            f"{agent} wrote: {_said(turn)}",
-        ]
-    later = [turn for turn in transcript[transcript.index(own[0]) :] if turn.agent != agent]
-    lines += [f"Then {turn.agent} wrote: {_said(turn)}" for turn in later[-TURNS_SHOWN:]]
-    if outcome.prediction is not None:
-        lines.append(f"The team's answer: {clip(fields_as_text(dict(outcome.prediction.items())), VALUE_LIMIT)}")
-    return "\n".join([*lines, f"Score: {outcome.score:g}. {clip(outcome.feedback, 2 * VALUE_LIMIT)}".strip()])
-
-
-def _said(turn: Turn) -> str:
-    calls = [f"[used {clip(str(call), VALUE_LIMIT // 3)}]" for call in turn.tool_calls[:TURNS_SHOWN]]
-    return " ".join([*calls, clip(turn.error or turn.text, VALUE_LIMIT)]).strip() or "(not recorded)"
-
-
-def _shown(fields: dict[str, object]) -> str:
-    return "\n".join(f"{name}: {clip(fields_as_text({name: value}), VALUE_LIMIT)}" for name, value in fields.items())
+        self._outages, text, is_cut_off = 0, "", False
+        if isinstance(reply, Result):
+            text = reply.new_instructions.removeprefix("New instructions:").strip()
+            is_cut_off = reply.transcript[-1].truncated
+        current, seed = brief.parent[name].instructions, search.seed[name].instructions
+        if flaw := self._screen.flaw(name, text, is_cut_off, current, seed):
+            search.rejected[flaw] += 1
+            search.note(f"{title_of(brief.group)}: a proposal was {flaw}")
+        return None if flaw else text

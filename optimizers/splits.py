@@ -2,6 +2,7 @@
 
 import random
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import dspy
@@ -9,33 +10,30 @@ import dspy
 from hmaw.errors import InputError
 from hmaw.evals.examples import inputs_for, inputs_key
 from hmaw.evals.sampling import stratified
-from hmaw.team import Team
 
 MIN_TRAIN = MIN_VALIDATION = 3
 MIN_HOLDOUT = 4  # With fewer, not even a win on every row passes a sign test at 0.1.
-HOLDOUT_SHARE, VALIDATION_SHARE = 0.4, 0.2
 
 
 @dataclass(frozen=True)
 class Splits:
-    """Rows to learn from, rows to choose by, and rows kept back to confirm the choice."""
+    """Rows to learn from, rows to choose by, and rows kept back to confirm the choice.
+
+    Attributes:
+        is_fixed: Whether the user chose the validation rows, so that they must never be learned from.
+    """
 
     train: list[dspy.Example]
     validation: list[dspy.Example]
     holdout: list[dspy.Example]
+    is_fixed: bool
 
 
-def split(
-    team: Team,
-    trainset: list[dspy.Example],
-    valset: list[dspy.Example] | None,
-    rng: random.Random,
-    *,
-    most_validation: int,
-    most_holdout: int,
-) -> Splits:
-    """Cut the holdout rows from `trainset`, and the validation rows too unless they are given."""
-    seen, outputs = set[str](), list(team.signature.output_fields)
+def distinct(
+    team: dspy.Module, trainset: list[dspy.Example], valset: list[dspy.Example] | None, rng: random.Random
+) -> tuple[list[dspy.Example], list[dspy.Example]]:
+    """Both sets without repeats, in a random order in which any stretch holds the classes in proportion."""
+    seen, outputs = set[str](), outputs_of(team, trainset)
     given = stratified(outputs, _unseen(team, valset or [], seen), rng)
     rows = stratified(outputs, _unseen(team, trainset, seen), rng)
     if repeats := len(trainset) + len(valset or ()) - len(seen):
@@ -49,13 +47,24 @@ def split(
             f"Too few rows to optimise: {len(rows)} distinct, and at least {needed} are needed, because some are kept "
             "back to confirm a gain. Add rows; 100 or more work well."
         )
-    holdout = max(MIN_HOLDOUT, min(most_holdout, int(len(rows) * HOLDOUT_SHARE)))
-    validation = 0 if given else max(MIN_VALIDATION, min(most_validation, int(len(rows) * VALIDATION_SHARE)))
-    end = holdout + validation
-    return Splits(train=rows[end:], validation=given[:most_validation] or rows[holdout:end], holdout=rows[:holdout])
+    return rows, given
 
 
-def _unseen(team: Team, rows: list[dspy.Example], seen: set[str]) -> list[dspy.Example]:
+def cut(rows: list[dspy.Example], given: list[dspy.Example], train: int, validation: int, holdout: int) -> Splits:
+    """So many rows of each kind. Those to choose by come from `given`, if there are any."""
+    end = holdout + (0 if given else validation)
+    return Splits(rows[end : end + train], given[:validation] or rows[holdout:end], rows[:holdout], bool(given))
+
+
+def outputs_of(team: dspy.Module, rows: Sequence[dspy.Example]) -> list[str]:
+    """The outputs that the team's signature names. For a module with none, the labels that some predictor writes."""
+    if signature := getattr(team, "signature", None):
+        return list(signature.output_fields)
+    written = [name for predictor in team.predictors() for name in predictor.signature.output_fields]
+    return [name for name in dict.fromkeys(written) if name in rows[0].labels()] or written[-1:]
+
+
+def _unseen(team: dspy.Module, rows: list[dspy.Example], seen: set[str]) -> list[dspy.Example]:
     fresh = []
     for row in rows:
         inputs = inputs_key(inputs_for(team, row))

@@ -66,6 +66,22 @@ class LimitFlags(Group):
     max_cost: options.MaxCost = None
 
 
+@dataclass(frozen=True)
+class OptimizerFlags(Group):
+    name: options.Optimizer = "mipro"
+    preset: options.Preset = None
+    no_demos: options.NoDemos = False
+    max_calls: options.SearchCalls = None
+    max_cost: options.MaxCost = None
+    max_seconds: options.MaxSeconds = None
+    concurrency: options.Concurrency = options.CONCURRENCY
+    confirm_rows: options.ConfirmRows = 100
+    significance: options.Significance = 0.1
+    checkpoint: options.Checkpoint = None
+    reflection_model: options.ReflectionModel = None
+    reflection_api_base: options.ReflectionApiBase = None
+
+
 def expanded(command: Callable[..., None]) -> Callable[..., None]:
     """`command` with a parameter for each flag of each group that it takes."""
     parameters, groups = [], {}

@@ -3,12 +3,15 @@
 import json
 import shlex
 import warnings
-from typing import TYPE_CHECKING, Annotated, Literal
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from hmaw.cli import options
-from hmaw.cli.groups import DataFlags, MetricFlags, ModelFlags, TeamFlags
+from hmaw.cli.failures import INTERRUPTED
+from hmaw.cli.groups import DataFlags, MetricFlags, ModelFlags, OptimizerFlags, TeamFlags
+from hmaw.errors import InputError
 
 if TYPE_CHECKING:
     from hmaw import Team
@@ -18,18 +21,10 @@ if TYPE_CHECKING:
 def optimize(
     *,
     data: DataFlags,
-    out: options.TeamOut,
-    optimizer: Annotated[
-        Literal["mipro", "gepa", "ape"],
-        typer.Option(
-            "--optimizer",
-            help="mipro searches instructions and demonstrations; gepa reflects on mistakes; "
-            "ape infers one instruction from labelled rows.",
-        ),
-    ] = "mipro",
-    max_calls: Annotated[
-        int, typer.Option("--max-calls", help="The most requests to send, confirmation included.", min=1)
-    ] = 600,
+    out: Annotated[
+        Path | None, options.flag("--out", "Where to write the team file.", "needed, except for --dry-run")
+    ] = None,
+    optimizer: OptimizerFlags,
     team: options.Team = "hierarchy",
     split: options.TrainingSplit = None,
     limit: options.Limit = None,
@@ -37,75 +32,68 @@ def optimize(
     metric: MetricFlags,
     shape: TeamFlags,
     model: ModelFlags,
-    reflection_model: Annotated[
-        str | None,
-        typer.Option("--reflection-model", help="The model that writes instructions.", show_default="--model"),
-    ] = None,
-    reflection_api_base: Annotated[
-        str | None,
-        typer.Option(
-            "--reflection-api-base", help="Its server, or 'provider' for its provider's.", show_default="--api-base"
-        ),
-    ] = None,
-    concurrency: options.Concurrency = options.CONCURRENCY,
-    max_cost: options.MaxCost = None,
     register: Annotated[
         str | None, options.flag("--register", "Log the result as an MLflow model, under this name.", "none")
     ] = None,
+    dry_run: options.DryRun = False,
     no_track: options.NoTrack = False,
     as_json: options.Json = False,
 ) -> None:
     """Optimise a team's prompts, and test the gain.
 
-    Writes the better team, or the seed if no gain is confirmed.
+    Writes the better team, or the seed if no gain is confirmed. Ctrl-C ends the search and tests the best so far.
     """
     import dspy
 
     from hmaw.bridges import External
     from hmaw.cli import display
     from hmaw.cli.data import Data
-    from hmaw.cli.metrics import Metrics, other_model
+    from hmaw.cli.metrics import Metrics
+    from hmaw.cli.optimizers import optimizer_for
     from hmaw.cli.teams import Teams
     from hmaw.files import write_atomically
-    from hmaw.optimizers import APE, MASGEPA, MASMIPRO
     from hmaw.progress import say
     from hmaw.tracking.models import needs_of
     from hmaw.tracking.store import check_name
 
-    out = out.expanduser()
     teams, source, metrics = Teams.of(shape, model), Data(**vars(data)), Metrics(**vars(metric))
-    source.check_team_out(out)
+    if out is not None:
+        source.check_team_out(out := out.expanduser())
+    elif not dry_run:
+        raise InputError("Missing option '--out': where to write the team file.")
     (student,), benchmark = source.with_teams(teams, [team], metrics)
     _file_of(student)  # Find out now, not after the search, if this team cannot be saved.
     if register is not None:
         check_name(register)
         needs_of(student)
 
-    reflector = None
-    if reflection_model or reflection_api_base:
-        reflector = other_model(teams.models, "reflection", reflection_model, reflection_api_base, student)
-    teleprompter = {"mipro": MASMIPRO, "gepa": MASGEPA, "ape": APE}[optimizer](
-        max_calls=max_calls,
-        max_cost=max_cost,
-        reflection_model=reflector,
-        concurrency=concurrency,
-        seed=seed,
-        progress=True,
-        track=not no_track,
-    )
+    teleprompter = optimizer_for(optimizer, teams.models, student, seed=seed, progress=True, track=not no_track)
     rows = source.training_rows(benchmark, split, limit, seed)
     say(f"{len(rows)} rows of {student.signature.signature}.")
+    if dry_run:
+        plan = teleprompter.plan(student, trainset=rows)
+        return display.print_json(plan.to_dict()) if as_json else print(plan)
+    assert out is not None
     with dspy.context(hmaw_params={"data": data.source, "limit": limit}), display.running():
         result = teleprompter.compile(student, trainset=rows)
     write_atomically(out, _file_of(result))
+    report, spare = result.report, None
+    if report.verdict == "promising":
+        write_atomically(spare := out.with_stem(f"{out.stem}.challenger"), _file_of(report.challenger))
 
     display.say_where_tracked(result.report.run_id)
     address = _register(result, register) if register else None
     if as_json:
-        display.print_json(result.report.to_dict() | {"out": str(out), "model_uri": address})
+        paths = {"out": str(out), "challenger": spare and str(spare), "model_uri": address}
+        display.print_json(report.to_dict() | paths)
     else:
         flags = ["--team", team, "--prompts", str(out)] if isinstance(result, External) else ["--team", str(out)]
-        _print_report(result.report, shlex.join(flags))
+        _print_report(report, shlex.join(flags))
+        if spare:
+            display.print_text(f"The challenger is in {spare}.")
+    if report.stop_reason == "interrupted":
+        raise typer.Exit(INTERRUPTED)
+    return None
 
 
 def _file_of(team: "Team") -> str:
@@ -143,13 +131,16 @@ def _print_report(report: "Optimization", flags: str) -> None:
         text = f"Before: {change.instructions_before}\nAfter: {change.instructions_after}" if rewritten else ""
         print_section(name, text, str(change) + ("" if report.accepted else ", not kept"))
     before, after = report.before, report.after
-    table = [display.score_row("Before", before.score, before.ci)]
+    table = [display.score_row("Before", before.score, before.ci)] if before else []
     if after:
         table += [display.score_row("After", after.score, after.ci), display.gain_row(report.gain, report.gain_ci)]
-    else:
-        table += [("After", "unchanged", "")]
-    display.print_scores(table)
+    if table:
+        display.print_scores(
+            table if after else [*table, ("After", "not measured" if report.accepted else "unchanged", "")]
+        )
     print(report.conclusion)
     print(f"Spent {report.usage}, in {duration(report.seconds)}.")
-    written = "the better team" if report.accepted else "the seed team"
+    written = (
+        "the new team" if report.verdict == "unconfirmed" else "the better team" if report.accepted else "the seed team"
+    )
     display.print_text(f'Wrote {written}. Try: hmaw ask {flags} "..."')

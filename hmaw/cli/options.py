@@ -144,7 +144,35 @@ NoCache = Annotated[bool, flag("--no-cache", "Neither reuse replies nor keep the
 
 Concurrency = Annotated[int, flag("--concurrency", "The most requests in flight.", min=1)]
 MaxCalls = Annotated[int | None, flag("--max-calls", "The most requests to send.", "no limit", min=1)]
-MaxCost = Annotated[float | None, flag("--max-cost", "US dollars after which no request is sent.", "no limit")]
+MaxCost = Annotated[float | None, flag("--max-cost", "The most US dollars to spend.", "no limit")]
+
+Optimizer = Annotated[
+    Literal["mipro", "gepa", "ape"],
+    flag(
+        "--optimizer",
+        "mipro searches instructions and demonstrations; gepa reflects on mistakes; "
+        "ape infers one instruction from labelled rows.",
+    ),
+]
+Preset = Annotated[
+    Literal["default", "paper"] | None, flag("--preset", "paper follows MAS-PromptBench's gepa or mipro.", "default")
+]
+NoDemos = Annotated[bool, flag("--no-demos", "Change only instructions.")]
+SearchCalls = Annotated[
+    int | None,
+    flag("--max-calls", "The most requests to send, confirmation included.", "200 runs, and at least 600", min=1),
+]
+MaxSeconds = Annotated[float | None, flag("--max-seconds", "The most time to take.", "no limit")]
+ConfirmRows = Annotated[int, flag("--confirm-rows", "The most rows to keep back for confirmation.")]
+Significance = Annotated[float, flag("--significance", "The level of the one-sided test that the winner must pass.")]
+Checkpoint = Annotated[
+    Path | None, flag("--checkpoint", "The file from which a killed run resumes.", "one for this job in HMAW_HOME")
+]
+ReflectionModel = Annotated[str | None, flag("--reflection-model", "The model that writes instructions.", "--model")]
+ReflectionApiBase = Annotated[
+    str | None, flag("--reflection-api-base", "Its server, or 'provider' for its provider's.", "--api-base")
+]
+DryRun = Annotated[bool, flag("--dry-run", "Say what the budget buys, and send nothing.")]
 
 NoTrack = Annotated[bool, flag("--no-track", "Record no MLflow run.")]
 Trace = Annotated[bool, flag("--trace", "Record each call of the team as an MLflow trace.")]

@@ -34,14 +34,21 @@ def is_allowed() -> bool:
 
 def key_for(lm: dspy.BaseLM, request: lm15.Request, options: dict[str, Any]) -> str:
     """What makes two requests the same: their content, their server and their sample number."""
-    settings = lm.kwargs | options
+    identity = [server_of(lm, options), (lm.kwargs | options).get("rollout_id"), serde.request_to_dict(request)]
+    return hashlib.sha256(json.dumps(identity, default=str).encode()).hexdigest()
+
+
+def server_of(lm: dspy.BaseLM | None, options: dict[str, Any] | None = None) -> list[Any]:
+    """Which model answers `lm`'s requests, and where."""
+    if lm is None:
+        return []
+    settings = lm.kwargs | (options or {})
     if isinstance(lm.engine, str):
         server = [settings.get("api_base"), settings.get("base_url"), *provider_address(lm.model)]
     else:
         engine = lm.engine or lm.async_engine
         server = [getattr(engine, "cache_namespace", f"{type(engine).__module__}.{type(engine).__qualname__}")]
-    identity = [server, lm.model_type, settings.get("rollout_id"), serde.request_to_dict(request)]
-    return hashlib.sha256(json.dumps(identity, default=str).encode()).hexdigest()
+    return [lm.model, lm.model_type, *server]
 
 
 def provider_address(model: str) -> list[str | None]:

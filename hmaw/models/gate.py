@@ -1,16 +1,19 @@
 """The gate: concurrency, budget and usage for every request made inside it. Gates nest, and all of them apply."""
 
+import math
 import threading
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
 import dspy
 
 from hmaw.concurrency import raise_if_stopped
-from hmaw.errors import BudgetExceeded, InputError, check_count
+from hmaw.errors import BudgetExceeded, InputError, OutOfTime, check_count
 from hmaw.usage import Usage
 
-_ledger = threading.Lock()
+_ledger = threading.Condition(threading.Lock())
+_ONE_CALL = Usage(calls=1)
 
 
 class Gate:
@@ -18,6 +21,7 @@ class Gate:
 
     Attributes:
         usage: What was really sent. The ceilings apply to this.
+        witness: Is told of each addition to `usage`, and of a call before it is sent.
         nominal_calls: What an empty cache and a faultless server would have been sent. A search plans by this, so
             that it takes the same path when it is run again. That means remembering every request, which a gate
             that lives as long as a server must not: it is made without `plans`.
@@ -29,13 +33,18 @@ class Gate:
         concurrency: int | None = None,
         max_calls: int | None = None,
         max_cost: float | None = None,
+        max_seconds: float | None = None,
         within: "Gate | None" = None,
         plans: bool = True,
     ) -> None:
-        check_limits(concurrency, max_calls, max_cost)
+        check_limits(concurrency, max_calls, max_cost, max_seconds)
         self.concurrency, self.max_calls, self.max_cost = concurrency, max_calls, max_cost
         self.usage = Usage()
         self.nominal_calls = 0
+        self.witness: Callable[[Usage], None] | None = None
+        self._deadline = time.monotonic() + (max_seconds or math.inf)
+        self._in_flight = 0
+        self._dearest: float | None = None
         self._slots = threading.Semaphore(concurrency) if concurrency else None
         self._seen: set[str] = set()
         self._plans = plans
@@ -47,24 +56,46 @@ class Gate:
         with dspy.context(hmaw_gates=(*_gates(), *self._chain)):
             yield self
 
+    @property
+    def seconds_left(self) -> float:
+        return min(gate._deadline for gate in self._chain) - time.monotonic()
+
+    def _add(self, usage: Usage) -> None:
+        self.usage += usage
+        if self.witness:
+            self.witness(usage)
+
+    @property
+    def _must_wait(self) -> bool:
+        """Whether the requests in flight, at the highest price so far, might leave too little for one more."""
+        if self.max_cost is None or not self._in_flight or self.usage.cost is None:
+            return False
+        return self._dearest is None or self.usage.cost + (self._in_flight + 1) * self._dearest > self.max_cost
+
     def _check_budget(self) -> None:
+        if time.monotonic() > self._deadline:
+            raise OutOfTime("The time allowed has passed.")
         if self.max_calls is not None and self.usage.calls >= self.max_calls:
             raise BudgetExceeded(f"The limit of {self.max_calls} calls is spent. Raise max_calls to go further.")
         if self.max_cost is None:
             return
         if self.usage.cost is None:
             raise InputError("max_cost cannot be kept, because this model's price is unknown. Use max_calls instead.")
-        if self.usage.cost >= self.max_cost:
+        if round(self.usage.cost + (self._dearest or 0), 12) > self.max_cost:
             raise BudgetExceeded(f"The limit of ${self.max_cost:g} is spent. Raise max_cost to go further.")
 
 
-def check_limits(concurrency: int | None, max_calls: int | None, max_cost: float | None) -> None:
+def check_limits(
+    concurrency: int | None, max_calls: int | None, max_cost: float | None, max_seconds: float | None = None
+) -> None:
     if concurrency is not None:
         check_count("concurrency", concurrency, most=1024)
     if max_calls is not None:
         check_count("max_calls", max_calls)
     if max_cost is not None and not (isinstance(max_cost, int | float) and max_cost > 0):
         raise InputError(f"max_cost must be a number of dollars above 0; got {max_cost!r}.")
+    if max_seconds is not None and not (isinstance(max_seconds, int | float) and max_seconds > 0):
+        raise InputError(f"max_seconds must be a number above 0; got {max_seconds!r}.")
 
 
 def announce(key: str | None) -> None:
@@ -86,18 +117,30 @@ def admitted() -> Iterator[None]:
                 held.enter_context(gate._slots)
         raise_if_stopped()
         with _ledger:
+            while any(gate._must_wait for gate in gates):
+                _ledger.wait(0.05)
+                raise_if_stopped()
             for gate in gates:
                 gate._check_budget()
             for gate in gates:
-                gate.usage += Usage(calls=1)
-        yield
+                gate._add(_ONE_CALL)
+                gate._in_flight += 1
+        try:
+            yield
+        finally:
+            with _ledger:
+                for gate in gates:
+                    gate._in_flight -= 1
+                _ledger.notify()
 
 
 def record(usage: Usage) -> None:
     """Add tokens, cost or a cache hit to every gate."""
     with _ledger:
         for gate in _gates():
-            gate.usage += usage
+            gate._add(usage)
+            if usage.cost is not None and not usage.cache_hits:
+                gate._dearest = max(gate._dearest or 0, usage.cost)
 
 
 def _gates() -> tuple[Gate, ...]:

@@ -18,10 +18,10 @@ from dspy.clients.call_context import adapter_fallback_scope
 from dspy.clients.call_result import CallResult
 from dspy.clients.requests import CLIENT_KEYS, build_request
 
-from hmaw.concurrency import in_thread, sleep, wait_for
+from hmaw.concurrency import in_thread, one_at_a_time, sleep, wait_for
 from hmaw.errors import HmawError
 from hmaw.keys import redact
-from hmaw.models import cache, gate
+from hmaw.models import cache, gate, journal
 from hmaw.usage import Usage
 
 FIRST_DELAY = 0.25
@@ -65,14 +65,18 @@ class GatedLM(dspy.BaseLM):
             return self._complete_text(prompt, options)
         wanted = options.pop("cache", None)
         reusable = cache.is_enabled(self.lm) if wanted is None else wanted
-        key = cache.key_for(self.lm, prompt, options) if reusable else None
-        gate.announce(key)
-        if key and (response := cache.get(key)):
-            gate.record(Usage(cache_hits=1))
-        else:
-            response = self._send_with_retries(prompt, options)
-            if key:
-                cache.put(key, response)
+        stores: list[Any] = [store for store in (journal.current(), cache if reusable else None) if store is not None]
+        key = cache.key_for(self.lm, prompt, options) if stores else ""
+        if key and not reusable and (run := dspy.settings.get("hmaw_recording")):
+            key += f"#{run.next_round(key)}"  # With the cache off, a run that asks twice wants two samples.
+        gate.announce(key or None)
+        with one_at_a_time(key):
+            if response := next(filter(None, (store.get(key) for store in stores)), None):
+                gate.record(Usage(cache_hits=1))
+            else:
+                response = self._send_with_retries(prompt, options)
+                for store in stores:
+                    store.put(key, response)
         self.truncated = response.finish_reason == "length"
         return response
 
@@ -141,7 +145,7 @@ def limits(
     Args:
         concurrency: The most requests in flight at once.
         max_calls: The most requests to send, retries included. The next one raises `BudgetExceeded`.
-        max_cost: US dollars after which no request is sent. Those already in flight still finish.
+        max_cost: The most US dollars to spend. A request is sent only if it fits at the highest price seen so far.
     """
     bounds = gate.Gate(concurrency=concurrency, max_calls=max_calls, max_cost=max_cost)
     with through(bounds):

@@ -88,6 +88,9 @@ class Decentralized(VotingTeam):
         heard.append(("You, before", answers[peer.name]))
         return ask(peer, query, [(name, answer) for name, answer in heard if words_of(answer)], self._cue)
 
+    def _thin(self) -> None:
+        self.peers = self._fewest(self.peers, 2)
+
     @property
     def calls_per_query(self) -> int:
         return super().calls_per_query + (self.rounds - 1) * sum(peer.calls_per_query for peer in self.peers)

@@ -42,6 +42,9 @@ class Independent(VotingTeam):
         warn_if_identical(self.solvers)
         return self._decide(query, gather(self, self.solvers, lambda solver: ask(solver, query)))
 
+    def _thin(self) -> None:
+        self.solvers = self._fewest(self.solvers, 2 if self.selector else 1)
+
     def links(self) -> list[tuple[Member, Member]]:
         return self._to_selector(self.solvers)
 

@@ -80,6 +80,11 @@ class VotingTeam(Team):
                 self.selector = cast.lone(Seat("selector", Select, works=False, answers=False), signature)
         cast.finish(self)
 
+    def _fewest(self, voters: list[Member], count: int) -> list[Member]:
+        """The first `count` voters if all are replicas on one model with one weight, and otherwise all of them."""
+        are_equals = len({(self.weights[voter.name], voter.frozen) for voter in voters}) == 1
+        return voters[:count] if are_equals and are_replicas(voters) else voters
+
     def _count(self, results: Mapping[str, Result]) -> Tally:
         def ballot(result: Result) -> Any:
             values = {name: result.get(name) for name in self.vote_on}
@@ -88,9 +93,8 @@ class VotingTeam(Team):
         # Fixed choices have been spelled one way already, and two of them may differ only in form.
         closed = all(choices_of(self.signature.fields[name]) for name in self.vote_on)
         equivalent = self.equivalent or (operator.eq if closed else None)
-        return vote(
-            {name: ballot(result) for name, result in results.items()}, weights=self.weights, equivalent=equivalent
-        )
+        weights = {name: self.weights[name] for name in results}
+        return vote({name: ballot(result) for name, result in results.items()}, weights=weights, equivalent=equivalent)
 
     def _decide(self, query: Mapping[str, Any], results: Mapping[str, Result]) -> Result:
         """The team's result: the winning side's first, or the selector's where the vote settles nothing."""
@@ -125,14 +129,24 @@ class VotingTeam(Team):
         return [(voter, self.selector) for voter in voters if self.selector]
 
 
+def are_replicas(members: Sequence[Member]) -> bool:
+    """Whether they are agents that send the same requests to one model."""
+    first, *others = members
+    return type(first) is Agent and all(
+        type(other) is Agent and other.own_model is first.own_model and first.is_like(other) for other in others
+    )
+
+
 def warn_if_identical(members: Sequence[Member]) -> None:
     """Agents with one prompt, on one model that does not sample, cost several calls for one answer."""
-    first, *others = members
+    first = members[0]
     if type(first) is not Agent:
         return
     settings = (first.own_model or configured_model()).kwargs | first.settings
-    if (settings.get("temperature") == 0 or settings.get("seed") is not None) and all(
-        type(other) is Agent and other.own_model is first.own_model and first.is_like(other) for other in others
+    if (
+        (settings.get("temperature") == 0 or settings.get("seed") is not None)
+        and len(members) > 1
+        and are_replicas(members)
     ):
         warnings.warn(
             "These agents cannot differ: they have one prompt, and a temperature of 0 or a fixed seed. "

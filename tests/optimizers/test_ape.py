@@ -65,7 +65,7 @@ def test_it_needs_no_labels(configure, climb):
     assert optimizer.compile(hmaw.Single("item -> colour"), trainset=rows).report.accepted
 
 
-@pytest.mark.parametrize("max_calls", [21, 40, 90])
+@pytest.mark.parametrize("max_calls", [23, 40, 90])
 def test_max_calls_is_a_hard_ceiling(configure, climb, max_calls):
     lm = configure(climb.script)
     report = APE(max_calls=max_calls).compile(hmaw.Single("item -> colour"), trainset=climb.rows()).report

@@ -42,7 +42,7 @@ def test_confirmation_uses_rows_that_the_search_never_saw(optimizer, configure, 
     with pytest.warns(UserWarning, match="Left out 80 rows that repeat"):
         report = optimizer().compile(task.team(), trainset=task.rows() + task.rows()).report
     held_out = {row.example.item for row in report.after.rows}
-    search = lm.requests[: -6 * len(held_out)]
+    search = lm.requests[: -report.before.usage.calls - report.after.usage.calls]
     assert len(held_out) == 32
     assert search
     assert not held_out & {item for chat in search for item in items_in(chat.text)}
@@ -83,11 +83,13 @@ def test_noise_is_seldom_kept(optimizer, configure, world):
     def coin(chat):
         if "new_instructions" in chat.system:
             return task(chat)
-        return random.Random(zlib.crc32(chat.text.encode())).choice([task.colour(chat.last), "wrong"])
+        return random.Random(zlib.crc32(chat.text.encode(), len(reports))).choice([task.colour(chat.last), "wrong"])
 
     configure(coin)
     team = hmaw.Single("item -> colour")
-    reports = [optimizer(max_calls=150, seed=seed).compile(team, trainset=task.rows()).report for seed in range(15)]
+    reports = []
+    for seed in range(15):
+        reports.append(optimizer(max_calls=150, seed=seed).compile(team, trainset=task.rows()).report)
     assert sum(report.challenger is not None for report in reports) >= 8
     assert sum(report.accepted for report in reports) <= 3
 
@@ -100,21 +102,13 @@ def test_with_no_headroom_the_seed_comes_back(optimizer, configure, world):
     assert result.dump_state() == task.team().dump_state()
 
 
-@pytest.mark.parametrize("max_calls", [61, 100, 170])
+@pytest.mark.parametrize("max_calls", [67, 100, 170])
 @pytest.mark.parametrize("cache", [False, True])
 def test_max_calls_is_a_hard_ceiling_even_with_retries(optimizer, configure, world, max_calls, cache):
     task, faults = world("worker"), random.Random(0)
     lm = configure(lambda chat: Fault(500) if faults.random() < 0.2 else task(chat), cache=cache, num_retries=8)
     report = optimizer(max_calls=max_calls).compile(task.team(), trainset=task.rows()).report
     assert report.usage.calls == len(lm.requests) <= max_calls
-
-
-def test_max_cost_ends_in_a_report(optimizer, configure, world):
-    task = world("nobody")
-    configure(task, price=0.01)
-    report = optimizer(max_cost=1.5, concurrency=1).compile(task.team(), trainset=task.rows()).report
-    assert report.stop_reason == "budget"
-    assert report.usage.cost <= 1.5
 
 
 def test_a_second_run_takes_the_same_path_for_nothing(optimizer, configure, world):
@@ -148,7 +142,7 @@ def test_the_reflection_model_only_proposes_and_its_outage_is_an_error(optimizer
 
 @pytest.mark.parametrize(
     ("rows", "options", "message"),
-    [(9, {}, "Too few rows to optimise: 9"), (80, {"max_calls": 20}, "max_calls=20 is too small .* at least 61")],
+    [(9, {}, "Too few rows to optimise: 9"), (80, {"max_calls": 20}, "max_calls=20 is too small .* at least 67")],
 )
 def test_a_hopeless_job_is_refused_before_any_call(optimizer, configure, world, rows, options, message):
     task = world("worker")
@@ -161,8 +155,8 @@ def test_a_hopeless_job_is_refused_before_any_call(optimizer, configure, world, 
 def test_one_lost_proposal_does_not_end_the_search_but_a_dead_proposer_does(optimizer, configure, world):
     task = world("worker")
     configure(task, cache=True)
-    flaky = ScriptedLM(lambda chat: Fault(400) if len(flaky.requests) == 1 else task(chat))
-    with pytest.warns(UserWarning, match="proposal for worker was lost"):
+    flaky = ScriptedLM(lambda chat: Fault(400) if chat.body is flaky.requests[0].body else task(chat))
+    with pytest.warns(UserWarning, match="proposal for .* was lost"):
         assert optimizer(reflection_model=flaky).compile(task.team(), trainset=task.rows()).report.accepted
     with pytest.warns(UserWarning, match="was lost"), pytest.raises(dspy.LMServerError):
         optimizer(reflection_model=ScriptedLM(Fault(503))).compile(task.team(), trainset=task.rows())

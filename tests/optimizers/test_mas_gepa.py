@@ -1,19 +1,30 @@
+import itertools
+import re
 from functools import partial
 
 import dspy
+import pytest
 
 import hmaw
 from hmaw.optimizers import MASGEPA
 from hmaw.testing import ScriptedLM
 
 
+def counting(text="Try {}."):
+    count = itertools.count()
+    return ScriptedLM(lambda chat: text.format(next(count)))
+
+
+def about(chat):
+    return chat.last.removeprefix("Agent:\n").partition(",")[0]
+
+
 def test_reflection_reads_the_agent_s_turns_its_place_and_the_outcome(configure, world, by_title):
     configure(by_title)
-    task, reflector = world("nobody"), ScriptedLM(lambda chat: f"Try {len(reflector.requests)}.")
+    task, reflector = world("nobody"), counting()
     team = task.team()
-    MASGEPA(reflection_model=reflector, patience=3).compile(team, trainset=task.rows())
-    assert [chat.last.split()[1] for chat in reflector.requests] == ["worker,", "manager,", "ceo,"]
-    prompt = reflector.requests[1].last
+    MASGEPA(reflection_model=reflector, patience=1).compile(team, trainset=task.rows())
+    prompt = next(chat.last for chat in reflector.requests if about(chat) == "manager")
     for expected in (
         team.agents["manager"].role,
         f"manager reads ceo. ceo is told: {team.agents['ceo'].instructions}",
@@ -26,58 +37,27 @@ def test_reflection_reads_the_agent_s_turns_its_place_and_the_outcome(configure,
         assert expected in prompt
 
 
-class Twins(hmaw.Team):
-    """Two agents with one signature and one instruction. The answer is right if either is."""
-
-    def __init__(self, first, second):
-        super().__init__("item -> colour")
-        self.twins = [hmaw.Agent(self.signature, name=name, model=lm) for name, lm in (("a", first), ("b", second))]
-
-    def forward(self, item):
-        results = self.parallel(partial(twin, item=item) for twin in self.twins)
-        return dspy.Prediction(colour=max((result.colour for result in results), key=len))
+def test_what_the_reflector_reads_is_bounded(configure, world):
+    configure("word " * 5000)
+    reflector, team = counting(), hmaw.Sequential("item -> colour", size=10)
+    rows = [row.copy(item=row.item + " more" * 5000) for row in world("").rows(12)]
+    MASGEPA(reflection_model=reflector, max_calls=260).compile(team, trainset=rows)
+    assert 1000 < max(len(chat.text) for chat in reflector.requests) < 25_000
 
 
-def test_identical_agents_are_told_apart(world):
-    reflector = ScriptedLM("Try harder.")
-    team = Twins(ScriptedLM("first voice"), ScriptedLM("second voice"))
-    MASGEPA(reflection_model=reflector, patience=2).compile(team, trainset=world("nobody").rows())
-    about_b, about_a = (chat.last for chat in reflector.requests)
-    assert (about_b.count("\nb wrote: second voice"), about_b.count("first voice")) == (3, 0)
-    assert about_a.count("\na wrote: first voice") == 3
-
-
-def test_gains_in_two_agents_are_merged(world, capsys):
+def test_gains_in_two_agents_add_up(configure, world):
     task = world("nobody")
 
-    def knows(half):
-        def script(chat):
-            told = "Look closely" in chat.system
-            return task.colour(chat.last) if told and int(chat.last.split()[-1]) % 2 == half else "?"
+    def script(chat):
+        number = int(re.search(r"item (\d+)", chat.last)[1])
+        is_first, is_told = chat.system.startswith("You are the solver"), "Look closely" in chat.system
+        is_right = (is_told or number % 3 != int(is_first)) and "?" not in chat.last
+        return task.colour(f"item {number}") if is_right else "?"
 
-        return ScriptedLM(script)
-
-    outputs = []
-    for seed in range(8):
-        count = iter(range(1000))
-        reflector = ScriptedLM(lambda chat, count=count: f"Look closely {next(count)}.")
-        optimizer = MASGEPA(_half_blind(), reflection_model=reflector, seed=seed, progress=True)
-        report = optimizer.compile(Twins(knows(0), knows(1)), trainset=task.rows()).report
-        outputs.append((capsys.readouterr().err, report))
-    merged = [report for log, report in outputs if "a merge of two candidates" in log]
-    assert merged
-    assert all(set(report.changes) == {"a", "b"} for report in merged)
-
-
-def _half_blind():
-    """A metric under which the seed, which answers "?", is the best on every fifth row, and so stays a parent."""
-
-    def metric(example, prediction):
-        if int(example.item.split()[-1]) % 5 == 0:
-            return prediction.colour == "?"
-        return prediction.colour == example.colour
-
-    return metric
+    configure(script)
+    optimizer = MASGEPA(reflection_model=counting("Look closely {}."))
+    report = optimizer.compile(hmaw.Sequential("item -> colour", size=2), trainset=task.rows()).report
+    assert (report.after.score, set(report.changes)) == (1, {"solver", "writer"})
 
 
 def test_an_agent_whose_replies_cannot_be_read_is_shown_them(configure, world):
@@ -89,10 +69,94 @@ def test_an_agent_whose_replies_cannot_be_read_is_shown_them(configure, world):
     assert "could not be read: 'one, I think'" in reflector.requests[0].last
 
 
-def test_unusable_proposals_cost_no_rollout(configure, world):
-    task = world("nobody")
+def test_unusable_proposals_cost_no_rollout_and_the_reflector_is_told(configure, world):
     lm, team = configure("wrong"), hmaw.Single("item -> colour")
-    reflector = ScriptedLM(["", "word " * 50, team.solver.instructions], max_tokens=20)
-    report = MASGEPA(reflection_model=reflector, patience=3).compile(team, trainset=task.rows()).report
+    rows = [row.copy(item=f"what is the shade of {row.item}") for row in world("").rows()]
+
+    def copied(chat):
+        return f"Remember: {re.findall('item: (what is .*)', chat.last)[0].upper()}!"
+
+    replies = iter(
+        [lambda _: "", lambda _: "word " * 50, lambda _: team.solver.instructions.upper(), lambda _: "x" * 7000]
+    )
+    reflector = ScriptedLM(lambda chat: next(replies, copied)(chat), max_tokens=20)
+    report = MASGEPA(reflection_model=reflector, candidates=1, patience=2).compile(team, trainset=rows).report
     assert (report.verdict, report.stop_reason) == ("never_searched", "stagnation")
+    assert report.rejected == {"empty": 1, "cut off": 1, "already tried": 1, "too long": 1, "copied from a case": 2}
     assert len({chat.system for chat in lm.requests}) == 1
+    assert "rejected" not in reflector.requests[0].last
+    assert re.search(r"were rejected.*\n- Empty\n- Cut off: word word", reflector.requests[2].last)
+
+
+def test_words_that_every_row_shares_are_no_copy(configure, world):
+    opening = "Please read the following entry from the catalogue with great care and name its colour"
+    configure(lambda chat: world("").colour(chat.last) if "catalogue" in chat.system else "?")
+    rows = [row.copy(item=f"{opening}: {row.item}") for row in world("").rows()]
+    better = MASGEPA(reflection_model=ScriptedLM(opening)).compile(hmaw.Single("item -> colour"), trainset=rows)
+    assert better.report.accepted
+
+
+def test_losers_are_dropped_after_a_few_rows(configure, world):
+    task = world("nobody")
+    configure(task)
+    report = MASGEPA(reflection_model=counting()).compile(task.team(depth=2), trainset=task.rows(200)).report
+    seed, *others = report.candidates
+    assert len(others) > 8
+    assert seed.rows > 20
+    assert {(each.score, each.parent, each.rows <= 3) for each in others} == {(None, 0, True)}
+
+
+def test_proposals_and_challengers_run_at_once(configure, world):
+    task, count = world("nobody"), itertools.count()
+    lm, reflector = configure(task, latency=0.05), ScriptedLM(lambda _: f"Try {next(count)}.", latency=0.2)
+    MASGEPA(reflection_model=reflector, concurrency=32, patience=1).compile(task.team(depth=1), trainset=task.rows(20))
+    assert reflector.peak_concurrency > 1
+    assert lm.peak_concurrency > 12  # More than the search has rows.
+
+
+class Twins(hmaw.Team):
+    """Two agents with one signature and one instruction. The answer is the longer one."""
+
+    def __init__(self, first, second):
+        super().__init__("item -> colour")
+        self.twins = [hmaw.Agent(self.signature, name=name, model=lm) for name, lm in (("a", first), ("b", second))]
+
+    def forward(self, item):
+        results = self.parallel(partial(twin, item=item) for twin in self.twins)
+        return dspy.Prediction(colour=max((result.colour for result in results), key=len))
+
+
+def test_the_paper_takes_agents_in_turn_and_tells_identical_ones_apart(world):
+    reflector, first = counting(), ScriptedLM("first voice")
+    team = Twins(first, ScriptedLM("second voice"))
+    report = MASGEPA(reflection_model=reflector, preset="paper").compile(team, trainset=world("").rows(200)).report
+    assert [about(chat) for chat in reflector.requests] == ["a", "b"] * 19  # 25 + 38 * 6 rollouts reach 250.
+    about_a, about_b = (chat.last for chat in reflector.requests[:2])
+    assert (about_b.count("\nb wrote: second voice"), about_b.count("first voice")) == (3, 0)
+    assert about_a.count("\na wrote: first voice") == 3
+    assert (len({chat.last for chat in first.requests}) <= 50, report.before.n) == (True, 25)
+    assert (report.verdict, report.stop_reason) == ("no_gain", "finished")
+
+
+@pytest.fixture
+def memoriser(configure, world):
+    """Any new instruction is right on the first 30 items, and on no other."""
+    task = world("")
+    configure(lambda chat: task.colour(chat.last) if "Try" in chat.system and int(chat.last.split()[-1]) < 30 else "?")
+    return task.rows(55)
+
+
+def test_the_paper_stops_after_three_validations_with_no_new_best(configure, memoriser):
+    count = itertools.count()
+    configure(lambda chat: "?" if chat.last.endswith(tuple(map(str, range(30, 55)))) else next(count))
+    optimizer = MASGEPA(lambda _, said: said.colour != "?" and int(said.colour) / 1e3, reflection_model=counting(), preset="paper")
+    report = optimizer.compile(hmaw.Single("item -> colour"), trainset=memoriser[:25], valset=memoriser[30:]).report
+    assert (report.stop_reason, [each.rows for each in report.candidates if each.rows]) == ("stagnation", [25] * 4)
+
+
+def test_the_paper_keeps_a_winner_on_validation_but_does_not_call_it_confirmed(memoriser):
+    optimizer = MASGEPA(reflection_model=counting(), preset="paper")
+    better = optimizer.compile(hmaw.Single("item -> colour"), trainset=memoriser[:25], valset=memoriser[25:50])
+    assert (better.report.accepted, better.report.verdict, better.report.after) == (True, "unconfirmed", None)
+    assert "Try" in better.solver.instructions
+    assert "No gain is confirmed" in str(better.report)

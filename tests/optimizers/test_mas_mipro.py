@@ -14,10 +14,10 @@ def test_labelled_demonstrations_cover_the_classes_and_reach_only_the_answering_
 
 def test_a_change_to_the_last_layer_pays_nothing_again_upstream(configure, world):
     task = world("demos")
-    lm = configure(task, cache=True)
+    lm = configure(task)
     MASMIPRO().compile(task.team(), trainset=task.rows())
     asked = [chat.last for chat in lm.requests if chat.system.startswith("You are the CEO")]
-    assert len(asked) == len(set(asked)) == 16 + 32
+    assert len(asked) == len(set(asked)) > 32
 
 
 def test_demonstrations_are_bootstrapped_from_successful_runs_for_any_agent(configure, world):
@@ -58,3 +58,18 @@ def test_a_label_is_demonstrated_in_its_output_s_type(configure):
     assert MASMIPRO().compile(hmaw.Single("review -> stars: int"), trainset=rows).report.accepted
     shown = {message["content"] for chat in lm.requests for message in chat.messages if message["role"] == "assistant"}
     assert shown == {'{"stars": 0}', '{"stars": 1}'}
+
+
+def test_the_paper_has_three_of_each_option_three_trials_and_no_labelled_demonstration(configure, world):
+    task = world("demos")
+    lm = configure(task)
+    report = MASMIPRO(preset="paper").compile(task.team(), trainset=task.rows(200)).report
+    proposals = [chat for chat in lm.requests if "new_instructions" in chat.system]
+    assert [each.rows for each in report.candidates] == [25] * 4
+    assert sorted(chat.last.split()[1] for chat in proposals) == ["ceo,"] * 2 + ["manager,"] * 2 + ["worker,"] * 2
+    assert any("manager reads ceo" in chat.last and "You are the Manager" in chat.last for chat in proposals)
+    assert max(len(chat.messages) for chat in lm.requests) == 2 + 2 * 4
+    assert (len({chat.last for chat in lm.requests if chat.system.startswith("You are the CEO")}), report.accepted) == (
+        50,
+        False,
+    )

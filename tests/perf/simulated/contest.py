@@ -6,7 +6,7 @@ import dspy
 
 from hmaw.optimizers import MASGEPA, MASMIPRO
 from hmaw.testing import ScriptedLM
-from simulated import task, worlds
+from simulated import ablations, task, worlds
 from simulated.shortcut import shortcut
 from simulated.truth import true_score
 from simulated.writer import Writer
@@ -14,11 +14,15 @@ from simulated.writer import Writer
 VALIDATION = 50  # For stock GEPA, which needs a split. Stock MIPROv2 makes its own.
 
 
-def run(optimizer, world, topology, size, seed, **options):
+def run(optimizer, world, topology, size, seed, without=None, **options):
     team, model = worlds.build(world, topology, size, seed)
     writer, rows, started = Writer(seed), task.rows(seed), time.process_time()
     reflector = ScriptedLM(writer)
-    with dspy.context(lm=ScriptedLM(model, cache=True), disable_history=True), shortcut(model):
+    with (
+        dspy.context(lm=ScriptedLM(model, cache=True), disable_history=True),
+        shortcut(model),
+        ablations.without(without),
+    ):
         if optimizer == "stock GEPA":
             stock = dspy.GEPA(task.metric, auto="light", reflection_lm=reflector, num_threads=1, seed=seed)
             result = stock.compile(team, trainset=rows[VALIDATION:], valset=rows[:VALIDATION])

@@ -1,6 +1,6 @@
 """Run the real teams and optimisers on a simulated model, without DSPy's adapters and threads in between.
 
-Those take nine tenths of the time, and stock optimisers make millions of calls. The model reads the same text, the cache
+Those take most of the time, and stock optimisers make millions of calls. The model reads the same text, the cache
 has the same keys, and the gates count the same calls: `tests/optimizers/test_simulated.py` holds this to the real path.
 """
 
@@ -34,7 +34,7 @@ def shortcut(model):
     """Within this block, every agent that reads a `question` runs on `model`, with the cache on."""
     prompts, replies, real = {}, {}, Agent.__call__
 
-    def call(agent, *values, reads=(), briefing="", writes=None, **inputs):
+    def call(agent, /, *values, reads=(), briefing="", writes=None, **inputs):
         if "question" not in inputs:
             return real(agent, *values, **inputs)
         state = vars(agent)
@@ -70,16 +70,21 @@ def shortcut(model):
             trace.append((predictor, inputs, result))
         return result
 
-    def in_turn(calls, *_, **__):
-        return [each() for each in calls]
-
     rewritten = lru_cache(maxsize=4096)(dspy.Signature.with_instructions.__func__)
+    with (
+        patch.object(Agent, "__call__", call),
+        patch.object(dspy.Signature, "with_instructions", classmethod(rewritten)),
+        without_threads(),
+        dspy.context(trace=None),
+    ):
+        yield
+
+
+@contextmanager
+def without_threads():
     threaded = concurrency.fan_out
     with ExitStack() as patches:
-        patches.enter_context(patch.object(Agent, "__call__", call))
-        patches.enter_context(patch.object(dspy.Signature, "with_instructions", classmethod(rewritten)))
         for name, module in list(sys.modules.items()):
             if name.startswith("hmaw") and vars(module).get("fan_out") is threaded:
-                patches.enter_context(patch.object(module, "fan_out", in_turn))
-        patches.enter_context(dspy.context(trace=None))
+                patches.enter_context(patch.object(module, "fan_out", lambda calls, *_: [each() for each in calls]))
         yield

@@ -1,0 +1,70 @@
+"""A long run's own record of what it sent and received, from which a killed run resumes without paying again."""
+
+import json
+import threading
+import warnings
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
+from typing import Any, BinaryIO
+
+import dspy
+from dspy import lm15
+from dspy._vendor.lm15 import serde
+
+from hmaw.usage import Usage
+
+
+class Journal:
+    """Replies by key, and a ledger. Each entry is a line of JSON, in `file` before the run goes on.
+
+    Attributes:
+        spent: What the `earlier` lines say was sent.
+    """
+
+    def __init__(self, file: BinaryIO | None = None, earlier: Iterable[bytes] = ()) -> None:
+        self.spent = Usage()
+        self._file, self._lock = file, threading.Lock()
+        self._replies: dict[str, Any] = {}
+        for line in earlier:
+            try:
+                entry = json.loads(line)
+                self.spent += Usage(**entry.get("usage", {}))
+                self._replies |= entry.get("replies", {})
+            except (AttributeError, TypeError, ValueError):
+                continue  # The process died while it wrote this line.
+
+    def __len__(self) -> int:
+        return len(self._replies)
+
+    def applied(self) -> AbstractContextManager[None]:
+        return dspy.context(hmaw_journal=self)
+
+    def get(self, key: str) -> lm15.Response | None:
+        record = self._replies.get(key)
+        return None if record is None else serde.response_from_dict(record)
+
+    def put(self, key: str, response: lm15.Response) -> None:
+        self._replies[key] = serde.response_to_dict(response)
+        self._write({"replies": {key: self._replies[key]}})
+
+    def charge(self, usage: Usage) -> None:
+        if not usage.cache_hits:
+            self._write({"usage": vars(usage)})
+
+    def close(self) -> None:
+        """Stop writing. A request that was abandoned may yet return."""
+        with self._lock:
+            self._file = None
+
+    def _write(self, entry: dict[str, Any]) -> None:
+        with self._lock:
+            try:
+                if self._file:
+                    self._file.write(b"\n" + json.dumps(entry).encode())
+            except OSError as error:
+                self._file = None
+                warnings.warn(f"The run goes on, but cannot be resumed from here: {error.strerror}.", stacklevel=2)
+
+
+def current() -> Journal | None:
+    return dspy.settings.get("hmaw_journal")

@@ -1,0 +1,101 @@
+"""One call of `compile`: its ceilings, its checkpoint, and how each part of it may end."""
+
+import random
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+import dspy
+
+from hmaw.errors import BudgetExceeded, OutOfTime
+from hmaw.evals.metrics import Metric
+from hmaw.evals.reports import Comparison
+from hmaw.evals.runner import Runner
+from hmaw.models.gate import Gate
+from hmaw.optimizers.arena import Arena
+from hmaw.optimizers.checkpoint import Checkpoint
+from hmaw.optimizers.plan import CONFIRMATION_SHARE, Plan
+from hmaw.optimizers.splits import Splits
+from hmaw.progress import counter, duration
+
+
+class Job:
+    """The search gets its share of each of the `limits`, and the confirmation gets whatever it leaves.
+
+    Attributes:
+        stop_reason: Why the search ended.
+    """
+
+    def __init__(
+        self,
+        plan: Plan,
+        splits: Splits,
+        metric: Metric,
+        limits: Gate,
+        checkpoint: Checkpoint,
+        rng: random.Random,
+        shown: bool,
+    ) -> None:
+        self.plan, self.splits, self.limits, self.rng = plan, splits, limits, rng
+        self.stop_reason, self._checkpoint, self._started = "finished", checkpoint, time.perf_counter()
+        share = 1 - CONFIRMATION_SHARE if splits.holdout else 1
+        gate = Gate(
+            concurrency=limits.concurrency,
+            max_cost=limits.max_cost and limits.max_cost * share,
+            max_seconds=limits.seconds_left * share,
+            within=limits,
+        )
+        self.arena = Arena(metric, gate, plan.search_calls, shown)
+        self.replan(plan.calls_per_row)
+        limits.usage = gate.usage = spent = checkpoint.journal.spent
+        limits.witness = checkpoint.journal.charge
+        if spent.calls:
+            self.arena.note(f"resuming: {spent.calls:,} calls are paid for, and are not sent again")
+
+    @property
+    def seconds(self) -> float:
+        return time.perf_counter() - self._started
+
+    def replan(self, calls_per_row: int) -> None:
+        """Share out the calls again, now that a run's real cost is known."""
+        self.plan = replace(self.plan, calls_per_row=calls_per_row)
+        self.arena.calls = self.plan.search_calls
+        # Retries may borrow a little from the confirmation, so that they seldom change the search's course.
+        self.arena.gate.max_calls = max(1, self.arena.calls + (self.plan.max_calls - self.arena.calls) // 4)
+
+    def say_pace(self) -> None:
+        if sent := self.limits.usage.calls - self._checkpoint.journal.spent.calls:
+            rest = self.seconds / sent * (self.plan.max_calls - self.limits.usage.calls)
+            self.arena.note(f"at this pace, the rest takes up to {duration(min(rest, self.limits.seconds_left))}")
+
+    def search(self, body: Callable[[], str]) -> None:
+        """Run a search, which returns why it stopped. A ceiling or Ctrl-C ends it with what it has found."""
+        try:
+            self.stop_reason = body()
+        except BudgetExceeded as error:
+            self.stop_reason = "time" if isinstance(error, OutOfTime) else "budget"
+        except KeyboardInterrupt:
+            self.stop_reason = "interrupted"
+        self._checkpoint.is_finished = self.stop_reason != "interrupted"
+
+    def confirm(self, seed: dspy.Module, challenger: dspy.Module, calls_per_pair: int) -> Comparison | None:
+        """Compare the two, once, on as many untouched rows as the calls left pay for. None if none was finished.
+
+        That number is fixed before any row is run, so the test keeps its level.
+        """
+        rows = self.splits.holdout[: max(0, self.plan.max_calls - self.limits.nominal_calls) // calls_per_pair]
+        if not rows:
+            return None
+        skip = "; Ctrl-C again skips this" if self.stop_reason == "interrupted" else ""
+        self._checkpoint.is_finished = False
+        try:
+            self.arena.note(f"confirming the best candidate on {len(rows)} untouched rows{skip}")
+            with counter("Confirming", len(rows), self.arena.shown) as advance:
+                before, after = Runner(self.arena.metric, self.limits, proven=True).run(
+                    [seed, challenger], rows, advance
+                )
+        except KeyboardInterrupt:
+            self.stop_reason = "interrupted"
+            return None
+        self._checkpoint.is_finished = True
+        return Comparison.of(after, before)
