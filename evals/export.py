@@ -5,7 +5,7 @@ import io
 import json
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -47,17 +47,17 @@ def write_records(records: list[dict[str, Any]], file: str | os.PathLike[str]) -
     path = Path(file).expanduser()
     check_destination(path)
     lines = (json.dumps(record, ensure_ascii=False) + "\n" for record in records)
-    text = _as_csv(records) if path.suffix.lower() == ".csv" else "".join(lines)
-    write_atomically(path, text)
+    flat = (record | {"inputs": fields_as_text(record["inputs"])} for record in records)
+    brief = [{name: record[name] for name in record if name not in ("outputs", "transcript")} for record in flat]
+    write_atomically(path, as_csv(brief) if path.suffix.lower() == ".csv" else "".join(lines))
 
 
-def _as_csv(records: Iterable[dict[str, Any]]) -> str:
-    """Without the transcripts, and with a byte-order mark, which Excel needs to read UTF-8."""
-    flat = [record | {"inputs": fields_as_text(record["inputs"])} for record in records]
-    columns = list(dict.fromkeys(name for record in flat for name in record if name not in ("outputs", "transcript")))
+def as_csv(records: Sequence[dict[str, Any]]) -> str:
+    """With a byte-order mark, which Excel needs to read UTF-8."""
+    columns = list(dict.fromkeys(name for record in records for name in record))
     text = io.StringIO()
     writer = csv.writer(text, quoting=csv.QUOTE_ALL)
-    writer.writerows([map(_cell, columns), *([_cell(record.get(name)) for name in columns] for record in flat)])
+    writer.writerows([map(_cell, columns), *([_cell(record.get(name)) for name in columns] for record in records)])
     return f"\ufeff{text.getvalue()}"
 
 

@@ -19,7 +19,7 @@ class Outcome:
             not be read.
         usage: The program's own, without its judge's.
         details: The metric's further measures.
-        nominal_calls: What an empty cache would have been sent, the metric's requests included.
+        worth: What the program's own would have been with an empty cache and a faultless server.
     """
 
     example: dspy.Example
@@ -30,7 +30,7 @@ class Outcome:
     transcript: Transcript = field(default_factory=Transcript)
     usage: Usage = field(default_factory=Usage)
     details: Mapping[str, float] = field(default_factory=dict)
-    nominal_calls: int = 0
+    worth: Usage = field(default_factory=Usage)
 
     @property
     def is_lost(self) -> bool:

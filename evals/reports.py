@@ -1,20 +1,25 @@
 """What an evaluation or a comparison found."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
-from typing import Any
+from typing import Any, Protocol
+
+from markupsafe import Markup
 
 from hmaw import stats
 from hmaw.evals.export import row_record, write_records
 from hmaw.evals.outcome import Outcome
+from hmaw.evals.pages import rows as shown
+from hmaw.evals.pages.page import Page, paragraph, section
+from hmaw.evals.pages.table import Table
 from hmaw.transcript import Transcript
 from hmaw.usage import Usage
 
 
 @dataclass(kw_only=True)
-class Evaluation:
+class Evaluation(Page):
     """One team's score.
 
     Attributes:
@@ -73,6 +78,20 @@ class Evaluation:
         """Write `to_records` to a .jsonl or a .csv file."""
         write_records(self.to_records(), path)
 
+    @property
+    def table(self) -> Table:
+        return scores_table({"The team": self})
+
+    _title = "Evaluation"
+
+    def _summary(self) -> Iterator[Markup]:
+        yield from (self.table.to_html(), paragraph(_footnote(self, details_text(self))))
+
+    def _details(self) -> Iterator[Markup]:
+        for heading, is_right in (("Rows below a full score", False), ("Rows with a full score", True)):
+            own = [pair for pair in enumerate(self.rows) if ((pair[1].score or 0) >= 1) == is_right]
+            yield shown.listed(heading, [row_record(row, place) for place, row in own[: shown.ROWS_SHOWN]], len(own))
+
     def __str__(self) -> str:
         return "; ".join(
             filter(None, [f"{score_text(self)} on {rows_text(self)}", details_text(self), str(self.usage)])
@@ -80,7 +99,7 @@ class Evaluation:
 
 
 @dataclass(kw_only=True)
-class Comparison:
+class Comparison(Page):
     """Two teams' scores on the `n` rows that both finished.
 
     Attributes:
@@ -140,6 +159,20 @@ class Comparison:
         """Write `to_records` to a .jsonl or a .csv file."""
         write_records(self.to_records(), path)
 
+    @property
+    def table(self) -> Table:
+        return scores_table({"Baseline": self.against, "The team": self.team}, self.gain, self.gain_ci)
+
+    _title = "Comparison"
+
+    def _summary(self) -> Iterator[Markup]:
+        low, high = self.gain_ci
+        noise = "Noise could explain the difference" if low <= 0 <= high else "Noise does not explain the difference"
+        yield from (self.table.to_html(), paragraph(_footnote(self, noise)))
+
+    def _details(self) -> Iterator[Markup]:
+        yield moved_rows(self.against, self.team)
+
     def __str__(self) -> str:
         return (
             f"{score_text(self.team)} against {score_text(self.against)}: "
@@ -147,13 +180,69 @@ class Comparison:
         )
 
 
-def score_text(evaluation: Evaluation) -> str:
+class Scored(Protocol):
+    @property
+    def score(self) -> float: ...
+
+    @property
+    def ci(self) -> stats.Interval: ...
+
+
+def scores_table(sides: Mapping[str, Evaluation], gain: float = 0.0, gain_ci: stats.Interval | None = None) -> Table:
+    """A gain, if there is one, is that of the last side over the first."""
+    last = list(sides)[-1] if gain_ci else None
+    worth = {name: per_query(side.rows) for name, side in sides.items()}
+    columns: dict[str, Callable[[str], Any]] = {"": str, "Score": lambda name: score_text(sides[name])}
+    if gain_ci:
+        columns["Gain, in points"] = lambda name: gain_text(gain, gain_ci, "") if name == last else ""
+    columns |= {
+        "Rows": lambda name: sides[name].n,
+        "Calls a query": lambda name: f"{worth[name]['calls']:.1f}",
+        "Tokens a query": lambda name: f"{worth[name]['tokens']:,.0f}",
+    }
+    records = [
+        {"name": name, "score": side.score, "ci": side.ci, "n": side.n, **worth[name]}
+        | ({"gain": gain, "gain_ci": gain_ci} if name == last else {})
+        for name, side in sides.items()
+    ]
+    return Table.of(sides, columns, records)
+
+
+def per_query(rows: Sequence[Outcome]) -> dict[str, Any]:
+    """The mean `calls`, `tokens` and `cost` of the runs that finished, as they would be with an empty cache."""
+    finished = [row.worth for row in rows if not row.is_lost]
+    total, count = sum(finished, Usage()), len(finished) or 1
+    tokens = total.input_tokens + total.output_tokens
+    return {"calls": total.calls / count, "tokens": tokens / count, "cost": total.cost and total.cost / count}
+
+
+def moves(before: Evaluation, after: Evaluation, most: int) -> dict[str, Any]:
+    """The number of rows that were `fixed` and that `broke`, and the records of both runs on the first few."""
+    pairs = [(place, *pair) for place, pair in enumerate(zip(before.rows, after.rows, strict=True))]
+    found = {}
+    for kind, sign in (("fixed", 1), ("broke", -1)):
+        own = [(place, old, new) for place, old, new in pairs if sign * ((new.score or 0) - (old.score or 0)) > 0]
+        records = [[row_record(old, place), row_record(new, place)] for place, old, new in own[:most]]
+        found[kind] = {"total": len(own), "pairs": records}
+    return found
+
+
+def moved_rows(before: Evaluation, after: Evaluation) -> Markup:
+    return section("Rows that changed", *shown.moved(moves(before, after, shown.ROWS_SHOWN)))
+
+
+def _footnote(report: Evaluation | Comparison, remark: str) -> str:
+    remark = remark and f"{remark[0].upper()}{remark[1:]}. "
+    return f"{remark}Brackets hold 95% intervals. On {rows_text(report)}.\nSpent {report.usage}."
+
+
+def score_text(evaluation: Scored) -> str:
     low, high = evaluation.ci
     return f"{evaluation.score:.1%} ({100 * low:.1f} to {100 * high:.1f})"
 
 
-def gain_text(gain: float, interval: stats.Interval) -> str:
-    return f"{100 * gain:+.1f} points ({100 * interval[0]:+.1f} to {100 * interval[1]:+.1f})"
+def gain_text(gain: float, interval: stats.Interval, unit: str = " points") -> str:
+    return f"{100 * gain:+.1f}{unit} ({100 * interval[0]:+.1f} to {100 * interval[1]:+.1f})"
 
 
 def details_text(evaluation: Evaluation) -> str:

@@ -154,8 +154,8 @@ class Runner:
         transcript = transcript_of(program, trace, unread) if entrant.is_plain else Transcript(run.turns)
         if isinstance(prediction, Result) and len(prediction.transcript) == len(transcript):
             transcript = prediction.transcript  # It marks the turns that the answer came from.
-        calls = meter.nominal_calls + self._metric_calls
-        outcome = Outcome(row, prediction, score, feedback, error, transcript, meter.usage, nominal_calls=calls)
+        worth = replace(meter.worth, calls=meter.nominal_calls, cache_hits=0)
+        outcome = Outcome(row, prediction, score, feedback, error, transcript, meter.usage, worth=worth)
         return outcome if prediction is None else self._graded(outcome, losses, number)
 
     def _graded(self, outcome: Outcome, losses: _Losses, number: int) -> Outcome:

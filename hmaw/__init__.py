@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from hmaw.team import Team
     from hmaw.teamfile import load, save
     from hmaw.teams import (
+        Cascade,
         Centralized,
         Council,
         Debate,
@@ -43,6 +44,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Agent",
     "BudgetExceeded",
+    "Cascade",
     "Centralized",
     "Council",
     "Debate",

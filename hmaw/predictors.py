@@ -21,7 +21,7 @@ def agents_of(program: dspy.Module) -> dict[str, Agent]:
     for name, predictor in program.named_predictors():
         if id(predictor) not in owned:
             view = agents[name if name not in agents else f"self.{name}"] = _View.__new__(_View)
-            vars(view).update(vars(_blank()), name=name, signature=predictor.signature, predict=predictor)
+            view.__dict__.update(vars(_blank()), name=name, signature=predictor.signature, predict=predictor)
     return agents
 
 

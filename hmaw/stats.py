@@ -32,13 +32,18 @@ def gain_interval(differences: Sequence[float]) -> Interval:
     One row in favour of each side is added first, as large as the largest seen. For right-or-wrong scores this is
     Bonett and Price's interval, which keeps its coverage when few rows differ.
     """
+    centre, error, largest = _padded(differences)
+    quantile = _Z if set(differences) <= {-1, 0, 1} else _student(max(1, len(differences) - 1))
+    bound = 1.0 if largest <= 1 else math.inf
+    return max(-bound, centre - quantile * error), min(bound, centre + quantile * error)
+
+
+def _padded(differences: Sequence[float]) -> tuple[float, float, float]:
+    """The mean and its standard error with those two rows added, and their size."""
     largest = max(map(abs, differences)) or 1.0
     padded = [*differences, largest, -largest]
-    n, centre = len(padded), fmean(padded)
-    quantile = _Z if set(padded) <= {-1, 0, 1} else _student(max(1, n - 3))
-    margin = quantile * math.sqrt(fmean((value - centre) ** 2 for value in padded) / n)
-    bound = 1.0 if largest <= 1 else math.inf
-    return max(-bound, centre - margin), min(bound, centre + margin)
+    centre = fmean(padded)
+    return centre, math.sqrt(fmean((value - centre) ** 2 for value in padded) / len(padded)), largest
 
 
 def gain_p_value(differences: Sequence[float]) -> float:
@@ -60,10 +65,16 @@ def gain_p_value(differences: Sequence[float]) -> float:
     return float((1 + (flipped >= moved.sum() - 1e-9).sum()) / (1 + _FLIPS))
 
 
-def rows_to_confirm(differences: Sequence[float], significance: float) -> int:
+def loss_p_value(differences: Sequence[float], margin: float) -> float:
+    """The one-sided chance of doing this well if the true loss were `margin`: a test of non-inferiority."""
+    centre, error, _ = _padded(differences)
+    return NormalDist().cdf(-(centre + margin) / error)
+
+
+def rows_to_confirm(differences: Sequence[float], significance: float, margin: float = 0.0) -> int:
     """About how many rows like these would pass the test four times in five, if their mean were the true gain."""
-    mean, spread = fmean(differences), fmean(value**2 for value in differences)
-    rows = max(len(differences) + 1, _power_factor(significance) ** 2 * spread / mean**2)
+    spread = _padded(differences)[1] ** 2 * (len(differences) + 2)
+    rows = max(len(differences) + 1, _power_factor(significance) ** 2 * spread / (fmean(differences) + margin) ** 2)
     step = 10 ** max(0, int(math.log10(rows)) - 1)
     return math.ceil(rows / step) * step
 

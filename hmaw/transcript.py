@@ -60,7 +60,7 @@ class Turn:
 
     def marked(self, final: bool = True) -> "Turn":
         """This turn, as one that the answer was taken from, or as one that it was not."""
-        return self if final == self.final else Turn(**vars(self) | {"final": final})
+        return self if final == self.final else Turn(**dict[str, Any](vars(self), final=final))
 
     def to_dict(self) -> dict[str, Any]:
         return to_json({"id": self.id, **vars(self), "message_parts": getattr(self.message, "parts", None)})
@@ -177,7 +177,7 @@ class Result(dspy.Prediction):
         final = {turn.id for turn in source.transcript.final or turns.final}
         transcript = Transcript(turn.marked(turn.id in final) for turn in turns)
         # DSPy's `__setattr__` lists the whole class each time.
-        vars(result).update(transcript=transcript, tally=source.tally, mean_ranks=source.mean_ranks)
+        result.__dict__.update(transcript=transcript, tally=source.tally, mean_ranks=source.mean_ranks)
         return result
 
     @property

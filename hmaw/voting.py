@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, TypeAlias
@@ -46,6 +46,12 @@ class Tally:
     @property
     def unanimous(self) -> bool:
         return len(self.options) == 1 and not self.abstentions
+
+    def votes_to_settle(self, weights: Sequence[float]) -> int:
+        """The fewest of the voters to come, who have these weights, that might put the winner beyond doubt."""
+        first, second = [*(option.votes for option in self.options), 0, 0][:2]
+        leads = (first + sum(weights[:count]) - second - sum(weights[count:]) for count in range(len(weights)))
+        return next((count for count, lead in enumerate(leads) if lead > 1e-6), len(weights))
 
     def __str__(self) -> str:
         counts = [f"{option.votes:g} for {clip(to_text(option.answer), 60)!r}" for option in self.options]

@@ -1,12 +1,13 @@
 """Run candidates on rows, each pair once, within a number of calls."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from statistics import fmean
 
 import dspy
 
-from hmaw.errors import BudgetExceeded
+from hmaw.errors import BudgetExceeded, OutOfTime
 from hmaw.evals.examples import inputs_for
 from hmaw.evals.metrics.grading import Metric, calls_of
 from hmaw.evals.outcome import Outcome
@@ -35,11 +36,13 @@ class Arena:
     def calls_left(self) -> int:
         return self.calls - self.gate.nominal_calls
 
-    def run(self, candidates: Iterable[Candidate], rows: Rows, title: str = "Racing") -> dict[Candidate, list[Outcome]]:
-        """Each candidate's outcomes on `rows`. All the runs that are new go at once."""
+    def run(
+        self, candidates: Iterable[Candidate], rows: Rows, title: str = "Racing", calls: int | None = None
+    ) -> dict[Candidate, list[Outcome]]:
+        """Each candidate's outcomes on `rows`. All the new runs go at once. `calls` replaces the estimate of those."""
         candidates = list(candidates)
         if jobs := [(each, row) for row in rows for each in candidates if each not in self._runs[id(row)]]:
-            self.require(sum(self.cost(each, rows) for each in candidates))
+            self.require(calls or sum(self.cost(each, rows) for each in candidates))
             ended: dict[int, Outcome] = {}
             with counter(title, len(jobs), self.shown) as advance:
 
@@ -78,6 +81,18 @@ class Arena:
     def calls_after(self, ran: Candidate, outcome: Outcome, changed: Sequence[str]) -> int:
         return self._costs(ran).after(outcome, changed)
 
+    @contextmanager
+    def keeping(self, calls: int) -> Iterator[None]:
+        """Keep so many calls from a block, which ends quietly once it has spent the others."""
+        self.calls -= calls
+        try:
+            yield
+        except BudgetExceeded as error:
+            if self.runner.exhausted or isinstance(error, OutOfTime):
+                raise
+        finally:
+            self.calls += calls
+
     def require(self, calls: int) -> None:
         if calls > self.calls_left:
             raise BudgetExceeded("The search has spent its share of max_calls.")
@@ -98,12 +113,12 @@ class _Costs:
 
     def __init__(self, team: dspy.Module, metric_calls: int) -> None:
         self.most, self._is_measured = calls_per_query(team) + metric_calls, False
-        self._team, self._owners = team, owners_in(team)
+        self._team, self._owners, self._metric_calls = team, owners_in(team), metric_calls
         self._is_reused = all(agent.runs_here for agent in agents_of(team).values())
 
     def note(self, outcome: Outcome) -> None:
         if not outcome.error:
-            self.most = max(1, outcome.nominal_calls, self.most if self._is_measured else 0)
+            self.most = max(1, outcome.worth.calls + self._metric_calls, self.most if self._is_measured else 0)
             self._is_measured = True
 
     def after(self, outcome: Outcome, changed: Sequence[str]) -> int:
@@ -116,7 +131,9 @@ class _Costs:
             sources = turn.reads or (() if turn.inputs == query else reached)
             if self._owners.get(turn.agent) in changed or not reached.isdisjoint(sources):
                 reached.add(turn.id)
-        return max(0, outcome.nominal_calls - len(outcome.transcript) + len(reached)) if reached else 0
+        return (
+            max(0, outcome.worth.calls + self._metric_calls - len(outcome.transcript) + len(reached)) if reached else 0
+        )
 
 
 def differences(outcomes: Sequence[Outcome], baseline: Sequence[Outcome]) -> list[float]:

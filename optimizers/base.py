@@ -113,8 +113,8 @@ class TeamOptimizer(Teleprompter):
             warm_up(team, announce=shown)
             ceilings: dict[str, Any] = {"max_cost": self.max_cost, "max_seconds": self.max_seconds}
             limits = Gate(concurrency=self.concurrency, max_calls=plan.max_calls, **ceilings)
-            report = self._run(team, Job(plan, splits, metric, limits, saved, rng, shown))
-            result = copy_of(report.challenger if report.accepted and report.challenger else team)
+            chosen, report = self._run(team, Job(plan, splits, metric, limits, saved, rng, shown))
+            result = copy_of(chosen)
             result.report = report
             reflector = {"reflection_model": getattr(self.reflection_model, "model", None)}
             params = self._settings | reflector
@@ -135,7 +135,8 @@ class TeamOptimizer(Teleprompter):
         """Add trials to `search`, and return the reason for stopping. `BudgetExceeded` may end it at any step."""
         raise NotImplementedError
 
-    def _run(self, team: dspy.Module, job: Job) -> Optimization:
+    def _run(self, team: dspy.Module, job: Job) -> tuple[dspy.Module, Optimization]:
+        """The team to return, and the report."""
         search = Search(team, self._stand_in(team), job.arena, job.splits, job.rng)
 
         def body() -> str:
@@ -147,7 +148,8 @@ class TeamOptimizer(Teleprompter):
             return self._search(search, proposer)
 
         job.search(body)
-        return conclude(job, search, keeps_any=self._is_published)
+        report = conclude(job, search, keeps_any=self._is_published)
+        return report.challenger if report.accepted else team, report
 
     def _stand_in(self, team: dspy.Module) -> dspy.Module:
         return team if self._is_published else stand_in(team)
@@ -157,14 +159,18 @@ class TeamOptimizer(Teleprompter):
             raise InputError(f"student must be a team or another dspy.Module; got {type(student).__name__}.")
         team = copy_of(student)
         team._compiled, team.report = False, None
+        if dspy.settings.lm is not None and isinstance(team, Team):
+            team.default_model = ungated(dspy.settings.lm)
+        self._check(team)
+        return team
+
+    def _check(self, team: dspy.Module) -> None:
+        """Refuse a team that it cannot work on."""
         if not Candidate.of(team):
             raise InputError("This team has no agent to optimise: it has no predictor, or they are all frozen.")
         has_model = dspy.settings.lm or getattr(team, "default_model", None) or self.reflection_model
         if not (has_model or all(agent.own_model for agent in agents_of(team).values())):
             raise InputError("No model is configured to write instructions. Configure one, or give reflection_model.")
-        if dspy.settings.lm is not None and isinstance(team, Team):
-            team.default_model = ungated(dspy.settings.lm)
-        return team
 
     def _share_out(
         self, team: dspy.Module, rows: list[dspy.Example], valset: Iterable[Any] | None, rng: random.Random

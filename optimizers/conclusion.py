@@ -12,7 +12,7 @@ from hmaw.optimizers.job import Job
 from hmaw.optimizers.report import Attempt, Change, Optimization
 from hmaw.optimizers.search import Search, Trial
 from hmaw.predictors import agents_of
-from hmaw.stats import rows_to_confirm
+from hmaw.stats import loss_p_value, rows_to_confirm
 
 
 def conclude(job: Job, search: Search, keeps_any: bool) -> Optimization:
@@ -36,24 +36,36 @@ def conclude(job: Job, search: Search, keeps_any: bool) -> Optimization:
     )
 
 
-def verdict_on(comparison: Comparison | None, significance: float) -> str:
-    """On a challenger that was ahead on the validation rows."""
-    if comparison and comparison.p_value <= significance and comparison.gain > 0:
+def verdict_on(comparison: Comparison | None, significance: float, margin: float | None = None) -> str:
+    """On a challenger that was ahead in the search, or, with a `margin`, one that need only lose less than that."""
+    if comparison is None:
+        return "promising"
+    if margin is not None and _p_value(comparison, margin) <= significance:
+        return "no_worse"
+    if comparison.p_value <= significance and comparison.gain > 0:
         return "confirmed" if comparison.gain_ci[0] > 0 else "likely"
-    return "no_gain" if comparison and comparison.gain <= 0 else "promising"
+    return "promising" if comparison.gain + (margin or 0) > 0 else "no_gain"
 
 
-def measures(job: Job, comparison: Comparison | None, verdict: str, otherwise: Evaluation | None) -> dict[str, Any]:
+def _p_value(comparison: Comparison, margin: float | None) -> float:
+    gains = differences(comparison.team.rows, comparison.against.rows)
+    return comparison.p_value if margin is None else min(comparison.p_value, loss_p_value(gains, margin))
+
+
+def measures(
+    job: Job, comparison: Comparison | None, verdict: str, otherwise: Evaluation | None, margin: float | None = None
+) -> dict[str, Any]:
     """The parts of a report that every optimiser's has. The seed's score is `otherwise` where none was compared."""
     needed = None
-    if comparison and verdict == "promising":
-        needed = rows_to_confirm(differences(comparison.team.rows, comparison.against.rows), job.plan.significance)
+    if comparison and verdict in ("promising", "fitted") and comparison.gain + (margin or 0) > 0:
+        gains = differences(comparison.team.rows, comparison.against.rows)
+        needed = rows_to_confirm(gains, job.plan.significance, margin or 0)
     return {
         "accepted": verdict not in ("promising", "no_gain", "never_searched"),
         "verdict": verdict,
         "gain": comparison.gain if comparison else 0.0,
         "gain_ci": comparison.gain_ci if comparison else (0.0, 0.0),
-        "p_value": comparison.p_value if comparison else None,
+        "p_value": _p_value(comparison, margin) if comparison else None,
         "rows_needed": needed,
         "before": comparison.against if comparison else otherwise,
         "after": comparison.team if comparison else None,

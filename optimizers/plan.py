@@ -35,14 +35,19 @@ class Plan:
     significance: float
 
     @property
+    def calls_per_pair(self) -> int:
+        """To confirm on one row."""
+        return 2 * self.calls_per_row
+
+    @property
     def confirmation_rows(self) -> int:
         """The holdout rows that are paid for whatever the search spends. What it leaves buys more."""
-        affordable = int(self.max_calls * CONFIRMATION_SHARE / (2 * self.calls_per_row))
+        affordable = int(self.max_calls * CONFIRMATION_SHARE / self.calls_per_pair)
         return min(self.holdout_rows, max(MIN_HOLDOUT, affordable))
 
     @property
     def search_calls(self) -> int:
-        return self.max_calls - 2 * self.calls_per_row * self.confirmation_rows
+        return self.max_calls - self.calls_per_pair * self.confirmation_rows
 
     @property
     def candidates(self) -> int:
@@ -59,14 +64,28 @@ class Plan:
         derived = ("search_calls", "confirmation_rows", "candidates", "detectable_gain")
         return asdict(self) | {name: getattr(self, name) for name in derived}
 
-    def __str__(self) -> str:
-        lines = [
+    def check(self, search: int, ample: int) -> None:
+        """Refuse a budget that leaves fewer than `search` calls once the confirmation is paid for."""
+        if self.search_calls < search:
+            budgets = range(search, search + self.calls_per_pair * self.holdout_rows + 1)
+            least = next(calls for calls in budgets if replace(self, max_calls=calls).search_calls >= search)
+            raise InputError(
+                f"max_calls={self.max_calls} is too small to search and then confirm with this team. "
+                f"It needs at least {least}; {max(ample, 2 * least)} works well."
+            )
+
+    def _lines(self) -> list[str]:
+        fewer = f" It runs fewer replicas, at {self.search_calls_per_row} a row."
+        return [
             f"At most {self.max_calls:,} calls, at {self.calls_per_row} for each row.",
             f"Search: {self.search_calls:,} calls, for about {self.candidates} candidates; "
-            f"{self.train_rows} rows to learn from and {self.validation_rows} to choose by.",
+            f"{self.train_rows} rows to learn from and {self.validation_rows} to choose by."
+            + fewer
+            * (self.search_calls_per_row < self.calls_per_row),
         ]
-        if self.search_calls_per_row < self.calls_per_row:
-            lines[-1] += f" It runs fewer replicas, at {self.search_calls_per_row} a row."
+
+    def __str__(self) -> str:
+        lines = self._lines()
         if self.detectable_gain is not None:
             lines.append(
                 f"Confirmation: at least {self.confirmation_rows} of {self.holdout_rows} untouched rows, "
@@ -97,26 +116,11 @@ def share_out(blank: Plan, rows: int, given: int, is_published: bool) -> Plan:
         plan = replace(
             blank, max_calls=blank.max_calls or default, holdout_rows=holdout, validation_rows=MIN_VALIDATION
         )
-    _check(plan)
+    # It must score the seed, find a mistake, and score one candidate.
+    plan.check((2 * plan.validation_rows + 2 * MIN_TRAIN) * plan.search_calls_per_row + 1, default)
     left = rows - holdout
     if not is_published:
         runs = plan.search_calls / plan.search_calls_per_row
         validation = min(given, max(MIN_VALIDATION, int(runs / 3))) if given else rows_for(runs, left)
     left -= 0 if given else validation
     return replace(plan, validation_rows=validation, train_rows=min(left, PUBLISHED_ROWS) if is_published else left)
-
-
-def _check(plan: Plan) -> None:
-    """Refuse a budget that could not score the seed, try one candidate, and confirm it."""
-    search = (2 * plan.validation_rows + 2 * MIN_TRAIN) * plan.search_calls_per_row + 1
-    if plan.search_calls < search:
-        confirmation = 2 * plan.calls_per_row * plan.holdout_rows
-        least = next(
-            calls
-            for calls in range(search, search + confirmation + 1)
-            if replace(plan, max_calls=calls).search_calls >= search
-        )
-        raise InputError(
-            f"max_calls={plan.max_calls} is too small to search and then confirm with this team. "
-            f"It needs at least {least}; {max(DEFAULT_RUNS * plan.calls_per_row, 2 * least)} works well."
-        )

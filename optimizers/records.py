@@ -30,7 +30,7 @@ def optimization_entry(
     artifacts |= {
         f"diffs/{records.key_for(name)}.diff": change.diff for name, change in report.changes.items() if change.diff
     }
-    artifacts |= {"lineage.txt": report.lineage}
+    artifacts |= {"lineage.txt": report.lineage, "report.html": report.to_html()}
     best = [(each.calls, each.score or 0.0) for each in report.candidates if each.improved]
     curves = {"validation_score": report.curve, "best_validation_score": best}
     return Entry("optimize", report.seconds, report.usage, params, metrics, artifacts, curves)

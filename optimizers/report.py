@@ -2,13 +2,16 @@
 
 import difflib
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import dspy
+from markupsafe import Markup
 
-from hmaw.evals.reports import Evaluation, gain_text, score_text
+from hmaw.evals.pages.page import Page, diff, paragraph, picture, section, verbatim
+from hmaw.evals.pages.table import Table
+from hmaw.evals.reports import Evaluation, gain_text, moved_rows, score_text, scores_table
 from hmaw.optimizers.credit import Credit
 from hmaw.stats import Interval
 from hmaw.usage import Usage
@@ -16,6 +19,8 @@ from hmaw.usage import Usage
 VERDICTS = {
     "confirmed": "Kept: the gain is confirmed.",
     "likely": "Kept: it is likely better, though the 95% interval includes zero.",
+    "no_worse": "Kept: a loss above the margin is ruled out.",
+    "fitted": "Kept as it was fitted, but there were too few rows to rule out a loss above the margin.",
     "unconfirmed": "Kept, because it won on the validation rows, as the paper asks. No gain is confirmed.",
     "promising": "Not kept: it is promising, but there were too few rows to tell.",
     "no_gain": "Not kept: no gain was found.",
@@ -81,7 +86,7 @@ class Attempt:
 
 
 @dataclass(kw_only=True)
-class Optimization:
+class Optimization(Page):
     """The report on a compiled team. The challenger is the search's best candidate, if that beat the seed there.
 
     Attributes:
@@ -165,8 +170,46 @@ class Optimization:
             verdict += f" Scored on {self.before.n} validation rows."
         lines = [verdict, f"The search stopped because {STOP_REASONS[self.stop_reason]}."]
         if self.rows_needed:
-            lines.insert(1, f"A gain of this size would take about {self.rows_needed:,} untouched rows to confirm.")
+            lines.insert(1, f"Such a result would take about {self.rows_needed:,} untouched rows to confirm.")
         return "\n".join(lines + ([f"Never ran: {', '.join(self.never_ran)}."] if self.never_ran else []))
+
+    @property
+    def table(self) -> Table:
+        return self._scores
+
+    @property
+    def _scores(self) -> Table:
+        sides = {name: side for name, side in (("Before", self.before), ("After", self.after)) if side}
+        return scores_table(sides, self.gain, self.gain_ci if self.after else None)
+
+    _title = "Optimisation"
+
+    def _summary(self) -> Iterator[Markup]:
+        yield paragraph(self.conclusion)
+        yield from [self._scores.to_html()] if self.before else []
+        yield paragraph(f"Brackets hold 95% intervals. Spent {self.usage}.")
+        heading = "What changed" if self.accepted else "What the challenger changed"
+        yield section(heading, *(diff(f"{name}: {change}", change.diff) for name, change in self.changes.items()))
+
+    def _details(self) -> Iterator[Markup]:
+        if len(self.candidates) > 1:
+            from hmaw.evals.pages.charts import curves
+
+            best = [(each.calls, each.score or 0) for each in self.candidates if each.improved]
+            figure = curves({"the best so far": best}, [point for point in self.curve if point not in best])
+            note = "These scores chose the candidates, so the best of them overstate."
+            yield section(
+                "The search", picture(figure, "Validation score by calls"), paragraph(note), verbatim(self.lineage)
+            )
+        columns: dict[str, Callable[[str], Any]] = {
+            "Agent": str,
+            "Turns": lambda name: self.credit[name].turns,
+            "Blame": lambda name: f"{self.credit[name].blame:.0%}",
+            "Candidates": lambda name: self.credit[name].tried,
+            "Became the best": lambda name: self.credit[name].improved,
+        }
+        yield from [section("Credit", Table.of(self.credit, columns).to_html())] if self.credit else []
+        yield from [moved_rows(self.before, self.after)] if self.before and self.after else []
 
     def __str__(self) -> str:
         scores = [f"{score_text(self.before)} before."] if self.before else []

@@ -184,7 +184,10 @@ class Search:
         if self._is_fixed:
             self.train = self.train[count:] + self.train[:count]
             return self.train[-count:]
-        fitting = rows_for((self.arena.calls - self._spent_before) / self.arena.calls_per_row(self.seed), len(self.train + self.validation))
+        fitting = rows_for(
+            (self.arena.calls - self._spent_before) / self.arena.calls_per_row(self.seed),
+            len(self.train + self.validation),
+        )
         size, count = max(len(self.validation), fitting), min(count, len(self.validation), len(self.train))
         queue = self.validation[count:] + self.train + self.validation[:count]
         size = min(size, len(queue) - count)

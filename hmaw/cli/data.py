@@ -18,6 +18,7 @@ from hmaw.evals.benchmark import Benchmark
 from hmaw.evals.benchmarks import NAMES, load_benchmark
 from hmaw.evals.export import check_destination
 from hmaw.evals.inference import benchmark_of
+from hmaw.evals.pages import page
 from hmaw.evals.sampling import sample
 from hmaw.signatures import Signature, build
 from hmaw.team import Team
@@ -93,6 +94,11 @@ class Data(DataFlags):
         if out:
             check_destination(out.expanduser())
             self._protect(out.expanduser(), *others)
+
+    def check_reports(self, paths: list[Path] | None, *others: str | Path | None) -> None:
+        for path in paths or ():
+            page.check_destination(path.expanduser())
+            self._protect(path.expanduser(), *filter(None, others))
 
     def check_team_out(self, out: Path) -> None:
         teamfile.check_destination(out)

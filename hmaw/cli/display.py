@@ -5,6 +5,7 @@ import shlex
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, redirect_stdout
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rich import box
@@ -18,6 +19,7 @@ from hmaw.text import printable, to_json
 
 if TYPE_CHECKING:
     from hmaw.evals import Comparison, Evaluation
+    from hmaw.evals.pages.page import Page
 
 
 def print_json(result: Any) -> None:
@@ -49,6 +51,12 @@ def print_report(report: "Evaluation | Comparison", names: Sequence[str]) -> Non
         if details := details_text(side):
             print_text(f"{name}: {details}.")
     print(f"On {rows_text(report)}.\nSpent {report.usage}, in {duration(report.seconds)}.")
+
+
+def write_reports(report: "Page", paths: Iterable[Path] | None) -> None:
+    for path in paths or ():
+        report.write(path)
+        say(f"Wrote {path}.")
 
 
 def score_row(name: str, score: float, interval: tuple[float, float]) -> tuple[str, str, str]:

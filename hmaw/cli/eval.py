@@ -19,6 +19,7 @@ def evaluate(
         str | None, typer.Option("--against", help="A team to compare with, row by row.", show_default="none")
     ] = None,
     out: options.RowsOut = None,
+    pages: options.Report = None,
     split: Annotated[
         Literal["all", "train", "test"], typer.Option("--split", help="test has no row that `hmaw optimize` uses.")
     ] = "all",
@@ -46,6 +47,7 @@ def evaluate(
     teams, source, metrics = Teams.of(shape, model), Data(**vars(data)), Metrics(**vars(metric))
     names = [team, *filter(None, [against])]
     source.check_out(out, *names)
+    source.check_reports(pages, out)
     programs, benchmark = source.with_teams(teams, names, metrics)
     rows = source.rows(benchmark, split, limit, seed)
     source.warn_if_seen(benchmark, split, names)
@@ -64,6 +66,7 @@ def evaluate(
             report = evals.evaluate(programs[0], rows, **settings)
     if out:
         report.save(out)
+    display.write_reports(report, pages)
     display.say_where_tracked(report.run_id)
     if as_json:
         display.print_json(report.to_dict())

@@ -71,11 +71,16 @@ class OptimizerFlags(Group):
     name: options.Optimizer = "mipro"
     preset: options.Preset = None
     no_demos: options.NoDemos = False
+    space: options.Space = None
+    margin: options.Margin = None
+    max_calls_per_query: options.CallsPerQuery = None
+    max_cost_per_query: options.CostPerQuery = None
+    tuner: options.Tuner = None
     max_calls: options.SearchCalls = None
     max_cost: options.MaxCost = None
     max_seconds: options.MaxSeconds = None
     concurrency: options.Concurrency = options.CONCURRENCY
-    confirm_rows: options.ConfirmRows = 100
+    confirm_rows: options.ConfirmRows = None
     significance: options.Significance = 0.1
     checkpoint: options.Checkpoint = None
     reflection_model: options.ReflectionModel = None

@@ -24,6 +24,7 @@ def optimize(
     out: Annotated[
         Path | None, options.flag("--out", "Where to write the team file.", "needed, except for --dry-run")
     ] = None,
+    pages: options.Report = None,
     optimizer: OptimizerFlags,
     team: options.Team = "hierarchy",
     split: options.TrainingSplit = None,
@@ -57,6 +58,7 @@ def optimize(
     from hmaw.tracking.store import check_name
 
     teams, source, metrics = Teams.of(shape, model), Data(**vars(data)), Metrics(**vars(metric))
+    source.check_reports(pages)
     if out is not None:
         source.check_team_out(out := out.expanduser())
     elif not dry_run:
@@ -81,6 +83,7 @@ def optimize(
     if report.verdict == "promising":
         write_atomically(spare := out.with_stem(f"{out.stem}.challenger"), _file_of(report.challenger))
 
+    display.write_reports(report, pages)
     display.say_where_tracked(result.report.run_id)
     address = _register(result, register) if register else None
     if as_json:
@@ -122,10 +125,13 @@ def _register(team: "Team", name: str) -> str | None:
 
 def _print_report(report: "Optimization", flags: str) -> None:
     from hmaw.cli import display
+    from hmaw.optimizers import Selection
     from hmaw.progress import duration
     from hmaw.views.terminal import print_section
 
     print()
+    if isinstance(report, Selection):
+        print(f"On the rows that chose among them:\n{report.table}\n")
     for name, change in report.changes.items():
         rewritten = change.instructions_after != change.instructions_before
         text = f"Before: {change.instructions_before}\nAfter: {change.instructions_after}" if rewritten else ""
@@ -143,4 +149,7 @@ def _print_report(report: "Optimization", flags: str) -> None:
     written = (
         "the new team" if report.verdict == "unconfirmed" else "the better team" if report.accepted else "the seed team"
     )
+    if isinstance(report, Selection):
+        display.print_text(f"\n{report.recommendation}")
+        written = "that team"
     display.print_text(f'Wrote {written}. Try: hmaw ask {flags} "..."')

@@ -13,7 +13,7 @@ BENCHMARKS = (
 )
 TEAMS = (
     "A team file, an MLflow address, module:attribute, or one of: single, hierarchy, independent, sequential, "
-    "centralized, decentralized, network, debate, selfconsistency, refinement, council, medprompt, editorial, "
+    "centralized, decentralized, network, debate, selfconsistency, refinement, council, medprompt, editorial, cascade, "
     "reflective, no-prompting, zero-shot-cot, rephrase-and-respond, meta-prompting, static-expert, dynamic-expert, "
     "multi-persona."
 )
@@ -93,7 +93,7 @@ Signature = Annotated[
 ]
 Size = Annotated[
     int | None,
-    flag("--size", "The number of agents.", "4; 3 for hierarchy, refinement and council; 5 for medprompt"),
+    flag("--size", "The number of agents.", "4; 3 for hierarchy, refinement, council and cascade; 5 for medprompt"),
 ]
 Rounds = Annotated[
     int | None,
@@ -147,11 +147,12 @@ MaxCalls = Annotated[int | None, flag("--max-calls", "The most requests to send.
 MaxCost = Annotated[float | None, flag("--max-cost", "The most US dollars to spend.", "no limit")]
 
 Optimizer = Annotated[
-    Literal["mipro", "gepa", "ape"],
+    Literal["mipro", "gepa", "ape", "search", "prune", "cascade"],
     flag(
         "--optimizer",
         "mipro searches instructions and demonstrations; gepa reflects on mistakes; "
-        "ape infers one instruction from labelled rows.",
+        "ape infers one instruction from labelled rows; search races designs of team; "
+        "prune drops agents and rounds; cascade fits a cascade's threshold.",
     ),
 ]
 Preset = Annotated[
@@ -160,10 +161,18 @@ Preset = Annotated[
 NoDemos = Annotated[bool, flag("--no-demos", "Change only instructions.")]
 SearchCalls = Annotated[
     int | None,
-    flag("--max-calls", "The most requests to send, confirmation included.", "200 runs, and at least 600", min=1),
+    flag(
+        "--max-calls",
+        "The most requests to send, confirmation included.",
+        "200 runs, and at least 600; see --dry-run",
+        min=1,
+    ),
 ]
 MaxSeconds = Annotated[float | None, flag("--max-seconds", "The most time to take.", "no limit")]
-ConfirmRows = Annotated[int, flag("--confirm-rows", "The most rows to keep back for confirmation.")]
+ConfirmRows = Annotated[
+    int | None,
+    flag("--confirm-rows", "The most rows to keep back for confirmation.", "100; 400 for search, prune and cascade"),
+]
 Significance = Annotated[float, flag("--significance", "The level of the one-sided test that the winner must pass.")]
 Checkpoint = Annotated[
     Path | None, flag("--checkpoint", "The file from which a killed run resumes.", "one for this job in HMAW_HOME")
@@ -171,6 +180,26 @@ Checkpoint = Annotated[
 ReflectionModel = Annotated[str | None, flag("--reflection-model", "The model that writes instructions.", "--model")]
 ReflectionApiBase = Annotated[
     str | None, flag("--reflection-api-base", "Its server, or 'provider' for its provider's.", "--api-base")
+]
+Space = Annotated[
+    list[str] | None,
+    flag(
+        "--space",
+        "For search: the teams, sizes, depths, rounds, protocols, settings, agreements or models to try, "
+        "such as sizes=2,4. Repeat for more.",
+        "6 topologies, at 2 sizes",
+    ),
+]
+Margin = Annotated[
+    float | None, flag("--margin", "The loss in score, from 0 to 1, that a saving may cost.", "0.01; 0.05 for prune")
+]
+CallsPerQuery = Annotated[float | None, flag("--max-calls-per-query", "For search: the most a team may take.", "none")]
+CostPerQuery = Annotated[float | None, flag("--max-cost-per-query", "The same, in US dollars.", "none")]
+Tuner = Annotated[
+    Literal["mipro", "gepa", "none"] | None, flag("--tuner", "For search: what optimises the finalists.", "mipro")
+]
+Report = Annotated[
+    list[Path] | None, flag("--report", "Write the report to a .html, .md or .csv file. Repeat for more.", "none")
 ]
 DryRun = Annotated[bool, flag("--dry-run", "Say what the budget buys, and send nothing.")]
 

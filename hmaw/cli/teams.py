@@ -21,21 +21,13 @@ from hmaw.signatures import Signature, as_signature, build, choices_of
 from hmaw.team import Team
 from hmaw.teamfile import outline
 from hmaw.teamfile.supplies import Supplies
-from hmaw.teams import KINDS, Council, Hierarchy, kind_named, options_of
+from hmaw.teams import KINDS, SAMPLERS, Hierarchy, kind_named, option_for
 from hmaw.teams.titles import MAX_DEPTH
-from hmaw.teams.voters import VotingTeam
+from hmaw.teams.voters import SAMPLING
 
 # The embedded model writes about 15 tokens a second on two cores, and a label needs little guidance.
 LOCAL_GUIDANCE, LOCAL_GUIDANCE_FOR_LABELS = 64, 16
-LOCAL_SAMPLING = 0.7  # At its own temperature of 0, like agents would all give one answer.
-# Each flag, and what the teams call it.
-_OPTIONS = {
-    "size": ("size", "depth"),
-    "rounds": ("rounds", "max_hops", "revisions"),
-    "protocol": ("protocol",),
-    "setting": ("setting",),
-    "guidance_tokens": ("guidance_tokens",),
-}
+_OPTIONS = ("size", "rounds", "protocol", "setting", "guidance_tokens")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,7 +44,7 @@ class Teams(TeamFlags):
         """Load those of `sources` that have a signature of their own, and refuse flags that would apply to none."""
         opened = [source if kind_named(source) else self._open_file(source) for source in sources]
         kinds = [kind for source in sources if (kind := kind_named(source))]
-        unused = [flag for flag in _OPTIONS if not any(_option_for(flag, kind) for kind in kinds)]
+        unused = [flag for flag in _OPTIONS if not any(option_for(flag, kind) for kind in kinds)]
         unused += [] if any(isinstance(team, str) for team in opened) else ["task", "signature"]
         # Every team may be told to be freeform, so that one command line can go through them all.
         if flags := [
@@ -131,19 +123,15 @@ class Teams(TeamFlags):
         return teamfile.load(source, tools=self._functions, modules=self._modules, api_base=self.models.api_base)
 
     def _options(self, kind: type[Team], signature: Signature, is_slow: bool) -> dict[str, Any]:
-        flags = {_option_for(flag, kind): getattr(self, flag) for flag in _OPTIONS}
+        flags = {option_for(flag, kind): getattr(self, flag) for flag in _OPTIONS}
         options = {option: value for option, value in flags.items() if option and value is not None}
         if is_slow and kind is Hierarchy and self.protocol in (None, "freeform"):
             is_label = all(choices_of(field) for field in signature.output_fields.values())
             options.setdefault("guidance_tokens", LOCAL_GUIDANCE_FOR_LABELS if is_label else LOCAL_GUIDANCE)
-        if is_slow and issubclass(kind, VotingTeam | Council) and self.models.temperature is None:
-            options["temperature"] = LOCAL_SAMPLING
+        if is_slow and issubclass(kind, SAMPLERS) and self.models.temperature is None:
+            options["temperature"] = SAMPLING
         return options | ({"tools": self._functions} if self.tools else {})
 
 
 def _is_attribute(source: str) -> bool:
     return bool(re.fullmatch(r"[\w./]+:\w+", source)) and not Path(source).exists()
-
-
-def _option_for(flag: str, kind: type[Team]) -> str | None:
-    return next((option for option in _OPTIONS[flag] if option in options_of(kind)), None)

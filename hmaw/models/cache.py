@@ -19,6 +19,8 @@ from dspy.clients.cache import Cache
 
 from hmaw.files import cache_dir
 
+Reply = dict[str, Any]  # A response and its price, as plain data.
+
 DISK_LIMIT = 4 << 30
 
 
@@ -57,15 +59,20 @@ def provider_address(model: str) -> list[str | None]:
     return [os.environ.get(f"{provider}_API_BASE"), os.environ.get(f"{provider}_BASE_URL")]
 
 
-def get(key: str) -> lm15.Response | None:
-    record = store().get({"hmaw": key})
-    return None if record is None else serde.response_from_dict(record)
+def get(key: str) -> Reply | None:
+    return store().get({"hmaw": key})
 
 
-def put(key: str, response: lm15.Response) -> None:
-    """Keep a reply. An empty one is a fault, and would otherwise be replayed for ever."""
-    if (response.text or "").strip() or response.tool_calls:
-        store().put({"hmaw": key}, serde.response_to_dict(response))
+def put(key: str, reply: Reply) -> None:
+    store().put({"hmaw": key}, reply)
+
+
+def pack(response: lm15.Response, cost: float | None) -> Reply:
+    return {"response": serde.response_to_dict(response), "cost": cost}
+
+
+def unpack(reply: Reply) -> tuple[lm15.Response, float | None]:
+    return serde.response_from_dict(reply["response"]), reply["cost"]
 
 
 def store() -> Cache:

@@ -21,6 +21,8 @@ class Gate:
 
     Attributes:
         usage: What was really sent. The ceilings apply to this.
+        worth: The tokens and the cost of all the replies, those from the cache included.
+        has_refused: Whether one of its ceilings has stopped a request.
         witness: Is told of each addition to `usage`, and of a call before it is sent.
         nominal_calls: What an empty cache and a faultless server would have been sent. A search plans by this, so
             that it takes the same path when it is run again. That means remembering every request, which a gate
@@ -39,7 +41,8 @@ class Gate:
     ) -> None:
         check_limits(concurrency, max_calls, max_cost, max_seconds)
         self.concurrency, self.max_calls, self.max_cost = concurrency, max_calls, max_cost
-        self.usage = Usage()
+        self.usage = self.worth = Usage()
+        self.has_refused = False
         self.nominal_calls = 0
         self.witness: Callable[[Usage], None] | None = None
         self._deadline = time.monotonic() + (max_seconds or math.inf)
@@ -121,7 +124,11 @@ def admitted() -> Iterator[None]:
                 _ledger.wait(0.05)
                 raise_if_stopped()
             for gate in gates:
-                gate._check_budget()
+                try:
+                    gate._check_budget()
+                except BudgetExceeded:
+                    gate.has_refused = True
+                    raise
             for gate in gates:
                 gate._add(_ONE_CALL)
                 gate._in_flight += 1
@@ -134,11 +141,12 @@ def admitted() -> Iterator[None]:
                 _ledger.notify()
 
 
-def record(usage: Usage) -> None:
-    """Add tokens, cost or a cache hit to every gate."""
+def record(usage: Usage, worth: Usage | None = None) -> None:
+    """Add tokens and cost to every gate, or a cache hit and what its reply was `worth`."""
     with _ledger:
         for gate in _gates():
             gate._add(usage)
+            gate.worth += worth or usage
             if usage.cost is not None and not usage.cache_hits:
                 gate._dearest = max(gate._dearest or 0, usage.cost)
 

@@ -71,12 +71,15 @@ class GatedLM(dspy.BaseLM):
             key += f"#{run.next_round(key)}"  # With the cache off, a run that asks twice wants two samples.
         gate.announce(key or None)
         with one_at_a_time(key):
-            if response := next(filter(None, (store.get(key) for store in stores)), None):
-                gate.record(Usage(cache_hits=1))
+            if kept := next(filter(None, (store.get(key) for store in stores)), None):
+                response, cost = cache.unpack(kept)
+                gate.record(Usage(cache_hits=1), _worth(response, cost))
             else:
-                response = self._send_with_retries(prompt, options)
+                response, cost = self._send_with_retries(prompt, options)
+                is_empty = not ((response.text or "").strip() or response.tool_calls)
                 for store in stores:
-                    store.put(key, response)
+                    if not (is_empty and store is cache):  # That is a fault, and would be replayed for ever.
+                        store.put(key, cache.pack(response, cost))
         self.truncated = response.finish_reason == "length"
         return response
 
@@ -90,7 +93,7 @@ class GatedLM(dspy.BaseLM):
         samples = [(settings.get("rollout_id"), index) for index in range(settings.get("n") or 1)]
         return [CallResult.native(self(request, **controls, rollout_id=sample)).outputs[0] for sample in samples]
 
-    def _send_with_retries(self, request: lm15.Request, options: dict[str, Any]) -> lm15.Response:
+    def _send_with_retries(self, request: lm15.Request, options: dict[str, Any]) -> tuple[lm15.Response, float | None]:
         attempt = 0
         while True:
             with adapter_fallback_scope() as stream:
@@ -115,7 +118,7 @@ class GatedLM(dspy.BaseLM):
         error.message = redact(error.message, own)
         error.args = tuple(redact(part, own) if isinstance(part, str) else part for part in error.args)
 
-    def _send(self, request: lm15.Request, options: dict[str, Any]) -> lm15.Response:
+    def _send(self, request: lm15.Request, options: dict[str, Any]) -> tuple[lm15.Response, float | None]:
         """Send exactly one request, and record what it cost."""
         entries: list[dict[str, Any]] = []
         once = self.lm.copy(num_retries=0)
@@ -131,9 +134,8 @@ class GatedLM(dspy.BaseLM):
                 entry["cost"] = price(request, response)
             cost = entry["cost"]
             self.lm.update_history(entry)
-        tokens = response.usage
-        gate.record(Usage(input_tokens=tokens.input_tokens or 0, output_tokens=tokens.output_tokens or 0, cost=cost))
-        return response
+        gate.record(_worth(response, cost))
+        return response, cost
 
 
 @contextmanager
@@ -169,6 +171,11 @@ def with_gated_models(program: dspy.Module) -> dspy.Module:
 def ungated(lm: dspy.BaseLM) -> dspy.BaseLM:
     """The user's own model behind a `GatedLM`."""
     return lm.lm if isinstance(lm, GatedLM) else lm
+
+
+def _worth(response: lm15.Response, cost: float | None) -> Usage:
+    tokens = response.usage
+    return Usage(input_tokens=tokens.input_tokens or 0, output_tokens=tokens.output_tokens or 0, cost=cost)
 
 
 def _delay(error: dspy.LMError, attempt: int) -> float:

@@ -8,9 +8,8 @@ from contextlib import AbstractContextManager
 from typing import Any, BinaryIO
 
 import dspy
-from dspy import lm15
-from dspy._vendor.lm15 import serde
 
+from hmaw.models.cache import Reply
 from hmaw.usage import Usage
 
 
@@ -24,7 +23,7 @@ class Journal:
     def __init__(self, file: BinaryIO | None = None, earlier: Iterable[bytes] = ()) -> None:
         self.spent = Usage()
         self._file, self._lock = file, threading.Lock()
-        self._replies: dict[str, Any] = {}
+        self._replies: dict[str, Reply] = {}
         for line in earlier:
             try:
                 entry = json.loads(line)
@@ -39,13 +38,12 @@ class Journal:
     def applied(self) -> AbstractContextManager[None]:
         return dspy.context(hmaw_journal=self)
 
-    def get(self, key: str) -> lm15.Response | None:
-        record = self._replies.get(key)
-        return None if record is None else serde.response_from_dict(record)
+    def get(self, key: str) -> Reply | None:
+        return self._replies.get(key)
 
-    def put(self, key: str, response: lm15.Response) -> None:
-        self._replies[key] = serde.response_to_dict(response)
-        self._write({"replies": {key: self._replies[key]}})
+    def put(self, key: str, reply: Reply) -> None:
+        self._replies[key] = reply
+        self._write({"replies": {key: reply}})
 
     def charge(self, usage: Usage) -> None:
         if not usage.cache_hits:

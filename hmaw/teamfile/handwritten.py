@@ -24,7 +24,7 @@ _OWN_KEYS = ("kind", "signature", "task", "api_base", "message_fields")
 _FOR_AGENTS = ("model", "instructions", "strategy", "tools", "tool_steps", "frozen", *SETTINGS)
 _AGENT_KEYS = ("name", "signature", "role", "demos", "api_base", *_FOR_AGENTS)
 _TEXTS = ("name", "instructions", "role", "setting", "embedder")
-_SWITCHES = ("frozen", "reverse", "shared", "stop_on_consensus", "stop_when_settled")
+_SWITCHES = ("frozen", "reverse", "shared", "stop_early", "stop_on_consensus", "stop_when_settled")
 
 
 class Handwritten:
@@ -111,6 +111,11 @@ class Handwritten:
         readers: dict[str, Callable[[], Any]] = {
             "model": lambda: model(value),
             "chair_model": lambda: model(value),
+            "cheap": lambda: model(value),
+            "costly": lambda: model(value),
+            "checker": lambda: (
+                value.data() if isinstance(value.data(), bool) else self._supplies.function(value.text())
+            ),
             "models": lambda: (
                 list(map(model, value.items()))
                 if value.is_list

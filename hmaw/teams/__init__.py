@@ -12,6 +12,7 @@ from hmaw.teams.baselines import (
     StaticExpert,
     ZeroShotCoT,
 )
+from hmaw.teams.cascade import Cascade
 from hmaw.teams.centralized import Centralized
 from hmaw.teams.council import Council
 from hmaw.teams.debate import Debate
@@ -28,6 +29,7 @@ from hmaw.teams.single import Single
 from hmaw.teams.voters import VOTE_OPTIONS, VotingTeam
 
 __all__ = [
+    "Cascade",
     "Centralized",
     "Council",
     "Debate",
@@ -53,6 +55,9 @@ __all__ = [
 
 # By the names that the command line and team files use.
 KINDS: dict[str, type[Team]] = {name.lower(): globals()[name] for name in __all__}
+SAMPLERS = (VotingTeam, Council, Cascade)  # They ask like agents the same thing, and count on the answers differing.
+# What the teams call the options that the command line, a search and a study give one name.
+_SYNONYMS = {"size": ("depth", "samples"), "rounds": ("max_hops", "revisions")}
 
 
 def kind_named(name: str) -> type[Team] | None:
@@ -65,3 +70,8 @@ def options_of(kind: type[Team]) -> list[str]:
     parameters = [inspect.signature(each.__init__).parameters for each in kind.__mro__ if each in KINDS.values()]
     names = [name for each in parameters for name, given in each.items() if given.kind is given.KEYWORD_ONLY]
     return [*dict.fromkeys(names), *(VOTE_OPTIONS if issubclass(kind, VotingTeam) else ())]
+
+
+def option_for(name: str, kind: type[Team]) -> str | None:
+    """What a built-in team calls this option, if it has it."""
+    return next((option for option in (name, *_SYNONYMS.get(name, ())) if option in options_of(kind)), None)

@@ -23,7 +23,7 @@ Members: TypeAlias = Sequence[Member] | Mapping[str, Member | str]
 
 MAX_SIZE, MAX_ROUNDS = 100, 100
 _FOR_WORKERS_ONLY = ("instructions", "tools", "task_tools")
-_AGENT_OPTIONS = (
+AGENT_OPTIONS = (
     "frozen",
     "model",
     "role",
@@ -76,12 +76,12 @@ class Cast:
         options: Mapping[str, Any],
         protocol: str | Protocol = "freeform",
     ) -> None:
-        if strays := [key for key in options if key not in _AGENT_OPTIONS]:
+        if strays := [key for key in options if key not in AGENT_OPTIONS]:
             raise InputError(f"{strays[0]} is not an option of this team. A provider's own setting goes in extra_body.")
         self.signature, self.options, self.protocol = signature, dict(options), Protocol.of(protocol)
         if "model" in options:
             self.options["model"] = as_lm(options["model"])
-        self._given = _by_name(signature, agents)
+        self._given = by_name(signature, agents)
         self.known = set(signature.input_fields)  # What a member may take as an input.
 
     @property
@@ -213,7 +213,7 @@ def by_seat(seats: Sequence[str], **options: Mapping[str, Any] | None) -> dict[s
     return own
 
 
-def _by_name(signature: Signature, agents: Members | None) -> dict[str, Member]:
+def by_name(signature: Signature, agents: Members | None) -> dict[str, Member]:
     """A mapping names its members, and may give just their instructions. In a list, like names are numbered."""
     if isinstance(agents, Mapping):
         named = {

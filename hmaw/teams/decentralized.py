@@ -1,5 +1,6 @@
 """Peers that revise their answers after reading each other's (a society of minds; Du et al.)."""
 
+from collections.abc import Callable
 from functools import partial
 from itertools import permutations
 from typing import Any
@@ -74,13 +75,14 @@ class Decentralized(VotingTeam):
 
     def forward(self, **query: Any) -> dspy.Prediction:
         warn_if_identical(self.peers)
-        answers = gather(self, self.peers, lambda peer: ask(peer, query))
+        turn: Callable[[Member], Result] = partial(ask, query=query)
         for _ in range(1, self.rounds):
+            answers = gather(self, self.peers, turn)
             require_any(answers)
             if self.stop_on_consensus and self._count(answers).unanimous:
-                break
-            answers = gather(self, self.peers, partial(self._revise, query, answers))
-        return self._decide(query, answers)
+                return self._decide(query, answers)
+            turn = partial(self._revise, query, answers)
+        return self._decide(query, self._poll(self.peers, turn))
 
     def _revise(self, query: dict[str, Any], answers: dict[str, Result], peer: Member) -> Result:
         # Its own comes last, so that the peers' prompts begin alike for as long as they can.

@@ -8,7 +8,7 @@ from hmaw.member import Member
 from hmaw.signatures import Signature
 from hmaw.teams.cast import Members, Seat, numbered
 from hmaw.teams.single import Solve
-from hmaw.teams.talk import ask, gather
+from hmaw.teams.talk import ask
 from hmaw.teams.voters import VotingTeam, warn_if_identical
 
 
@@ -40,7 +40,7 @@ class Independent(VotingTeam):
 
     def forward(self, **query: Any) -> dspy.Prediction:
         warn_if_identical(self.solvers)
-        return self._decide(query, gather(self, self.solvers, lambda solver: ask(solver, query)))
+        return self._decide(query, self._poll(self.solvers, lambda solver: ask(solver, query)))
 
     def _thin(self) -> None:
         self.solvers = self._fewest(self.solvers, 2 if self.selector else 1)

@@ -16,7 +16,7 @@ from hmaw.signatures import Signature
 from hmaw.teams.cast import MAX_SIZE, Seat, numbered
 from hmaw.teams.choices import Choices
 from hmaw.teams.single import Solve
-from hmaw.teams.talk import Lost, attempt, gather, only, shuffled
+from hmaw.teams.talk import Lost, attempt, only, shuffled
 from hmaw.teams.voters import VotingTeam, warn_if_identical
 from hmaw.text import normalise, to_text
 from hmaw.transcript import Result
@@ -105,7 +105,7 @@ class Medprompt(VotingTeam):
         demos, choices = self._nearest(query), Choices.find(query)
         if choices is None:
             warn_if_identical(self.solvers)
-        return self._decide(query, gather(self, self.solvers, partial(self._sample, query, demos, choices)))
+        return self._decide(query, self._poll(self.solvers, partial(self._sample, query, demos, choices)))
 
     def _sample(
         self, query: dict[str, Any], demos: list[dspy.Example], choices: Choices | None, solver: Member

@@ -53,7 +53,7 @@ class Refinement(VotingTeam):
         samples = gather(self, self.solvers, lambda solver: ask(solver, query))
         require_any(samples)
         heard = [(f"Attempt {number}", sample) for number, (_, sample) in enumerate(kept(samples), 1)]
-        return self._decide(query, gather(self, self.refiners, lambda refiner: ask(refiner, query, heard)))
+        return self._decide(query, self._poll(self.refiners, lambda refiner: ask(refiner, query, heard)))
 
     def links(self) -> list[tuple[Member, Member]]:
         reading = [(solver, refiner) for solver in self.solvers for refiner in self.refiners]

@@ -2,7 +2,7 @@
 
 import operator
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
@@ -16,11 +16,12 @@ from hmaw.protocols import Protocol
 from hmaw.signatures import Signature, build, choices_of, typed, unused_name
 from hmaw.team import Team
 from hmaw.teams.cast import Cast, Members, Seat
-from hmaw.teams.talk import Lost, ask, attempt, require_any, shuffled
+from hmaw.teams.talk import Lost, ask, attempt, gather, require_any, shuffled
 from hmaw.transcript import Result, Transcript
 from hmaw.voting import Equivalence, Tally, vote, weights_for
 
-VOTE_OPTIONS = ("weights", "equivalent", "vote_on", "free_text", "shared")
+VOTE_OPTIONS = ("weights", "equivalent", "vote_on", "free_text", "shared", "stop_early")
+SAMPLING = 0.7  # For voters on a model whose own temperature is 0, where they would all give one answer.
 
 
 class Select(dspy.Signature):
@@ -42,15 +43,18 @@ class VotingTeam(Team):
         free_text: What happens when no two text answers match: an agent, "selector", will "select" one or
             "synthesize" them, or the "first" stands.
         shared: Whether the voters have one instruction and one set of demonstrations between them.
+        stop_early: Whether to ask no more voters once the rest could not change the answer. It saves calls, and takes
+            longer, because the voters answer in waves.
     """
 
     def _cast(self, agents: Members | None, options: dict[str, Any], protocol: str | Protocol = "freeform") -> Cast:
         """Take the vote's options out of `options`. The rest are the agents'."""
         self.weights = options.pop("weights", None)
         self.equivalent: Equivalence | None = options.pop("equivalent", None)
-        self.vote_on = _voted_outputs(self.signature, options.pop("vote_on", None))
+        self.vote_on = voted_outputs(self.signature, options.pop("vote_on", None))
         self.free_text: str = options.pop("free_text", "select")
         self.shared: bool = options.pop("shared", False)
+        self.stop_early: bool = options.pop("stop_early", False)
         check_choice("free_text", self.free_text, ("select", "synthesize", "first"))
         if not (self.equivalent is None or callable(self.equivalent)):
             raise InputError(f"equivalent must be a function of two answers; got {self.equivalent!r}.")
@@ -86,15 +90,20 @@ class VotingTeam(Team):
         return voters[:count] if are_equals and are_replicas(voters) else voters
 
     def _count(self, results: Mapping[str, Result]) -> Tally:
-        def ballot(result: Result) -> Any:
-            values = {name: result.get(name) for name in self.vote_on}
-            return None if isinstance(result, Lost) else values if len(values) > 1 else values[self.vote_on[0]]
-
-        # Fixed choices have been spelled one way already, and two of them may differ only in form.
-        closed = all(choices_of(self.signature.fields[name]) for name in self.vote_on)
-        equivalent = self.equivalent or (operator.eq if closed else None)
         weights = {name: self.weights[name] for name in results}
-        return vote({name: ballot(result) for name, result in results.items()}, weights=weights, equivalent=equivalent)
+        return count_votes(results, self.signature, self.vote_on, self.equivalent, weights)
+
+    def _poll(self, voters: Sequence[Member], call: Callable[[Member], Result]) -> dict[str, Result]:
+        """The results of all the voters, or with `stop_early`, of the first few that settle the vote."""
+        results: dict[str, Result] = {}
+        while waiting := voters[len(results) :]:
+            wanted = len(waiting)
+            if self.stop_early:
+                wanted = self._count(results).votes_to_settle([self.weights[voter.name] for voter in waiting])
+            if not wanted:
+                break
+            results |= gather(self, waiting[:wanted], call)
+        return results
 
     def _decide(self, query: Mapping[str, Any], results: Mapping[str, Result]) -> Result:
         """The team's result: the winning side's first, or the selector's where the vote settles nothing."""
@@ -129,6 +138,23 @@ class VotingTeam(Team):
         return [(voter, self.selector) for voter in voters if self.selector]
 
 
+def count_votes(
+    results: Mapping[str, Result],
+    signature: Signature,
+    outputs: Sequence[str],
+    equivalent: Equivalence | None,
+    weights: Mapping[str, float] | None = None,
+) -> Tally:
+    def ballot(result: Result) -> Any:
+        values = {name: result.get(name) for name in outputs}
+        return None if isinstance(result, Lost) else values if len(values) > 1 else values[outputs[0]]
+
+    # Fixed choices have been spelled one way already, and two of them may differ only in form.
+    closed = all(choices_of(signature.fields[name]) for name in outputs)
+    ballots = {name: ballot(result) for name, result in results.items()}
+    return vote(ballots, weights=weights, equivalent=equivalent or (operator.eq if closed else None))
+
+
 def are_replicas(members: Sequence[Member]) -> bool:
     """Whether they are agents that send the same requests to one model."""
     first, *others = members
@@ -139,15 +165,10 @@ def are_replicas(members: Sequence[Member]) -> bool:
 
 def warn_if_identical(members: Sequence[Member]) -> None:
     """Agents with one prompt, on one model that does not sample, cost several calls for one answer."""
-    first = members[0]
-    if type(first) is not Agent:
+    if len(members) < 2 or type(first := members[0]) is not Agent:
         return
     settings = (first.own_model or configured_model()).kwargs | first.settings
-    if (
-        (settings.get("temperature") == 0 or settings.get("seed") is not None)
-        and len(members) > 1
-        and are_replicas(members)
-    ):
+    if (settings.get("temperature") == 0 or settings.get("seed") is not None) and are_replicas(members):
         warnings.warn(
             "These agents cannot differ: they have one prompt, and a temperature of 0 or a fixed seed. "
             "Give the team temperature=0.7.",
@@ -155,7 +176,7 @@ def warn_if_identical(members: Sequence[Member]) -> None:
         )
 
 
-def _voted_outputs(signature: Signature, given: str | Sequence[str] | None) -> list[str]:
+def voted_outputs(signature: Signature, given: str | Sequence[str] | None) -> list[str]:
     outputs = signature.output_fields
     if given is None:
         closed = [name for name, field in outputs.items() if choices_of(field) or field.annotation is bool]

@@ -149,7 +149,9 @@ def memoriser(configure, world):
 def test_the_paper_stops_after_three_validations_with_no_new_best(configure, memoriser):
     count = itertools.count()
     configure(lambda chat: "?" if chat.last.endswith(tuple(map(str, range(30, 55)))) else next(count))
-    optimizer = MASGEPA(lambda _, said: said.colour != "?" and int(said.colour) / 1e3, reflection_model=counting(), preset="paper")
+    optimizer = MASGEPA(
+        lambda _, said: said.colour != "?" and int(said.colour) / 1e3, reflection_model=counting(), preset="paper"
+    )
     report = optimizer.compile(hmaw.Single("item -> colour"), trainset=memoriser[:25], valset=memoriser[30:]).report
     assert (report.stop_reason, [each.rows for each in report.candidates if each.rows]) == ("stagnation", [25] * 4)
 

@@ -32,7 +32,10 @@ def task(world):
         if "`colour`" not in chat.system:
             return f"<hint>{'sharp' if is_told else 'blurred'}</hint>"
         knows = "sharp" in chat.last or (is_told and "`hint`" not in chat.system)
-        return "<plan>Think.</plan>" * ("`plan`" in chat.system) + f"<colour>{task.colour(item) if knows else 'black'}</colour>"
+        return (
+            "<plan>Think.</plan>" * ("`plan`" in chat.system)
+            + f"<colour>{task.colour(item) if knows else 'black'}</colour>"
+        )
 
     task.script = script
     return task

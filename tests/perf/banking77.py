@@ -1,25 +1,29 @@
-"""Both optimisers on six Banking77 intents, with a three-layer team on the embedded model.
+"""hmaw's optimisers beside stock DSPy's, at equal calls, on six Banking77 intents and the embedded model.
 
     python tests/perf/banking77.py FOLDER
 
-FOLDER holds PolyAI's train.csv and test.csv. Each optimiser starts with an empty cache and sees only training rows.
+FOLDER holds PolyAI's train.csv and test.csv. Each optimiser starts with an empty cache and sees only the same 300
+training rows. Each of ours gets as many calls as its stock peer was billed for, and must also confirm within them.
 """
 
+import logging
 import os
 import random
 import sys
 import tempfile
+import time
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
 import dspy
 
 import hmaw
-from hmaw.evals import compare, load
+from hmaw.evals import compare, exact_match, load
 from hmaw.optimizers import MASGEPA, MASMIPRO
 
 INTENTS = ("card_arrival", "exchange_rate", "lost_or_stolen_card", "top_up_failed", "request_refund", "change_pin")
-MAX_CALLS, TEST_ROWS_PER_INTENT = 360, 15
+TRAIN_ROWS, VALIDATION_ROWS, TEST_ROWS_PER_INTENT = 300, 18, 10
 
 
 class Classify(dspy.Signature):
@@ -29,22 +33,48 @@ class Classify(dspy.Signature):
     category: Literal[INTENTS] = dspy.OutputField()
 
 
+def stock_gepa(seed, train):
+    def metric(example, prediction, *_):
+        return exact_match(example, prediction)
+
+    gepa = dspy.GEPA(metric, max_metric_calls=100, reflection_lm=dspy.settings.lm.copy(temperature=0.7), num_threads=4)
+    return gepa.compile(seed, trainset=train[VALIDATION_ROWS:], valset=train[:VALIDATION_ROWS])
+
+
+def stock_mipro(seed, train):
+    def metric(example, prediction, *_):
+        return exact_match(example, prediction).score
+
+    mipro = dspy.MIPROv2(metric, auto=None, num_candidates=3, num_threads=4)
+    rows = {"trainset": train[VALIDATION_ROWS:], "valset": train[:VALIDATION_ROWS]}
+    return mipro.compile(seed, **rows, num_trials=3, minibatch=False)
+
+
 def main(folder):
     train, test = (
         [row for row in load(folder / name) if row.category in INTENTS] for name in ("train.csv", "test.csv")
     )
+    train = random.Random(0).sample(train, TRAIN_ROWS)
     by_intent = ([row for row in test if row.category == intent] for intent in INTENTS)
     test = [row for rows in by_intent for row in random.Random(0).sample(rows, TEST_ROWS_PER_INTENT)]
     dspy.configure(lm=hmaw.lm("local"))
-    seed = hmaw.Hierarchy(Classify, guidance_tokens=16)
+    logging.getLogger("dspy").setLevel(logging.WARNING)
+    seed = hmaw.Hierarchy(Classify, depth=2, guidance_tokens=16)
 
     with tempfile.TemporaryDirectory() as homes:
-        for optimizer in (MASMIPRO, MASGEPA):
-            os.environ["HMAW_HOME"] = f"{homes}/{optimizer.__name__}"
-            result = optimizer(max_calls=MAX_CALLS, progress=True).compile(seed, trainset=train)
-            print(f"\n{optimizer.__name__}, {result.report.seconds / 60:.1f} min\n{result.report}", flush=True)
+
+        def measure(name, optimise):
+            os.environ["HMAW_HOME"], started = f"{homes}/{name}", time.perf_counter()
+            with hmaw.limits() as gate:
+                result = optimise()
+            print(f"\n{name}: {gate.usage}, {(time.perf_counter() - started) / 60:.1f} min\n{result.report or ''}")
             os.environ["HMAW_HOME"] = f"{homes}/test"
-            print(f"On test rows, against the seed: {compare(result, seed, test, progress=True)}", flush=True)
+            print(f"On test rows, against the seed: {compare(result, seed, test)}", flush=True)
+            return gate.usage.calls
+
+        for stock, ours in ((stock_gepa, MASGEPA), (stock_mipro, MASMIPRO)):
+            calls = measure(stock.__name__, partial(stock, seed, train))
+            measure(ours.__name__, partial(ours(max_calls=calls, progress=True).compile, seed, trainset=train))
 
 
 if __name__ == "__main__":

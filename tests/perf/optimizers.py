@@ -7,11 +7,11 @@ Every figure that it prints is simulated. Runs that RESULTS.jsonl already holds 
 
 import sys
 from itertools import product
-from statistics import fmean, stdev
 
 from simulated.jobs import results_of  # isort: skip (It sets the environment.)
 from simulated.ablations import PATCHES
 from simulated.contest import run
+from simulated.tables import mean, points, table, where
 from simulated.worlds import TOPOLOGIES, WORLDS
 
 SIZES, SEEDS = (2, 4, 10), range(20)
@@ -30,25 +30,6 @@ def at_share(optimizer, peers, share, **options):
     return [
         job | {"max_calls": int(share * peer["calls"])} for peer in peers for job in jobs(optimizer, [peer], **options)
     ]
-
-
-def where(runs, **wanted):
-    return [run for run in runs if all(run[key] == value for key, value in wanted.items())]
-
-
-def points(runs, key="gain"):
-    values = [100 * run.get(key, 0) for run in runs]
-    return f"{fmean(values):+.1f} ± {1.96 * stdev(values) / len(values) ** 0.5:.1f}"
-
-
-def mean(runs, key):
-    return fmean(run[key] for run in runs)
-
-
-def table(title, header, rows):
-    print(f"\n{title} (simulated)\n")
-    for cells in (header, ["---"] * len(header), *rows):
-        print(f"| {' | '.join(map(str, cells))} |", flush=True)
 
 
 def harm(runs, key="gain"):

@@ -15,6 +15,7 @@ SEATS = [
     for name, kind in KINDS.items()
     for seat in members_of(kind(QA))
     if name not in ("medprompt", "selfconsistency")
+    and (name, seat) != ("cascade", "costly")  # Its samples agree here.
     and seat != "selector"
     and not seat.endswith(("_ranker", "_2", "_3", "_4"))
 ]

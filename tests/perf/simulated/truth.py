@@ -67,3 +67,15 @@ def _vote(voters):
     first, *others = voters
     counts, size = _counts(others), len(voters)
     return first * sum(counts[(size - 1) // 2 :]) + (1 - first) * sum(counts[size // 2 + 1 :])
+
+
+def cascade_truth(cascade, model):
+    """Its true score and its mean calls, where the cheap member is one agent and every prompt is the seed's."""
+    sound = ndtr((model.skill - model.shared**0.5 * DIFFICULTIES) / (1 - model.shared) ** 0.5)
+    costly = _chance(cascade.costly, model, dict.fromkeys(cascade.costly.agents, sound), TOPICS)
+    samples, right, settled = cascade.samples, 0.0, 0.0
+    for count, chance in enumerate(_counts([sound] * samples) if samples else ()):
+        if max(count, samples - count) / samples >= cascade.threshold - 1e-9:
+            right, settled = right + chance * (2 * count > samples), settled + chance
+    calls = samples + (1 - settled) * cascade.costly.calls_per_query + 0 * sound
+    return float((right + (1 - settled) * costly) @ WEIGHTS), float(calls @ WEIGHTS)

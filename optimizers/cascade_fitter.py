@@ -1,0 +1,88 @@
+"""Fit a cascade's threshold to the user's data."""
+
+from dataclasses import dataclass
+from statistics import fmean
+
+import dspy
+
+from hmaw.errors import InputError
+from hmaw.evals.reports import gain_text
+from hmaw.optimizers.candidate import Candidate
+from hmaw.optimizers.chooser import Chooser, compared, has_run, selection
+from hmaw.optimizers.conclusion import verdict_on
+from hmaw.optimizers.field import Field
+from hmaw.optimizers.job import Job
+from hmaw.optimizers.selection import Selection
+from hmaw.stats import gain_p_value
+from hmaw.teams import Cascade
+from hmaw.teams.voters import VotingTeam
+
+MOST_SAMPLES_TRIED = 4  # Each count up to this is tried, and the cascade's own.
+
+
+@dataclass(eq=False, kw_only=True)
+class CascadeFitter(Chooser):
+    """Finds the cheapest `samples` and `threshold` that score nearly as well as the costly member alone.
+
+    Untouched rows then measure the loss. If they show that it passes the margin, the costly member always answers.
+    See also `TeamOptimizer`'s options.
+
+    Args:
+        margin: The loss in score, from 0 to 1, that a saving may cost.
+    """
+
+    _default_rows = 300
+
+    def _entrants(self, team: dspy.Module) -> dict[str, dspy.Module]:
+        if not isinstance(team, Cascade):
+            raise InputError(f"Only a Cascade has a threshold to fit; got {type(team).__name__}.")
+        entrants = {"the costly member alone": team.tuned(samples=0, threshold=1)}
+        for samples in sorted({*range(1, min(team.samples, MOST_SAMPLES_TRIED) + 1), max(1, team.samples)}):
+            votes = len(team.cheap.weights) if samples == 1 and isinstance(team.cheap, VotingTeam) else samples
+            for agreeing in range(votes // 2 + 1, votes + 1):
+                name = f"{agreeing} of {votes} must agree" if votes > 1 else "1 sample"
+                entrants[name] = team.tuned(samples=samples, threshold=agreeing / votes)
+        return entrants
+
+    def _calls_for_all(self, calls: list[int]) -> int:
+        return max(calls)  # The others' turns are among those of the costliest.
+
+    def _choose(self, team: dspy.Module, field: Field, job: Job) -> tuple[Candidate, Selection]:
+        arena, costly = field.arena, field.baseline
+
+        def body() -> str:
+            done = 0
+            while done < len(field.rows):
+                step = max(1, min(len(field.rows) - done, arena.calls_left // job.plan.search_calls_per_row))
+                arena.run(
+                    field.names, field.rows[: (done := done + step)], "Fitting", step * job.plan.search_calls_per_row
+                )
+            if not field.runs(costly):
+                raise arena.runner.why_nothing_finished()
+            return "finished"
+
+        job.search(body)
+        costs = field.costs(
+            [each for each in field.names if each == costly or self._is_safe(field.paired(each, costly))]
+        )
+        fitted = min(costs, key=lambda each: (costs[each], -field.gain(each)))
+        if fitted == costly:
+            words = "Use the costly member alone: no threshold saves anything within the margin."
+            verdict = "no_gain" if has_run(field) else "never_searched"
+            return costly, selection(job, field, None, verdict, costly, None, words)
+        comparison = compared(job, costly, fitted)
+        verdict = verdict_on(comparison, self.significance, self.margin)
+        if comparison and comparison.gain_ci[1] < -self.margin:
+            words = "Use the costly member alone: on untouched rows, the fitted cascade lost more than the margin."
+            return costly, selection(job, field, comparison, "no_gain", costly, fitted, words, self.margin)
+        saving = f"{field.calls(fitted):.3g} calls a query, not {field.calls(costly):.3g}"
+        measured = f", and scores {gain_text(comparison.gain, comparison.gain_ci)}" if comparison else ""
+        words = f"Use the cascade with '{field.names[fitted]}': it takes {saving}{measured}."
+        verdict = verdict if verdict == "no_worse" else "fitted"
+        return fitted, selection(job, field, comparison, verdict, fitted, fitted, words, self.margin)
+
+    def _is_safe(self, gains: list[float]) -> bool:
+        """A few lucky rows can hide a loss. So unless the cascade is plainly the better of the two, the costly member
+        is taken to win at least two in three of the rows where they differ."""
+        is_better = gain_p_value(gains) <= self.significance
+        return is_better or bool(gains and max(-fmean(gains), fmean(map(abs, gains)) / 3) <= self.margin)
