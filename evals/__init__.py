@@ -7,12 +7,16 @@ from hmaw.evals.evaluation import compare, evaluate
 from hmaw.evals.metrics import exact_match
 from hmaw.evals.recorded import score
 from hmaw.evals.reports import Comparison, Evaluation
+from hmaw.evals.studies.report import StudyReport
+from hmaw.evals.studies.study import Study
 from hmaw.evals.workspace import Workspace
 
 __all__ = [
     "Benchmark",
     "Comparison",
     "Evaluation",
+    "Study",
+    "StudyReport",
     "Workspace",
     "compare",
     "evaluate",

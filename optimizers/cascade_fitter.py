@@ -13,7 +13,6 @@ from hmaw.optimizers.conclusion import verdict_on
 from hmaw.optimizers.field import Field
 from hmaw.optimizers.job import Job
 from hmaw.optimizers.selection import Selection
-from hmaw.stats import gain_p_value
 from hmaw.teams import Cascade
 from hmaw.teams.voters import VotingTeam
 
@@ -82,7 +81,6 @@ class CascadeFitter(Chooser):
         return fitted, selection(job, field, comparison, verdict, fitted, fitted, words, self.margin)
 
     def _is_safe(self, gains: list[float]) -> bool:
-        """A few lucky rows can hide a loss. So unless the cascade is plainly the better of the two, the costly member
-        is taken to win at least two in three of the rows where they differ."""
-        is_better = gain_p_value(gains) <= self.significance
-        return is_better or bool(gains and max(-fmean(gains), fmean(map(abs, gains)) / 3) <= self.margin)
+        """A few lucky rows can hide a loss. So the loss that was seen is averaged with the loss if the costly member
+        won seven in twelve of the rows where the two differ."""
+        return bool(gains) and (fmean(map(abs, gains)) / 6 - fmean(gains)) / 2 <= self.margin

@@ -4,7 +4,6 @@ A search is decided by its seed and its replies, so it resumes by starting again
 was answered before. The file is JSON Lines: a header that says whose it is, then the journal.
 """
 
-import hashlib
 import json
 import warnings
 from collections.abc import Iterator, Sequence
@@ -17,13 +16,9 @@ import dspy
 from filelock import FileLock, Timeout
 
 from hmaw.errors import InputError
-from hmaw.evals.examples import inputs_for, inputs_key, labels_for
+from hmaw.evals.fingerprints import fingerprint
 from hmaw.files import check_writable, data_dir
-from hmaw.models import cache
 from hmaw.models.journal import Journal
-from hmaw.optimizers.splits import outputs_of
-from hmaw.predictors import agents_of, calls_per_query
-from hmaw.text import to_json
 
 FORMAT, VERSION = "hmaw-checkpoint", 1
 
@@ -39,8 +34,8 @@ def opened(
     path: Path | None, team: dspy.Module, rows: Sequence[dspy.Example], settings: dict[str, Any]
 ) -> Iterator[Checkpoint]:
     """The checkpoint at `path`, else the one in hmaw's folder for this very job. It is deleted once finished."""
-    header = {"format": FORMAT, "version": VERSION, "team": _digest(_team(team)), "data": _digest(_rows(team, rows))}
-    own = path or data_dir() / "checkpoints" / f"{_digest([header, settings, cache.server_of(dspy.settings.lm)])}.jsonl"
+    header = {"format": FORMAT, "version": VERSION, "team": fingerprint(team), "data": fingerprint(rows)}
+    own = path or data_dir() / "checkpoints" / f"{fingerprint(header, settings, dspy.settings.lm)}.jsonl"
     with ExitStack() as stack:
         try:
             file = _lock_and_open(own, stack, is_named=path is not None)
@@ -66,7 +61,7 @@ def _lock_and_open(path: Path, stack: ExitStack, is_named: bool) -> BinaryIO:
     if is_named:
         check_writable(path)
     folder.mkdir(parents=True, exist_ok=True)
-    stack.enter_context(FileLock(folder / f"{_digest(str(path.resolve()))}.lock", blocking=False))
+    stack.enter_context(FileLock(folder / f"{fingerprint(str(path.resolve()))}.lock", blocking=False))
     return stack.enter_context(path.open("ab", buffering=0))
 
 
@@ -88,20 +83,3 @@ def _read(path: Path, file: BinaryIO, header: dict[str, Any]) -> Journal:
                 f"The checkpoint {path} is from another {' and '.join(other)}. Name another, or delete it."
             )
         return Journal(file, earlier)
-
-
-def _team(team: dspy.Module) -> list[Any]:
-    agents = [
-        [name, agent.signature.signature, agent.role, agent.task, agent.instructions, agent.frozen, len(agent.demos)]
-        for name, agent in agents_of(team).items()
-    ]
-    return [type(team).__name__, calls_per_query(team), agents]
-
-
-def _rows(team: dspy.Module, rows: Sequence[dspy.Example]) -> list[Any]:
-    outputs = outputs_of(team, rows)
-    return [[inputs_key(inputs_for(team, row)), labels_for(outputs, row)] for row in rows]
-
-
-def _digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(to_json(value), sort_keys=True).encode()).hexdigest()[:32]

@@ -7,20 +7,23 @@ from typing import Any
 
 import dspy
 
+from hmaw.agent import configured_model
 from hmaw.errors import InputError
 from hmaw.evals.examples import as_examples
 from hmaw.evals.metrics.grading import calls_of
 from hmaw.evals.metrics.labelled import metric_for
 from hmaw.evals.reports import Comparison, Evaluation
 from hmaw.optimizers.base import TeamOptimizer
-from hmaw.optimizers.candidate import Candidate
+from hmaw.optimizers.candidate import Candidate, copy_of
 from hmaw.optimizers.conclusion import measures
 from hmaw.optimizers.field import FIRST_LAP, Field
 from hmaw.optimizers.job import Job
 from hmaw.optimizers.plan import HOLDOUT_SHARE, Plan
 from hmaw.optimizers.selection import Selection
 from hmaw.optimizers.splits import MIN_HOLDOUT, MIN_VALIDATION, Splits, cut, distinct
-from hmaw.predictors import calls_per_query
+from hmaw.predictors import agents_of, calls_per_query
+
+BASELINE_SAMPLES = 5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,7 +35,9 @@ class DesignPlan(Plan):
 
     @property
     def calls_per_pair(self) -> int:
-        return self.calls_per_row + self.baseline_calls
+        return self.calls_per_row + max(
+            self.baseline_calls, min(BASELINE_SAMPLES * self.baseline_calls, self.calls_per_row // 2)
+        )
 
     @property
     def candidates(self) -> int:
@@ -115,9 +120,20 @@ class Chooser(TeamOptimizer):
 
 
 def compared(job: Job, baseline: Candidate, challenger: Candidate) -> Comparison | None:
-    """On the untouched rows."""
-    pair = job.arena.calls_per_row(baseline) + job.arena.calls_per_row(challenger)
-    return job.confirm(baseline.program, challenger.program, pair)
+    """On the untouched rows. A much cheaper baseline is sampled several times, which takes most of its noise away."""
+    cheap, costly = (job.arena.calls_per_row(each) for each in (baseline, challenger))
+    seeds = [baseline.program]
+    for sample in range(1, min(BASELINE_SAMPLES, costly // (2 * cheap)) if _samples(baseline.program) else 0):
+        seeds.append(copy_of(baseline.program))
+        for agent in agents_of(seeds[-1]).values():
+            agent.settings["rollout_id"] = sample
+    return job.confirm(seeds, challenger.program, len(seeds) * cheap + costly)
+
+
+def _samples(team: dspy.Module) -> bool:
+    """Whether its answer to one query can vary."""
+    settings = ((agent.own_model or configured_model()).kwargs | agent.settings for agent in agents_of(team).values())
+    return any(each.get("temperature") != 0 for each in settings)
 
 
 def selection(

@@ -7,12 +7,12 @@ from typing import Any
 import dspy
 
 from hmaw.errors import InputError
+from hmaw.models.factory import as_lm
 from hmaw.optimizers.candidate import Candidate
 from hmaw.optimizers.replicas import groups_in, title_of
 from hmaw.team import Team
-from hmaw.teams import KINDS, SAMPLERS, Hierarchy, kind_named, option_for, options_of
+from hmaw.teams import KINDS, Hierarchy, kind_named, option_for, options_of, sampling_for
 from hmaw.teams.cast import AGENT_OPTIONS
-from hmaw.teams.voters import SAMPLING
 
 _INHERITED = ("equivalent", "vote_on", "guidance_tokens")  # From the student, by the designs that take them.
 
@@ -40,9 +40,7 @@ class Blueprint:
         given = student._recipe.options if type(student) in KINDS.values() else {}
         options = {key: value for key, value in given.items() if key in inherited and key != "frozen"}
         options |= {"model": self.model} if self.model else {}
-        model = options.get("model") or student.default_model
-        is_greedy = (getattr(model, "kwargs", {}) | options).get("temperature") == 0
-        options |= {"temperature": SAMPLING} if is_greedy and issubclass(kind, SAMPLERS) else {}
+        options = sampling_for(kind, as_lm(options.get("model")) or student.default_model) | options
         if self.options.get("protocol", "freeform") != "freeform":
             options.pop("guidance_tokens", None)  # It would cut a message off.
         team = kind(student.signature, **options | dict(self.options))

@@ -2,7 +2,7 @@
 
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import dspy
@@ -12,7 +12,7 @@ from hmaw.evals.metrics import Metric
 from hmaw.evals.reports import Comparison
 from hmaw.evals.runner import Runner
 from hmaw.models.gate import Gate
-from hmaw.optimizers.arena import Arena
+from hmaw.optimizers.arena import Arena, mean_score
 from hmaw.optimizers.checkpoint import Checkpoint
 from hmaw.optimizers.plan import CONFIRMATION_SHARE, Plan
 from hmaw.optimizers.splits import Splits
@@ -78,10 +78,11 @@ class Job:
             self.stop_reason = "interrupted"
         self._checkpoint.is_finished = self.stop_reason != "interrupted"
 
-    def confirm(self, seed: dspy.Module, challenger: dspy.Module, calls_per_pair: int) -> Comparison | None:
+    def confirm(self, seeds: Sequence[dspy.Module], challenger: dspy.Module, calls_per_pair: int) -> Comparison | None:
         """Compare the two, once, on as many untouched rows as the calls left pay for. None if none was finished.
 
-        That number is fixed before any row is run, so the test keeps its level.
+        That number is fixed before any row is run, so the test keeps its level. Several `seeds` are samples of one
+        team, whose score on a row is their mean.
         """
         rows = self.splits.holdout[: max(0, self.plan.max_calls - self.limits.nominal_calls) // calls_per_pair]
         if not rows:
@@ -91,11 +92,12 @@ class Job:
         try:
             self.arena.note(f"confirming the best candidate on {len(rows)} untouched rows{skip}")
             with counter("Confirming", len(rows), self.arena.shown) as advance:
-                before, after = Runner(self.arena.metric, self.limits, proven=True).run(
-                    [seed, challenger], rows, advance
-                )
+                runner = Runner(self.arena.metric, self.limits, proven=True)
+                *samples, after = runner.run([*seeds, challenger], rows, advance)
         except KeyboardInterrupt:
             self.stop_reason = "interrupted"
             return None
         self._checkpoint.is_finished = True
+        scored = [[run for run in runs if run.score is not None] or runs for runs in zip(*samples, strict=True)]
+        before = [runs[0] if runs[0].score is None else replace(runs[0], score=mean_score(runs)) for runs in scored]
         return Comparison.of(after, before)

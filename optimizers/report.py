@@ -1,7 +1,5 @@
 """What an optimisation found."""
 
-import difflib
-import re
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -15,6 +13,7 @@ from hmaw.evals.reports import Evaluation, gain_text, moved_rows, score_text, sc
 from hmaw.optimizers.credit import Credit
 from hmaw.stats import Interval
 from hmaw.usage import Usage
+from hmaw.views.difference import unified
 
 VERDICTS = {
     "confirmed": "Kept: the gain is confirmed.",
@@ -47,9 +46,8 @@ class Change:
 
     @property
     def diff(self) -> str:
-        """Of the instructions, in unified form, with a sentence to a line."""
-        sides = (re.split(r"(?<=[.!?]) +|\n", text) for text in (self.instructions_before, self.instructions_after))
-        return "\n".join(difflib.unified_diff(next(sides), next(sides), "before", "after", n=100, lineterm=""))
+        """Of the instructions, in unified form."""
+        return unified(self.instructions_before, self.instructions_after)
 
     def __str__(self) -> str:
         parts = ["new instructions"] if self.instructions_after != self.instructions_before else []

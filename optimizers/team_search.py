@@ -135,7 +135,7 @@ class TeamSearch(Chooser):
         words = {
             "no_gain": "One agent is enough: no design that was allowed did better.",
             "never_searched": "There is no recommendation, because the search ended before any design had run.",
-            "promising": f"Use one agent for now: {field.names[runner_up or plain]} is ahead, on too few rows to be sure.",
+            "promising": f"Use one agent for now: {field.names[runner_up or plain]} leads, on too few rows to tell.",
         }
         return plain, selection(job, field, comparison, verdict, plain, runner_up, words[verdict])
 

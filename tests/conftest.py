@@ -2,6 +2,7 @@ import csv
 import importlib
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -233,6 +234,22 @@ class World:
 @pytest.fixture
 def world():
     return World
+
+
+def first_choice(chat):
+    def value(kind):
+        choice = re.search(r"one of: (\w+)", kind)
+        fixed = [("array", []), ("true or false", True), ("number", 1)]
+        return choice[1] if choice else next((value for word, value in fixed if word in kind), "Some text.")
+
+    keys = re.findall(r"^- (\w+)(.*)", chat.system.partition("has these keys:")[2], re.MULTILINE)
+    return {key: value(kind) for key, kind in keys} or value(chat.system.rpartition("\n")[2].replace("number", ""))
+
+
+@pytest.fixture
+def answer_anything():
+    """A script that gives any request a reply of the right form."""
+    return first_choice
 
 
 @pytest.fixture

@@ -21,22 +21,12 @@ def code_in(path):
     return re.findall(r"^```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
 
 
-def first_choice(chat):
-    def value(kind):
-        choice = re.search(r"one of: (\w+)", kind)
-        fixed = [("array", []), ("true or false", True), ("number", 1)]
-        return choice[1] if choice else next((value for word, value in fixed if word in kind), "Some text.")
-
-    keys = re.findall(r"^- (\w+)(.*)", chat.system.partition("has these keys:")[2], re.MULTILINE)
-    return {key: value(kind) for key, kind in keys} or value(chat.system.rpartition("\n")[2].replace("number", ""))
-
-
 @pytest.mark.parametrize(
     "path", [path for path in [*PAGES, *ROOT.glob("notebooks/*.ipynb")] if code_in(path)], ids=lambda path: path.name
 )
-def test_code_runs(path, monkeypatch, configure):
+def test_code_runs(path, monkeypatch, configure, answer_anything):
     def scripted_if_local(name, **options):
-        return ScriptedLM(first_choice) if name == "local" else factory.lm(name, **options)
+        return ScriptedLM(answer_anything) if name == "local" else factory.lm(name, **options)
 
     monkeypatch.setattr(hmaw, "lm", scripted_if_local)
     names = {"__name__": "example"}

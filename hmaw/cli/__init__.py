@@ -17,6 +17,7 @@ from hmaw.cli.optimize import optimize
 from hmaw.cli.score import score
 from hmaw.cli.serve import serve
 from hmaw.cli.show import show
+from hmaw.cli.study import study
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(expanded(ask))
@@ -24,6 +25,7 @@ app.command("eval")(expanded(evaluate))
 app.command()(expanded(score))
 app.command()(expanded(optimize))
 app.command("compile")(expanded(compile_team))
+app.command()(expanded(study))
 app.command()(expanded(show))
 app.command()(expanded(serve))
 app.add_typer(prompt.app, name="prompt")

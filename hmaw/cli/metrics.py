@@ -1,6 +1,8 @@
 """The metric, and its judge, that the flags ask for."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import dspy
@@ -53,18 +55,12 @@ class Metrics(MetricFlags):
 
     def equip(self, benchmark: Benchmark, teams: Teams, like: Team | None = None) -> Benchmark:
         """Give a judge its model and its task. It and its baseline default to the model of the team they are `like`."""
-        metric, task = benchmark.metric, instructions_of(benchmark.signature)
-        if not isinstance(metric, Preference | Rubric) or isinstance(metric.judge, dspy.Module):
+        if not _wants_a_judge(benchmark.metric):
             if self.judge_model or self.judge_api_base:
                 raise InputError("This metric has no judge to give a model to. Add --metric judge.")
             return benchmark
         options = judge_options(teams.models, self.judge_model, self.judge_api_base, self.judge_logprobs, like)
-        is_labelled = labels_for(benchmark.signature.output_fields, benchmark.rows[0])
-        if isinstance(metric, Rubric) and (is_labelled or metric != Rubric()):
-            metric = Rubric(RubricJudge(metric.judge, **options), task=task)
-        else:
-            metric = Preference(Judge(**options), self._baseline(benchmark, teams, like), task=task)
-        return replace(benchmark, metric=metric)
+        return with_judge(benchmark, options, partial(self._baseline, benchmark, teams, like))
 
     def _baseline(self, benchmark: Benchmark, teams: Teams, like: Team | None) -> Team | str:
         if self.baseline is None:
@@ -75,6 +71,25 @@ class Metrics(MetricFlags):
             return field_name(self.baseline)
         plain = Teams(models=teams.models)  # The flags that shape the team do not shape its baseline.
         return plain.build(plain.open([self.baseline])[0], benchmark.signature, like)
+
+
+def with_judge(
+    benchmark: Benchmark, options: dict[str, Any] | None, baseline: Callable[[], Team | str | None] = lambda: None
+) -> Benchmark:
+    """Its judge, if it has one, gets the task and these options. Without any, it runs on the configured model."""
+    metric, task = benchmark.metric, instructions_of(benchmark.signature)
+    if not _wants_a_judge(metric):
+        return benchmark
+    is_labelled = labels_for(benchmark.signature.output_fields, benchmark.rows[0])
+    if isinstance(metric, Rubric) and (is_labelled or metric != Rubric()):
+        return replace(
+            benchmark, metric=Rubric(RubricJudge(metric.judge, **options) if options else metric.judge, task=task)
+        )
+    return replace(benchmark, metric=Preference(Judge(**options) if options else None, baseline(), task=task))
+
+
+def _wants_a_judge(metric: Metric) -> bool:
+    return isinstance(metric, Preference | Rubric) and not isinstance(metric.judge, dspy.Module)
 
 
 def judge_options(

@@ -17,6 +17,11 @@ TEAMS = (
     "reflective, no-prompting, zero-shot-cot, rephrase-and-respond, meta-prompting, static-expert, dynamic-expert, "
     "multi-persona."
 )
+STUDIES = (
+    "debate-agreement, debate-strategies, hmaw-ablations, hmaw-ape, hmaw-depths, hmaw-methods, hmaw-overhead, "
+    "hmaw-reversed, hmaw-settings, promptbench-optimizers, promptbench-protocols, promptbench-sizes, "
+    "promptbench-tasks, promptbench-topologies"
+)
 TEXT = "text, a file, or - for standard input."
 
 

@@ -8,6 +8,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import dspy
+
 from hmaw import teamfile
 from hmaw.bridges import External
 from hmaw.bridges.detection import bridge_for, needs_no_arguments
@@ -21,9 +23,8 @@ from hmaw.signatures import Signature, as_signature, build, choices_of
 from hmaw.team import Team
 from hmaw.teamfile import outline
 from hmaw.teamfile.supplies import Supplies
-from hmaw.teams import KINDS, SAMPLERS, Hierarchy, kind_named, option_for
+from hmaw.teams import KINDS, Hierarchy, kind_named, option_for, sampling_for
 from hmaw.teams.titles import MAX_DEPTH
-from hmaw.teams.voters import SAMPLING
 
 # The embedded model writes about 15 tokens a second on two cores, and a label needs little guidance.
 LOCAL_GUIDANCE, LOCAL_GUIDANCE_FOR_LABELS = 64, 16
@@ -59,18 +60,24 @@ class Teams(TeamFlags):
 
     def build(self, opened: Team | str, signature: Signature, like: Team | None = None) -> Team:
         """The team, ready to run. One that names no model runs on the same one as the team that it is `like`."""
-        if isinstance(opened, str) and _is_attribute(opened):
-            opened = bridge_for(import_object(opened, "team"), signature)
-        elif isinstance(opened, str) and not kind_named(opened):
-            opened = teamfile.from_yaml(Path(opened).expanduser(), self._supplies, signature)
+        if not (isinstance(opened, str) and kind_named(opened)):
+            opened = self.without_model(opened, signature)
         saved = getattr(opened, "default_model", None) or (like.default_model if like else None)
         lm = self.models.default(saved)
         if isinstance(opened, str) and (kind := kind_named(opened)):
-            opened = kind(signature, **self._options(kind, signature, is_local(lm.model)))
+            opened = kind(signature, **self._options(kind, signature, lm))
         assert isinstance(opened, Team)
         opened.default_model = lm
         self.models.equip(opened)
         return opened
+
+    def without_model(self, opened: Team | str, signature: Signature) -> Team:
+        """A team that was not given by name, with `signature` if it has none of its own."""
+        if not isinstance(opened, str):
+            return opened
+        if _is_attribute(opened):
+            return bridge_for(import_object(opened, "team"), signature)
+        return teamfile.from_yaml(Path(opened).expanduser(), self._supplies, signature)
 
     def for_queries(self, source: str) -> Team:
         """The team, where there is no data to take a signature from."""
@@ -122,14 +129,13 @@ class Teams(TeamFlags):
             return source  # It takes the data's.
         return teamfile.load(source, tools=self._functions, modules=self._modules, api_base=self.models.api_base)
 
-    def _options(self, kind: type[Team], signature: Signature, is_slow: bool) -> dict[str, Any]:
+    def _options(self, kind: type[Team], signature: Signature, lm: dspy.BaseLM) -> dict[str, Any]:
         flags = {option_for(flag, kind): getattr(self, flag) for flag in _OPTIONS}
         options = {option: value for option, value in flags.items() if option and value is not None}
-        if is_slow and kind is Hierarchy and self.protocol in (None, "freeform"):
+        if is_local(lm.model) and kind is Hierarchy and self.protocol in (None, "freeform"):
             is_label = all(choices_of(field) for field in signature.output_fields.values())
             options.setdefault("guidance_tokens", LOCAL_GUIDANCE_FOR_LABELS if is_label else LOCAL_GUIDANCE)
-        if is_slow and issubclass(kind, SAMPLERS) and self.models.temperature is None:
-            options["temperature"] = SAMPLING
+        options |= sampling_for(kind, lm) if self.models.temperature is None else {}
         return options | ({"tools": self._functions} if self.tools else {})
 
 

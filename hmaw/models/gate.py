@@ -4,7 +4,7 @@ import math
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 
 import dspy
 
@@ -48,7 +48,7 @@ class Gate:
         self._deadline = time.monotonic() + (max_seconds or math.inf)
         self._in_flight = 0
         self._dearest: float | None = None
-        self._slots = threading.Semaphore(concurrency) if concurrency else None
+        self._slots = threading.Semaphore(concurrency) if concurrency else nullcontext()
         self._seen: set[str] = set()
         self._plans = plans
         self._chain: tuple[Gate, ...] = (*(within._chain if within else ()), self)
@@ -58,6 +58,10 @@ class Gate:
         """Pass the requests made inside this block through the gate."""
         with dspy.context(hmaw_gates=(*_gates(), *self._chain)):
             yield self
+
+    def slot(self) -> AbstractContextManager[object]:
+        """Held while a request is in flight."""
+        return self._slots
 
     @property
     def seconds_left(self) -> float:
@@ -116,8 +120,8 @@ def admitted() -> Iterator[None]:
     gates = _gates()
     with ExitStack() as held:
         for gate in reversed(gates):
-            if gate._slots is not None:
-                held.enter_context(gate._slots)
+            if gate.concurrency:
+                held.enter_context(gate.slot())
         raise_if_stopped()
         with _ledger:
             while any(gate._must_wait for gate in gates):
@@ -147,7 +151,7 @@ def record(usage: Usage, worth: Usage | None = None) -> None:
         for gate in _gates():
             gate._add(usage)
             gate.worth += worth or usage
-            if usage.cost is not None and not usage.cache_hits:
+            if usage.cost is not None and (usage.cost or not usage.cache_hits):
                 gate._dearest = max(gate._dearest or 0, usage.cost)
 
 

@@ -1,7 +1,7 @@
 """A team from a few lines of YAML. docs/team-files.md describes them."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -33,8 +33,18 @@ class Handwritten:
     def __init__(self, supplies: Supplies) -> None:
         self._supplies = supplies
 
-    def team(self, value: Value, signature: Signature, name: str | None = None, base: str | None = None) -> Team:
-        """`signature` and `base` are inherited, unless `value` has its own. Only a member has a `name` to be given."""
+    def team(
+        self,
+        value: Value,
+        signature: Signature,
+        name: str | None = None,
+        base: str | None = None,
+        more: Mapping[str, Any] | None = None,
+    ) -> Team:
+        """`signature` and `base` are inherited, unless `value` has its own. Only a member has a `name` to be given.
+
+        `more` are options for the team beside those of `value`.
+        """
         entries = value.entries()
         if "kind" not in entries:
             raise value.mistake(f"a team needs a kind, one of: {', '.join(KINDS)}.")
@@ -48,14 +58,14 @@ class Handwritten:
         options = self._options({key: entry for key, entry in entries.items() if key not in _OWN_KEYS}, base)
         default = options.pop("model", None) if name is None else None
         if fields := entries.get("message_fields"):
-            with _placed(fields):
+            with placed(fields):
                 options["protocol"] = Protocol(
                     options.get("protocol", "freeform"), **{k: v.data() for k, v in fields.entries().items()}
                 )
         if members := entries.get("agents"):
             options["agents"] = self._members(members, signature, base)
-        with _placed(value, entries):
-            team = kind(signature, **({"name": name} if name else {}) | options)
+        with placed(value, entries):
+            team = kind(signature, **({"name": name} if name else {}) | dict(more or {}) | options)
         team.default_model = default
         return team
 
@@ -67,7 +77,7 @@ class Handwritten:
 
     def _member(self, value: Value, signature: Signature, name: str, base: str | None) -> Member:
         if value.is_text:
-            with _placed(value):
+            with placed(value):
                 return (
                     Agent(signature, name=name, instructions=value.text())
                     if name
@@ -81,7 +91,7 @@ class Handwritten:
         options = self._options(
             {key: entry for key, entry in entries.items() if key not in ("signature", "demos")}, base
         )
-        with _placed(value, entries):
+        with placed(value, entries):
             agent = Agent(signature, **{"name": name or "agent", **options})
         for demo in entries["demos"].items() if "demos" in entries else ():
             fields = demo.entries([*agent.predict.signature.fields])
@@ -92,7 +102,7 @@ class Handwritten:
     def _signature(self, entries: dict[str, Value], inherited: Signature) -> Signature:
         signature = inherited
         if given := entries.get("signature"):
-            with _placed(given):
+            with placed(given):
                 signature = parse_signature(given.text(), self._supplies.classes)
         task = entries["task"].text() if "task" in entries else instructions_of(inherited)
         return build(signature.fields, task)
@@ -100,7 +110,7 @@ class Handwritten:
     def _options(self, entries: dict[str, Value], base: str | None) -> dict[str, Any]:
         options = {}
         for key, entry in entries.items():
-            with _placed(entry):
+            with placed(entry):
                 options[key] = None if key == "agents" else self._option(key, entry, base)
         return options
 
@@ -136,7 +146,7 @@ class Handwritten:
 
 
 @contextmanager
-def _placed(value: Value, entries: dict[str, Value] | None = None) -> Iterator[None]:
+def placed(value: Value, entries: dict[str, Value] | None = None) -> Iterator[None]:
     """Give an error the line of the first of `entries` that it names, or else `value`'s."""
     try:
         yield

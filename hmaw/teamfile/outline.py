@@ -99,7 +99,9 @@ def read(path: Path) -> Value:
     except RecursionError:
         raise InputError(f"{path} is nested more than {DEPTH_LIMIT} deep.") from None
     if root is None:
-        raise InputError(f"{path} is empty. Begin it with a line such as `kind: debate`.")
+        raise InputError(
+            f"{path} is empty. Begin it with a line such as `kind: debate`, or `teams: [single]` for a study."
+        )
     _check(root, path)
     return Value(root, path, root.start_mark.line + 1)
 
@@ -111,7 +113,7 @@ def _check(root: yaml.Node, path: Path) -> None:
         node, depth = waiting.pop()
         here, count = Value(node, path, node.start_mark.line + 1), count + 1
         if node.tag not in _ALLOWED:
-            raise here.mistake("a team's YAML takes no tags. Put text that begins with ! in quotes.")
+            raise here.mistake("this YAML takes no tags. Put text that begins with ! in quotes.")
         if depth > DEPTH_LIMIT or count > VALUE_LIMIT:
             raise here.mistake(f"the limits are {DEPTH_LIMIT} levels and {VALUE_LIMIT:,} values, aliases included.")
         if not here.is_text:

@@ -2,6 +2,8 @@
 
 import inspect
 
+import dspy
+
 from hmaw.team import Team
 from hmaw.teams.baselines import (
     DynamicExpert,
@@ -55,7 +57,7 @@ __all__ = [
 
 # By the names that the command line and team files use.
 KINDS: dict[str, type[Team]] = {name.lower(): globals()[name] for name in __all__}
-SAMPLERS = (VotingTeam, Council, Cascade)  # They ask like agents the same thing, and count on the answers differing.
+SAMPLING = 0.7
 # What the teams call the options that the command line, a search and a study give one name.
 _SYNONYMS = {"size": ("depth", "samples"), "rounds": ("max_hops", "revisions")}
 
@@ -75,3 +77,9 @@ def options_of(kind: type[Team]) -> list[str]:
 def option_for(name: str, kind: type[Team]) -> str | None:
     """What a built-in team calls this option, if it has it."""
     return next((option for option in (name, *_SYNONYMS.get(name, ())) if option in options_of(kind)), None)
+
+
+def sampling_for(kind: type[Team], lm: dspy.BaseLM | None) -> dict[str, float]:
+    """A temperature for a team that counts on like agents differing, where the model's own is 0."""
+    is_greedy = lm is not None and lm.kwargs.get("temperature") == 0
+    return {"temperature": SAMPLING} if is_greedy and issubclass(kind, VotingTeam | Council | Cascade) else {}

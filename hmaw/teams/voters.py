@@ -21,7 +21,6 @@ from hmaw.transcript import Result, Transcript
 from hmaw.voting import Equivalence, Tally, vote, weights_for
 
 VOTE_OPTIONS = ("weights", "equivalent", "vote_on", "free_text", "shared", "stop_early")
-SAMPLING = 0.7  # For voters on a model whose own temperature is 0, where they would all give one answer.
 
 
 class Select(dspy.Signature):

@@ -24,6 +24,8 @@ class Entry:
     metrics: Mapping[str, float | None]
     artifacts: Mapping[str, Any]
     curves: Mapping[str, Sequence[tuple[int, float]]] = field(default_factory=dict)
+    children: Sequence["Entry"] = ()
+    has_failed: bool = False
 
 
 def track(entry: Callable[[], Entry], wanted: bool | None) -> str | None:
@@ -37,18 +39,17 @@ def track(entry: Callable[[], Entry], wanted: bool | None) -> str | None:
         if wanted is False or not (wanted or parent):
             return None
         with store.quiet_and_impatient():
-            return _write(entry(), parent)
+            return _write(entry(), parent and parent.info.run_id, *store.open_experiment())
     except Exception as error:
         warnings.warn(f"MLflow did not record this run, but the result stands: {store.cause_of(error)}", stacklevel=3)
         return None
 
 
-def _write(entry: Entry, parent: Any) -> str:
+def _write(entry: Entry, parent: str | None, client: Any, experiment: str) -> str:
     from mlflow.entities import Metric, Param
 
-    client, experiment = store.open_experiment()
     now = round(time.time() * 1000)
-    tags = {"mlflow.parentRunId": parent.info.run_id} if parent else {}
+    tags = {"mlflow.parentRunId": parent} if parent else {}
     run = client.create_run(experiment, now - round(entry.seconds * 1000), tags, entry.name).info.run_id
     status = "FAILED"
     try:
@@ -60,7 +61,9 @@ def _write(entry: Entry, parent: Any) -> str:
         for path, content in entry.artifacts.items():
             text = content if isinstance(content, str) else json.dumps(to_json(content), indent=2, ensure_ascii=False)
             client.log_text(run, text, path)
-        status = "FINISHED"
+        for child in entry.children:
+            _write(child, run, client, experiment)
+        status = "FAILED" if entry.has_failed else "FINISHED"
     finally:
         client.set_terminated(run, status)
     return run

@@ -1,6 +1,7 @@
 """How two teams differ, agent by agent."""
 
 import difflib
+import re
 from typing import Any
 
 from hmaw.team import Team
@@ -68,3 +69,9 @@ def _lines(changed: dict[str, list[Any]]) -> list[str]:
 def _brief(item: Any) -> str:
     values = item.values() if isinstance(item, dict) else [item]
     return " → ".join(clip(" ".join(to_text(value).split()), 160 // len(values)) for value in values)
+
+
+def unified(before: str, after: str) -> str:
+    """The difference between two instructions, in unified form, with a sentence to a line. Empty if there is none."""
+    old, new = (list(filter(None, re.split(r"(?<=[.!?]) +|\n", text))) for text in (before, after))
+    return "\n".join(difflib.unified_diff(old, new, "before", "after", n=len(old), lineterm=""))

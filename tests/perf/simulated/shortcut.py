@@ -52,7 +52,7 @@ def shortcut(model):
         run = dspy.settings.get("hmaw_recording") or Recording({})
         name = run.names.get(id(agent), state["name"])
         number = run.next_round(name)
-        key = hash((prompt.digest, name, number, request))
+        key = hash((prompt.digest, name, number, request, parts["config"].get("rollout_id")))
         gate.announce(key)
         if key in replies:
             gate.record(HIT)

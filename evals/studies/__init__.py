@@ -1,0 +1,1 @@
+"""Grids of experiments, run here or on Ray."""

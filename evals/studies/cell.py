@@ -1,0 +1,133 @@
+"""One cell of a study: what it is, how it is measured, and the record of that."""
+
+import copy
+import time
+import warnings
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import fmean
+from typing import Any
+
+import dspy
+
+from hmaw import teamfile
+from hmaw.errors import BudgetExceeded, InputError
+from hmaw.evals.evaluation import evaluate
+from hmaw.evals.export import row_record
+from hmaw.evals.fingerprints import fingerprint
+from hmaw.evals.metrics.grading import Metric, calls_of
+from hmaw.evals.outcome import Outcome
+from hmaw.evals.pages.rows import TEXT_LIMIT
+from hmaw.evals.reports import per_query
+from hmaw.evals.studies.grid import Place
+from hmaw.models.gate import Gate
+from hmaw.models.gated import through
+from hmaw.predictors import agents_of, calls_per_query
+from hmaw.teams import Medprompt
+from hmaw.text import clip, to_json
+from hmaw.transcript import fields_as_text
+from hmaw.views.difference import unified
+
+Record = dict[str, Any]
+
+FORMAT, VERSION = "hmaw-cell", 1
+ROWS_KEPT = 40  # The first test rows, whose transcripts a record keeps.
+
+
+@dataclass(frozen=True)
+class Cell:
+    """All that is needed to measure it, in any process."""
+
+    place: Place
+    team: dspy.Module
+    optimizer: Any
+    lm: dspy.BaseLM
+    metric: Metric
+    train: list[dspy.Example]
+    test: list[dspy.Example]
+    data: str  # The fingerprint of the rows that it uses.
+
+    @cached_property
+    def key(self) -> str:
+        return fingerprint(
+            self.place.benchmark, self.place.seed, self.team, self.optimizer, self.lm, self.metric, self.data
+        )
+
+    @property
+    def calls(self) -> int:
+        """About the most that it takes. An optimiser that does not say what it will spend is not counted."""
+        testing = len(self.test) * (calls_per_query(self.team) + calls_of(self.metric))
+        calls = testing * (1 if self.optimizer is None else 2) + len(self.train) * needs_a_pool(self.team)
+        if hasattr(self.optimizer, "plan"):
+            with dspy.context(lm=self.lm), warnings.catch_warnings(action="ignore"):
+                calls += self.optimizer.plan(self.team, trainset=self.train).max_calls
+        return calls
+
+    def measure(self, limits: Gate) -> Record:
+        """A cell that the study's `limits` cut short raises `BudgetExceeded`, and has no record."""
+        meter, started = Gate(within=limits, plans=False), time.perf_counter()
+        with dspy.context(lm=self.lm), through(meter):
+            seed = self.team
+            if needs_a_pool(seed):
+                seed = seed.compile(self.train, self.metric, concurrency=limits.concurrency)
+            record = {"format": FORMAT, "version": VERSION, "before": self._score(seed, limits), "after": None}
+            if self.optimizer is not None:
+                record |= self._optimise(seed, limits)
+        return to_json(record | {"usage": meter.usage.to_dict(), "seconds": time.perf_counter() - started})
+
+    def _optimise(self, seed: dspy.Module, limits: Gate) -> Record:
+        optimizer = copy.copy(self.optimizer)
+        for name, value in {"seed": self.place.seed, "concurrency": limits.concurrency, "track": False}.items():
+            if hasattr(optimizer, name):
+                setattr(optimizer, name, value)
+        result = optimizer.compile(seed.deepcopy(), trainset=self.train)
+        if limits.has_refused:
+            raise BudgetExceeded("The study's budget is spent.")
+        report = getattr(result, "report", None)
+        if getattr(report, "stop_reason", None) == "interrupted":
+            raise KeyboardInterrupt
+        before, record = agents_of(seed), {"after": self._score(result, limits), "team": None}
+        record["changes"] = {
+            name: {"diff": unified(before[name].instructions, agent.instructions), "demos": len(agent.demos)}
+            for name, agent in agents_of(result).items()
+            if name in before and (agent.instructions, agent.demos) != (before[name].instructions, before[name].demos)
+        }
+        best = [each for each in getattr(report, "candidates", ()) if each.improved]
+        record |= {"verdict": getattr(report, "verdict", None), "curve": [(each.calls, each.score) for each in best]}
+        with suppress(InputError):
+            record["team"] = teamfile.dumps(result)
+        return record
+
+    def _score(self, team: dspy.Module, limits: Gate) -> Record:
+        report = evaluate(
+            team, self.test, self.metric, concurrency=limits.concurrency or 1, progress=False, track=False
+        )
+        if report.stop_reason == "budget":
+            raise BudgetExceeded("The study's budget is spent.")
+        rows = [_brief(row_record(row, place)) for place, row in enumerate(report.rows[:ROWS_KEPT])]
+        scores = [row.score for row in report.rows]
+        return {"scores": scores, **per_query(report.rows), "seconds": _seconds(report.rows), "rows": rows}
+
+
+def needs_a_pool(team: dspy.Module) -> bool:
+    return isinstance(team, Medprompt) and not team.pool
+
+
+def _seconds(rows: Sequence[Outcome]) -> float | None:
+    """For one query, over those that the cache had no part in."""
+    timed = [row.transcript for row in rows if row.transcript and not (row.usage.cache_hits or row.is_lost)]
+    spans = [max(turn.started + turn.seconds for turn in run) - min(turn.started for turn in run) for run in timed]
+    return fmean(spans) if spans else None
+
+
+def _brief(row: Record) -> Record:
+    def short(fields: dict[str, Any]) -> dict[str, str]:
+        return {"text": clip(fields_as_text(fields), TEXT_LIMIT)}
+
+    turns = [
+        {"id": turn["id"], "error": turn["error"], "outputs": short(turn["outputs"])} for turn in row["transcript"]
+    ]
+    kept = {name: row[name] for name in ("id", "label", "score", "feedback", "error")}
+    return kept | {"inputs": short(row["inputs"]), "transcript": turns}

@@ -1,0 +1,172 @@
+"""Run cells on Ray. One actor holds the study's gate, so that its limits apply to all the workers together."""
+
+import itertools
+import logging
+import os
+import threading
+import uuid
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from typing import Any
+
+from hmaw.concurrency import Stopped
+from hmaw.errors import BudgetExceeded, InputError
+from hmaw.evals.studies.cell import Cell, Record
+from hmaw.evals.studies.running import Ended, attempt, cause_of
+from hmaw.models import gate
+from hmaw.usage import Usage
+
+ATTEMPTS = 3  # For a cell whose worker is lost.
+THREADS = 2000  # The requests that may wait for a slot at once.
+
+
+def run_on_ray(cells: Sequence[Cell], limits: gate.Gate, address: str) -> Iterator[Ended]:
+    """`limits.usage` is kept up with what the workers send."""
+    with _connected(address) as ray:
+        options = limits.concurrency, limits.max_calls, limits.max_cost
+        here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
+        # Beside the driver, so that losing a worker's machine cannot lose the ledger.
+        keeper = ray.remote(Keeper).options(num_cpus=0, max_concurrency=THREADS, label_selector=here).remote(*options)
+        task, tries = ray.remote(_measure).options(max_retries=0), Counter[int]()
+        running: dict[Any, tuple[Cell, str]] = {}
+
+        def submit(cell: Cell) -> None:
+            tries[id(cell)] += 1
+            holder = uuid.uuid4().hex
+            running[task.remote(cell, keeper, holder, limits.concurrency)] = cell, holder
+
+        try:
+            for cell in cells:
+                try:
+                    submit(cell)
+                except TypeError as error:  # Something in it cannot be pickled.
+                    yield cell, cause_of(error)
+            while running:
+                (ended,), _ = ray.wait(list(running))
+                cell, holder = running.pop(ended)
+                ray.get(keeper.forget.remote(holder))
+                limits.usage = ray.get(keeper.usage.remote())
+                try:
+                    yield cell, ray.get(ended)
+                except ray.exceptions.RayTaskError as error:
+                    yield cell, cause_of(error.cause)
+                except ray.exceptions.RayError:
+                    if tries[id(cell)] == ATTEMPTS:
+                        yield cell, f"Its worker was lost {ATTEMPTS} times."
+                    else:
+                        submit(cell)
+        finally:
+            for waiting in running:
+                ray.cancel(waiting, force=True)
+            ray.kill(keeper)
+
+
+@contextmanager
+def _connected(address: str) -> Iterator[Any]:
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    try:
+        import ray
+    except ImportError as error:
+        raise InputError('Running on Ray needs it installed: pip install "hmaw[ray]".') from error
+    if ray.is_initialized():
+        yield ray
+        return
+    try:
+        ray.init(address, logging_level=logging.ERROR, log_to_driver=False, include_dashboard=False)
+    except (ConnectionError, ValueError) as error:
+        raise InputError(f"Cannot reach Ray at {address}: {cause_of(error)}\nCheck `ray status`.") from error
+    try:
+        yield ray
+    finally:
+        ray.shutdown()
+
+
+class Keeper:
+    """Lends the gate's slots. A loan belongs to a `holder`, one attempt at one cell, and ends if that is lost."""
+
+    def __init__(self, concurrency: int, max_calls: int | None, max_cost: float | None) -> None:
+        self._gate = gate.Gate(concurrency=concurrency, max_calls=max_calls, max_cost=max_cost, plans=False)
+        self._loans: dict[tuple[str, int], ExitStack] = {}
+        self._gone: set[str] = set()
+        self._numbers, self._lock = itertools.count(), threading.Lock()
+
+    def borrow(self, holder: str) -> int | Exception:
+        """Wait for a slot, and charge one call. Returns the loan's number, or the refusal."""
+        slot = ExitStack()
+        try:
+            with self._gate.applied():
+                slot.enter_context(gate.admitted())
+        except (BudgetExceeded, InputError) as refusal:
+            return refusal
+        with self._lock:
+            self._loans[holder, (number := next(self._numbers))] = slot
+        if holder in self._gone:
+            self.give_back(holder, number, Usage(), is_sent=False)
+        return number
+
+    def give_back(self, holder: str, number: int, usage: Usage, is_sent: bool) -> None:
+        self.note(usage + Usage(calls=0 if is_sent else -1))
+        with self._lock:
+            self._loans.pop((holder, number), ExitStack()).close()
+
+    def note(self, usage: Usage) -> None:
+        with self._gate.applied():
+            gate.record(usage)
+
+    def forget(self, holder: str) -> None:
+        """Its requests in flight stay charged."""
+        with self._lock:
+            self._gone.add(holder)
+            for loan in [loan for loan in self._loans if loan[0] == holder]:
+                self._loans.pop(loan).close()
+
+    def usage(self) -> Usage:
+        return self._gate.usage
+
+
+class _Borrower(gate.Gate):
+    """A worker's gate, whose slots are the keeper's."""
+
+    def __init__(self, keeper: Any, holder: str, concurrency: int) -> None:
+        super().__init__(concurrency=concurrency, plans=False)
+        self._keeper, self._holder, self.witness = keeper, holder, self._note
+        self._unreported, self._lock = Usage(), threading.Lock()
+
+    @contextmanager
+    def slot(self) -> Iterator[None]:
+        import ray
+
+        with super().slot():
+            if isinstance(loan := ray.get(self._keeper.borrow.remote(self._holder)), Exception):
+                self.has_refused = isinstance(loan, BudgetExceeded)
+                raise loan
+            is_sent = True
+            try:
+                yield
+            except (BudgetExceeded, Stopped):  # An optimiser's own gate has refused it since.
+                is_sent = False
+                raise
+            finally:
+                ray.get(self._keeper.give_back.remote(self._holder, loan, self.settle(), is_sent))
+
+    def settle(self) -> Usage:
+        """The tokens, cost and cache hits that the keeper has not been told of."""
+        with self._lock:
+            usage, self._unreported = self._unreported, Usage()
+        return usage
+
+    def _note(self, usage: Usage) -> None:
+        with self._lock:
+            self._unreported += replace(usage, calls=0)
+
+
+def _measure(cell: Cell, keeper: Any, holder: str, concurrency: int) -> Record | str:
+    import ray
+
+    limits = _Borrower(keeper, holder, concurrency)
+    try:
+        return attempt(cell, limits)
+    finally:
+        ray.get(keeper.note.remote(limits.settle()))

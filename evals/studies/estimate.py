@@ -1,0 +1,80 @@
+"""What a study would cost."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from hmaw.errors import InputError
+from hmaw.evals.pages.table import Table
+from hmaw.evals.studies.cell import Cell
+from hmaw.evals.studies.grid import Place
+from hmaw.evals.studies.running import cause_of
+from hmaw.evals.studies.store import Store
+from hmaw.models.prices import price_for
+from hmaw.text import to_text
+from hmaw.usage import dollars
+
+TOKENS_READ, TOKENS_WRITTEN = 500, 250  # Guesses for one call. It reads the query too.
+CHARACTERS_A_TOKEN = 4
+
+
+class Estimate(NamedTuple):
+    place: Place
+    state: str  # "to run", "finished", or why it cannot be run.
+    calls: int = 0
+    cost: float | None = 0.0
+
+
+@dataclass(frozen=True)
+class StudyPlan:
+    """Calls are about the most that the cells take. The cost is a guess from list prices, or None without them."""
+
+    cells: list[Estimate]
+
+    @property
+    def calls(self) -> int:
+        return sum(cell.calls for cell in self.cells)
+
+    @property
+    def cost(self) -> float | None:
+        costs = [cell.cost for cell in self.cells]
+        return None if None in costs else sum(cost or 0 for cost in costs)
+
+    @property
+    def summary(self) -> str:
+        waiting = sum(cell.state == "to run" for cell in self.cells)
+        cost = "at an unknown price" if self.cost is None else f"for very roughly {dollars(self.cost)}"
+        return f"{len(self.cells)} cells, {waiting} of them to run: up to about {self.calls:,} calls, {cost}."
+
+    def to_dict(self) -> dict[str, Any]:
+        cells = [
+            cell.place._asdict() | {"state": cell.state, "calls": cell.calls, "cost": cell.cost} for cell in self.cells
+        ]
+        return {"calls": self.calls, "cost": self.cost, "cells": cells}
+
+    def __str__(self) -> str:
+        columns = {
+            "Cell": lambda cell: cell.place,
+            "Calls": lambda cell: f"{cell.calls:,}",
+            "State": lambda cell: cell.state,
+        }
+        return f"{Table.of(self.cells, columns)}\n\n{self.summary}"
+
+
+def estimate(cells: Mapping[Place, Cell | str], store: Store) -> StudyPlan:
+    return StudyPlan([_estimate(place, cell, store) for place, cell in cells.items()])
+
+
+def _estimate(place: Place, cell: Cell | str, store: Store) -> Estimate:
+    if isinstance(cell, str) or store.get(cell):
+        return Estimate(place, cell if isinstance(cell, str) else "finished")
+    try:
+        calls = cell.calls
+    except InputError as error:
+        return Estimate(place, cause_of(error))
+    rows = cell.test[:20]
+    query = sum(len(to_text(row.inputs().toDict())) for row in rows) // (CHARACTERS_A_TOKEN * len(rows))
+    price = price_for(
+        cell.lm, TOKENS_READ + query, min(TOKENS_WRITTEN, cell.lm.kwargs.get("max_tokens") or TOKENS_WRITTEN)
+    )
+    return Estimate(place, "to run", calls, price and price * calls)

@@ -1,0 +1,14 @@
+# Bai and Shi, arXiv 2606.23664.
+title: Gains from optimising, by topology
+benchmarks: [hotpotqa, livecodebench, bfcl]
+teams: [single, independent, sequential, centralized, decentralized]
+optimizers:
+  MAS-GEPA: {kind: gepa, preset: paper, confirm_rows: 0}
+no_thinking: true
+small:
+  benchmarks: [banking77]
+  optimizers: [none]
+  sizes: [2]
+  train_rows: 24
+  test_rows: 12
+  max_tokens: 96

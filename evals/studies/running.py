@@ -1,0 +1,29 @@
+"""Run cells in this process."""
+
+from collections.abc import Iterator, Sequence
+
+from hmaw.errors import BudgetExceeded, HmawError
+from hmaw.evals.studies.cell import Cell, Record
+from hmaw.keys import redact
+from hmaw.models.gate import Gate
+from hmaw.transcript import describe_failure
+
+Ended = tuple[Cell, Record | str]  # Its record, or why it has none.
+
+UNPAID = "The study's budget was spent."
+
+
+def run_here(cells: Sequence[Cell], limits: Gate) -> Iterator[Ended]:
+    for cell in cells:
+        yield cell, UNPAID if limits.has_refused else attempt(cell, limits)
+
+
+def attempt(cell: Cell, limits: Gate) -> Record | str:
+    try:
+        return cell.measure(limits)
+    except Exception as error:
+        return UNPAID if isinstance(error, BudgetExceeded) and limits.has_refused else cause_of(error)
+
+
+def cause_of(error: Exception) -> str:
+    return redact(" ".join(str(error).split()) if isinstance(error, HmawError) else describe_failure(error))

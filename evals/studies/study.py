@@ -1,0 +1,222 @@
+"""A study: a grid of benchmarks, teams, protocols, sizes, optimisers, models and seeds."""
+
+import math
+import os
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import dspy
+
+from hmaw.agent import configured_model
+from hmaw.errors import InputError, check_choice, check_count
+from hmaw.evals.benchmark import Benchmark
+from hmaw.evals.benchmarks import NAMES, load_benchmark
+from hmaw.evals.fingerprints import fingerprint
+from hmaw.evals.runner import CONCURRENCY
+from hmaw.evals.sampling import sample
+from hmaw.evals.studies.cell import Cell, Record, needs_a_pool
+from hmaw.evals.studies.cluster import run_on_ray
+from hmaw.evals.studies.estimate import StudyPlan, estimate
+from hmaw.evals.studies.grid import Maker, Place, by_label, name_of
+from hmaw.evals.studies.records import study_entry
+from hmaw.evals.studies.report import StudyReport
+from hmaw.evals.studies.results import results_of
+from hmaw.evals.studies.running import cause_of, run_here
+from hmaw.evals.studies.store import Store
+from hmaw.models.factory import as_lm
+from hmaw.models.gate import Gate
+from hmaw.progress import is_wanted, say
+from hmaw.teams import KINDS, Medprompt, options_of
+from hmaw.teams.cast import AGENT_OPTIONS
+from hmaw.tracking import runs
+from hmaw.warmup import fetch_models
+
+MAX_CELLS = 100_000
+Factor = Sequence[Any] | Mapping[str, Any]
+
+
+@dataclass(kw_only=True)
+class Study:
+    """Each cell scores a team, and if it has an optimiser the result too, on test rows that no optimiser sees.
+
+    Benchmarks, teams, optimisers and models are each a list, or a dictionary by the label to show.
+
+    Args:
+        benchmarks: Names, `Benchmark`s, or functions that return one.
+        teams: Names, functions of a signature such as `partial(hmaw.Debate, rounds=2)`, or teams.
+        protocols: For the built-in teams that take one and do not set it. The default is their own.
+        sizes: Likewise. A hierarchy's size is its depth.
+        optimizers: Teleprompters. None is a cell with no optimiser.
+        models: Models or their names. The default is the configured model.
+        seeds: Each is an optimiser's seed, and draws new samples from the model. The rows stay the same.
+        options: For every built-in team that takes them and does not set them, such as `temperature`.
+        baseline: The label of the team that cells with no optimiser gain over. The default is the first.
+        test_rows: The most for each benchmark. None is all.
+        train_rows: The most to give an optimiser.
+    """
+
+    benchmarks: Factor
+    teams: Factor
+    protocols: Sequence[str] = ()
+    sizes: Sequence[int] = ()
+    optimizers: Factor = ()
+    models: Factor = ()
+    seeds: Sequence[int] = (0,)
+    options: Mapping[str, Any] = field(default_factory=dict)
+    baseline: str | None = None
+    test_rows: int | None = 100
+    train_rows: int | None = 300
+    title: str = "Study"
+
+    def __post_init__(self) -> None:
+        self._benchmarks = by_label("benchmarks", self.benchmarks, name_of)
+        self._teams = {label: Maker.of(team) for label, team in by_label("teams", self.teams, name_of).items()}
+        self._optimizers = by_label("optimizers", self.optimizers, name_of) or {"none": None}
+        models = by_label("models", self.models, lambda model: getattr(model, "model", model))
+        self._models = {label: as_lm(model) for label, model in models.items()}
+        self._loaded: dict[str, tuple[Benchmark, list[dspy.Example], list[dspy.Example], str] | str] = {}
+        self._check()
+
+    def plan(self, *, store: str | os.PathLike[str] | None = None) -> StudyPlan:
+        """The cells, which of them are finished, and about what the rest would cost. It sends no request."""
+        return estimate(dict(self._cells()), Store(_path(store)))
+
+    def run(
+        self,
+        *,
+        store: str | os.PathLike[str] | None = None,
+        concurrency: int = CONCURRENCY,
+        max_calls: int | None = None,
+        max_cost: float | None = None,
+        ray: str | None = None,
+        progress: bool | None = None,
+        track: bool | None = None,
+    ) -> StudyReport:
+        """Run the cells that are not finished. One that fails is in the report, and the rest go on.
+
+        Args:
+            store: The folder where each cell is kept as it ends. The default is hmaw's own.
+            concurrency: The most requests in flight at once, over all workers.
+            max_calls: The most requests to send. Cells that it does not reach are left for the next run.
+            max_cost: The same, in US dollars.
+            ray: The address of a Ray cluster to run the cells on, or "local" to start one.
+            progress: Whether to show progress. The default is to show it in a terminal or a notebook.
+            track: Whether to record an MLflow run, with a child for each cell. The default is to inside an active run.
+        """
+        limits = Gate(concurrency=concurrency, max_calls=max_calls, max_cost=max_cost, plans=False)
+        kept, shown, started = Store(_path(store)), is_wanted(progress), time.perf_counter()
+        kept.prepare()
+        cells = dict(self._cells())
+        unique = {cell.key: cell for cell in reversed(cells.values()) if isinstance(cell, Cell)}
+        ended: dict[str, Record | str] = {key: record for key, cell in unique.items() if (record := kept.get(cell))}
+        waiting = [
+            cell
+            for cell in cells.values()
+            if isinstance(cell, Cell) and unique[cell.key] is cell and cell.key not in ended
+        ]
+        if shown:
+            say(f"{len(cells)} cells, {len(waiting)} of them to run.")
+        if not ray:
+            fetch_models((cell.lm for cell in waiting), announce=shown)
+        for number, (cell, record) in enumerate(
+            run_on_ray(waiting, limits, ray) if ray and waiting else run_here(waiting, limits), 1
+        ):
+            ended[cell.key] = record
+            if not isinstance(record, str):
+                kept.put(cell, record)
+            if shown:
+                outcome = record if isinstance(record, str) else "done"
+                say(f"[{number} of {len(waiting)}, {limits.usage.calls:,} calls] {cell.place}: {outcome}")
+        records = {place: ended[cell.key] if isinstance(cell, Cell) else cell for place, cell in cells.items()}
+        baseline = self.baseline or next(iter(self._teams))
+        report = StudyReport(
+            self.title, results_of(records, baseline), baseline, limits.usage, time.perf_counter() - started
+        )
+        report.run_id = runs.track(lambda: study_entry(report, limits), track)
+        return report
+
+    def _check(self) -> None:
+        for name in ("protocols", "sizes", "seeds"):
+            if not isinstance(getattr(self, name), list | tuple | range):
+                raise InputError(f"{name} must be a list; got {getattr(self, name)!r}.")
+        if not (self._benchmarks and self._teams and self.seeds):
+            raise InputError("A study needs at least one benchmark, one team and one seed.")
+        factors = (
+            self._benchmarks,
+            self._teams,
+            self.protocols,
+            self.sizes,
+            self._optimizers,
+            self._models,
+            self.seeds,
+        )
+        if math.prod(len(factor) or 1 for factor in factors) > MAX_CELLS:
+            raise InputError(f"A study may have at most {MAX_CELLS:,} cells. Split it.")
+        for benchmark in self._benchmarks.values():
+            if not (isinstance(benchmark, Benchmark) or callable(benchmark)):
+                check_choice("A benchmark", benchmark, NAMES)
+        if strays := [each for each in self._optimizers.values() if not (each is None or hasattr(each, "compile"))]:
+            raise InputError(f"optimizers holds teleprompters, such as MASGEPA(); got {strays[0]!r}.")
+        for name, value in (("test_rows", self.test_rows), ("train_rows", self.train_rows)):
+            check_count(name, 1 if value is None else value)
+        for seed in self.seeds:
+            check_count("A seed", seed, 0)
+        for option in self.options:
+            check_choice(
+                "A key of options", option, {*AGENT_OPTIONS, *(x for kind in KINDS.values() for x in options_of(kind))}
+            )
+        if self.baseline is not None:
+            check_choice("baseline", self.baseline, self._teams)
+        for label, maker in self._teams.items():
+            for protocol, size in self._shapes(maker) if maker.kind else ():
+                maker.build("question -> answer", Place("", label, protocol, size, None, "", 0), self.options, None)
+
+    def _shapes(self, maker: Maker) -> list[tuple[str | None, int | None]]:
+        values = {"protocol": self.protocols, "size": self.sizes}
+        return list(
+            product(*(dict.fromkeys(own if own and maker.option(key) else [None]) for key, own in values.items()))
+        )
+
+    def _cells(self) -> Iterator[tuple[Place, Cell | str]]:
+        """Each cell, or why it cannot be run."""
+        models: dict[str, Any] = self._models or {configured_model().model: configured_model()}
+        for benchmark, (model, lm), (team, maker) in product(self._benchmarks, models.items(), self._teams.items()):
+            for shape, (label, optimizer), seed in product(
+                self._shapes(maker), self._optimizers.items(), dict.fromkeys(self.seeds)
+            ):
+                place = Place(benchmark, team, *shape, None if optimizer is None else label, model, seed)
+                yield place, self._cell(place, optimizer, lm.copy(rollout_id=seed) if seed else lm)
+
+    def _cell(self, place: Place, optimizer: Any, lm: dspy.BaseLM) -> Cell | str:
+        if isinstance(loaded := self._load(place.benchmark), str):
+            return loaded
+        benchmark, train, test, data = loaded
+        try:
+            team = self._teams[place.team].build(benchmark.signature, place, self.options, lm)
+        except Exception as error:
+            return cause_of(error)
+        if optimizer is None and not needs_a_pool(team):
+            train, data = [], data.partition(" ")[0]
+        return Cell(place, team, optimizer, lm, benchmark.metric, train, test, data)
+
+    def _load(self, label: str) -> tuple[Benchmark, list[dspy.Example], list[dspy.Example], str] | str:
+        """A benchmark, its training and test rows and their fingerprints, or why it cannot be read."""
+        if label not in self._loaded:
+            given = self._benchmarks[label]
+            learns = any(self._optimizers.values()) or any(maker.kind is Medprompt for maker in self._teams.values())
+            try:
+                benchmark = load_benchmark(given) if isinstance(given, str) else given() if callable(given) else given
+                train, test = benchmark.split() if learns else ([], benchmark.rows)
+                train, test = sample(train, self.train_rows, 0), sample(test, self.test_rows, 0)
+                self._loaded[label] = benchmark, train, test, f"{fingerprint(test)} {fingerprint(train)}"
+            except Exception as error:
+                self._loaded[label] = cause_of(error)
+        return self._loaded[label]
+
+
+def _path(store: str | os.PathLike[str] | None) -> Path | None:
+    return None if store is None else Path(store).expanduser()

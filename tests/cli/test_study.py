@@ -1,0 +1,71 @@
+from pathlib import Path
+
+import pytest
+
+from hmaw.cli import options
+from hmaw.cli.studyfile import SHIPPED
+from hmaw.testing import LoopbackServer
+
+FILE = """
+title: Colours
+benchmarks:
+  colours: {data: items.csv, signature: item -> colour}
+teams:
+  one: single
+  pair: {kind: hierarchy, without: [ceo]}
+  chain: {kind: sequential, temperature: 0.3}
+sizes: [3]
+optimizers: {none: none, quick: {kind: gepa, max_calls: 100}}
+test_rows: 8
+small:
+  optimizers: []
+  test_rows: 2
+"""
+
+
+def test_a_study_runs_from_its_file(run, world):
+    task = world("worker")
+    task.csv(count=40)
+    Path("study.yaml").write_text(FILE, encoding="utf-16")
+    with LoopbackServer(task) as server:
+        command = "study", "study.yaml", "--model", "a,b", "--api-base", server.url, "--no-track"
+        plan = run(*command, "--dry-run", "--json").json()
+        assert (len(plan["cells"]), server.requests) == (12, [])
+        result = run(*command, "--small", "--report", "r.html", "--report", "r.md")
+        assert (result.code, len(server.requests)) == (0, 2 * 2 * (1 + 2 + 3))
+        assert {chat.body.get("temperature") for chat in server.requests} == {None, 0.3}
+        assert run(*command, "--small", "--json").json()["usage"]["calls"] == 0
+        assert run(*command, "--max-calls", 5).code == 1
+    assert "With no optimiser, a gain is over one." in result.out
+    assert (Path("r.md").read_text().count("\n"), "<h1>Colours" in Path("r.html").read_text()) == (8, True)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("sizes:", "size:", "line 9: size is not a key here. Did you mean sizes?"),
+        ("one: single", "one: singel", "line 6"),
+        ("without: [ceo]", "without: [cto]", "line 7"),
+        ("max_calls: 100", "max_call: 100", "Did you mean max_calls?"),
+        ("test_rows: 8", "test_rows: many", "line 11: test_rows must be a whole number"),
+        ("colours: {data: items.csv, signature: item -> colour}", "- gsm9k", "Did you mean gsm8k?"),
+    ],
+)
+def test_a_mistake_is_named_with_its_line(run, old, new, message):
+    Path("study.yaml").write_text(FILE.replace(old, new))
+    result = run("study", "study.yaml", "--dry-run")
+    assert (result.code, message in result.err) == (2, True), result.err
+
+
+@pytest.mark.parametrize("name", options.STUDIES.split(", "))
+def test_each_shipped_study_is_whole_and_runs_in_its_small_form(name, run, shared, monkeypatch, answer_anything):
+    from hmaw.cli.models import Models
+    from hmaw.cli.studyfile import StudyFile
+
+    assert sorted(path.stem for path in SHIPPED.iterdir()) == options.STUDIES.split(", ")
+    StudyFile(name, False, Models(), dict.fromkeys(("reflection", "judge"), (None, None)), None, []).study(None)
+    monkeypatch.setattr("hmaw.teams.medprompt.Medprompt._nearest", lambda self, query: self.pool[:1])
+    with LoopbackServer(answer_anything) as server:
+        flags = "--model", "m", "--api-base", server.url, "--no-track", "--json"
+        report = run("study", name, "--small", "--data", shared(""), *flags).json()
+    assert [cell["error"] for cell in report["cells"]] == [None] * len(report["cells"]) != []

@@ -1,0 +1,135 @@
+import json
+import re
+from functools import partial
+from pathlib import Path
+
+import dspy
+import mlflow
+import pytest
+
+import hmaw
+from hmaw import tracking
+from hmaw.bridges import External
+from hmaw.evals import Study
+from hmaw.evals.studies.grid import Place
+from hmaw.evals.studies.results import results_of
+from hmaw.optimizers import MASGEPA
+from hmaw.testing import Fault, ScriptedLM
+
+
+def test_the_grid_has_a_cell_for_each_value_that_applies(configure, task):
+    lm = configure("unused", price=0.01)
+    teams = {"one": "single", "vote": "independent", "pair": partial(hmaw.Sequential, size=2), "line": hmaw.Sequential}
+    factors = {"sizes": [2, 3], "protocols": ["freeform", "structured"], "seeds": [0, 1]}
+    plan = Study(benchmarks=task.benchmarks, teams=teams, test_rows=10, **factors).plan()
+    assert [sum(cell.place.team == team for cell in plan.cells) for team in teams] == [2, 4, 4, 8]
+    assert (plan.cells[-1].calls, plan.cost, lm.requests) == (30, pytest.approx(plan.calls * 0.01), [])
+
+
+def test_a_cell_measures_the_seed_and_the_result_on_rows_that_no_optimiser_saw(configure, task):
+    lm = configure(task.script)
+    study = Study(benchmarks=task.benchmarks, teams=["single", "sequential"], sizes=[2], optimizers=[None, MASGEPA()])
+    report = study.run()
+    single, optimised, pipeline, perfect = report.cells
+    assert (single.gain, optimised.before, optimised.score, optimised.is_noise) == (None, single.score, 1, False)
+    assert (pipeline.gain, pipeline.calls) == (pytest.approx(1 - single.score), 2)
+    assert (perfect.gain, perfect.is_noise, report.usage.calls) == (0, True, len(lm.requests))
+    tested = {row["inputs"]["text"] for row in single.record["before"]["rows"]}
+    shown = {
+        item for chat in lm.requests if "new_instructions" in chat.system for item in re.findall(r"item \d+", chat.last)
+    }
+    assert (len(tested), bool(shown), tested & shown) == (30, True, set())
+    Path("team.json").write_text(optimised.record["team"])
+    assert "Look closely" in hmaw.load("team.json").solver.instructions
+
+
+def test_a_finished_cell_is_never_run_twice_and_a_changed_one_is(configure, task):
+    lm = configure(task.script)
+    study = partial(Study, benchmarks=task.benchmarks, test_rows=5)
+    first = study(teams=["single"]).run()
+    again = study(teams={"renamed": "single", "other": partial(hmaw.Single, instructions="Look closely.")}).run()
+    assert (first.usage.calls, again.usage.calls, len(lm.requests)) == (5, 5, 10)
+    assert again.cells[0].score == first.cells[0].score < again.cells[1].score
+    assert study(teams=["single"], seeds=[0, 1]).run().usage.calls == 5
+    assert [cell.state for cell in study(teams=["single"], seeds=[1, 2]).plan().cells] == ["finished", "to run"]
+
+
+def test_a_damaged_cell_is_run_again_and_a_newer_one_is_refused(configure, task):
+    configure(task.script)
+    study = Study(benchmarks=task.benchmarks, teams=["single"], test_rows=3)
+    study.run(store="cells")
+    (path,) = Path("cells").iterdir()
+    path.write_text(path.read_text()[:50])
+    with pytest.warns(UserWarning, match="damaged"):
+        assert study.run(store="cells").usage.calls == 3
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"version": 2}))
+    with pytest.raises(hmaw.InputError, match="newer hmaw"):
+        study.run(store="cells")
+
+
+def test_a_failed_cell_is_reported_and_the_rest_go_on(task):
+    models = {"dead": ScriptedLM(Fault(401)), "live": ScriptedLM(task.script)}
+    benchmarks = {"missing": partial(hmaw.evals.load_benchmark, "gsm8k", "nowhere")} | task.benchmarks
+    report = Study(benchmarks=benchmarks, teams=["single"], models=models, test_rows=3).run(track=True)
+    assert [cell.error is None for cell in report.cells] == [False, False, False, True]
+    assert "no such file" in report.notes
+    client = mlflow.MlflowClient(tracking.tracking_uri())
+    experiment = client.get_run(report.run_id).info.experiment_id
+    children = client.search_runs([experiment], f"tags.mlflow.parentRunId = '{report.run_id}'")
+    assert sorted(run.info.status for run in children) == ["FAILED"] * 3 + ["FINISHED"]
+    assert [run.data.metrics["score"] for run in children if "score" in run.data.metrics] == [report.cells[-1].score]
+
+
+@pytest.mark.parametrize("max_calls", [45, 70])
+def test_a_cell_that_the_budget_cuts_short_is_left_for_the_next_run(configure, task, max_calls):
+    lm = configure(task.script)
+    study = Study(benchmarks=task.benchmarks, teams=["single"], optimizers=[None, MASGEPA()])
+    assert [cell.error for cell in study.run(max_calls=max_calls).cells] == [None, "The study's budget was spent."]
+    assert len(lm.requests) == max_calls
+    assert study.run().cells[1].score == 1
+
+
+def test_stock_optimisers_and_other_frameworks_teams_take_part(configure, task):
+    def metric(example, prediction, *_):
+        return float(prediction.colour == example.colour)
+
+    def run(prompts, item):
+        return task.colour(item) if "Look closely" in prompts["clerk"] else "black"
+
+    configure(task.script)
+    gepa = dspy.GEPA(metric, max_metric_calls=20, reflection_lm=ScriptedLM({"new_instruction": "Look closely."}))
+    bridged = External("item -> colour", prompts={"clerk": "Answer."}, run=run)
+    for team, optimizer in (("single", gepa), (bridged, MASGEPA())):
+        study = Study(benchmarks=task.benchmarks, teams=[team], optimizers=[optimizer], train_rows=12, test_rows=6)
+        (cell,) = study.run().cells
+        assert (cell.error, cell.score, len(cell.record["changes"])) == (None, 1, 1)
+
+
+def test_a_gain_is_marked_as_noise_allowing_for_the_number_of_cells():
+    def record(wins):
+        costs = dict.fromkeys(("calls", "tokens", "cost", "seconds"))
+        return {"before": {"scores": [0] * 20}, "after": {"scores": [1] * wins + [0] * (20 - wins), **costs}}
+
+    def marks(*wins):
+        records = {Place("b", "t", None, None, "o", "m", seed): record(each) for seed, each in enumerate(wins)}
+        return [cell.is_noise for cell in results_of(records, "t")]
+
+    assert marks(6) == [False]
+    assert marks(6, 0, 0, 15) == [True, True, True, False]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"teams": ["pyramid"]},
+        {"benchmarks": ["gsm9k"]},
+        {"sizes": [1]},
+        {"baseline": "x"},
+        {"optimizers": ["gepa"]},
+        {"seeds": range(10**6)},
+        {"options": {"colour": 1}},
+    ],
+)
+def test_a_wrong_grid_is_refused(options, task):
+    with pytest.raises(hmaw.InputError):
+        Study(**{"benchmarks": task.benchmarks, "teams": ["sequential"]} | options)
