@@ -19,6 +19,7 @@ from hmaw.transcript import Result
 
 _NOTES = "hmaw_notes"  # In DSPy's saved state, beside the predictors.
 _HOLDERS = (dspy.Module, dict, list, tuple)
+_SEARCHED = -1  # In `deepcopy`'s memo, whose other keys are ids.
 
 
 class Member(dspy.Module):
@@ -87,10 +88,14 @@ class Member(dspy.Module):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         # Copying a model would copy its history and split its connections and counters.
-        for _, lm in self.named_sub_modules(dspy.BaseLM):
-            memo.setdefault(id(lm), lm)
-        for _, tool in self.named_sub_modules(dspy.Tool):
-            memo.update({id(tool): tool, id(tool.func): tool.func})
+        searched = memo.setdefault(_SEARCHED, set())  # The outermost member searches for all those inside it.
+        for _, part in () if id(self) in searched else self.named_sub_modules((Member, dspy.BaseLM, dspy.Tool)):
+            if isinstance(part, Member):
+                searched.add(id(part))
+            elif isinstance(part, dspy.Tool):
+                memo.update({id(part): part, id(part.func): part.func})
+            else:
+                memo.setdefault(id(part), part)
         for value in vars(self).values():  # Such as an embedder, which may hold a whole model.
             if callable(value) and not isinstance(value, dspy.Module):
                 memo.setdefault(id(value), value)

@@ -42,7 +42,7 @@ def main(path):
 
     grid = [dict(zip(SETTING[1:], each, strict=True)) for each in product(TOPOLOGIES, SIZES, SEEDS)]
     settings = [each | {"world": HEADROOM[each["seed"] % len(HEADROOM)]} for each in grid]
-    gepa, mipro = (results(jobs(name, settings)) for name in ("stock GEPA", "stock MIPRO"))
+    gepa = results(jobs("stock GEPA", settings))
     large = [each for each in gepa if each["size"] >= 4]
     shares = {"a fifth": results(at_share("MASGEPA", large, 0.2)), "half": results(at_share("MASGEPA", large, 0.5))}
     rows = []
@@ -52,6 +52,18 @@ def main(path):
         rows.append([topology or "all", points(sides[0]), *spent])
     table("With 4 or 10 agents, on a share of stock GEPA's calls", ["", "Stock GEPA", *shares], rows)
 
+    much, rows = [each for each in large if each["world"].startswith("much")], []
+    for mechanism in PATCHES:
+        kinds = APPLIES_TO.get(mechanism, TOPOLOGIES)
+        peers = [each for each in much if each["topology"] in kinds]
+        whole, cut = (results(at_share("MASGEPA", peers, 0.2, **more)) for more in ({}, {"without": mechanism}))
+        pairs = list(zip(cut, whole, strict=True))
+        losses = [{key: one.get(key, 0) - other.get(key, 0) for key in ("gain", "challenger")} for one, other in pairs]
+        rows.append([mechanism, len(peers), points(whole), points(losses), points(losses, "challenger")])
+    header = ["Without", "Runs", "Gain with it", "Change in gain", "Before confirmation"]
+    table("MASGEPA on a fifth of the calls, with much headroom", header, rows)
+
+    mipro = results(jobs("stock MIPRO", settings))
     ours = {"MASGEPA": results(at_share("MASGEPA", gepa, 1)), "MASMIPRO": results(at_share("MASMIPRO", mipro, 1))}
     papers = {name: results(jobs(name, settings, preset="paper", confirm_rows=0)) for name in ours}
     everyone = {
@@ -85,17 +97,6 @@ def main(path):
     print(
         f"\nThe interval holds the challenger's true gain in {mean(measured, 'covered'):.1%} of {len(measured)} runs."
     )
-
-    much, rows = [each for each in large if each["world"].startswith("much")], []
-    for mechanism in PATCHES:
-        kinds = APPLIES_TO.get(mechanism, TOPOLOGIES)
-        peers = [each for each in much if each["topology"] in kinds]
-        whole, cut = (results(at_share("MASGEPA", peers, 0.2, **more)) for more in ({}, {"without": mechanism}))
-        pairs = list(zip(cut, whole, strict=True))
-        losses = [{key: one.get(key, 0) - other.get(key, 0) for key in ("gain", "challenger")} for one, other in pairs]
-        rows.append([mechanism, len(peers), points(whole), points(losses), points(losses, "challenger")])
-    header = ["Without", "Runs", "Gain with it", "Change in gain", "Before confirmation"]
-    table("MASGEPA on a fifth of the calls, with much headroom", header, rows)
 
 
 if __name__ == "__main__":

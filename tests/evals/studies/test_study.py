@@ -98,7 +98,7 @@ def test_stock_optimisers_and_other_frameworks_teams_take_part(configure, task):
 
     configure(task.script)
     gepa = dspy.GEPA(metric, max_metric_calls=20, reflection_lm=ScriptedLM({"new_instruction": "Look closely."}))
-    bridged = External("item -> colour", prompts={"clerk": "Answer."}, run=run)
+    bridged = External({"clerk": "Answer."}, run, "item -> colour")
     for team, optimizer in (("single", gepa), (bridged, MASGEPA())):
         study = Study(benchmarks=task.benchmarks, teams=[team], optimizers=[optimizer], train_rows=12, test_rows=6)
         (cell,) = study.run().cells

@@ -1,5 +1,6 @@
 """Run a benchmark's jobs on every core, and keep each result in a file, so that none is run twice."""
 
+import gc
 import json
 import logging
 import os
@@ -19,6 +20,7 @@ def results_of(function, jobs, path, workers=None):
     records = [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
     done = {json.dumps(record["job"], sort_keys=True): record["result"] for record in records}
     waiting = [job for job in jobs if json.dumps(job, sort_keys=True) not in done]
+    gc.freeze()  # Else every collection in a worker walks all of DSPy.
     with tempfile.TemporaryDirectory() as home, ProcessPoolExecutor(workers) as pool, path.open("a") as file:
         futures = {pool.submit(_quietly, function, job, home): job for job in waiting}
         for number, future in enumerate(as_completed(futures), 1):
