@@ -18,6 +18,7 @@ from hmaw.evals.outcome import Outcome
 from hmaw.evals.workspace import run_with_tools
 from hmaw.failures import is_isolated
 from hmaw.member import record_run
+from hmaw.models import cache
 from hmaw.models.gate import Gate
 from hmaw.models.gated import through, with_gated_models
 from hmaw.predictors import calls_per_query, has_plain_predictors, transcript_of
@@ -147,6 +148,8 @@ class Runner:
                 with _blaming("team", row):
                     prediction = run_with_tools(program, inputs, row)
             except (dspy.AdapterParseError, dspy.ContextWindowExceededError) as failure:
+                if isinstance(failure, dspy.AdapterParseError):
+                    cache.forget(failure)  # An agent has done so already, but a plain predictor has not.
                 score, unread = 0.0, failure
                 feedback = error = describe_failure(failure)
             except dspy.LMError as failure:

@@ -23,6 +23,7 @@ from dspy.clients.engines.streaming import EngineChunk
 from pydantic import PydanticUserError
 from pydantic.fields import FieldInfo
 
+from hmaw.models.replies import refusal_in
 from hmaw.protocols import Protocol
 from hmaw.signatures import (
     Signature,
@@ -33,7 +34,7 @@ from hmaw.signatures import (
     extras_of,
     instructions_of,
 )
-from hmaw.text import normalise, to_json, to_text
+from hmaw.text import normalise, to_json, to_text, whole
 
 # Some chat templates write the opening tag themselves, and then the reply holds only the closing one.
 _THOUGHTS = re.compile(r"\A\s*<think>.*?(?:</think>|\Z)|\A(?:(?!<think>).)*?^</think>$", re.DOTALL | re.MULTILINE)
@@ -70,7 +71,8 @@ class PlainAdapter(dspy.JSONAdapter):
             return dict.fromkeys(signature.output_fields, text)
         message = {name: _unwrapped(text, name) or text for name in signature.output_fields if name == self._message}
         try:
-            return super().parse(signature, text) | message
+            outputs = super().parse(signature, text) | message
+            return {name: whole(value) if type(value) is str else value for name, value in outputs.items()}
         except dspy.AdapterParseError as error:
             fields = {name: field for name, field in signature.output_fields.items() if name not in message}
             if message:
@@ -84,6 +86,10 @@ class PlainAdapter(dspy.JSONAdapter):
 
     def _call_postprocess(self, shown: Signature, signature: Signature, responses: list[lm15.Response]) -> Any:
         for response in responses:
+            if refusal := refusal_in(response):
+                error = dspy.AdapterParseError(type(self).__name__, signature, "", refusal)
+                error.refusal = refusal
+                raise error
             if response.finish_reason == "length" and not is_plain(shown):  # Repairing it would invent an answer.
                 raise dspy.AdapterParseError(type(self).__name__, signature, response.text or "", "It was cut off.")
         return super()._call_postprocess(shown, signature, responses)

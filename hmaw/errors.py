@@ -34,6 +34,12 @@ def check_count(name: str, value: object, least: int = 1, most: int | None = Non
         raise InputError(f"{name} must be a whole number {allowed}; got {value!r}.")
 
 
+def check_positive(name: str, value: object) -> None:
+    """Refuse anything but None or a number above 0."""
+    if value is not None and (isinstance(value, bool) or not (isinstance(value, int | float) and value > 0)):
+        raise InputError(f"{name} must be a number above 0; got {value!r}.")
+
+
 def check_choice(name: str, value: object, allowed: Collection[str]) -> None:
     """Refuse anything but one of `allowed`."""
     if not isinstance(value, str) or value not in allowed:

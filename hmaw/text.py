@@ -38,6 +38,11 @@ def clip(text: str, limit: int) -> str:
     return f"{text[: limit - tail - 3]} … {text[-tail:]}"
 
 
+def whole(text: str) -> str:
+    """`text` without the halves of characters that a cut can leave in JSON, and that UTF-8 cannot hold."""
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
 def printable(text: str) -> str:
     """`text` with its control characters spelled out, so that it cannot drive a terminal."""
     return "".join(

@@ -188,7 +188,7 @@ class Result(dspy.Prediction):
 def describe_failure(failure: BaseException) -> str:
     """Why a turn or a row has no answer, in one line."""
     if isinstance(failure, dspy.AdapterParseError):
-        return f"The reply could not be read: {clip(failure.lm_response, 400)!r}"
+        return getattr(failure, "refusal", f"The reply could not be read: {clip(failure.lm_response, 400)!r}")
     return f"{type(failure).__name__}: {failure}".partition("\n")[0]
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import dspy
 
-from hmaw.errors import InputError, check_choice, check_count
+from hmaw.errors import InputError, check_choice, check_count, check_positive
 from hmaw.evals.reports import Comparison, gain_text
 from hmaw.models.factory import as_lm
 from hmaw.optimizers.candidate import Candidate
@@ -69,8 +69,7 @@ class TeamSearch(Chooser):
             if not isinstance(values := getattr(self, axis), list | tuple) or not (values or axis == "models"):
                 raise InputError(f"{axis} must be a list of the values to try; got {values!r}.")
         for name in ("max_calls_per_query", "max_cost_per_query"):
-            if not ((value := getattr(self, name)) is None or (isinstance(value, int | float) and value > 0)):
-                raise InputError(f"{name} must be a number above 0; got {value!r}.")
+            check_positive(name, getattr(self, name))
         check_count("finalists", self.finalists)
         if self.tuner is not None:
             check_choice("tuner", self.tuner, TUNERS)

@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -31,7 +32,7 @@ import pytest
 
 import hmaw
 from hmaw import cli
-from hmaw.models import gated
+from hmaw.models import gated, pace
 from hmaw.testing import ScriptedLM
 
 UNSET = ("MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_ID", "HMAW_DEBUG", "HMAW_SERVE_KEY")
@@ -49,6 +50,7 @@ def isolated(request, tmp_path, monkeypatch):
     monkeypatch.setenv("DSPY_CACHEDIR", str(tmp_path / "dspy"))
     monkeypatch.setenv("HMAW_UNSAFE_NO_SANDBOX", "")  # So that a command which sets it is undone.
     monkeypatch.setattr(gated, "FIRST_DELAY", 0.001)
+    monkeypatch.setattr(pace, "_paces", {})
     if not request.node.get_closest_marker("model"):
         resolve = socket.getaddrinfo
 
@@ -134,6 +136,40 @@ def launch(tmp_path):
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
         process.wait()
+
+
+@pytest.fixture
+def served():
+    """Serve a team on a loopback port. `ask` goes through OpenAI's own client, and `http` is a plain one."""
+    import openai
+    import uvicorn
+
+    from hmaw.serving import create_app
+
+    running = []
+
+    def start(team, **options):
+        listener = socket.create_server(("127.0.0.1", 0))
+        server = uvicorn.Server(uvicorn.Config(create_app(team, **options), log_config=None))
+        thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+        thread.start()
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        client = openai.OpenAI(base_url=f"{url}/v1", api_key=options.get("api_key", "unused"), max_retries=0)
+        http = httpx.Client(base_url=url, timeout=30)
+        running.append((server, thread, client, http))
+
+        def ask(said="Why?", **more):
+            messages = [{"role": "user", "content": said}] if isinstance(said, str) else said
+            return client.chat.completions.create(model="any", messages=messages, **more)
+
+        return SimpleNamespace(client=client, http=http, ask=ask, held=lambda: http.get("/health").json()["requests"])
+
+    yield start
+    for server, thread, *clients in running:
+        for client in clients:
+            client.close()
+        server.should_exit = True
+        thread.join(30)
 
 
 @pytest.fixture

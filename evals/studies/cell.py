@@ -13,7 +13,7 @@ from typing import Any
 import dspy
 
 from hmaw import teamfile
-from hmaw.errors import BudgetExceeded, InputError
+from hmaw.errors import BudgetExceeded, InputError, RunError
 from hmaw.evals.evaluation import evaluate
 from hmaw.evals.export import row_record
 from hmaw.evals.fingerprints import fingerprint
@@ -106,6 +106,8 @@ class Cell:
         )
         if report.stop_reason == "budget":
             raise BudgetExceeded("The study's budget is spent.")
+        if all(row.error for row in report.rows):  # Stored, a passing fault would stand as a score of 0 for ever.
+            raise RunError(f"No row was answered. {report.rows[0].error}")
         rows = [_brief(row_record(row, place)) for place, row in enumerate(report.rows[:ROWS_KEPT])]
         scores = [row.score for row in report.rows]
         return {"scores": scores, **per_query(report.rows), "seconds": _seconds(report.rows), "rows": rows}

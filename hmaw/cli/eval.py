@@ -64,14 +64,14 @@ def evaluate(
             report = evals.compare(programs[0], programs[1], rows, **settings)
         else:
             report = evals.evaluate(programs[0], rows, **settings)
-    if out:
-        report.save(out)
-    display.write_reports(report, pages)
     display.say_where_tracked(report.run_id)
     if as_json:
         display.print_json(report.to_dict())
     else:
         display.print_report(report, [f"{team} with {shape.prompts}" if shape.prompts else team, *names[1:]])
+    if out:  # After the result is printed, which a full disk must not cost.
+        report.save(out)
+    display.write_reports(report, pages)
 
 
 def _model_of(team: "Team") -> str:

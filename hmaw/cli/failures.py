@@ -19,9 +19,9 @@ _MODEL_FAILURES = {
     "LMAuthError": ("The key was rejected", f"{_SET_KEY} A team file's server gets it only if --api-base names it.", 1),
     "LMNotConfiguredError": ("There is no key", _SET_KEY, 2),
     "LMBillingError": ("The provider refused to bill", "Check the account's credit.", 1),
-    "LMRateLimitError": ("The rate limit outlasted every retry", "Lower --concurrency, or try later.", 1),
+    "LMRateLimitError": ("The rate limit outlasted every retry", "Set --requests-per-minute, or try later.", 1),
     "LMTransportError": ("The server could not be reached", "Check --api-base, and that the server is up.", 1),
-    "LMTimeoutError": ("The server timed out", "Try later, or lower --concurrency.", 1),
+    "LMTimeoutError": ("The server timed out", "Raise --request-timeout, or lower --concurrency.", 1),
     "LMServerError": ("The server kept failing", "Try later, or look at its log.", 1),
     "ContextWindowExceededError": ("The prompt is too long", "Shorten the input, or use another model.", 1),
     "LMUnsupportedModelError": (
@@ -62,7 +62,12 @@ def _explain(error: Exception) -> tuple[str, int]:
     from hmaw.transcript import describe_failure
 
     if isinstance(error, dspy.AdapterParseError):
-        return f"{describe_failure(error)}\nTry a stronger model, a higher --max-tokens, or --no-thinking.", FAILED
+        remedy = (
+            "another model"
+            if hasattr(error, "refusal")
+            else "a stronger model, a higher --max-tokens, or --no-thinking"
+        )
+        return f"{describe_failure(error)}\nTry {remedy}.", FAILED
     for kind, (cause, remedy, code) in _MODEL_FAILURES.items():
         if isinstance(error, getattr(dspy, kind)):
             detail = clip(redact(error.message).strip().partition("\n")[0], 240)

@@ -21,6 +21,9 @@ class ModelFlags(Group):
     max_tokens: options.MaxTokens = None
     no_thinking: options.NoThinking = False
     no_cache: options.NoCache = False
+    requests_per_minute: options.RequestsPerMinute = None
+    tokens_per_minute: options.TokensPerMinute = None
+    request_timeout: options.RequestTimeout = None
 
 
 @dataclass(frozen=True)

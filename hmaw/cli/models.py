@@ -7,8 +7,9 @@ from typing import Any
 import dspy
 
 from hmaw.cli.groups import ModelFlags
-from hmaw.errors import InputError
+from hmaw.errors import InputError, check_positive
 from hmaw.models import factory
+from hmaw.models.pace import Rates
 from hmaw.models.weights import is_local
 from hmaw.team import Team
 from hmaw.teamfile.models import read_model, write_model
@@ -17,14 +18,15 @@ from hmaw.teamfile.models import read_model, write_model
 @dataclass(frozen=True)
 class Models(ModelFlags):
     def __post_init__(self) -> None:
+        check_positive("--request-timeout", self.request_timeout)
         logging.getLogger("dspy").setLevel(logging.ERROR)  # What it warns of, the commands report themselves.
 
     def build(self, name: str, api_base: str | None, **settings: Any) -> dspy.LM:
-        settings = {"thinking": False if self.no_thinking else None, "cache": not self.no_cache} | settings
-        return factory.lm_on(name, api_base, **settings)
+        settings = {"thinking": False if self.no_thinking else None} | settings
+        return self._connected(factory.lm_on(name, api_base, **settings))
 
     def equip(self, team: Team) -> None:
-        """Apply --api-base and --no-cache to the agents' own models."""
+        """Apply --api-base, and the flags for the cache, the rates and the timeout, to the agents' own models."""
         agents = [(agent, agent.own_model) for agent in team.agents.values() if agent.own_model is not None]
         equipped = {lm: self._equipped(lm) for _, lm in agents}
         for agent, lm in agents:
@@ -34,7 +36,11 @@ class Models(ModelFlags):
         record = write_model(lm)
         if self.api_base and not record.api_base and not is_local(record.name):
             return self.build(record.name, self.api_base, **record.settings)
-        return lm.copy(cache=not self.no_cache)
+        return self._connected(lm)
+
+    def _connected(self, lm: dspy.BaseLM) -> dspy.BaseLM:
+        lm = Rates(self.requests_per_minute, self.tokens_per_minute).set_on(lm.copy(cache=not self.no_cache))
+        return factory.with_timeout(lm, self.request_timeout) if self.request_timeout else lm
 
     def default(self, saved: dspy.BaseLM | None) -> dspy.BaseLM:
         """A team's default model: --model, else the one `saved` in a team file, else the embedded one."""
@@ -54,4 +60,4 @@ class Models(ModelFlags):
             record.thinking = False
         elif self.no_thinking:
             record.settings["reasoning_effort"] = "none"
-        return read_model(record, self.api_base).copy(cache=not self.no_cache)
+        return self._connected(read_model(record, self.api_base))

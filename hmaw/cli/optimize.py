@@ -11,7 +11,7 @@ import typer
 from hmaw.cli import options
 from hmaw.cli.failures import INTERRUPTED
 from hmaw.cli.groups import DataFlags, MetricFlags, ModelFlags, OptimizerFlags, TeamFlags
-from hmaw.errors import InputError
+from hmaw.errors import InputError, RunError
 
 if TYPE_CHECKING:
     from hmaw import Team
@@ -52,7 +52,6 @@ def optimize(
     from hmaw.cli.metrics import Metrics
     from hmaw.cli.optimizers import optimizer_for
     from hmaw.cli.teams import Teams
-    from hmaw.files import write_atomically
     from hmaw.progress import say
     from hmaw.tracking.models import needs_of
     from hmaw.tracking.store import check_name
@@ -78,10 +77,10 @@ def optimize(
     assert out is not None
     with dspy.context(hmaw_params={"data": data.source, "limit": limit}), display.running():
         result = teleprompter.compile(student, trainset=rows)
-    write_atomically(out, _file_of(result))
+    _write(result, out, result.report)
     report, spare = result.report, None
     if report.verdict == "promising":
-        write_atomically(spare := out.with_stem(f"{out.stem}.challenger"), _file_of(report.challenger))
+        _write(report.challenger, spare := out.with_stem(f"{out.stem}.challenger"), report)
 
     display.write_reports(report, pages)
     display.say_where_tracked(result.report.run_id)
@@ -97,6 +96,19 @@ def optimize(
     if report.stop_reason == "interrupted":
         raise typer.Exit(INTERRUPTED)
     return None
+
+
+def _write(team: "Team", path: Path, report: "Optimization") -> None:
+    from hmaw.files import write_atomically
+    from hmaw.progress import say
+
+    text = _file_of(team)
+    try:
+        write_atomically(path, text)
+    except OSError as error:
+        say(str(report))
+        print(text, end="")
+        raise RunError(f"Cannot write {path}: {error.strerror}. Its text is on standard output instead.") from error
 
 
 def _file_of(team: "Team") -> str:

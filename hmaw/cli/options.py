@@ -146,6 +146,11 @@ MaxTokens = Annotated[
 ]
 NoThinking = Annotated[bool, flag("--no-thinking", "Turn a reasoning model's thinking off.")]
 NoCache = Annotated[bool, flag("--no-cache", "Neither reuse replies nor keep them.")]
+RequestsPerMinute = Annotated[float | None, flag("--requests-per-minute", "The most to send each model.", "no limit")]
+TokensPerMinute = Annotated[float | None, flag("--tokens-per-minute", "The same, in tokens.", "no limit")]
+RequestTimeout = Annotated[
+    float | None, flag("--request-timeout", "Seconds to wait for a model's server, before a retry.", "600")
+]
 
 Concurrency = Annotated[int, flag("--concurrency", "The most requests in flight.", min=1)]
 MaxCalls = Annotated[int | None, flag("--max-calls", "The most requests to send.", "no limit", min=1)]

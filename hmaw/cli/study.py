@@ -56,12 +56,12 @@ def study(
     say(plan.summary)
     with dspy.context(hmaw_params={"file": source, "small": small}), display.running():
         report = grid.run(store=store, ray=ray, progress=True, track=not no_track, **vars(limits))
-    display.write_reports(report, pages)
     display.say_where_tracked(report.run_id)
     if as_json:
         display.print_json(report.to_dict())
     else:
         display.print_text(str(report))
+    display.write_reports(report, pages)
     if report.failures:
         raise typer.Exit(FAILED)
     return None

@@ -7,6 +7,7 @@ import dspy
 
 from hmaw.errors import InputError
 from hmaw.models.local import LocalEngine
+from hmaw.models.pace import Rates
 from hmaw.models.server import ServerEngine, ThreadedEngine
 from hmaw.models.weights import is_local
 
@@ -14,7 +15,15 @@ RETRIES = 5
 LOCAL_DEFAULTS = {"temperature": 0.0, "max_tokens": 256}
 
 
-def lm(name: str = "local", *, api_base: str | None = None, thinking: bool | None = None, **settings: Any) -> dspy.LM:
+def lm(
+    name: str = "local",
+    *,
+    api_base: str | None = None,
+    thinking: bool | None = None,
+    requests_per_minute: float | None = None,
+    tokens_per_minute: float | None = None,
+    **settings: Any,
+) -> dspy.LM:
     """Make a `dspy.LM`. Nothing is fetched or sent until its first request.
 
     Args:
@@ -23,11 +32,14 @@ def lm(name: str = "local", *, api_base: str | None = None, thinking: bool | Non
         api_base: The address of an OpenAI-compatible chat-completions server, such as "http://localhost:8000/v1".
             Its key is `api_key`, else `HMAW_API_KEY`, else `OPENAI_API_KEY`.
         thinking: False turns a reasoning model's thinking off. Otherwise the model does as it does by default.
+        requests_per_minute: The most that this process sends to the model, retries included.
+        tokens_per_minute: The same, in tokens read and written.
         **settings: Passed to `dspy.LM`: `temperature`, `max_tokens`, `cache`, `num_retries`, `timeout` and so on.
     """
     if not isinstance(name, str) or not name.strip() or name.endswith("/"):
         raise InputError(f"A model's name looks like 'local' or 'provider/model'; got {name!r}.")
     settings.setdefault("num_retries", RETRIES)
+    rates = Rates(requests_per_minute, tokens_per_minute)
     engine: LocalEngine | ServerEngine
     if is_local(name):
         if api_base is not None:
@@ -39,14 +51,22 @@ def lm(name: str = "local", *, api_base: str | None = None, thinking: bool | Non
     else:
         if thinking is False:
             settings.setdefault("reasoning_effort", "none")
-        return dspy.LM(name, **settings)
+        return rates.set_on(dspy.LM(name, **settings))
     settings.setdefault("model_type", "chat")
-    return dspy.LM(name, engine=engine, async_engine=ThreadedEngine(engine), **settings)
+    return rates.set_on(dspy.LM(name, engine=engine, async_engine=ThreadedEngine(engine), **settings))
 
 
 def lm_on(name: str, api_base: str | None, **settings: Any) -> dspy.LM:
     """`lm`, where `api_base` is for every model that a server could offer, which a local one is not."""
     return lm(name, api_base=None if is_local(name) else api_base, **settings)
+
+
+def with_timeout(model: dspy.BaseLM, seconds: float) -> dspy.BaseLM:
+    """A copy that waits so long for a reply. A local model, or one with an engine of the user's, is left as it is."""
+    if isinstance(model.engine, ServerEngine):
+        engine = model.engine.with_timeout(seconds)
+        return model.copy(engine=engine, async_engine=ThreadedEngine(engine))
+    return model.copy(timeout=seconds) if isinstance(model.engine, str) else model
 
 
 def as_lm(model: str | dspy.BaseLM | None) -> dspy.BaseLM | None:

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 import dspy
 
 from hmaw.concurrency import raise_if_stopped
-from hmaw.errors import BudgetExceeded, InputError, OutOfTime, check_count
+from hmaw.errors import BudgetExceeded, InputError, OutOfTime, check_count, check_positive
 from hmaw.usage import Usage
 
 _ledger = threading.Condition(threading.Lock())
@@ -87,7 +87,10 @@ class Gate:
         if self.max_cost is None:
             return
         if self.usage.cost is None:
-            raise InputError("max_cost cannot be kept, because this model's price is unknown. Use max_calls instead.")
+            raise InputError(
+                "max_cost cannot be kept, because this model's price is unknown, or its server reports no usage. "
+                "Use max_calls instead."
+            )
         if round(self.usage.cost + (self._dearest or 0), 12) > self.max_cost:
             raise BudgetExceeded(f"The limit of ${self.max_cost:g} is spent. Raise max_cost to go further.")
 
@@ -99,10 +102,8 @@ def check_limits(
         check_count("concurrency", concurrency, most=1024)
     if max_calls is not None:
         check_count("max_calls", max_calls)
-    if max_cost is not None and not (isinstance(max_cost, int | float) and max_cost > 0):
-        raise InputError(f"max_cost must be a number of dollars above 0; got {max_cost!r}.")
-    if max_seconds is not None and not (isinstance(max_seconds, int | float) and max_seconds > 0):
-        raise InputError(f"max_seconds must be a number above 0; got {max_seconds!r}.")
+    check_positive("max_cost", max_cost)
+    check_positive("max_seconds", max_seconds)
 
 
 def announce(key: str | None) -> None:
@@ -115,13 +116,15 @@ def announce(key: str | None) -> None:
 
 
 @contextmanager
-def admitted() -> Iterator[None]:
-    """Wait for a slot in every gate, and charge each one call, or raise without charging any."""
+def admitted(turn: AbstractContextManager[None] | None = None) -> Iterator[None]:
+    """Wait for a slot in every gate and for `turn`, and charge each gate one call, or raise without charging any."""
     gates = _gates()
     with ExitStack() as held:
         for gate in reversed(gates):
             if gate.concurrency:
                 held.enter_context(gate.slot())
+        if turn:
+            held.enter_context(turn)
         raise_if_stopped()
         with _ledger:
             while any(gate._must_wait for gate in gates):

@@ -21,7 +21,7 @@ from dspy.clients.requests import CLIENT_KEYS, build_request
 from hmaw.concurrency import in_thread, one_at_a_time, sleep, wait_for
 from hmaw.errors import HmawError
 from hmaw.keys import redact
-from hmaw.models import cache, gate, journal
+from hmaw.models import cache, gate, journal, pace, replies
 from hmaw.usage import Usage
 
 FIRST_DELAY = 0.25
@@ -76,10 +76,11 @@ class GatedLM(dspy.BaseLM):
                 gate.record(Usage(cache_hits=1), _worth(response, cost))
             else:
                 response, cost = self._send_with_retries(prompt, options)
-                is_empty = not ((response.text or "").strip() or response.tool_calls)
                 for store in stores:
-                    if not (is_empty and store is cache):  # That is a fault, and would be replayed for ever.
+                    if store is not cache or replies.is_worth_keeping(prompt, response):
                         store.put(key, cache.pack(response, cost))
+        if reusable:
+            cache.note_use(key, response)
         self.truncated = response.finish_reason == "length"
         return response
 
@@ -94,21 +95,25 @@ class GatedLM(dspy.BaseLM):
         return [CallResult.native(self(request, **controls, rollout_id=sample)).outputs[0] for sample in samples]
 
     def _send_with_retries(self, request: lm15.Request, options: dict[str, Any]) -> tuple[lm15.Response, float | None]:
-        attempt = 0
+        server, rates = pace.pace_of(self.lm), pace.rates_of(self.lm)
+        attempt, guess = 0, pace.tokens_in(request) if rates.tokens_per_minute else 0
         while True:
             with adapter_fallback_scope() as stream:
                 try:
-                    with gate.admitted():
-                        return self._send(request, options)
+                    with gate.admitted(server.turn(rates, guess)):
+                        response, cost = self._send(request, options)
+                        server.correct(rates, (response.usage.total_tokens or guess) - guess)
+                    if attempt >= self.lm.num_retries or stream.emitted or not replies.is_blank(response):
+                        return response, cost
                 except dspy.LMError as error:
                     self._redact(error)
                     if isinstance(error.__cause__, HmawError):
                         raise error.__cause__ from None  # DSPy wraps whatever an engine raises.
-                    if type(error) is dspy.LMInvalidRequestError and OVERFLOW.search(error.message):
-                        raise dspy.ContextWindowExceededError(model=error.model, message=error.message) from error
                     # A reply that has begun to stream cannot be taken back.
                     if stream.emitted or attempt >= self.lm.num_retries or not dspy.is_retryable_lm_error(error):
-                        raise
+                        if (plainer := _named_by_cause(error)) is None:
+                            raise
+                        raise plainer from error
                     sleep(_delay(error, attempt))
             attempt += 1
 
@@ -135,7 +140,7 @@ class GatedLM(dspy.BaseLM):
             cost = entry["cost"]
             self.lm.update_history(entry)
         gate.record(_worth(response, cost))
-        return response, cost
+        return replies.mended(response), cost
 
 
 @contextmanager
@@ -176,6 +181,15 @@ def ungated(lm: dspy.BaseLM) -> dspy.BaseLM:
 def _worth(response: lm15.Response, cost: float | None) -> Usage:
     tokens = response.usage
     return Usage(input_tokens=tokens.input_tokens or 0, output_tokens=tokens.output_tokens or 0, cost=cost)
+
+
+def _named_by_cause(error: dspy.LMError) -> dspy.LMError | None:
+    """A more specific error, where the message shows one that DSPy missed."""
+    if type(error) is dspy.LMInvalidRequestError and OVERFLOW.search(error.message):
+        return dspy.ContextWindowExceededError(model=error.model, message=error.message)
+    if isinstance(error, dspy.LMTransportError) and error.message.startswith("read timed out"):
+        return dspy.LMTimeoutError(error.message.partition(";")[0], model=error.model)
+    return None
 
 
 def _delay(error: dspy.LMError, attempt: int) -> float:

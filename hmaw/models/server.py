@@ -54,6 +54,9 @@ class ServerEngine(SharedEngine):
         """OpenAI's list price where the server answers under one of OpenAI's model names, as a proxy does."""
         return _price_of(response, _served_name(request.model))
 
+    def with_timeout(self, seconds: float) -> Self:
+        return type(self)(self.api_base, api_key=self._api_key, thinking=self.thinking, timeout=seconds)
+
     def dump_state(self) -> dict[str, Any]:
         return {"api_base": self.api_base, "thinking": self.thinking, "timeout": self._timeout}
 

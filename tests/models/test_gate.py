@@ -8,6 +8,7 @@ import pytest
 
 import hmaw
 from hmaw.concurrency import fan_out
+from hmaw.evals import evaluate
 from hmaw.models import gated
 from hmaw.testing import Fault, LoopbackServer, ScriptedLM
 
@@ -83,11 +84,13 @@ def test_nothing_is_written_where_dspy_s_disk_cache_is_off(configure, monkeypatc
     assert list(tmp_path.iterdir()) == []
 
 
-def test_an_empty_reply_is_not_cached(configure):
-    configure(["", "ok"], cache=True)
-    with pytest.raises(dspy.AdapterParseError):
-        hmaw.Single("q -> answer")(q="?")
-    assert hmaw.Single("q -> answer")(q="?").answer == "ok"
+def test_a_plain_predictor_s_unreadable_reply_is_asked_for_again_by_the_next_evaluation(configure):
+    replies, rows = ["Who knows?"], [dspy.Example(q="?", count=1).with_inputs("q")]
+    configure(lambda chat: replies[-1], cache=True)
+    with dspy.context(adapter=dspy.JSONAdapter()):
+        assert evaluate(dspy.Predict("q -> count: int"), rows).score == 0
+        replies.append({"count": 1})
+        assert evaluate(dspy.Predict("q -> count: int"), rows).score == 1
 
 
 def test_retry_after_is_obeyed_up_to_a_limit(configure, monkeypatch):

@@ -23,21 +23,25 @@ def run(optimizer, world, topology, size, seed, without=None, **options):
         shortcut(model),
         ablations.without(without),
     ):
-        if optimizer == "stock GEPA":
-            stock = dspy.GEPA(task.metric, auto="light", reflection_lm=reflector, num_threads=1, seed=seed)
-            result = stock.compile(team, trainset=rows[VALIDATION:], valset=rows[:VALIDATION])
-        elif optimizer == "stock MIPRO":
-            stock = dspy.MIPROv2(_score, auto="light", prompt_model=reflector, num_threads=1, seed=seed)
-            result = stock.compile(team, trainset=rows)
-        else:
-            kind = {"MASGEPA": MASGEPA, "MASMIPRO": MASMIPRO}[optimizer]
-            result = kind(task.metric, reflection_model=reflector, seed=seed, **options).compile(team, trainset=rows)
+        result = optimised(optimizer, team, rows, reflector, seed, 1, **options)
     found = {"calls": model.calls + writer.calls, "tokens": model.tokens + writer.tokens}
     found |= {"gain": true_score(result, model) - true_score(team, model), "cpu": time.process_time() - started}
     if (report := result.report) and report.after:
         gain = true_score(report.challenger, model) - true_score(team, model)
         found |= {"challenger": gain, "covered": report.gain_ci[0] <= gain <= report.gain_ci[1]}
     return found
+
+
+def optimised(optimizer, team, rows, reflector, seed, concurrency, **options):
+    if optimizer == "stock GEPA":
+        stock = dspy.GEPA(task.metric, auto="light", reflection_lm=reflector, num_threads=concurrency, seed=seed)
+        return stock.compile(team, trainset=rows[VALIDATION:], valset=rows[:VALIDATION])
+    if optimizer == "stock MIPRO":
+        stock = dspy.MIPROv2(_score, auto="light", prompt_model=reflector, num_threads=concurrency, seed=seed)
+        return stock.compile(team, trainset=rows)
+    kind = {"MASGEPA": MASGEPA, "MASMIPRO": MASMIPRO}[optimizer]
+    ours = kind(task.metric, reflection_model=reflector, seed=seed, concurrency=concurrency, **options)
+    return ours.compile(team, trainset=rows)
 
 
 def _score(example, prediction, trace=None):

@@ -1,0 +1,103 @@
+"""How fast a model's server is sent requests: within the rates that were set, and fewer at once after a 429."""
+
+import math
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import dspy
+from dspy import lm15
+
+from hmaw.concurrency import raise_if_stopped
+from hmaw.errors import check_positive
+from hmaw.models.cache import server_of
+
+RECOVERY = 0.25  # The further requests allowed in flight, for each that succeeds.
+FORGIVEN_AFTER = 60.0  # Seconds without a 429.
+CHARACTERS_PER_TOKEN = 4
+
+_paces: dict[tuple[str | None, ...], "Pace"] = {}
+
+
+@dataclass(frozen=True)
+class Rates:
+    requests_per_minute: float | None = None
+    tokens_per_minute: float | None = None
+
+    def __post_init__(self) -> None:
+        for rate in vars(self).items():
+            check_positive(*rate)
+
+    def set_on(self, lm: dspy.BaseLM) -> dspy.BaseLM:
+        """Its copies keep them."""
+        if self != UNLIMITED:
+            lm.hmaw_rates = self
+        return lm
+
+
+UNLIMITED = Rates()
+
+
+class Pace:
+    """Shared by every request that this process sends to one model on one server.
+
+    Requests are spaced evenly, because providers enforce a limit for a minute over shorter spans too.
+    """
+
+    def __init__(self) -> None:
+        self._changed = threading.Condition(threading.Lock())
+        self._next_request = self._next_tokens = 0.0
+        self._in_flight, self._window, self._last_cut = 0, math.inf, -math.inf
+
+    @contextmanager
+    def turn(self, rates: Rates, tokens: int) -> Iterator[None]:
+        """Wait until a request of about so many tokens may be sent, and learn from how it fares."""
+        with self._changed:
+            while (wait := self._wait(started := time.monotonic())) > 0:
+                self._changed.wait(min(wait, 0.25))
+                raise_if_stopped()
+            self._next_request = started + 60 / (rates.requests_per_minute or math.inf)
+            self._next_tokens = started + 60 * tokens / (rates.tokens_per_minute or math.inf)
+            self._in_flight += 1
+        try:
+            yield
+        except dspy.LMRateLimitError:
+            with self._changed:
+                if started > self._last_cut:  # Those sent before the last cut say nothing of the new window.
+                    self._window, self._last_cut = max(1, min(self._window, self._in_flight) / 2), time.monotonic()
+            raise
+        else:
+            with self._changed:
+                self._window += RECOVERY
+        finally:
+            with self._changed:
+                self._in_flight -= 1
+                self._changed.notify(2)
+
+    def correct(self, rates: Rates, tokens: int) -> None:
+        """Allow for the tokens by which a request passed its estimate."""
+        if rates.tokens_per_minute:
+            with self._changed:
+                self._next_tokens += 60 * tokens / rates.tokens_per_minute
+
+    def _wait(self, now: float) -> float:
+        if now > self._last_cut + FORGIVEN_AFTER:
+            self._window = math.inf
+        return math.inf if self._in_flight + 1 > self._window else max(self._next_request, self._next_tokens) - now
+
+
+def pace_of(lm: dspy.BaseLM) -> Pace:
+    server = tuple(server_of(lm))
+    return _paces.get(server) or _paces.setdefault(server, Pace())
+
+
+def rates_of(lm: dspy.BaseLM) -> Rates:
+    return getattr(lm, "hmaw_rates", UNLIMITED)
+
+
+def tokens_in(request: lm15.Request) -> int:
+    """A guess at its prompt's."""
+    texts = (getattr(part, "text", "") for message in request.messages for part in message.parts)
+    return (len(str(request.system or "")) + sum(map(len, texts))) // CHARACTERS_PER_TOKEN

@@ -1,0 +1,60 @@
+"""The command line: how soon it starts, and how it scales."""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+from statistics import median
+
+from simulated.tables import table
+
+from timed.model import NAME, model
+
+HMAW = str(Path(sys.executable).with_name("hmaw"))
+STOCK = "import dspy, sys; dspy.LM(sys.argv[1], 'chat', api_base=sys.argv[2], api_key='none', cache=False)('Why?')"
+
+
+def run(*command):
+    """When it started and ended."""
+    started = time.monotonic()
+    subprocess.run(command, check=True, capture_output=True)
+    return started, time.monotonic()
+
+
+def start():
+    """Medians of seven runs."""
+
+    def first_request(command):
+        with model() as server:
+            started, _ = run(*command, server.url)
+        return started, server.log[0][0]
+
+    spans = {
+        "hmaw --help": lambda: run(HMAW, "--help"),
+        "hmaw ask, to its first request": lambda: first_request([HMAW, "ask", "Why?", "--model", NAME, "--api-base"]),
+        "a stock dspy.LM, to its first request": lambda: first_request([sys.executable, "-c", STOCK, NAME]),
+    }
+    times = {name: median(end - began for began, end in (span() for _ in range(7))) for name, span in spans.items()}
+    table("Starting", ["", "Seconds"], [[name, f"{seconds:.2f}"] for name, seconds in times.items()])
+
+
+def rows():
+    """`hmaw eval` of one agent, with the cache on, at no latency."""
+    import psutil
+
+    results = []
+    for count in (10_000, 100_000):
+        path = Path(os.environ["HMAW_HOME"], "rows.csv")
+        path.write_text("question,answer\n" + "".join(f"Is {row} below {count}?,yes\n" for row in range(count)))
+        with model() as server:
+            started, peak = time.monotonic(), 0
+            flags = "--team", "single", "--model", NAME, "--api-base", server.url, "--no-track"
+            process = psutil.Popen([HMAW, "eval", path, *flags], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+            while process.poll() is None:
+                peak = max(peak, process.memory_info().rss)
+                time.sleep(0.05)
+            seconds = time.monotonic() - started
+        assert (process.returncode, len(server.log)) == (0, count)
+        results.append([f"{count:,}", f"{seconds:.0f}", f"{1000 * seconds / count:.2f}", f"{peak / 1e6:.0f}"])
+    table("Evaluating many rows", ["Rows", "Seconds", "ms a row", "Peak MB"], results)
