@@ -113,6 +113,11 @@ class Team(Member, metaclass=_TeamMeta):
         with dspy.context(lm=dspy.settings.lm or self.default_model), record_run(self, reads, briefing) as run:
             yield run
 
+    def _repr_html_(self) -> str:
+        from hmaw.views.notebook import team_to_html
+
+        return team_to_html(self)
+
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.signature.signature!r}, agents={list(self.agents)})"
 

@@ -184,6 +184,11 @@ class Result(dspy.Prediction):
     def usage(self) -> Usage:
         return self.transcript.usage
 
+    def _repr_html_(self) -> str:
+        from hmaw.views.notebook import result_to_html
+
+        return result_to_html(self)
+
 
 def describe_failure(failure: BaseException) -> str:
     """Why a turn or a row has no answer, in one line."""

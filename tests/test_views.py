@@ -60,3 +60,12 @@ def test_a_team_is_drawn_with_the_teams_inside_it(capsys):
     shown = capsys.readouterr().out
     assert "  affirmative ─●──▲────\n  negative    ─▼──●────\n  judge       ─▼──▼──●─" in shown
     assert "  ceo    ─●────\n  worker ─▼──●─" in shown
+
+
+def test_a_team_and_a_result_display_with_their_text_escaped(configure):
+    configure("<img src=x>")
+    team = hmaw.Hierarchy("question -> answer", depth=2)
+    team.agents["ceo"].instructions = "<script>Lead.</script>"
+    shown, answered = team._repr_html_(), team(question="Why?")._repr_html_()
+    assert ("&lt;script&gt;Lead." in shown, "<script" in shown, "<svg" in shown) == (True, False, True)
+    assert (answered.count("&lt;img src=x&gt;"), "<img" in answered) == (3, False)

@@ -1,15 +1,55 @@
-"""What a request would cost, before it is sent."""
+"""What requests cost, in US dollars, by DSPy's table of list prices."""
+
+import math
+import time
+from functools import lru_cache
 
 import dspy
 from dspy import lm15
 from dspy.clients.costs import estimate_cost
+from dspy.clients.model_metadata import model_info
 
 
 def price_for(lm: dspy.BaseLM, input_tokens: int, output_tokens: int) -> float | None:
-    """In US dollars, by the model's list price. None if it has none."""
+    """Of a request that has not been sent. None if the model has no list price."""
     provider, _, name = lm.model.partition("/")
-    usage = lm15.Usage(input_tokens=input_tokens, output_tokens=output_tokens)
-    response = lm15.Response(None, name or provider, lm15.Message.assistant("-"), "stop", usage)
+    response = reply_of(name or provider, input_tokens, output_tokens)
     if price := getattr(lm.engine, "price", None):
         return price(lm15.Request(model=lm.model, messages=(lm15.Message.user("-"),)), response)
     return estimate_cost(response, provider=provider if name else "openai", requested_model=response.model)[0]
+
+
+def price_of(response: lm15.Response, requested: str) -> float | None:
+    """At OpenAI's list price, if the model has one of OpenAI's names."""
+    model, used = next(filter(_is_listed, (response.model, requested)), None), response.usage
+    if model is None or used.input_tokens is None or used.output_tokens is None:
+        return None
+    special = used.cache_read_tokens, used.cache_write_tokens, used.reasoning_tokens
+    is_plain = not any((*special, used.input_audio_tokens, used.output_audio_tokens))
+    if is_plain and (response.provider_data or {}).get("service_tier") in (None, "default"):
+        rates = _rates(model, max(1, math.ceil(used.input_tokens / 1000)), int(time.time() // 3600))
+        return rates and used.input_tokens * rates[0] + used.output_tokens * rates[1]
+    return _estimate(response, model)
+
+
+def reply_of(model: str, input_tokens: int, output_tokens: int) -> lm15.Response:
+    usage = lm15.Usage(input_tokens=input_tokens, output_tokens=output_tokens)
+    return lm15.Response(None, model, lm15.Message.assistant("-"), "stop", usage)
+
+
+@lru_cache(maxsize=1024)
+def _rates(model: str, thousands: int, hour: int) -> tuple[float, float] | None:
+    """For one token in and one out. They vary with a prompt's length and the date, and are slow to look up."""
+    tokens = 1000 * thousands
+    reading, both = (_estimate(reply_of(model, tokens, written), model) for written in (0, tokens))
+    return None if reading is None or both is None else (reading / tokens, (both - reading) / tokens)
+
+
+def _estimate(response: lm15.Response, model: str) -> float | None:
+    return estimate_cost(response, provider="openai-chat", requested_model=model)[0]
+
+
+@lru_cache(maxsize=256)
+def _is_listed(model: str) -> bool:
+    """DSPy scans its whole price table for a name that it lacks, which takes longer than all else in a call."""
+    return bool(model_info("openai-chat", model))

@@ -3,16 +3,15 @@
 import os
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import replace
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, partial
 from typing import Any, Self
 
 from dspy import lm15
-from dspy.clients.costs import estimate_cost
 from dspy.clients.engines.lm15_engine import LM15Engine, timeouts_for
-from dspy.clients.model_metadata import model_info
 
 from hmaw.concurrency import in_thread
 from hmaw.errors import InputError
+from hmaw.models.prices import price_of, reply_of
 
 NO_KEY = "none"  # Servers that check no key still expect the header.
 # vLLM and llama.cpp read the first field, and Ollama the second.
@@ -52,7 +51,7 @@ class ServerEngine(SharedEngine):
 
     def price(self, request: lm15.Request, response: lm15.Response) -> float | None:
         """OpenAI's list price where the server answers under one of OpenAI's model names, as a proxy does."""
-        return _price_of(response, _served_name(request.model))
+        return price_of(response, _served_name(request.model))
 
     def with_timeout(self, seconds: float) -> Self:
         return type(self)(self.api_base, api_key=self._api_key, thinking=self.thinking, timeout=seconds)
@@ -90,21 +89,8 @@ class ServerEngine(SharedEngine):
 
 def list_price(model: str, input_tokens: int, output_tokens: int) -> float | None:
     """For a request that another client sent."""
-    usage = lm15.Usage(input_tokens=input_tokens, output_tokens=output_tokens)
-    response = lm15.Response(None, _served_name(model) or "unknown", lm15.Message.assistant("-"), "stop", usage)
-    return _price_of(response, response.model)
-
-
-def _price_of(response: lm15.Response, requested: str) -> float | None:
-    if not (_is_listed(response.model) or _is_listed(requested)):
-        return None
-    return estimate_cost(response, provider="openai-chat", requested_model=requested)[0]
-
-
-@lru_cache(maxsize=256)
-def _is_listed(model: str) -> bool:
-    """DSPy scans its whole price table for a name that it lacks, which takes longer than all else in a call."""
-    return bool(model_info("openai-chat", model))
+    name = _served_name(model) or "unknown"
+    return price_of(reply_of(name, input_tokens, output_tokens), name)
 
 
 def _served_name(model: str) -> str:

@@ -1,6 +1,8 @@
-"""A team in a terminal."""
+"""What a team is for, who may speak to whom, and each member."""
 
 import textwrap
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from hmaw.agent import Agent
 from hmaw.member import named_members
@@ -14,23 +16,35 @@ from hmaw.views.terminal import print_section
 DEMOS_SHOWN = 20
 
 
+class Entry(NamedTuple):
+    title: str
+    text: str
+    note: str = ""
+    diagram: Diagram | None = None
+
+
 def print_team(team: Team) -> None:
-    """What the team is for, who may speak to whom, and each member. Like agents are printed once."""
-    _print_heading(type(team).__name__, team)
+    for entry in entries_of(team):
+        print_section(entry.title, entry.text, entry.note)
+        if entry.diagram:
+            print(textwrap.indent(entry.diagram.text(), "  "), end="\n\n")
+
+
+def entries_of(team: Team) -> Iterator[Entry]:
+    """The team, then its members. Like agents are described once."""
+    yield _heading(type(team).__name__, team)
     seen: dict[str, Agent] = {}
     for name, member in named_members(team):
         if isinstance(member, Team):
-            _print_heading(f"{name}: {type(member).__name__}", member)
+            yield _heading(f"{name}: {type(member).__name__}", member)
         elif isinstance(member, Agent):
             twin = next((other for other, agent in seen.items() if _are_twins(member, agent)), None)
             if twin:
-                print_section(
+                yield Entry(
                     name, f"{'Shares the prompt of' if member.predict is seen[twin].predict else 'Like'} {twin}."
                 )
             else:
-                print_section(
-                    name, _profile(member), member.signature.signature + (", frozen" if member.frozen else "")
-                )
+                yield Entry(name, _profile(member), member.signature.signature + (", frozen" if member.frozen else ""))
             seen[name] = member
 
 
@@ -38,16 +52,14 @@ def _are_twins(first: Agent, second: Agent) -> bool:
     return first.is_like(second) and (first.own_model, first.frozen) == (second.own_model, second.frozen)
 
 
-def _print_heading(title: str, team: Team) -> None:
+def _heading(title: str, team: Team) -> Entry:
     facts = {
         "Task": instructions_of(team.signature),
         "Outputs": describe_outputs(team.signature),
         "Model": runs_here(team) and team.default_model and team.default_model.model,
         "Calls a query": f"at most {team.calls_per_query}, apart from tools",
     }
-    print_section(title, _lines(facts), team.signature.signature)
-    if team.links():
-        print(textwrap.indent(Diagram.of_team(team).text(), "  "), end="\n\n")
+    return Entry(title, _lines(facts), team.signature.signature, Diagram.of_team(team) if team.links() else None)
 
 
 def _profile(agent: Agent) -> str:

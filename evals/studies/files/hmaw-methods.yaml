@@ -6,6 +6,6 @@ test_rows: null
 small:
   benchmarks: [gsm8k, education]
   teams: [no-prompting, zero-shot-cot, hierarchy]
-  test_rows: 6
-  max_tokens: 128
+  test_rows: 5
+  max_tokens: 192
   options: {guidance_tokens: 32}

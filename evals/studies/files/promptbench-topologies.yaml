@@ -10,5 +10,5 @@ small:
   optimizers: [none]
   sizes: [2]
   train_rows: 24
-  test_rows: 12
+  test_rows: 8
   max_tokens: 96

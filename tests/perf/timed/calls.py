@@ -102,15 +102,13 @@ def cpu():
 def prefixes():
     """The share of prompt tokens that llama.cpp reuses, once each agent has had one query."""
     lm, (first, *rows) = hmaw.lm("local", cache=False), load("sample")[:7]
-    team = hmaw.Hierarchy(
-        "message -> queue: Literal['care', 'fleet', 'identity', 'ledger', 'workshop']", guidance_tokens=16
-    )
+    signature = "message -> queue: Literal['care', 'fleet', 'identity', 'ledger', 'workshop']"
+    team = hmaw.Hierarchy(signature, guidance_tokens=16)
     with dspy.context(lm=lm):
         team(message=first.message)
         lm.history.clear()
         evaluate(team, rows, progress=False)
     usages = [entry["usage"] for entry in lm.history]
     reused = sum(usage["prompt_tokens_details"]["cached_tokens"] for usage in usages)
-    print(
-        f"\nOf {sum(usage['prompt_tokens'] for usage in usages)} prompt tokens in {len(usages)} calls, {reused} were reused."
-    )
+    total = sum(usage["prompt_tokens"] for usage in usages)
+    print(f"\nOf {total} prompt tokens in {len(usages)} calls, {reused} were reused.")
