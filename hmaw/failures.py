@@ -3,9 +3,14 @@
 import dspy
 
 
+def may_pass(failure: dspy.LMError) -> bool:
+    """Whether to send the same request again. OpenAI's own client does after a 409, and DSPy does not."""
+    return dspy.is_retryable_lm_error(failure) or failure.status == 409
+
+
 def is_isolated(failure: dspy.LMError) -> bool:
     """Whether another request might fare better: the fault may pass, or may lie in this request's content."""
-    return type(failure) is dspy.LMInvalidRequestError or dspy.is_retryable_lm_error(failure)
+    return type(failure) is dspy.LMInvalidRequestError or may_pass(failure)
 
 
 def is_bad_reply(failure: Exception) -> bool:

@@ -1,6 +1,7 @@
 """The base of every team."""
 
 import inspect
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -19,6 +20,8 @@ from hmaw.signatures import Signature, bind
 from hmaw.transcript import Result
 
 T = TypeVar("T")
+
+MAX_AGENTS, MAX_NESTING = 1000, 10  # In all, and teams within teams.
 
 
 @dataclass(frozen=True)
@@ -127,6 +130,16 @@ def prompt_owners(team: Team) -> dict[int, str]:
     return {id(agent.predict): name for name, agent in reversed(team.agents.items())}
 
 
+def own_agents(team: Team) -> int:
+    """How many stand directly in it. A file's reader adds these up, to refuse too many before all are built."""
+    return sum(isinstance(member, Agent) for member in members_of(team).values())
+
+
+def check_agents(count: int) -> None:
+    if count > MAX_AGENTS:
+        raise InputError(f"A team may have at most {MAX_AGENTS:,} agents, those of nested teams included.")
+
+
 def runs_here(team: Team) -> bool:
     """Whether hmaw sends any of its requests, and so whether its default model is used."""
     return any(agent.runs_here for agent in team.agents.values())
@@ -180,7 +193,10 @@ def _check_structure(team: Team) -> None:
     if not hasattr(type(team), "forward"):
         raise InputError(f"{kind} has no body. Subclass it, and write forward or aforward.")
     names = [name for name, _ in named_members(team)]
-    if repeated := [name for name in names if names.count(name) > 1]:
+    check_agents(len(team.agents))
+    if max((name.count(".") for name in names), default=0) >= MAX_NESTING:
+        raise InputError(f"Teams may be nested at most {MAX_NESTING} deep.")
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(f"Two members of {kind} are named {repeated[0]!r}. Give each its own name.")
     with team._thawed():
         visible = {id(predictor) for predictor in team.predictors()}

@@ -7,6 +7,8 @@ from typing import Any
 
 import pydantic_core
 
+CHARACTERS_PER_TOKEN = 4  # Roughly, in English.
+
 _WRAPPED = re.compile(r"""(?:(["'`*])(.+)\1|[\u201c\u2018](.+)[\u201d\u2019])\.?""")
 
 

@@ -20,14 +20,18 @@ def race(
     rows: Rows,
     laps: Sequence[int],
     survivors: Callable[[Results], list[Candidate]],
+    next_risk: int = 0,
 ) -> tuple[list[Candidate], Results]:
     """Those that last to the end, and everyone's outcomes for as long as they lasted.
 
     After each lap, which ends at that many rows, `survivors` names those that go on, the best first. The worst are
-    dropped too if their next lap would leave too few calls for the first to finish.
+    dropped too if their next lap would leave too few calls for the first to finish. A lone survivor runs to the lap
+    `next_risk` all at once, which saves time.
     """
     alive, results = list(entrants), Results()
     for end in laps:
+        if results and len(alive) == 1 and end < next_risk:
+            continue
         spare = arena.calls_left - arena.cost(alive[0], rows[: laps[-1]]) if len(alive) > 1 else 0
         while len(alive) > 1 and sum(arena.cost(each, rows[:end]) for each in alive[1:]) > spare:
             alive.pop()
@@ -67,7 +71,7 @@ def challenge(
         return [each for each in ranked if outlooks[each][0] + DOUBT * outlooks[each][1] >= max(floor, 1e-9)]
 
     laps = sorted({*range(LAP, turn, LAP), turn, *range(turn, len(order), 2 * LAP), len(order)} - {0})
-    alive, results = race(arena, challengers, order, laps, survivors)
+    alive, results = race(arena, challengers, order, laps, survivors, min(turn + 2 * LAP, len(order)))
     results = {each: runs[start:] for each, runs in results.items()}
     return next((each for each in alive if gain(results[each], baseline[start:]) > 0), None), results
 

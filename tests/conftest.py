@@ -24,6 +24,8 @@ os.environ.update(
     CREWAI_TRACING_ENABLED="false",
     LANGSMITH_TRACING="false",
     OPENAI_AGENTS_DISABLE_TRACING="1",
+    RAY_USAGE_STATS_ENABLED="0",
+    RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",  # On any system, this keeps Ray on loopback.
 )
 
 import dspy

@@ -1,29 +1,25 @@
 """The Python in the README, the docs and the notebooks runs, with a scripted model in place of the embedded one."""
 
-import json
 import re
 from pathlib import Path
 
+import nbformat
 import pytest
+from nbclient import NotebookClient
 
 import hmaw
 from hmaw.models import factory
-from hmaw.testing import ScriptedLM
+from hmaw.testing import LoopbackServer, ScriptedLM
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def code_in(path):
-    text = path.read_text(encoding="utf-8")
-    if path.suffix == ".ipynb":
-        return ["".join(cell["source"]) for cell in json.loads(text)["cells"] if cell["cell_type"] == "code"]
-    return re.findall(r"^```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+    return re.findall(r"^```python\n(.*?)^```", path.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
 
 
-@pytest.mark.parametrize(
-    "path", [path for path in [*PAGES, *ROOT.glob("notebooks/*.ipynb")] if code_in(path)], ids=lambda path: path.name
-)
+@pytest.mark.parametrize("path", [path for path in PAGES if code_in(path)], ids=lambda path: path.name)
 def test_code_runs(path, monkeypatch, configure, answer_anything):
     def scripted_if_local(name, **options):
         return ScriptedLM(answer_anything) if name == "local" else factory.lm(name, **options)
@@ -32,6 +28,18 @@ def test_code_runs(path, monkeypatch, configure, answer_anything):
     names = {"__name__": "example"}
     for code in code_in(path):
         exec(compile(code, path.name, "exec"), names)
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.name)
+def test_a_notebook_runs_in_jupyter_on_another_model_with_one_line_changed(path, answer_anything):
+    notebook = nbformat.read(path, 4)
+    assert any(cell.get("outputs") for cell in notebook.cells)
+    with LoopbackServer(answer_anything) as server:
+        (setup,) = [cell for cell in notebook.cells if 'hmaw.lm("local")' in cell.source]
+        setup.source = setup.source.replace('hmaw.lm("local")', f'hmaw.lm("m", api_base="{server.url}")')
+        NotebookClient(notebook, timeout=300).execute()
+    assert server.requests
+    assert any("text/html" in out.get("data", ()) for cell in notebook.cells for out in cell.get("outputs", ()))
 
 
 @pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)

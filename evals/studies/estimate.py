@@ -11,11 +11,10 @@ from hmaw.evals.studies.grid import Place
 from hmaw.evals.studies.running import cause_of
 from hmaw.evals.studies.store import Store
 from hmaw.models.prices import price_for
-from hmaw.text import to_text
+from hmaw.text import CHARACTERS_PER_TOKEN, to_text
 from hmaw.usage import dollars
 
 TOKENS_READ, TOKENS_WRITTEN = 500, 250  # Guesses for one call. It reads the query too.
-CHARACTERS_A_TOKEN = 4
 
 
 class Estimate(NamedTuple):
@@ -73,7 +72,7 @@ def _estimate(place: Place, cell: Cell | str, store: Store) -> Estimate:
     except InputError as error:
         return Estimate(place, cause_of(error))
     rows = cell.test[:20]
-    query = sum(len(to_text(row.inputs().toDict())) for row in rows) // (CHARACTERS_A_TOKEN * len(rows))
+    query = sum(len(to_text(row.inputs().toDict())) for row in rows) // (CHARACTERS_PER_TOKEN * len(rows))
     price = price_for(
         cell.lm, TOKENS_READ + query, min(TOKENS_WRITTEN, cell.lm.kwargs.get("max_tokens") or TOKENS_WRITTEN)
     )

@@ -20,6 +20,7 @@ from dspy.clients.requests import CLIENT_KEYS, build_request
 
 from hmaw.concurrency import in_thread, one_at_a_time, sleep, wait_for
 from hmaw.errors import HmawError
+from hmaw.failures import may_pass
 from hmaw.keys import redact
 from hmaw.models import cache, gate, journal, pace, replies
 from hmaw.usage import Usage
@@ -110,7 +111,7 @@ class GatedLM(dspy.BaseLM):
                     if isinstance(error.__cause__, HmawError):
                         raise error.__cause__ from None  # DSPy wraps whatever an engine raises.
                     # A reply that has begun to stream cannot be taken back.
-                    if stream.emitted or attempt >= self.lm.num_retries or not dspy.is_retryable_lm_error(error):
+                    if stream.emitted or attempt >= self.lm.num_retries or not may_pass(error):
                         if (plainer := _named_by_cause(error)) is None:
                             raise
                         raise plainer from error

@@ -13,10 +13,10 @@ from dspy import lm15
 from hmaw.concurrency import raise_if_stopped
 from hmaw.errors import check_positive
 from hmaw.models.cache import server_of
+from hmaw.text import CHARACTERS_PER_TOKEN
 
 RECOVERY = 0.25  # The further requests allowed in flight, for each that succeeds.
 FORGIVEN_AFTER = 60.0  # Seconds without a 429.
-CHARACTERS_PER_TOKEN = 4
 
 _paces: dict[tuple[str | None, ...], "Pace"] = {}
 

@@ -1,6 +1,7 @@
 """A DSPy engine for any OpenAI-compatible chat-completions server."""
 
 import os
+import re
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import replace
 from functools import cached_property, partial
@@ -16,6 +17,7 @@ from hmaw.models.prices import price_of, reply_of
 NO_KEY = "none"  # Servers that check no key still expect the header.
 # vLLM and llama.cpp read the first field, and Ollama the second.
 THINKING_OFF = {"chat_template_kwargs": {"enable_thinking": False}, "reasoning_effort": "none"}
+REASONERS = re.compile(r"gpt-[5-9]|o\d")  # OpenAI's, which refuse `max_tokens`.
 
 
 class SharedEngine:
@@ -83,8 +85,11 @@ class ServerEngine(SharedEngine):
         extras = dict(request.config.extensions or {})
         extra_body = extras.pop("extra_body", {})
         extras = {**({} if self.thinking else THINKING_OFF), **extras, **extra_body}
-        config = replace(request.config, extensions=extras or None)
-        return replace(request, model=f"hosted_vllm/{_served_name(request.model)}", config=config)
+        name, limit = _served_name(request.model), request.config.max_tokens
+        if limit and REASONERS.match(name):
+            limit, extras = None, {"max_completion_tokens": limit} | extras
+        config = replace(request.config, max_tokens=limit, extensions=extras or None)
+        return replace(request, model=f"hosted_vllm/{name}", config=config)
 
 
 def list_price(model: str, input_tokens: int, output_tokens: int) -> float | None:

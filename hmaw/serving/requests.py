@@ -15,7 +15,8 @@ from hmaw.text import clip
 
 _SAMPLING = ("temperature", "top_p", "frequency_penalty", "presence_penalty", "seed")
 # These change no answer.
-_IGNORED = ("metadata", "parallel_tool_calls", "prompt_cache_key", "safety_identifier", "service_tier", "user")
+_CACHING = ("prompt_cache_key", "prompt_cache_options", "prompt_cache_retention")
+_IGNORED = ("metadata", "parallel_tool_calls", "safety_identifier", "service_tier", "user", *_CACHING)
 # Beside null, false and empty, the values that ask for nothing.
 _NEUTRAL: dict[str, list[Any]] = {
     "n": [1],

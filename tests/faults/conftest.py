@@ -42,6 +42,9 @@ def changed(change):
 FAULTS = {
     "429": error(429, "Slow down."),
     "429 with Retry-After": error(429, "Slow down.", **{"Retry-After": "0"}),
+    "no credit": error(429, "You exceeded your current quota.", "insufficient_quota"),
+    "408": error(408, "Too slow."),
+    "409": error(409, "Busy."),
     "500": error(500, "Oops."),
     "502 from a proxy": lambda handler, _: handler.send("<html>Bad gateway</html>", 502),
     "dropped connection": lambda handler, _: None,

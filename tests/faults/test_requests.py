@@ -9,7 +9,7 @@ import pytest
 import hmaw
 
 PASSING = (
-    *("429", "429 with Retry-After", "500", "502 from a proxy", "dropped connection", "half a body"),
+    *("429", "429 with Retry-After", "408", "409", "500", "502 from a proxy", "dropped connection", "half a body"),
     *("empty", "null", "no choices", "thinking tags", "no usage"),
 )
 LASTING = {  # What `ask` says, and the status that a client of `serve` gets.
@@ -96,6 +96,11 @@ def test_a_served_team_names_a_lasting_fault_and_recovers(server, served):
         assert (refusal.value.status_code, team.held()) == (status, 0), fault
     server.fail()
     assert team.ask("item 3").choices[0].message.content == "grey"
+
+
+def test_an_empty_account_is_not_taken_for_a_rate_limit(commands, server, run):
+    server.fail("no credit")
+    assert ("credit" in run(*commands["ask"][0]).err, len(server.requests)) == (True, 1)
 
 
 def test_a_reply_that_the_server_cut_off_is_marked_and_not_replayed(commands, server, run):

@@ -66,3 +66,10 @@ def test_a_key_s_line_ending_is_dropped_and_a_broken_key_is_not_quoted(monkeypat
         assert hmaw.lm("m", api_base=server.url, cache=False)("hi") == ["ok"]
         with pytest.raises(hmaw.InputError, match=r"^The API key holds a line break"):
             hmaw.Single("q -> answer", model=hmaw.lm("m", api_base=server.url, api_key="sec\nret"))(q="?")
+
+
+@pytest.mark.parametrize(("name", "field"), [("openai/gpt-5-mini", "max_completion_tokens"), ("gpt-oss", "max_tokens")])
+def test_a_token_limit_is_spelled_as_the_model_needs(name, field):
+    with LoopbackServer("ok") as server:
+        hmaw.Single("q -> answer", model=hmaw.lm(name, api_base=server.url), max_tokens=50)(q="?")
+    assert {key: value for key, value in server.requests[0].body.items() if "max_" in key} == {field: 50}

@@ -18,6 +18,7 @@ SIZES, SEEDS = (2, 4, 10), range(20)
 HEADROOM = [world for world, (points, *_) in WORLDS.items() if points]
 SETTING = ("world", "topology", "size", "seed")
 VOTES = ("independent", "decentralized")
+MINOR = ("fresh rows", "second changes", "screening")  # Too small to show on a fifth of the calls.
 APPLIES_TO = {"credit": ("sequential", "centralized"), "replicas together": VOTES, "stand-in": VOTES}
 
 
@@ -53,15 +54,15 @@ def main(path):
     table("With 4 or 10 agents, on a share of stock GEPA's calls", ["", "Stock GEPA", *shares], rows)
 
     much, rows = [each for each in large if each["world"].startswith("much")], []
-    for mechanism in PATCHES:
+    for mechanism, share in [*product(PATCHES, [0.2]), *product(MINOR, [0.5])]:
         kinds = APPLIES_TO.get(mechanism, TOPOLOGIES)
         peers = [each for each in much if each["topology"] in kinds]
-        whole, cut = (results(at_share("MASGEPA", peers, 0.2, **more)) for more in ({}, {"without": mechanism}))
+        whole, cut = (results(at_share("MASGEPA", peers, share, **more)) for more in ({}, {"without": mechanism}))
         pairs = list(zip(cut, whole, strict=True))
         losses = [{key: one.get(key, 0) - other.get(key, 0) for key in ("gain", "challenger")} for one, other in pairs]
-        rows.append([mechanism, len(peers), points(whole), points(losses), points(losses, "challenger")])
-    header = ["Without", "Runs", "Gain with it", "Change in gain", "Before confirmation"]
-    table("MASGEPA on a fifth of the calls, with much headroom", header, rows)
+        rows.append([mechanism, share, len(peers), points(whole), points(losses), points(losses, "challenger")])
+    header = ["Without", "Share of calls", "Runs", "Gain with it", "Change in gain", "Before confirmation"]
+    table("MASGEPA on a share of stock's calls, with much headroom", header, rows)
 
     mipro = results(jobs("stock MIPRO", settings))
     ours = {"MASGEPA": results(at_share("MASGEPA", gepa, 1)), "MASMIPRO": results(at_share("MASMIPRO", mipro, 1))}

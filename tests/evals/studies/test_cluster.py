@@ -21,8 +21,10 @@ def workers():
     return [each for each in children if each.is_running() and " ".join(each.cmdline()).startswith("ray::_measure")]
 
 
-def test_cells_run_on_ray_within_the_limits_and_outlive_a_killed_worker(task, monkeypatch):
-    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+def test_cells_run_on_ray_within_the_limits_and_outlive_a_killed_worker(task, monkeypatch, tmp_path):
+    # Without this file Ray asks the clouds' metadata services where it is, even with its statistics off.
+    (tmp_path / "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
+    monkeypatch.setenv("HOME", str(tmp_path))
     killed, lock = [], threading.Lock()
 
     def script(chat):
