@@ -9,9 +9,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from hmaw.concurrency import Stopped
+from hmaw.concurrency import Stopped, in_thread
 from hmaw.errors import BudgetExceeded, InputError
 from hmaw.evals.studies.cell import Cell, Record
 from hmaw.evals.studies.running import Ended, attempt, cause_of
@@ -19,7 +20,7 @@ from hmaw.models import gate
 from hmaw.usage import Usage
 
 ATTEMPTS = 3  # For a cell whose worker is lost.
-THREADS = 2000  # The requests that may wait for a slot at once.
+WAITING = 1_000_000  # For a slot, at once. They must never keep out a request that gives one back.
 
 
 def run_on_ray(cells: Sequence[Cell], limits: gate.Gate, address: str) -> Iterator[Ended]:
@@ -28,7 +29,7 @@ def run_on_ray(cells: Sequence[Cell], limits: gate.Gate, address: str) -> Iterat
         options = limits.concurrency, limits.max_calls, limits.max_cost
         here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
         # Beside the driver, so that losing a worker's machine cannot lose the ledger.
-        keeper = ray.remote(Keeper).options(num_cpus=0, max_concurrency=THREADS, label_selector=here).remote(*options)
+        keeper = ray.remote(Keeper).options(num_cpus=0, max_concurrency=WAITING, label_selector=here).remote(*options)
         task, tries = ray.remote(_measure).options(max_retries=0), Counter[int]()
         running: dict[Any, tuple[Cell, str]] = {}
 
@@ -92,8 +93,11 @@ class Keeper:
         self._gone: set[str] = set()
         self._numbers, self._lock = itertools.count(), threading.Lock()
 
-    def borrow(self, holder: str) -> int | Exception:
+    async def borrow(self, holder: str) -> int | Exception:
         """Wait for a slot, and charge one call. Returns the loan's number, or the refusal."""
+        return await in_thread(partial(self._lend, holder))  # A threaded actor would start all its threads at once.
+
+    def _lend(self, holder: str) -> int | Exception:
         slot = ExitStack()
         try:
             with self._gate.applied():
