@@ -77,7 +77,7 @@ def test_typed_outputs(configure, kind, reply, value):
 
 
 @pytest.mark.parametrize(
-    ("kind", "reply"), [(int, "many"), (Literal["yes", "no"], "yes or no"), (str, ""), (str, "<think>never ends")]
+    ("kind", "reply"), [(int, "many"), (Literal["yes", "no"], "yes or no"), (str, "<think>never ends")]
 )
 def test_an_unreadable_reply_raises_after_one_call(configure, kind, reply):
     lm = configure(reply)

@@ -88,7 +88,8 @@ class Cell:
         report = getattr(result, "report", None)
         if getattr(report, "stop_reason", None) == "interrupted":
             raise KeyboardInterrupt
-        before, record = agents_of(seed), {"after": self._score(result, limits), "team": None}
+        before = agents_of(seed)
+        record: Record = {"after": self._score(result, limits), "team": None}
         record["changes"] = {
             name: {"diff": unified(before[name].instructions, agent.instructions), "demos": len(agent.demos)}
             for name, agent in agents_of(result).items()

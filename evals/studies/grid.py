@@ -27,7 +27,7 @@ class Place(NamedTuple):
     seed: int
 
     def __str__(self) -> str:
-        size = self.size and f"size {self.size}"
+        size = f"size {self.size}" if self.size else None
         parts = [self.benchmark, self.team, self.protocol, size, self.optimizer, self.model, f"seed {self.seed}"]
         return ", ".join(filter(None, parts))
 
@@ -59,7 +59,7 @@ class Maker:
         if not callable(given):
             raise InputError(f"teams holds names, teams, or functions of a signature; got {given!r}.")
         function, pinned = (given.func, given.keywords) if isinstance(given, partial) else (given, {})
-        return cls(given, function if function in KINDS.values() else None, frozenset(pinned))
+        return cls(given, next((kind for kind in KINDS.values() if kind is function), None), frozenset(pinned))
 
     def option(self, factor: str) -> str | None:
         """What the team calls this factor, if it varies with it."""

@@ -112,7 +112,7 @@ class Study:
         kept.prepare()
         cells = dict(self._cells())
         unique = {cell.key: cell for cell in reversed(cells.values()) if isinstance(cell, Cell)}
-        ended: dict[str, Record | str] = {key: record for key, cell in unique.items() if (record := kept.get(cell))}
+        ended: dict[str, Record | str] = {key: found for key, cell in unique.items() if (found := kept.get(cell))}
         waiting = [
             cell
             for cell in cells.values()
@@ -176,19 +176,18 @@ class Study:
                 maker.build("question -> answer", Place("", label, protocol, size, None, "", 0), self.options, None)
 
     def _shapes(self, maker: Maker) -> list[tuple[str | None, int | None]]:
-        values = {"protocol": self.protocols, "size": self.sizes}
-        return list(
-            product(*(dict.fromkeys(own if own and maker.option(key) else [None]) for key, own in values.items()))
-        )
+        protocols = self.protocols if maker.option("protocol") else ()
+        sizes = self.sizes if maker.option("size") else ()
+        return list(dict.fromkeys(product(protocols or [None], sizes or [None])))
 
     def _cells(self) -> Iterator[tuple[Place, Cell | str]]:
         """Each cell, or why it cannot be run."""
         models: dict[str, Any] = self._models or {configured_model().model: configured_model()}
         for benchmark, (model, lm), (team, maker) in product(self._benchmarks, models.items(), self._teams.items()):
-            for shape, (label, optimizer), seed in product(
+            for (protocol, size), (label, optimizer), seed in product(
                 self._shapes(maker), self._optimizers.items(), dict.fromkeys(self.seeds)
             ):
-                place = Place(benchmark, team, *shape, None if optimizer is None else label, model, seed)
+                place = Place(benchmark, team, protocol, size, None if optimizer is None else label, model, seed)
                 yield place, self._cell(place, optimizer, lm.copy(rollout_id=seed) if seed else lm)
 
     def _cell(self, place: Place, optimizer: Any, lm: dspy.BaseLM) -> Cell | str:

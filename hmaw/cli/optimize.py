@@ -77,8 +77,10 @@ def optimize(
     assert out is not None
     with dspy.context(hmaw_params={"data": data.source, "limit": limit}), display.running():
         result = teleprompter.compile(student, trainset=rows)
-    _write(result, out, result.report)
     report, spare = result.report, None
+    if report.stop_reason == "interrupted" and report.challenger is None:
+        raise KeyboardInterrupt  # It has found nothing, and --out may hold something better.
+    _write(result, out, report)
     if report.verdict == "promising":
         _write(report.challenger, spare := out.with_stem(f"{out.stem}.challenger"), report)
 

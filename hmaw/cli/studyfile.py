@@ -127,7 +127,8 @@ class StudyFile:
             value.entries(["kind", *sorted(allowed)])
         named = self._others["reflection"]
         reflector = other_model(self._models, "reflection", *named, None) if any(named) else None
-        return OPTIMIZERS[name](**{"progress": False} | given, reflection_model=reflector)
+        settings: dict[str, Any] = {"progress": False} | given
+        return OPTIMIZERS[name](**settings, reflection_model=reflector)
 
 
 def _path_of(source: str) -> Path:

@@ -103,7 +103,7 @@ def test_retry_after_is_obeyed_up_to_a_limit(configure, monkeypatch):
 
 def test_max_cost(configure):
     lm = configure("ok", price=0.4)
-    with hmaw.limits(max_cost=0.5), pytest.raises(hmaw.BudgetExceeded):
+    with hmaw.limits(max_cost=1.1), pytest.raises(hmaw.BudgetExceeded):
         hmaw.Hierarchy("q -> answer")(q="?")
     assert len(lm.requests) == 2
 

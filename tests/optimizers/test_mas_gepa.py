@@ -79,7 +79,7 @@ def test_unusable_proposals_cost_no_rollout_and_the_reflector_is_told(configure,
     replies = iter(
         [lambda _: "", lambda _: "word " * 50, lambda _: team.solver.instructions.upper(), lambda _: "x" * 7000]
     )
-    reflector = ScriptedLM(lambda chat: next(replies, copied)(chat), max_tokens=20)
+    reflector = ScriptedLM(lambda chat: next(replies, copied)(chat), max_tokens=20, num_retries=0)
     report = MASGEPA(reflection_model=reflector, candidates=1, patience=2).compile(team, trainset=rows).report
     assert (report.verdict, report.stop_reason) == ("never_searched", "stagnation")
     assert report.rejected == {"empty": 1, "cut off": 1, "already tried": 1, "too long": 1, "copied from a case": 2}

@@ -1,8 +1,8 @@
-"""hmaw's optimisers beside stock DSPy's, at equal calls, on six Banking77 intents and the embedded model.
+"""hmaw's optimisers beside stock DSPy's, at equal calls, for one agent on the embedded model and six Banking77 intents.
 
     python tests/perf/banking77.py FOLDER
 
-FOLDER holds PolyAI's train.csv and test.csv. Each optimiser starts with an empty cache and sees only the same 300
+FOLDER holds PolyAI's train.csv and test.csv. Each optimiser starts with an empty cache and sees only the same 60
 training rows. Each of ours gets as many calls as its stock peer was billed for, and must also confirm within them.
 """
 
@@ -23,7 +23,7 @@ from hmaw.evals import compare, exact_match, load
 from hmaw.optimizers import MASGEPA, MASMIPRO
 
 INTENTS = ("card_arrival", "exchange_rate", "lost_or_stolen_card", "top_up_failed", "request_refund", "change_pin")
-TRAIN_ROWS, VALIDATION_ROWS, TEST_ROWS_PER_INTENT = 300, 18, 10
+TRAIN_ROWS, VALIDATION_ROWS, TEST_ROWS_PER_INTENT = 60, 18, 8
 
 
 class Classify(dspy.Signature):
@@ -37,7 +37,7 @@ def stock_gepa(seed, train):
     def metric(example, prediction, *_):
         return exact_match(example, prediction)
 
-    gepa = dspy.GEPA(metric, max_metric_calls=100, reflection_lm=dspy.settings.lm.copy(temperature=0.7), num_threads=4)
+    gepa = dspy.GEPA(metric, max_metric_calls=70, reflection_lm=dspy.settings.lm.copy(temperature=0.7), num_threads=4)
     return gepa.compile(seed, trainset=train[VALIDATION_ROWS:], valset=train[:VALIDATION_ROWS])
 
 
@@ -59,7 +59,7 @@ def main(folder):
     test = [row for rows in by_intent for row in random.Random(0).sample(rows, TEST_ROWS_PER_INTENT)]
     dspy.configure(lm=hmaw.lm("local"))
     logging.getLogger("dspy").setLevel(logging.WARNING)
-    seed = hmaw.Hierarchy(Classify, depth=2, guidance_tokens=16)
+    seed = hmaw.Single(Classify)
 
     with tempfile.TemporaryDirectory() as homes:
 
@@ -72,7 +72,7 @@ def main(folder):
             print(f"On test rows, against the seed: {compare(result, seed, test)}", flush=True)
             return gate.usage.calls
 
-        for stock, ours in ((stock_gepa, MASGEPA), (stock_mipro, MASMIPRO)):
+        for stock, ours in ((stock_mipro, MASMIPRO), (stock_gepa, MASGEPA)):
             calls = measure(stock.__name__, partial(stock, seed, train))
             measure(ours.__name__, partial(ours(max_calls=calls, progress=True).compile, seed, trainset=train))
 

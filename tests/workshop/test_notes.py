@@ -87,7 +87,7 @@ def test_notes_survive_saving_seating_and_optimising():
     hmaw.save(team, "team.json")
     team.save("state.json")
     fresh.load("state.json")
-    for copy in (hmaw.load("team.json"), fresh, Candidate.of(hmaw.Single(QA)).applied_to(team)):
+    for copy in (hmaw.load("team.json"), fresh, Candidate.of(hmaw.Single(QA)).on(team).program):
         assert list(copy.agents["solver"].notes) == ["Use kilometres."]
     assert hmaw.load("team.json").agents["solver"].notes.limit == 5
 
