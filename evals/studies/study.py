@@ -176,8 +176,8 @@ class Study:
                 maker.build("question -> answer", Place("", label, protocol, size, None, "", 0), self.options, None)
 
     def _shapes(self, maker: Maker) -> list[tuple[str | None, int | None]]:
-        protocols = self.protocols if maker.option("protocol") else ()
-        sizes = self.sizes if maker.option("size") else ()
+        protocols: Sequence[str | None] = self.protocols if maker.option("protocol") else ()
+        sizes: Sequence[int | None] = self.sizes if maker.option("size") else ()
         return list(dict.fromkeys(product(protocols or [None], sizes or [None])))
 
     def _cells(self) -> Iterator[tuple[Place, Cell | str]]:
