@@ -195,7 +195,7 @@ class Optimization(Page):
 
             best = [(each.calls, each.score or 0) for each in self.candidates if each.improved]
             figure = curves({"the best so far": best}, [point for point in self.curve if point not in best])
-            note = "These scores chose the candidates, so the best of them overstate."
+            note = "These scores chose the candidates, so they overstate. The rows change, so a new best may be lower."
             yield section(
                 "The search", picture(figure, "Validation score by calls"), paragraph(note), verbatim(self.lineage)
             )

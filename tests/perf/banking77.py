@@ -4,6 +4,7 @@
 
 FOLDER holds PolyAI's train.csv and test.csv. Each optimiser starts with an empty cache and sees only the same 60
 training rows. Each of ours gets as many calls as its stock peer was billed for, and must also confirm within them.
+A small `TeamSearch` on the same rows comes first.
 """
 
 import logging
@@ -20,7 +21,7 @@ import dspy
 
 import hmaw
 from hmaw.evals import compare, exact_match, load
-from hmaw.optimizers import MASGEPA, MASMIPRO
+from hmaw.optimizers import MASGEPA, MASMIPRO, TeamSearch
 
 INTENTS = ("card_arrival", "exchange_rate", "lost_or_stolen_card", "top_up_failed", "request_refund", "change_pin")
 TRAIN_ROWS, VALIDATION_ROWS, TEST_ROWS_PER_INTENT = 60, 18, 8
@@ -72,6 +73,10 @@ def main(folder):
             print(f"On test rows, against the seed: {compare(result, seed, test)}", flush=True)
             return gate.usage.calls
 
+        space = {"teams": ["hierarchy", "independent"], "sizes": [3], "depths": [2], "protocols": ["freeform"]}
+        search = TeamSearch(**space, settings=["company"], tuner=None, max_calls=200, progress=True)
+        brief = hmaw.Hierarchy(Classify, depth=2, guidance_tokens=16)  # The designs inherit its limit.
+        measure("TeamSearch", partial(search.compile, brief, trainset=train))
         for stock, ours in ((stock_mipro, MASMIPRO), (stock_gepa, MASGEPA)):
             calls = measure(stock.__name__, partial(stock, seed, train))
             measure(ours.__name__, partial(ours(max_calls=calls, progress=True).compile, seed, trainset=train))
