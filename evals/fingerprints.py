@@ -4,7 +4,6 @@ import hashlib
 import inspect
 import json
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from dataclasses import is_dataclass
 from functools import partial
 from typing import Any
@@ -20,6 +19,7 @@ from hmaw.signatures import describe_outputs
 from hmaw.tools.toolbox import as_tools
 
 _HOW_NOT_WHAT = ("checkpoint", "concurrency", "num_threads", "progress", "track", "timeout")
+_DATA, _NOT_DATA = (bool, int, float, str, list, tuple, dict), ("callbacks", "history")
 
 
 def fingerprint(*parts: Any) -> str:
@@ -52,9 +52,14 @@ def _plain(value: Any, depth: int = 0) -> Any:
     if isinstance(value, partial):
         return each([value.func, value.args, value.keywords])
     if inspect.isfunction(value):
-        with suppress(OSError):
-            return inspect.getsource(value)
+        captured = inspect.getclosurevars(value).nonlocals if value.__closure__ else {}
+        captured = {name: held for name, held in captured.items() if held is not value}
+        return each([_source_of(value), value.__defaults__, value.__kwdefaults__, captured])
+    if inspect.ismethod(value):
+        return each([value.__func__, _data_in(value.__self__)])
     is_open = is_dataclass(value) or isinstance(value, Protocol | dspy.teleprompt.Teleprompter)
+    if callable(value) and not (is_open or isinstance(value, type)):
+        return each([type(value).__qualname__, _source_of(value.__call__), _data_in(value)])
     settings = vars(value) if is_open and not isinstance(value, type) and hasattr(value, "__dict__") else {}
     return each([getattr(value, "__qualname__", type(value).__qualname__), settings])
 
@@ -69,4 +74,23 @@ def _parts_of(team: dspy.Module) -> list[Any]:
         for name, agent in agents_of(team).items()
     ]
     options = getattr(getattr(team, "_recipe", None), "options", {})
-    return [type(team).__name__, calls_per_query(team), without_secrets(options), agents]
+    is_built_in = type(team).__module__.startswith(("hmaw.", "dspy."))
+    own = [] if is_built_in else [_source_of(type(team).forward), _data_in(team)]
+    return [type(team).__name__, calls_per_query(team), without_secrets(options), agents, *own]
+
+
+def _source_of(function: Any) -> str:
+    try:
+        return inspect.getsource(function)
+    except (OSError, TypeError):  # It was typed at a prompt, or is not Python.
+        code = getattr(function, "__code__", None)
+        constants = code and [each for each in code.co_consts if not inspect.iscode(each)]
+        return repr([getattr(function, "__qualname__", ""), code and (code.co_code, code.co_names), constants])
+
+
+def _data_in(holder: Any) -> Mapping[str, Any]:
+    """Its public attributes that are plain data."""
+    attributes = {name: value for name, value in getattr(holder, "__dict__", {}).items() if name not in _NOT_DATA}
+    return without_secrets(
+        {name: value for name, value in attributes.items() if isinstance(value, _DATA) and not name.startswith("_")}
+    )

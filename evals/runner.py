@@ -18,9 +18,8 @@ from hmaw.evals.outcome import Outcome
 from hmaw.evals.workspace import run_with_tools
 from hmaw.failures import is_isolated
 from hmaw.member import record_run
-from hmaw.models import cache
 from hmaw.models.gate import Gate
-from hmaw.models.gated import through, with_gated_models
+from hmaw.models.gated import forget, through, with_gated_models
 from hmaw.predictors import calls_per_query, has_plain_predictors, transcript_of
 from hmaw.text import clip
 from hmaw.transcript import Result, Transcript, describe_failure, fields_as_text
@@ -149,7 +148,7 @@ class Runner:
                     prediction = run_with_tools(program, inputs, row)
             except (dspy.AdapterParseError, dspy.ContextWindowExceededError) as failure:
                 if isinstance(failure, dspy.AdapterParseError):
-                    cache.forget(failure)  # An agent has done so already, but a plain predictor has not.
+                    forget(failure)  # An agent has done so already, but a plain predictor has not.
                 score, unread = 0.0, failure
                 feedback = error = describe_failure(failure)
             except dspy.LMError as failure:

@@ -11,9 +11,9 @@ from pydantic.fields import FieldInfo
 from hmaw import adapter
 from hmaw.errors import InputError, check_count
 from hmaw.member import Member, record_run
-from hmaw.models import cache
 from hmaw.models.factory import as_lm
 from hmaw.models.gate import Gate
+from hmaw.models.gated import forget
 from hmaw.models.settings import check_setting
 from hmaw.notes import Notes
 from hmaw.protocols import Protocol
@@ -257,7 +257,7 @@ class Agent(Member):
             with dspy.context(**settings, hmaw_capped="max_tokens" in self.settings | config):
                 outputs = self.predict(signature=signature, lm=lm, config=config, demos=demos, **inputs)
         except dspy.AdapterParseError as error:
-            cache.forget(error)
+            forget(error)
             error.signature = self.predict.signature  # `dspy.GEPA` finds the predictor at fault by this.
             raise
         if self.message_field in outputs:

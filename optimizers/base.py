@@ -16,7 +16,7 @@ from hmaw.evals.metrics.grading import Metric, calls_of, grader
 from hmaw.evals.metrics.labelled import metric_for
 from hmaw.evals.runner import CONCURRENCY
 from hmaw.models.factory import as_lm
-from hmaw.models.gate import Gate, check_limits
+from hmaw.models.gate import Gate, any_has_refused, check_limits
 from hmaw.models.gated import ungated
 from hmaw.optimizers import checkpoint
 from hmaw.optimizers.candidate import Candidate, copy_of
@@ -114,6 +114,7 @@ class TeamOptimizer(Teleprompter):
             ceilings: dict[str, Any] = {"max_cost": self.max_cost, "max_seconds": self.max_seconds}
             limits = Gate(concurrency=self.concurrency, max_calls=plan.max_calls, **ceilings)
             chosen, report = self._run(team, Job(plan, splits, metric, limits, saved, rng, shown))
+            saved.is_finished &= not any_has_refused()  # Such as a study's, which the next run may raise.
             result = copy_of(chosen)
             result.report = report
             reflector = {"reflection_model": getattr(self.reflection_model, "model", None)}

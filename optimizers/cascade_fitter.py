@@ -10,7 +10,7 @@ from hmaw.evals.reports import gain_text
 from hmaw.optimizers.candidate import Candidate
 from hmaw.optimizers.chooser import Chooser, compared, has_run, selection
 from hmaw.optimizers.conclusion import verdict_on
-from hmaw.optimizers.field import Field
+from hmaw.optimizers.field import FIRST_LAP, Field
 from hmaw.optimizers.job import Job
 from hmaw.optimizers.selection import Selection
 from hmaw.teams import Cascade
@@ -51,8 +51,10 @@ class CascadeFitter(Chooser):
 
         def body() -> str:
             done = 0
-            while done < len(field.rows):
-                step = max(1, min(len(field.rows) - done, arena.calls_left // job.plan.search_calls_per_row))
+            while done < len(field.rows):  # In steps, because one that a ceiling cuts short counts for nothing.
+                step = max(
+                    1, min(len(field.rows) - done, done + FIRST_LAP, arena.calls_left // job.plan.search_calls_per_row)
+                )
                 arena.run(
                     field.names, field.rows[: (done := done + step)], "Fitting", step * job.plan.search_calls_per_row
                 )
@@ -61,14 +63,16 @@ class CascadeFitter(Chooser):
             return "finished"
 
         job.search(body)
+        if not has_run(field):
+            words, given = "The cascade is unchanged, because the fitting ended too early.", Candidate.of(team)
+            return given, selection(job, field, None, "never_searched", given, None, words)
         costs = field.costs(
             [each for each in field.names if each == costly or self._is_safe(field.paired(each, costly))]
         )
         fitted = min(costs, key=lambda each: (costs[each], -field.gain(each)))
         if fitted == costly:
             words = "Use the costly member alone: no threshold saves anything within the margin."
-            verdict = "no_gain" if has_run(field) else "never_searched"
-            return costly, selection(job, field, None, verdict, costly, None, words)
+            return costly, selection(job, field, None, "no_gain", costly, None, words)
         comparison = compared(job, costly, fitted)
         verdict = verdict_on(comparison, self.significance, self.margin)
         if comparison and comparison.gain_ci[1] < -self.margin:

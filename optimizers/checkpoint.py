@@ -49,6 +49,9 @@ def opened(
         try:
             with checkpoint.journal.applied():
                 yield checkpoint
+        except Exception:
+            checkpoint.journal.erase_faulty()
+            raise
         finally:
             checkpoint.journal.close()
             if file and (checkpoint.is_finished or not (len(checkpoint.journal) or checkpoint.journal.spent.calls)):

@@ -15,7 +15,7 @@ from hmaw.evals.metrics.labelled import metric_for
 from hmaw.evals.reports import Comparison, Evaluation
 from hmaw.optimizers.base import TeamOptimizer
 from hmaw.optimizers.candidate import Candidate, copy_of
-from hmaw.optimizers.conclusion import measures
+from hmaw.optimizers.conclusion import changes, measures
 from hmaw.optimizers.field import FIRST_LAP, Field
 from hmaw.optimizers.job import Job
 from hmaw.optimizers.plan import HOLDOUT_SHARE, Plan
@@ -150,7 +150,7 @@ def selection(
     runs = field.runs(field.baseline)
     return Selection(
         **measures(job, comparison, verdict, Evaluation.of(runs) if runs else None, margin),
-        changes={},
+        changes=changes(Candidate.of(challenger.team), challenger) if challenger else {},
         candidates=[],
         credit={},
         rejected={},

@@ -19,7 +19,7 @@ VERDICTS = {
     "confirmed": "Kept: the gain is confirmed.",
     "likely": "Kept: it is likely better, though the 95% interval includes zero.",
     "no_worse": "Kept: a loss above the margin is ruled out.",
-    "fitted": "Kept as it was fitted, but there were too few rows to rule out a loss above the margin.",
+    "fitted": "Kept for its lower cost, but there were too few rows to rule out a loss above the margin.",
     "unconfirmed": "Kept, because it won on the validation rows, as the paper asks. No gain is confirmed.",
     "promising": "Not kept: it is promising, but there were too few rows to tell.",
     "no_gain": "Not kept: no gain was found.",
@@ -30,6 +30,7 @@ STOP_REASONS = {
     "time": "its share of the time had passed",
     "interrupted": "it was interrupted",
     "perfect": "a team was right on every row that it was shown",
+    "no_mistakes": "the training rows held no mistake to learn from",
     "stagnation": "its latest attempts brought nothing better",
     "finished": "it ran all its trials",
 }

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import dspy
 
 from hmaw.errors import BudgetExceeded
+from hmaw.evals.examples import inputs_for
 from hmaw.evals.outcome import Outcome
 from hmaw.optimizers.arena import Arena, Rows, differences, gain, is_failure, mean_score
 from hmaw.optimizers.candidate import Candidate
@@ -18,6 +19,7 @@ from hmaw.optimizers.replicas import groups_in, title_of
 from hmaw.optimizers.splits import Splits, outputs_of
 from hmaw.predictors import agents_of
 from hmaw.stats import gain_p_value
+from hmaw.text import to_text
 
 APART_LEVEL = 0.1  # Replicas are parted only for a gain that passes a paired test at this level.
 PATIENCE = 4
@@ -144,7 +146,7 @@ class Search:
                 if not self._part_replicas():
                     return "stagnation"
                 fruitless = patience // 2
-        return "perfect"
+        return "perfect" if self.is_perfect else "no_mistakes"
 
     def note(self, message: str) -> None:
         self.arena.note(f"{message} (best {self.best.score:.0%})" if len(self.trials) > 1 else message)
@@ -189,10 +191,20 @@ class Search:
             len(self.train + self.validation),
         )
         size, count = max(len(self.validation), fitting), min(count, len(self.validation), len(self.train))
-        queue = self.validation[count:] + self.train + self.validation[:count]
-        size = min(size, len(queue) - count)
+        oldest, shown = self.validation[:count], self._demonstrated()
+        queue = (
+            self.validation[count:] + [row for row in self.train if id(row) not in shown] + oldest + [*shown.values()]
+        )
+        size = min(size, len(queue) - max(count, len(shown)))
         self.validation, self.train = queue[:size], queue[size:]
-        return queue[-count:]
+        return oldest
+
+    def _demonstrated(self) -> dict[int, dspy.Example]:
+        """The training rows that the best candidate has as demonstrations, and so must not be scored on."""
+        demos = [demo for prompt in self.best.candidate.values() for demo in prompt.demos]
+        texts = {to_text(value) for demo in demos for value in demo.values()}
+        rows = self.train if texts else ()
+        return {id(row): row for row in rows if texts.issuperset(map(to_text, inputs_for(self.team, row).values()))}
 
     def _part_replicas(self) -> bool:
         best, whole = self.best, self.best.candidate.on(self.team)

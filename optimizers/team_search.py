@@ -24,7 +24,7 @@ from hmaw.teams import Single
 
 TUNERS = {"mipro": MASMIPRO, "gepa": MASGEPA}
 AXES = ("teams", "sizes", "depths", "rounds", "protocols", "settings", "agreements", "models")
-KEPT = ("confirmed", "likely")
+KEPT = ("confirmed", "likely", "no_worse")
 
 
 @dataclass(eq=False, kw_only=True)
@@ -113,19 +113,16 @@ class TeamSearch(Chooser):
         # A team must beat the best single agent. Failing that, the best single agent must beat the plain one.
         doubtful: tuple[Candidate, Comparison | None] | None = None
         for baseline, challenger in ((single, best), (plain, single)):
-            if challenger == baseline or (doubtful and job.stop_reason == "interrupted"):
+            if challenger == baseline:
                 continue
-            comparison = compared(job, baseline, challenger)
-            if (verdict := verdict_on(comparison, self.significance)) in KEPT and comparison:
-                return challenger, selection(
-                    job,
-                    field,
-                    comparison,
-                    verdict,
-                    challenger,
-                    challenger,
-                    _use(field, challenger, baseline, comparison),
-                )
+            comparison = None if doubtful and job.stop_reason == "interrupted" else compared(job, baseline, challenger)
+            costs = field.costs([baseline, challenger])
+            margin = self.margin if costs[challenger] < costs[baseline] else None  # A cheaper one need only keep up.
+            verdict = verdict_on(comparison, self.significance, margin)
+            keeps_up = margin is not None and comparison is not None and comparison.gain >= -margin
+            if verdict in KEPT or keeps_up or not tournament.is_allowed(baseline):
+                verdict, use = verdict if verdict in KEPT else "fitted", _use(field, challenger, baseline, comparison)
+                return challenger, selection(job, field, comparison, verdict, challenger, challenger, use, margin)
             doubtful = doubtful or (challenger, comparison)
         runner_up, comparison = doubtful or (None, None)
         verdict = (
@@ -136,10 +133,13 @@ class TeamSearch(Chooser):
             "never_searched": "There is no recommendation, because the search ended before any design had run.",
             "promising": f"Use one agent for now: {field.names[runner_up or plain]} leads, on too few rows to tell.",
         }
-        return plain, selection(job, field, comparison, verdict, plain, runner_up, words[verdict])
+        advice = words[verdict] if tournament.is_allowed(plain) else "No design keeps the ceiling, not even one agent."
+        return plain, selection(job, field, comparison, verdict, plain, runner_up, advice)
 
 
-def _use(field: Field, chosen: Candidate, baseline: Candidate, comparison: Comparison) -> str:
+def _use(field: Field, chosen: Candidate, baseline: Candidate, comparison: Comparison | None) -> str:
+    if comparison is None:
+        return f"Use {field.names[chosen]}, which keeps the ceiling. It was not measured on untouched rows."
     gain = f"{gain_text(comparison.gain, comparison.gain_ci)} over {field.names[baseline]} on untouched rows"
     if type(chosen.team) is Single:
         return f"One agent is enough: use {field.names[chosen]}, which gains {gain}."

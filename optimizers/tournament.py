@@ -67,7 +67,7 @@ class Tournament:
     def winners(self) -> tuple[Candidate, Candidate]:
         """The single agent to beat, and the design to recommend."""
         field = self._field
-        gains = {each: self._gain(each) for each in self._alive if field.runs(each) and self._is_allowed(each)}
+        gains = {each: self._gain(each) for each in self._alive if field.runs(each) and self.is_allowed(each)}
         singles = {each: gain for each, gain in gains.items() if type(each.team) is Single}
         single = field.cheapest_within(self._margin, singles) if singles else field.baseline
         best = field.cheapest_within(self._margin, gains) if gains else single
@@ -81,7 +81,7 @@ class Tournament:
         field, first = self._field, self._first_lap()
         self._arena.run(self._alive, field.rows[:first])
         costs = {
-            (round(field.calls(each)), self._blueprint(each).model) for each in self._alive if self._is_allowed(each)
+            (round(field.calls(each)), self._blueprint(each).model) for each in self._alive if self.is_allowed(each)
         }
         for size, model in sorted(
             (cost for cost in costs if cost[0] > 1), key=lambda cost: (-cost[0], getattr(cost[1], "model", ""))
@@ -98,7 +98,7 @@ class Tournament:
 
         def survivors(lap: Results) -> list[Candidate]:
             later = [end for end in laps if end > len(lap[anchor])]
-            ranked = self._ranked(each for each in lap if self._is_allowed(each))
+            ranked = self._ranked(each for each in lap if self.is_allowed(each))
             close = [each for each in ranked if each != anchor and field.interval(each, ranked[0])[1] >= -self._margin]
             alive, spare = [anchor], arena.calls_left / max(1, len(later))
             for each in (anchor, *close) if later else ():
@@ -121,7 +121,7 @@ class Tournament:
         while variants := [self._enter(design) for design in self._variants_of(finalist)]:
             laps = [end for end in self._field.laps if end <= len(self._field.runs(finalist))]
             self._race(variants, finalist, laps or [1], is_main=False)
-            rows = {each: len(self._field.runs(each)) for each in variants if self._is_allowed(each)}
+            rows = {each: len(self._field.runs(each)) for each in variants if self.is_allowed(each)}
             others = [each for each in rows if rows[each] == max(rows.values()) > 0]
             better = [each for each in others if gain_p_value(self._field.paired(each, finalist)) <= LEVEL]
             costs = self._field.costs([finalist, *others])
@@ -166,7 +166,8 @@ class Tournament:
         costs = self._field.costs(list(candidates))
         return sorted(costs, key=lambda each: (-self._gain(each), costs[each]))
 
-    def _is_allowed(self, candidate: Candidate) -> bool:
+    def is_allowed(self, candidate: Candidate) -> bool:
+        """Whether it keeps the ceilings on one query."""
         if self._most_cost is not None and self._field.runs(candidate):
             if (cost := self._field.dollars(candidate)) is None:
                 raise InputError("max_cost_per_query needs the models' prices. Use max_calls_per_query instead.")

@@ -33,6 +33,7 @@ from hmaw.views.difference import unified
 Record = dict[str, Any]
 
 FORMAT, VERSION = "hmaw-cell", 1
+MOST_LOST = 0.1  # Of the test rows, to outages. Beyond that, the cell is left for the next run.
 ROWS_KEPT = 40  # The first test rows, whose transcripts a record keeps.
 
 
@@ -51,9 +52,7 @@ class Cell:
 
     @cached_property
     def key(self) -> str:
-        return fingerprint(
-            self.place.benchmark, self.place.seed, self.team, self.optimizer, self.lm, self.metric, self.data
-        )
+        return fingerprint(self.place.seed, self.team, self.optimizer, self.lm, self.metric, self.data)
 
     @property
     def calls(self) -> int:
@@ -109,6 +108,9 @@ class Cell:
             raise BudgetExceeded("The study's budget is spent.")
         if all(row.error for row in report.rows):  # Stored, a passing fault would stand as a score of 0 for ever.
             raise RunError(f"No row was answered. {report.rows[0].error}")
+        if report.errors > MOST_LOST * len(self.test):
+            cause = next(row.error for row in report.rows if row.is_lost)
+            raise RunError(f"{report.errors} of {len(self.test)} rows were lost. {cause}")
         rows = [_brief(row_record(row, place)) for place, row in enumerate(report.rows[:ROWS_KEPT])]
         scores = [row.score for row in report.rows]
         return {"scores": scores, **per_query(report.rows), "seconds": _seconds(report.rows), "rows": rows}

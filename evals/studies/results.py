@@ -59,7 +59,7 @@ class CellResult:
 
 def results_of(records: Mapping[Place, Record | str], baseline: str) -> list[CellResult]:
     references = defaultdict(list)
-    for place, record in records.items():
+    for place, record in sorted(records.items(), key=lambda cell: cell[0].optimizer is not None):
         if place.team == baseline and not isinstance(record, str):
             references[place.benchmark, place.model, place.seed].append(record["before"])
     results = []

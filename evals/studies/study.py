@@ -29,6 +29,7 @@ from hmaw.evals.studies.running import cause_of, run_here
 from hmaw.evals.studies.store import Store
 from hmaw.models.factory import as_lm
 from hmaw.models.gate import Gate
+from hmaw.predictors import agents_of
 from hmaw.progress import is_wanted, say
 from hmaw.teams import KINDS, Medprompt, options_of
 from hmaw.teams.cast import AGENT_OPTIONS
@@ -198,6 +199,10 @@ class Study:
             team = self._teams[place.team].build(benchmark.signature, place, self.options, lm)
         except Exception as error:
             return cause_of(error)
+        if place.seed and any(agent.own_model for agent in agents_of(team).values()):
+            team = team.deepcopy()
+            for agent in agents_of(team).values():
+                agent.settings["rollout_id"] = place.seed
         if optimizer is None and not needs_a_pool(team):
             train, data = [], data.partition(" ")[0]
         return Cell(place, team, optimizer, lm, benchmark.metric, train, test, data)
@@ -211,7 +216,12 @@ class Study:
                 benchmark = load_benchmark(given) if isinstance(given, str) else given() if callable(given) else given
                 train, test = benchmark.split() if learns else ([], benchmark.rows)
                 train, test = sample(train, self.train_rows, 0), sample(test, self.test_rows, 0)
-                self._loaded[label] = benchmark, train, test, f"{fingerprint(test)} {fingerprint(train)}"
+                self._loaded[label] = (
+                    benchmark,
+                    train,
+                    test,
+                    f"{fingerprint(test, benchmark.tools)} {fingerprint(train)}",
+                )
             except Exception as error:
                 self._loaded[label] = cause_of(error)
         return self._loaded[label]

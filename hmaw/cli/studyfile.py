@@ -53,7 +53,7 @@ class StudyFile:
         self._entries |= small.entries(_KEYS) if is_small and small else {}
         if missing := [key for key in ("benchmarks", "teams") if key not in self._entries]:
             raise self._root.mistake(f"a study needs {missing[0]}.")
-        unset = [key for key in _FOR_MODELS if key in self._entries and getattr(models, key) in (None, False)]
+        unset = [key for key in _FOR_MODELS if key in self._entries and _is_unset(getattr(models, key))]
         self._models = replace(models, **{key: self._entries[key].data() for key in unset})
         self._others, self._data, self._modules = others, data and data.expanduser(), modules
         if self._data and not self._data.is_dir():
@@ -105,16 +105,20 @@ class StudyFile:
             beside = self._root.path.parent / value.text()
             teams = Teams(models=self._models, modules=self._modules)
             opened = teams.open([str(beside) if beside.is_file() else value.text()])[0]
-            return Maker(partial(teams.without_model, opened))
+            return Maker(lambda signature: self._equipped(teams.without_model(opened, signature)))
         supplies = Supplies(api_base=self._models.api_base, modules=[import_module(name) for name in self._modules])
         entries = value.entries()
         kind = kind_named(entries["kind"].text()) if "kind" in entries else None
 
         def make(signature: Signature | str, **options: Any) -> Team:
-            return Handwritten(supplies).team(value, as_signature(signature), more=options)
+            return self._equipped(Handwritten(supplies).team(value, as_signature(signature), more=options))
 
         make("question -> answer")
         return Maker(make, kind, frozenset(entries))
+
+    def _equipped(self, team: Team) -> Team:
+        self._models.equip(team)
+        return team
 
     def _optimizer(self, label: str, value: Value) -> Any:
         given = {} if value.is_text else value.data()
@@ -128,7 +132,13 @@ class StudyFile:
         named = self._others["reflection"]
         reflector = other_model(self._models, "reflection", *named, None) if any(named) else None
         settings: dict[str, Any] = {"progress": False} | given
+        if isinstance(names := given.get("models"), list):
+            settings["models"] = [replace(self._models, name=str(each)).default(None) for each in names]
         return OPTIMIZERS[name](**settings, reflection_model=reflector)
+
+
+def _is_unset(flag: object) -> bool:
+    return flag is None or flag is False  # A temperature of 0 is set.
 
 
 def _path_of(source: str) -> Path:

@@ -7,7 +7,6 @@ sync from async. These keys do the opposite.
 import hashlib
 import json
 import os
-import threading
 import warnings
 from functools import cache
 from pathlib import Path
@@ -23,8 +22,6 @@ from hmaw.files import cache_dir
 Reply = dict[str, Any]  # A response and its price, as plain data.
 
 DISK_LIMIT = 4 << 30
-
-_latest = threading.local()
 
 
 def is_enabled(lm: dspy.BaseLM) -> bool:
@@ -68,17 +65,6 @@ def get(key: str) -> Reply | None:
 
 def put(key: str, reply: Reply) -> None:
     store().put({"hmaw": key}, reply)
-
-
-def note_use(key: str, response: lm15.Response) -> None:
-    _latest.use = key, response
-
-
-def forget(unreadable: dspy.AdapterParseError) -> None:
-    """Drop this thread's latest reply, if it is the one that could not be read, so that a later run asks again."""
-    key, response = vars(_latest).pop("use", ("", None))
-    if response and unreadable.lm_response and unreadable.lm_response.strip() in (response.text or ""):
-        put(key, {})
 
 
 def pack(response: lm15.Response, cost: float | None) -> Reply:

@@ -158,6 +158,11 @@ def record(usage: Usage, worth: Usage | None = None) -> None:
                 gate._dearest = max(gate._dearest or 0, usage.cost)
 
 
+def any_has_refused() -> bool:
+    """Whether a gate around this code has stopped a request."""
+    return any(gate.has_refused for gate in _gates())
+
+
 def _gates() -> tuple[Gate, ...]:
     # In DSPy's settings rather than a context variable, because only those survive `dspy.Parallel`.
     return dspy.settings.get("hmaw_gates", ())

@@ -7,6 +7,7 @@ and done here instead, one request at a time.
 import copy
 import random
 import re
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -29,6 +30,8 @@ FIRST_DELAY = 0.25
 LONGEST_DELAY = 60.0
 # DSPy knows an overflow only by OpenAI's error code, which llama.cpp and vLLM do not send.
 OVERFLOW = re.compile(r"exceeds the available context size|maximum context length")
+
+_latest = threading.local()
 
 
 def _forwarded(name: str) -> property:
@@ -80,8 +83,9 @@ class GatedLM(dspy.BaseLM):
                 for store in stores:
                     if store is not cache or replies.is_worth_keeping(prompt, response):
                         store.put(key, cache.pack(response, cost))
-        if reusable:
-            cache.note_use(key, response)
+        _latest.use = key, reusable, response
+        if (ledger := journal.current()) is not None and not replies.is_worth_keeping(prompt, response):
+            ledger.faulty.add(key)
         self.truncated = response.finish_reason == "length"
         return response
 
@@ -106,6 +110,7 @@ class GatedLM(dspy.BaseLM):
                         server.correct(rates, (response.usage.total_tokens or guess) - guess)
                     if attempt >= self.lm.num_retries or stream.emitted or not replies.is_blank(response):
                         return response, cost
+                    sleep(_delay(None, attempt))
                 except dspy.LMError as error:
                     self._redact(error)
                     if isinstance(error.__cause__, HmawError):
@@ -174,6 +179,16 @@ def with_gated_models(program: dspy.Module) -> dspy.Module:
     return copy.deepcopy(program, {id(lm): GatedLM(lm) for lm in attached}) if attached else program
 
 
+def forget(unreadable: dspy.AdapterParseError) -> None:
+    """Drop this thread's latest reply, if it is the one that could not be read, so that a later run asks again."""
+    key, is_cached, response = vars(_latest).pop("use", ("", False, None))
+    if key and unreadable.lm_response and unreadable.lm_response.strip() in (response.text or ""):
+        if is_cached:
+            cache.put(key, {})
+        if (ledger := journal.current()) is not None:
+            ledger.faulty.add(key)
+
+
 def ungated(lm: dspy.BaseLM) -> dspy.BaseLM:
     """The user's own model behind a `GatedLM`."""
     return lm.lm if isinstance(lm, GatedLM) else lm
@@ -193,9 +208,9 @@ def _named_by_cause(error: dspy.LMError) -> dspy.LMError | None:
     return None
 
 
-def _delay(error: dspy.LMError, attempt: int) -> float:
+def _delay(error: dspy.LMError | None, attempt: int) -> float:
     """What the server asked for, else exponential backoff with jitter, slower after a rate limit."""
-    asked = error.retry_after
+    asked = error and error.retry_after
     if not (isinstance(asked, int | float) and asked >= 0):
         first = FIRST_DELAY * (4 if isinstance(error, dspy.LMRateLimitError) else 1)
         asked = first * 2 ** min(attempt, 10) * random.SystemRandom().uniform(0.5, 1)

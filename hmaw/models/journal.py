@@ -18,12 +18,14 @@ class Journal:
 
     Attributes:
         spent: What the `earlier` lines say was sent.
+        faulty: The keys of bad replies. A killed run needs them, to take the same path again.
     """
 
     def __init__(self, file: BinaryIO | None = None, earlier: Iterable[bytes] = ()) -> None:
         self.spent = Usage()
         self._file, self._lock = file, threading.Lock()
-        self._replies: dict[str, Reply] = {}
+        self._replies: dict[str, Reply | None] = {}
+        self.faulty: set[str] = set()
         for line in earlier:
             try:
                 entry = json.loads(line)
@@ -48,6 +50,10 @@ class Journal:
     def charge(self, usage: Usage) -> None:
         if not usage.cache_hits:
             self._write({"usage": vars(usage)})
+
+    def erase_faulty(self) -> None:
+        """After a run has failed, perhaps because of them."""
+        self._write({"replies": dict.fromkeys(self.faulty.copy())})
 
     def close(self) -> None:
         """Stop writing. A request that was abandoned may yet return."""

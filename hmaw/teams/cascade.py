@@ -71,6 +71,8 @@ class Cascade(Team):
         cast = Cast(self.signature, given or None, options)
         models = {seat: {"model": tier} for seat, tier in tiers.items() if not isinstance(tier, Member | None)}
         self.cheap, self.costly = (cast.fill(Seat(seat, Solve), **models.get(seat, {})) for seat in tiers)
+        if isinstance(self.cheap, VotingTeam):
+            self.cheap.stop_early = False  # Agreement is a share of all its voters.
         self.checker: Member | None = None
         if checker is True or "checker" in cast.names:
             approves = {unused_name("approves", self.signature): typed(bool, dspy.OutputField())}

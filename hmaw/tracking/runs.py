@@ -40,7 +40,7 @@ def track(entry: Callable[[], Entry], wanted: bool | None) -> str | None:
             return None
         with store.quiet_and_impatient():
             return _write(entry(), parent and parent.info.run_id, *store.open_experiment())
-    except Exception as error:
+    except (Exception, KeyboardInterrupt) as error:  # Ctrl-C here is for a server that hangs.
         warnings.warn(f"MLflow did not record this run, but the result stands: {store.cause_of(error)}", stacklevel=3)
         return None
 

@@ -99,9 +99,9 @@ def asking(task: str) -> Iterator[None]:
         ) from error
 
 
-def cause_of(error: Exception) -> str:
+def cause_of(error: BaseException) -> str:
     """Its first line, without a key or an address's password."""
-    return clip(re.sub(r"//[^/\s]+@", "//", redact(str(error)).partition("\n")[0]), 200)
+    return clip(re.sub(r"//[^/\s]+@", "//", redact(str(error) or type(error).__name__).partition("\n")[0]), 200)
 
 
 def check_name(name: str) -> None:

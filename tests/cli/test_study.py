@@ -69,3 +69,13 @@ def test_each_shipped_study_is_whole_and_runs_in_its_small_form(name, run, share
         flags = "--model", "m", "--api-base", server.url, "--no-track", "--json"
         report = run("study", name, "--small", "--data", shared(""), *flags).json()
     assert [cell["error"] for cell in report["cells"]] == [None] * len(report["cells"]) != []
+
+
+def test_the_flags_beat_the_file_and_reach_an_agent_s_own_model(run):
+    Path("study.yaml").write_text(
+        "benchmarks: [sample]\ntest_rows: 1\ntemperature: 0.9\n"
+        "teams: {pair: {kind: hierarchy, depth: 2, models: {ceo: openai/own}}}"
+    )
+    with LoopbackServer("care") as server:
+        run("study", "study.yaml", "--model", "m", "--api-base", server.url, "--temperature", 0, "--no-track")
+    assert [(chat.body["model"], chat.body.get("temperature")) for chat in server.requests] == [("own", None), ("m", 0)]

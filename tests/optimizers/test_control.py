@@ -13,7 +13,7 @@ import pytest
 
 import hmaw
 from hmaw.optimizers import MASGEPA, MASMIPRO
-from hmaw.testing import Fault, LoopbackServer
+from hmaw.testing import Fault, LoopbackServer, ScriptedLM
 
 
 @pytest.fixture
@@ -166,3 +166,20 @@ def test_a_gain_on_too_few_rows_is_promising_and_says_how_many_would_do(configur
     assert f"about {report.rows_needed} untouched rows" in str(report)
     assert "Look closely" in report.challenger.agents["worker"].instructions
     assert "Look closely" not in result.agents["worker"].instructions
+
+
+def test_a_failed_run_s_checkpoint_does_not_replay_its_bad_replies(configure, steady):
+    blank = [True]
+    judge = ScriptedLM(lambda chat: "" if blank else "5", num_retries=0)
+
+    def metric(row, said):
+        try:
+            return hmaw.Agent("answer -> stars: int", model=judge)(said.colour).stars / 5
+        except dspy.AdapterParseError as error:
+            raise hmaw.RunError("No verdict.") from error
+
+    configure(steady.script)
+    with pytest.raises(hmaw.RunError):
+        MASGEPA(metric).compile(steady.team(), trainset=steady.rows())
+    blank.clear()
+    assert MASGEPA(metric).compile(steady.team(), trainset=steady.rows()).report.stop_reason == "perfect"

@@ -73,3 +73,17 @@ def test_the_paper_has_three_of_each_option_three_trials_and_no_labelled_demonst
         50,
         False,
     )
+
+
+def test_the_best_is_never_scored_on_its_own_demonstrations(configure, world):
+    task = world("")
+
+    def script(chat):
+        if "new_instructions" in chat.system:
+            return task(chat)
+        return task.colour(chat.last) if len(chat.messages) > 2 and int(chat.last.split()[-1]) % 3 else "black"
+
+    lm = configure(script)
+    optimizer = MASMIPRO(candidates=1, max_bootstrapped_demos=0)
+    assert optimizer.compile(hmaw.Single("item -> colour"), trainset=task.rows(40)).report.accepted
+    assert not [chat for chat in lm.requests if chat.last in [each["content"] for each in chat.messages[:-1]]]

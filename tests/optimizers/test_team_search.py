@@ -5,7 +5,7 @@ import zlib
 import pytest
 
 import hmaw
-from hmaw.optimizers import TeamSearch
+from hmaw.optimizers import CascadeFitter, TeamSearch
 from hmaw.testing import LoopbackServer, ScriptedLM
 
 SIGNATURE = "item -> colour"
@@ -142,3 +142,21 @@ def test_from_the_command_line(run, task):
     assert "sequential (size 2) (recommended)" in result.out
     assert (type(hmaw.load("t.json")), "data:image/svg" in open("r.html").read()) == (hmaw.Sequential, True)  # noqa: SIM115
     assert run("optimize", "sample", "--out", "t.json", "--margin", "0.1").code == 2
+
+
+@pytest.mark.parametrize(("ceiling", "cheap_is_right"), [(None, True), (0.001, True), (0.001, False)])
+def test_a_cheaper_model_is_chosen_if_it_keeps_up_or_alone_keeps_the_ceiling(ceiling, cheap_is_right, world):
+    task = world("")
+    big = ScriptedLM(lambda chat: task.colour(chat.last), model="big", price=0.01)
+    small = ScriptedLM(lambda chat: task.colour(chat.last) if cheap_is_right else "red", model="small", price=0.0001)
+    search = TeamSearch(teams=["single"], models=[big, small], tuner=None, max_cost_per_query=ceiling)
+    assert search.compile(hmaw.Single("item -> colour", model=big), trainset=task.rows()).solver.own_model is small
+
+
+def test_a_cascade_s_fitting_keeps_what_it_had_when_a_ceiling_comes(configure, world):
+    task = world("")
+    configure(lambda chat: task.colour(chat.last), price=0.01, cache=True)
+    cascade = hmaw.Cascade("item -> colour", costly=hmaw.Independent("item -> colour", size=5), samples=2)
+    early, late = (CascadeFitter(max_cost=cost).compile(cascade, trainset=task.rows(200)) for cost in (0.2, 2.5))
+    assert (early.report.verdict, early.samples) == ("never_searched", 2)
+    assert (late.report.stop_reason, late.samples) == ("budget", 1)

@@ -1,4 +1,4 @@
-# Run it with --concurrency 1, so that no query waits for another.
+# Run it with --concurrency 1 and a --store of its own, so that no query's time includes a wait for another.
 title: The hierarchy's time and tokens
 benchmarks: [atlas, fed, gsm8k, codenet, education]
 teams: [no-prompting, hierarchy]

@@ -8,6 +8,7 @@ optimizers:
   default GEPA: gepa
   default MIPRO: mipro
 no_thinking: true
+options: {shared: true}  # Replicas have one instruction, as in the authors' code.
 small:
   benchmarks: [banking77]
   teams: [single]

@@ -7,6 +7,7 @@ optimizers:
   MAS-GEPA: {kind: gepa, preset: paper, confirm_rows: 0}
   MAS-MIPRO: {kind: mipro, preset: paper, confirm_rows: 0}
 no_thinking: true
+options: {shared: true}  # Replicas have one instruction, as in the authors' code.
 small:
   benchmarks: [banking77]
   teams: [sequential]

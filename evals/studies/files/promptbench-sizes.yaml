@@ -6,6 +6,7 @@ sizes: [2, 4, 8, 10]
 optimizers:
   MAS-GEPA: {kind: gepa, preset: paper, confirm_rows: 0}
 no_thinking: true
+options: {shared: true}  # Replicas have one instruction, as in the authors' code.
 small:
   benchmarks: [banking77]
   teams: [independent]

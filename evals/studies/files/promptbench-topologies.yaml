@@ -5,6 +5,7 @@ teams: [single, independent, sequential, centralized, decentralized]
 optimizers:
   MAS-GEPA: {kind: gepa, preset: paper, confirm_rows: 0}
 no_thinking: true
+options: {shared: true}  # Replicas have one instruction, as in the authors' code.
 small:
   benchmarks: [banking77]
   optimizers: [none]

@@ -10,7 +10,7 @@ import pytest
 import hmaw
 from hmaw import tracking
 from hmaw.bridges import External
-from hmaw.evals import Study
+from hmaw.evals import Benchmark, Study
 from hmaw.evals.studies.grid import Place
 from hmaw.evals.studies.results import results_of
 from hmaw.optimizers import MASGEPA
@@ -133,3 +133,56 @@ def test_a_gain_is_marked_as_noise_allowing_for_the_number_of_cells():
 def test_a_wrong_grid_is_refused(options, task):
     with pytest.raises(hmaw.InputError):
         Study(**{"benchmarks": task.benchmarks, "teams": ["sequential"]} | options)
+
+
+def test_a_cell_is_not_taken_for_one_with_another_metric_module_or_tool(configure, task):
+    class Fixed(dspy.Module):
+        def __init__(self, word):
+            super().__init__()
+            self.word = word
+
+        def forward(self, item):
+            return dspy.Prediction(colour=self.word)
+
+    class Worth:
+        def __init__(self, value):
+            self.value = value
+
+        def __call__(self, row, said):
+            return self.value
+
+    def worth(value):
+        return lambda row, said: value
+
+    def result(metric, team="single", **more):
+        benchmark = Benchmark(task.rows(4), "item -> colour", metric, **more)
+        report = Study(benchmarks={"b": benchmark}, teams={"t": team}).run()
+        return report.cells[0].score, report.usage.calls
+
+    configure("red")
+    assert [result(make(value)) for make in (worth, Worth) for value in (1, 0, 0)] == [(1, 4), (0, 4), (0, 0)] * 2
+    assert result(worth(1), tools=[len])[1] == 4
+    assert [result(lambda row, said: said.colour == "a", Fixed(word))[0] for word in "ab"] == [1, 0]
+
+
+def test_a_cell_that_lost_many_rows_to_an_outage_is_left_for_the_next_run(configure, task):
+    down = [True]
+    configure(lambda chat: Fault(503) if down and int(chat.last.split()[-1]) % 2 else "red")
+    study = Study(benchmarks={"b": Benchmark(task.rows(12), "item -> colour")}, teams=["single"])
+    assert "6 of 12 rows were lost" in study.run().cells[0].error
+    down.clear()
+    assert study.run().cells[0].n == 12
+
+
+def test_a_budget_that_ends_inside_an_optimiser_loses_nothing_with_the_cache_off(configure, task):
+    lm = configure(task.script)
+    study = Study(benchmarks=task.benchmarks, teams=["single"], optimizers=[MASGEPA()], test_rows=2)
+    assert [len(study.run(max_calls=8, concurrency=1).failures) for _ in range(2)] == [1, 1]
+    assert len({chat.text for chat in lm.requests}) == 16 - 2  # The seed's test rows are scored again.
+
+
+def test_each_seed_samples_an_agent_s_own_model_again(configure, task):
+    configure("unused")
+    own = ScriptedLM("red", cache=True)
+    Study(benchmarks=task.benchmarks, teams=["single"], options={"model": own}, seeds=[0, 1, 2], test_rows=4).run()
+    assert len(own.requests) == 12
