@@ -128,6 +128,7 @@ def launch(tmp_path):
                 stderr=file,
                 env=os.environ | {"PATH": path} | environment,
                 start_new_session=True,
+                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # A background shell ignores it.
             )
         process.log = log
         started.append(process)
