@@ -67,8 +67,9 @@ class Plan:
     def check(self, search: int, ample: int) -> None:
         """Refuse a budget that leaves fewer than `search` calls once the confirmation is paid for."""
         if self.search_calls < search:
-            budgets = range(search, search + self.calls_per_pair * self.holdout_rows + 1)
-            least = next(calls for calls in budgets if replace(self, max_calls=calls).search_calls >= search)
+            # Confirmation grows a row at a time, so a slightly larger budget can leave the search less.
+            budgets = range(self.max_calls, search + self.calls_per_pair * self.holdout_rows + 1)
+            least = 1 + max(calls for calls in budgets if replace(self, max_calls=calls).search_calls < search)
             raise InputError(
                 f"max_calls={self.max_calls} is too small to search and then confirm with this team. "
                 f"It needs at least {least}; {max(ample, 2 * least)} works well."

@@ -31,10 +31,10 @@ def test_ask_optimise_save_and_load():
     assert (asked["usage"]["calls"], asked["usage"]["cost"]) == (3, 0)
 
     report, _ = command(
-        "optimize", "sample", "--model", MODEL, "--size", "2", "--max-calls", "48", "--out", "team.json"
+        "optimize", "sample", "--model", MODEL, "--size", "2", "--max-calls", "56", "--out", "team.json"
     )
     assert len(report["curve"]) > 1
-    assert 0 < report["usage"]["calls"] <= 48
+    assert 0 < report["usage"]["calls"] <= 56
     assert report["run_id"]
 
     answered, log = command("ask", "--team", "team.json", "My front tyre is flat.")

@@ -142,7 +142,7 @@ def test_the_reflection_model_only_proposes_and_its_outage_is_an_error(optimizer
 
 @pytest.mark.parametrize(
     ("rows", "options", "message"),
-    [(9, {}, "Too few rows to optimise: 9"), (80, {"max_calls": 20}, "max_calls=20 is too small .* at least 67")],
+    [(9, {}, "Too few rows to optimise: 9"), (80, {"max_calls": 20}, "max_calls=20 is too small .* at least 73")],
 )
 def test_a_hopeless_job_is_refused_before_any_call(optimizer, configure, world, rows, options, message):
     task = world("worker")
