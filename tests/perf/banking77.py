@@ -1,10 +1,10 @@
 """hmaw's optimisers beside stock DSPy's, at equal calls, for one agent on the embedded model and six Banking77 intents.
 
-    python tests/perf/banking77.py FOLDER
+    python tests/perf/banking77.py FOLDER [search] [gepa] [mipro]
 
 FOLDER holds PolyAI's train.csv and test.csv. Each optimiser starts with an empty cache and sees only the same 60
 training rows. Each of ours gets as many calls as its stock peer was billed for, and must also confirm within them.
-A small `TeamSearch` on the same rows comes first.
+`search` is a small `TeamSearch` on the same rows. The default is all three.
 """
 
 import logging
@@ -51,7 +51,10 @@ def stock_mipro(seed, train):
     return mipro.compile(seed, **rows, num_trials=3, minibatch=False)
 
 
-def main(folder):
+PAIRS = {"gepa": (stock_gepa, MASGEPA), "mipro": (stock_mipro, MASMIPRO)}
+
+
+def main(folder, parts):
     train, test = (
         [row for row in load(folder / name) if row.category in INTENTS] for name in ("train.csv", "test.csv")
     )
@@ -76,11 +79,12 @@ def main(folder):
         space = {"teams": ["hierarchy", "independent"], "sizes": [3], "depths": [2], "protocols": ["freeform"]}
         search = TeamSearch(**space, settings=["company"], tuner=None, max_calls=200, progress=True)
         brief = hmaw.Hierarchy(Classify, depth=2, guidance_tokens=16)  # The designs inherit its limit.
-        measure("TeamSearch", partial(search.compile, brief, trainset=train))
-        for stock, ours in ((stock_mipro, MASMIPRO), (stock_gepa, MASGEPA)):
+        if "search" in parts:
+            measure("TeamSearch", partial(search.compile, brief, trainset=train))
+        for stock, ours in (PAIRS[part] for part in parts if part != "search"):
             calls = measure(stock.__name__, partial(stock, seed, train))
             measure(ours.__name__, partial(ours(max_calls=calls, progress=True).compile, seed, trainset=train))
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(Path(sys.argv[1]), sys.argv[2:] or ["search", *PAIRS])
