@@ -193,14 +193,15 @@ def _check_structure(team: Team) -> None:
     if not hasattr(type(team), "forward"):
         raise InputError(f"{kind} has no body. Subclass it, and write forward or aforward.")
     names = [name for name, _ in named_members(team)]
-    check_agents(len(team.agents))
+    agents = team.agents
+    check_agents(len(agents))
     if max((name.count(".") for name in names), default=0) >= MAX_NESTING:
         raise InputError(f"Teams may be nested at most {MAX_NESTING} deep.")
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(f"Two members of {kind} are named {repeated[0]!r}. Give each its own name.")
     with team._thawed():
         visible = {id(predictor) for predictor in team.predictors()}
-    if hidden := [name for name, agent in team.agents.items() if id(agent.predict) not in visible]:
+    if hidden := [name for name, agent in agents.items() if id(agent.predict) not in visible]:
         raise InputError(
             f"DSPy cannot find the agent {hidden[0]!r} in a nested container. Use an attribute, or a flat list or dict."
         )

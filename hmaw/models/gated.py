@@ -69,7 +69,8 @@ class GatedLM(dspy.BaseLM):
             return self._complete_text(prompt, options)
         wanted = options.pop("cache", None)
         reusable = cache.is_enabled(self.lm) if wanted is None else wanted
-        stores: list[Any] = [store for store in (journal.current(), cache if reusable else None) if store is not None]
+        ledger = journal.current()
+        stores: list[Any] = [store for store in (ledger, cache if reusable else None) if store is not None]
         key = cache.key_for(self.lm, prompt, options) if stores else ""
         if key and not reusable and (run := dspy.settings.get("hmaw_recording")):
             key += f"#{run.next_round(key)}"  # With the cache off, a run that asks twice wants two samples.
@@ -84,7 +85,7 @@ class GatedLM(dspy.BaseLM):
                     if store is not cache or replies.is_worth_keeping(prompt, response):
                         store.put(key, cache.pack(response, cost))
         _latest.use = key, reusable, response
-        if (ledger := journal.current()) is not None and not replies.is_worth_keeping(prompt, response):
+        if ledger is not None and not replies.is_worth_keeping(prompt, response):
             ledger.faulty.add(key)
         self.truncated = response.finish_reason == "length"
         return response
