@@ -23,6 +23,7 @@ def trace() -> Iterator[None]:
     with ExitStack() as stack:
         try:
             if "mlflow" not in observers:
+                _import_ahead()
                 stack.enter_context(store.as_default())
                 with store.quiet_and_impatient():
                     observers["mlflow"] = partial(_write, store.open_experiment()[1])
@@ -31,6 +32,13 @@ def trace() -> Iterator[None]:
         except Exception as error:
             warnings.warn(f"MLflow will record no traces: {store.cause_of(error)}", stacklevel=3)
         yield
+
+
+def _import_ahead() -> None:
+    """MLflow would import this at its first span. The import warns, which loses the trace where warnings are errors."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="mlflow")
+        import mlflow.pyfunc.context  # noqa: F401
 
 
 def _write(experiment: str, call: Call) -> None:
