@@ -1,8 +1,8 @@
 """Fan-out, and the bridges between sync and async code.
 
-Work runs in anyio's worker threads. They inherit DSPy's context, trace and usage tracker, and they are the only
-threads from which DSPy's streaming can reach the event loop. Threads are never rationed here, so nested fan-outs
-cannot deadlock: the gate bounds requests instead.
+Under an event loop, work runs in anyio's worker threads, the only ones from which DSPy's streaming can reach that loop.
+Elsewhere it runs in `background`'s, which cost less. Both inherit DSPy's context, trace and usage tracker. Threads are
+never rationed here, so nested fan-outs cannot deadlock: the gate bounds requests instead.
 """
 
 import asyncio
@@ -12,13 +12,16 @@ import threading
 import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
+from queue import Empty, SimpleQueue
 from typing import TypeVar
 
 import anyio
 import anyio.from_thread
 import anyio.to_thread
 
+from hmaw import background
 from hmaw.errors import OutOfTime
 
 T = TypeVar("T")
@@ -65,13 +68,9 @@ def one_at_a_time(key: str) -> Iterator[None]:
 async def in_thread(call: Callable[[], T], stop: threading.Event | None = None) -> T:
     """Await blocking code. If the wait is cancelled, that code sends no further request."""
     stop = stop or threading.Event()
-
-    def stoppable() -> T:
-        _stop_signals.set((*_stop_signals.get(), stop))
-        return call()
-
     try:
-        return await anyio.to_thread.run_sync(stoppable, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(1))
+        work = partial(_stoppable, call, stop)
+        return await anyio.to_thread.run_sync(work, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(1))
     except BaseException:
         stop.set()
         raise
@@ -86,12 +85,11 @@ def wait_for(call: Callable[[], Awaitable[T]]) -> T:
     if _in_worker_thread():
         return anyio.from_thread.run(main)
     if not _loop_is_running():
-        return anyio.run(main)
+        return background.run_async(main(), "teams") if background.is_current() else anyio.run(main)
     context, stop = contextvars.copy_context(), threading.Event()
-    context.run(_stop_signals.set, (*_stop_signals.get(), stop))
     with ThreadPoolExecutor(1) as pool:
         try:
-            return pool.submit(context.run, lambda: anyio.run(main)).result()
+            return pool.submit(context.run, _stoppable, partial(anyio.run, main), stop).result()
         finally:
             stop.set()
 
@@ -119,18 +117,46 @@ def fan_out(calls: Sequence[Callable[[], T]], width: int | None = None, seconds:
             failures.append(failure)
             stop.set()
 
-    async def run_workers() -> None:
-        with anyio.move_on_after(seconds) as limit:
-            async with anyio.create_task_group() as group:
-                for _ in range(min(width or len(calls), len(calls))):
-                    group.start_soon(in_thread, work, stop)
-        if limit.cancelled_caught:
-            raise OutOfTime("The time allowed has passed.")
-
-    wait_for(run_workers)
+    count = min(width or len(calls), len(calls))
+    if _loop_is_running() or _in_worker_thread():
+        has_ended = wait_for(partial(_under_loop, work, count, stop, seconds))
+    else:
+        has_ended = _in_background(work, count, stop, seconds)
+    if not has_ended:
+        raise OutOfTime("The time allowed has passed.")
     if failures:
         raise failures[0]
     return [results[index] for index in range(len(calls))]
+
+
+async def _under_loop(work: Callable[[], None], count: int, stop: threading.Event, seconds: float) -> bool:
+    """Run `work` so many times at once, and return whether all ended in time. Any that are left behind are stopped."""
+    with anyio.move_on_after(seconds) as limit:
+        async with anyio.create_task_group() as group:
+            for _ in range(count):
+                group.start_soon(in_thread, work, stop)
+    return not limit.cancelled_caught
+
+
+def _in_background(work: Callable[[], None], count: int, stop: threading.Event, seconds: float) -> bool:
+    """As `_under_loop`."""
+    ended, deadline = SimpleQueue[None](), time.monotonic() + seconds
+    try:
+        for _ in range(count):
+            background.start(lambda: ended.put(_stoppable(work, stop)))
+        while count and (left := deadline - time.monotonic()) > 0:
+            with suppress(Empty):
+                ended.get(timeout=min(left, 0.1))  # A longer wait can miss Ctrl-C.
+                count -= 1
+    finally:
+        if count:
+            stop.set()
+    return not count
+
+
+def _stoppable(call: Callable[[], T], stop: threading.Event) -> T:
+    _stop_signals.set((*_stop_signals.get(), stop))
+    return call()
 
 
 def _in_worker_thread() -> bool:

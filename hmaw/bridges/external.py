@@ -13,8 +13,8 @@ import pydantic
 from pydantic.fields import FieldInfo
 
 from hmaw.adapter import read_value
+from hmaw.background import run_async
 from hmaw.bridges.faults import is_own_doing, model_failure
-from hmaw.bridges.loop import run_async
 from hmaw.bridges.prompts import Prompt
 from hmaw.bridges.recorder import Recorder
 from hmaw.errors import HmawError, InputError, RunError, check_choice, check_count
