@@ -22,8 +22,9 @@ from hmaw.optimizers.plan import HOLDOUT_SHARE, Plan
 from hmaw.optimizers.selection import Selection
 from hmaw.optimizers.splits import MIN_HOLDOUT, MIN_VALIDATION, Splits, cut, distinct
 from hmaw.predictors import agents_of, calls_per_query
+from hmaw.stats import detectable_gain
 
-BASELINE_SAMPLES = 5
+BASELINE_SAMPLES, MOST_REPEATS = 5, 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -119,15 +120,27 @@ class Chooser(TeamOptimizer):
         return plan, cut(rows, given, 0, plan.validation_rows, holdout)
 
 
-def compared(job: Job, baseline: Candidate, challenger: Candidate) -> Comparison | None:
-    """On the untouched rows. A much cheaper baseline is sampled several times, which takes most of its noise away."""
+def compared(job: Job, baseline: Candidate, challenger: Candidate, lead: float | None = None) -> Comparison | None:
+    """On the untouched rows. A much cheaper baseline is sampled several times, which takes most of its noise away.
+
+    Where the challenger's `lead` in the search was narrow for so few rows, spare calls repeat all the samples.
+    """
     cheap, costly = (job.arena.calls_per_row(each) for each in (baseline, challenger))
-    seeds = [baseline.program]
-    for sample in range(1, min(BASELINE_SAMPLES, costly // (2 * cheap)) if _samples(baseline.program) else 0):
-        seeds.append(copy_of(baseline.program))
-        for agent in agents_of(seeds[-1]).values():
-            agent.settings["rollout_id"] = sample
-    return job.confirm(seeds, challenger.program, len(seeds) * cheap + costly)
+    samples, repeats, rows = max(1, min(BASELINE_SAMPLES, costly // (2 * cheap))), 1, len(job.splits.holdout)
+    if lead is not None and lead < 2 * detectable_gain(rows, job.plan.significance):
+        spare = job.calls_left // rows - 2 * cheap  # Enough stays for a comparison of two single agents.
+        repeats = max(1, min(MOST_REPEATS, spare // (samples * cheap + costly)))
+    seeds, challengers = _sampled(baseline.program, samples * repeats), _sampled(challenger.program, repeats)
+    return job.confirm(seeds, challengers, len(seeds) * cheap + len(challengers) * costly)
+
+
+def _sampled(team: dspy.Module, count: int) -> list[dspy.Module]:
+    """Copies that each draw their own replies, or only `team` if its replies cannot vary."""
+    copies = [copy_of(team) for _ in range(count - 1 if _samples(team) else 0)]
+    for number, each in enumerate(copies, 1):
+        for agent in agents_of(each).values():
+            agent.settings["rollout_id"] = f"{agent.settings.get('rollout_id')} sample {number}"
+    return [team, *copies]
 
 
 def _samples(team: dspy.Module) -> bool:

@@ -19,7 +19,7 @@ def conclude(job: Job, search: Search, keeps_any: bool) -> Optimization:
     """With `keeps_any`, a winner on the validation rows is kept whatever the untouched rows say."""
     seed = search.seed.on(search.team)
     best = search.best.candidate.on(search.team) if search.has_improved else None
-    comparison = job.confirm([seed.program], best.program, _calls_per_pair(job, search)) if best else None
+    comparison = job.confirm([seed.program], [best.program], _calls_per_pair(job, search)) if best else None
     if best is None:
         verdict = "no_gain" if len(search.trials) > 1 else "never_searched"
     else:

@@ -9,6 +9,7 @@ import dspy
 
 from hmaw.errors import BudgetExceeded, OutOfTime
 from hmaw.evals.metrics import Metric
+from hmaw.evals.outcome import Outcome
 from hmaw.evals.reports import Comparison
 from hmaw.evals.runner import Runner
 from hmaw.models.gate import Gate
@@ -56,6 +57,10 @@ class Job:
     def seconds(self) -> float:
         return time.perf_counter() - self._started
 
+    @property
+    def calls_left(self) -> int:
+        return max(0, self.plan.max_calls - self.limits.nominal_calls)
+
     def replan(self, calls_per_row: int) -> None:
         """Share out the calls again, now that a run's real cost is known."""
         self.plan = replace(self.plan, calls_per_row=calls_per_row)
@@ -78,13 +83,15 @@ class Job:
             self.stop_reason = "interrupted"
         self._checkpoint.is_finished = self.stop_reason != "interrupted"
 
-    def confirm(self, seeds: Sequence[dspy.Module], challenger: dspy.Module, calls_per_pair: int) -> Comparison | None:
+    def confirm(
+        self, seeds: Sequence[dspy.Module], challengers: Sequence[dspy.Module], calls_per_pair: int
+    ) -> Comparison | None:
         """Compare the two, once, on as many untouched rows as the calls left pay for. None if none was finished.
 
-        That number is fixed before any row is run, so the test keeps its level. Several `seeds` are samples of one
-        team, whose score on a row is their mean.
+        That number is fixed before any row is run, so the test keeps its level. Each side is one or more samples of
+        a team, whose score on a row is their mean.
         """
-        rows = self.splits.holdout[: max(0, self.plan.max_calls - self.limits.nominal_calls) // calls_per_pair]
+        rows = self.splits.holdout[: self.calls_left // calls_per_pair]
         if not rows:
             return None
         skip = "; Ctrl-C again skips this" if self.stop_reason == "interrupted" else ""
@@ -93,11 +100,14 @@ class Job:
             self.arena.note(f"confirming the best candidate on {len(rows)} untouched rows{skip}")
             with counter("Confirming", len(rows), self.arena.shown) as advance:
                 runner = Runner(self.arena.metric, self.limits, proven=True)
-                *samples, after = runner.run([*seeds, challenger], rows, advance)
+                samples = runner.run([*seeds, *challengers], rows, advance)
         except KeyboardInterrupt:
             self.stop_reason = "interrupted"
             return None
         self._checkpoint.is_finished = True
-        scored = [[run for run in runs if run.score is not None] or runs for runs in zip(*samples, strict=True)]
-        before = [runs[0] if runs[0].score is None else replace(runs[0], score=mean_score(runs)) for runs in scored]
-        return Comparison.of(after, before)
+        return Comparison.of(_averaged(samples[len(seeds) :]), _averaged(samples[: len(seeds)]))
+
+
+def _averaged(samples: Sequence[Sequence[Outcome]]) -> list[Outcome]:
+    scored = [[run for run in runs if run.score is not None] or runs for runs in zip(*samples, strict=True)]
+    return [runs[0] if runs[0].score is None else replace(runs[0], score=mean_score(runs)) for runs in scored]

@@ -115,7 +115,8 @@ class TeamSearch(Chooser):
         for baseline, challenger in ((single, best), (plain, single)):
             if challenger == baseline:
                 continue
-            comparison = None if doubtful and job.stop_reason == "interrupted" else compared(job, baseline, challenger)
+            is_skipped, lead = doubtful and job.stop_reason == "interrupted", field.gain(challenger, baseline)
+            comparison = None if is_skipped else compared(job, baseline, challenger, lead)
             costs = field.costs([baseline, challenger])
             margin = self.margin if costs[challenger] < costs[baseline] else None  # A cheaper one need only keep up.
             verdict = verdict_on(comparison, self.significance, margin)

@@ -1,10 +1,10 @@
-"""hmaw's optimisers beside stock DSPy's, at equal calls, for one agent on the embedded model and six Banking77 intents.
+"""hmaw's optimisers beside stock DSPy's, at equal calls, on the embedded model and six Banking77 intents.
 
     python tests/perf/banking77.py FOLDER [search] [gepa] [mipro]
 
-FOLDER holds PolyAI's train.csv and test.csv. Each optimiser starts with an empty cache and sees only the same 60
-training rows. Each of ours gets as many calls as its stock peer was billed for, and must also confirm within them.
-`search` is a small `TeamSearch` on the same rows. The default is all three.
+FOLDER holds PolyAI's train.csv and test.csv. The team is a CEO and a Worker. Each optimiser starts with an empty cache
+and sees only the same 60 training rows. Each of ours gets as many calls as its stock peer was billed for, and must also
+confirm within them. `search` is a small `TeamSearch` on the same rows. The default is all three.
 """
 
 import logging
@@ -48,7 +48,8 @@ def stock_mipro(seed, train):
 
     mipro = dspy.MIPROv2(metric, auto=None, num_candidates=3, num_threads=4)
     rows = {"trainset": train[VALIDATION_ROWS:], "valset": train[:VALIDATION_ROWS]}
-    return mipro.compile(seed, **rows, num_trials=3, minibatch=False)
+    # The program-aware proposer sends the team's source code, 7,848 tokens, which overflows this model's context.
+    return mipro.compile(seed, **rows, num_trials=3, minibatch=False, program_aware_proposer=False)
 
 
 PAIRS = {"gepa": (stock_gepa, MASGEPA), "mipro": (stock_mipro, MASMIPRO)}
@@ -63,7 +64,7 @@ def main(folder, parts):
     test = [row for rows in by_intent for row in random.Random(0).sample(rows, TEST_ROWS_PER_INTENT)]
     dspy.configure(lm=hmaw.lm("local"))
     logging.getLogger("dspy").setLevel(logging.WARNING)
-    seed = hmaw.Single(Classify)
+    seed = hmaw.Hierarchy(Classify, depth=2, guidance_tokens=16)
 
     with tempfile.TemporaryDirectory() as homes:
 
@@ -78,9 +79,8 @@ def main(folder, parts):
 
         space = {"teams": ["hierarchy", "independent"], "sizes": [3], "depths": [2], "protocols": ["freeform"]}
         search = TeamSearch(**space, settings=["company"], tuner=None, max_calls=200, progress=True)
-        brief = hmaw.Hierarchy(Classify, depth=2, guidance_tokens=16)  # The designs inherit its limit.
         if "search" in parts:
-            measure("TeamSearch", partial(search.compile, brief, trainset=train))
+            measure("TeamSearch", partial(search.compile, seed, trainset=train))
         for stock, ours in (PAIRS[part] for part in parts if part != "search"):
             calls = measure(stock.__name__, partial(stock, seed, train))
             measure(ours.__name__, partial(ours(max_calls=calls, progress=True).compile, seed, trainset=train))
