@@ -1,11 +1,18 @@
-"""Short texts that tell one job from another, for checkpoints and for a study's finished cells."""
+"""Short texts that tell one job from another, for checkpoints and for a study's finished cells.
 
+Stored files are found by them, so they must outlast a release. They leave out hmaw's own source, and options at their
+defaults.
+"""
+
+import dis
 import hashlib
 import inspect
 import json
-from collections.abc import Iterable, Mapping
-from dataclasses import is_dataclass
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import MISSING, fields, is_dataclass
 from functools import partial
+from types import CodeType
 from typing import Any
 
 import dspy
@@ -20,6 +27,7 @@ from hmaw.tools.toolbox import as_tools
 
 _HOW_NOT_WHAT = ("checkpoint", "concurrency", "num_threads", "progress", "track", "timeout")
 _DATA, _NOT_DATA = (bool, int, float, str, list, tuple, dict), ("callbacks", "history")
+_CONSTANTS = (int, float, str, re.Pattern)
 
 
 def fingerprint(*parts: Any) -> str:
@@ -60,7 +68,7 @@ def _plain(value: Any, depth: int = 0) -> Any:
     is_open = is_dataclass(value) or isinstance(value, Protocol | dspy.teleprompt.Teleprompter)
     if callable(value) and not (is_open or isinstance(value, type)):
         return each([type(value).__qualname__, _source_of(value.__call__), _data_in(value)])
-    settings = vars(value) if is_open and not isinstance(value, type) and hasattr(value, "__dict__") else {}
+    settings = _chosen(value) if is_open and not isinstance(value, type) and hasattr(value, "__dict__") else {}
     return each([getattr(value, "__qualname__", type(value).__qualname__), settings])
 
 
@@ -79,7 +87,45 @@ def _parts_of(team: dspy.Module) -> list[Any]:
     return [type(team).__name__, calls_per_query(team), without_secrets(options), agents, *own]
 
 
-def _source_of(function: Any) -> str:
+def _chosen(holder: Any) -> dict[str, Any]:
+    """Its attributes, without those of hmaw's own options that are at their defaults."""
+    defaults = {each.name: each.default for each in fields(holder)} if is_dataclass(holder) and _is_ours(holder) else {}
+    return {name: value for name, value in vars(holder).items() if repr(value) != repr(defaults.get(name, MISSING))}
+
+
+def _is_ours(value: Any) -> bool:
+    return (getattr(value, "__module__", None) or "").startswith("hmaw.")
+
+
+def _source_of(function: Any) -> list[Any]:
+    """Its text, with that of the helpers in its module that it reaches, and the constants that they read."""
+    if _is_ours(function) and function.__name__ != "<lambda>":
+        return [function.__qualname__]
+    found, waiting = dict[str, Any](), [function]
+    for each in waiting:
+        for name, value in _globals_of(inspect.unwrap(each)).items():
+            if name not in found and inspect.isfunction(value) and value.__module__ == function.__module__:
+                found[name] = _text_of(value)
+                waiting.append(value)
+            elif isinstance(value, _CONSTANTS):
+                found[name] = repr(value)
+    return [_text_of(function), sorted(found.items())]
+
+
+def _globals_of(function: Any) -> dict[str, Any]:
+    """Those that it reads and does not assign."""
+    steps = list(_steps_of(function.__code__)) if hasattr(function, "__code__") else []
+    read, stored = ({step.argval for step in steps if step.opname == kind} for kind in ("LOAD_GLOBAL", "STORE_GLOBAL"))
+    return {name: function.__globals__.get(name) for name in read - stored}
+
+
+def _steps_of(code: CodeType) -> Iterator[dis.Instruction]:
+    yield from dis.get_instructions(code)
+    for inner in filter(inspect.iscode, code.co_consts):
+        yield from _steps_of(inner)
+
+
+def _text_of(function: Any) -> str:
     try:
         return inspect.getsource(function)
     except (OSError, TypeError):  # It was typed at a prompt, or is not Python.
