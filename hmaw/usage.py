@@ -1,6 +1,7 @@
 """What model requests cost."""
 
 from dataclasses import asdict, dataclass
+from decimal import Decimal
 from typing import Any
 
 
@@ -41,3 +42,7 @@ class Usage:
 
 def dollars(cost: float) -> str:
     return f"${cost:.4f}" if cost else "$0"
+
+
+def guessed_dollars(cost: float) -> str:
+    return f"very roughly ${Decimal(f'{cost:.2g}'):,f}"

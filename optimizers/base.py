@@ -22,7 +22,7 @@ from hmaw.optimizers import checkpoint
 from hmaw.optimizers.candidate import Candidate, copy_of
 from hmaw.optimizers.conclusion import conclude
 from hmaw.optimizers.job import Job
-from hmaw.optimizers.plan import Plan, share_out
+from hmaw.optimizers.plan import Plan, call_prices, share_out
 from hmaw.optimizers.proposals import Proposer
 from hmaw.optimizers.records import optimization_entry
 from hmaw.optimizers.replicas import stand_in
@@ -186,6 +186,8 @@ class TeamOptimizer(Teleprompter):
             validation_rows=0,
             holdout_rows=self.confirm_rows,
             significance=self.significance,
+            max_cost=self.max_cost,
+            call_prices=call_prices(team, rows),
         )
         plan = share_out(blank, len(rows), len(given), self._is_published)
         return plan, cut(rows, given, plan.train_rows, plan.validation_rows, plan.holdout_rows)

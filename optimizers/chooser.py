@@ -18,7 +18,7 @@ from hmaw.optimizers.candidate import Candidate, copy_of
 from hmaw.optimizers.conclusion import changes, measures
 from hmaw.optimizers.field import FIRST_LAP, Field
 from hmaw.optimizers.job import Job
-from hmaw.optimizers.plan import HOLDOUT_SHARE, Plan
+from hmaw.optimizers.plan import HOLDOUT_SHARE, Plan, call_prices
 from hmaw.optimizers.selection import Selection
 from hmaw.optimizers.splits import MIN_HOLDOUT, MIN_VALIDATION, Splits, cut, distinct
 from hmaw.predictors import agents_of, calls_per_query
@@ -109,6 +109,8 @@ class Chooser(TeamOptimizer):
             validation_rows=len(given) or len(rows) - holdout,
             holdout_rows=holdout,
             significance=self.significance,
+            max_cost=self.max_cost,
+            call_prices=call_prices(team, rows),
         )
         ample = self._default_rows * plan.search_calls_per_row
         confirming = holdout * plan.calls_per_pair

@@ -1,12 +1,19 @@
 """What a budget buys: how the rows and the calls are shared out between the search and the confirmation."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
+from statistics import fmean
 from typing import Any
 
+import dspy
+
 from hmaw.errors import InputError
+from hmaw.models.prices import guess_prices
 from hmaw.optimizers.splits import MIN_HOLDOUT, MIN_TRAIN, MIN_VALIDATION
+from hmaw.predictors import agents_of
 from hmaw.stats import detectable_gain
+from hmaw.usage import guessed_dollars
 
 CONFIRMATION_SHARE = 0.5  # The most of the calls, the cost and the time.
 HOLDOUT_SHARE, VALIDATION_SHARE = 0.4, 0.5  # Of all rows, and of those left to the search.
@@ -24,6 +31,7 @@ class Plan:
         train_rows: To learn from.
         validation_rows: To choose by. Unless they were given, they take turns with those to learn from.
         holdout_rows: Kept back to confirm the choice.
+        call_prices: The least and the likely dollars for one call, at list prices. None if a model has none.
     """
 
     max_calls: int
@@ -33,6 +41,13 @@ class Plan:
     validation_rows: int
     holdout_rows: int
     significance: float
+    max_cost: float | None = None
+    call_prices: tuple[float, float] | None = None
+
+    @property
+    def cost(self) -> float | None:
+        """A guess at what `max_calls` would cost."""
+        return self.call_prices and self.call_prices[1] * self.max_calls
 
     @property
     def calls_per_pair(self) -> int:
@@ -61,11 +76,17 @@ class Plan:
         return detectable_gain(self.confirmation_rows, self.significance) if self.confirmation_rows else None
 
     def to_dict(self) -> dict[str, Any]:
-        derived = ("search_calls", "confirmation_rows", "candidates", "detectable_gain")
+        derived = ("search_calls", "confirmation_rows", "candidates", "detectable_gain", "cost")
         return asdict(self) | {name: getattr(self, name) for name in derived}
 
     def check(self, search: int, ample: int) -> None:
         """Refuse a budget that leaves fewer than `search` calls once the confirmation is paid for."""
+        least_price, likely_price = self.call_prices or (0, 0)
+        if self.max_cost and self.max_cost * (1 - CONFIRMATION_SHARE) < search * least_price:
+            raise InputError(
+                f"max_cost={self.max_cost:g} is too small to search and then confirm with this team. "
+                f"Allow {guessed_dollars(likely_price * max(ample, self.max_calls))}."
+            )
         if self.search_calls < search:
             # Confirmation grows a row at a time, so a slightly larger budget can leave the search less.
             budgets = range(self.max_calls, search + self.calls_per_pair * self.holdout_rows + 1)
@@ -92,7 +113,23 @@ class Plan:
                 f"Confirmation: at least {self.confirmation_rows} of {self.holdout_rows} untouched rows, "
                 f"enough for a gain of about {100 * self.detectable_gain:.0f} points or more."
             )
+        if self.cost:
+            lines.append(f"Cost: {guessed_dollars(self.cost)} for all those calls, at list prices.")
+            if self.max_cost and self.max_cost < self.cost:
+                paid = int(self.max_calls * self.max_cost / self.cost)
+                lines[-1] += f" max_cost pays for about {paid:,}, so it may cut the search and the confirmation short."
         return "\n".join(lines)
+
+
+def call_prices(team: dspy.Module, rows: Sequence[dspy.Example]) -> tuple[float, float] | None:
+    """The least price of a call by any of its agents, and the likely one."""
+    default = getattr(team, "default_model", None) or dspy.settings.lm
+    models = [agent.runs_here and (agent.own_model or default) for agent in agents_of(team).values()]
+    by_model = {id(model): guess_prices(model, rows) if model else None for model in {*models}}
+    prices = [found for model in models if (found := by_model[id(model)])]
+    if not models or len(prices) < len(models):
+        return None
+    return min(least for least, _ in prices), fmean(likely for _, likely in prices)
 
 
 def rows_for(runs: float, rows: int) -> int:

@@ -10,11 +10,8 @@ from hmaw.evals.studies.cell import Cell
 from hmaw.evals.studies.grid import Place
 from hmaw.evals.studies.running import cause_of
 from hmaw.evals.studies.store import Store
-from hmaw.models.prices import price_for
-from hmaw.text import CHARACTERS_PER_TOKEN, to_text
-from hmaw.usage import dollars
-
-TOKENS_READ, TOKENS_WRITTEN = 500, 250  # Guesses for one call. It reads the query too.
+from hmaw.models.prices import guess_prices
+from hmaw.usage import guessed_dollars
 
 
 class Estimate(NamedTuple):
@@ -42,7 +39,7 @@ class StudyPlan:
     @property
     def summary(self) -> str:
         waiting = sum(cell.state == "to run" for cell in self.cells)
-        cost = "at an unknown price" if self.cost is None else f"for very roughly {dollars(self.cost)}"
+        cost = "at an unknown price" if self.cost is None else f"for {guessed_dollars(self.cost)}"
         return f"{len(self.cells)} cells, {waiting} of them to run: up to about {self.calls:,} calls, {cost}."
 
     def to_dict(self) -> dict[str, Any]:
@@ -71,9 +68,5 @@ def _estimate(place: Place, cell: Cell | str, store: Store) -> Estimate:
         calls = cell.calls
     except InputError as error:
         return Estimate(place, cause_of(error))
-    rows = cell.test[:20]
-    query = sum(len(to_text(row.inputs().toDict())) for row in rows) // (CHARACTERS_PER_TOKEN * len(rows))
-    price = price_for(
-        cell.lm, TOKENS_READ + query, min(TOKENS_WRITTEN, cell.lm.kwargs.get("max_tokens") or TOKENS_WRITTEN)
-    )
-    return Estimate(place, "to run", calls, price and price * calls)
+    prices = guess_prices(cell.lm, cell.test)
+    return Estimate(place, "to run", calls, prices and prices[1] * calls)

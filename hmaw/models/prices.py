@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Sequence
 from functools import lru_cache
 
 import dspy
@@ -9,9 +10,21 @@ from dspy import lm15
 from dspy.clients.costs import estimate_cost
 from dspy.clients.model_metadata import model_info
 
+from hmaw.text import CHARACTERS_PER_TOKEN, to_text
 
-def price_for(lm: dspy.BaseLM, input_tokens: int, output_tokens: int) -> float | None:
-    """Of a request that has not been sent. None if the model has no list price."""
+TOKENS_READ, TOKENS_WRITTEN = 500, 250  # Guesses for one call. It reads the query too.
+
+
+def guess_prices(lm: dspy.BaseLM, rows: Sequence[dspy.Example]) -> tuple[float, float] | None:
+    """The least and the likely price of one call on such rows. None if the model has no list price."""
+    queries = [to_text((row.inputs() if row._input_keys else row).toDict()) for row in rows[:20]]
+    query = sum(map(len, queries)) // (CHARACTERS_PER_TOKEN * len(queries))
+    written = min(TOKENS_WRITTEN, lm.kwargs.get("max_tokens") or TOKENS_WRITTEN)
+    least, likely = _price_for(lm, 1, 1), _price_for(lm, TOKENS_READ + query, written)
+    return None if least is None or likely is None else (least, likely)
+
+
+def _price_for(lm: dspy.BaseLM, input_tokens: int, output_tokens: int) -> float | None:
     provider, _, name = lm.model.partition("/")
     response = reply_of(name or provider, input_tokens, output_tokens)
     if price := getattr(lm.engine, "price", None):

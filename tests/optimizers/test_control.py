@@ -61,7 +61,7 @@ def test_the_same_replies_give_the_same_result_at_any_concurrency(optimizer, con
     assert len(results[0][1]) > 5
 
 
-@pytest.mark.parametrize("max_cost", [0.035, 1.005])
+@pytest.mark.parametrize("max_cost", [0.745, 1.005])
 def test_max_cost_is_hard_at_any_concurrency_and_ends_in_a_report(configure, steady, max_cost):
     lm = configure(steady.script, price=0.01, latency=0.005)
     report = MASGEPA(max_cost=max_cost, concurrency=32).compile(steady.team(), trainset=steady.rows()).report
@@ -69,6 +69,19 @@ def test_max_cost_is_hard_at_any_concurrency_and_ends_in_a_report(configure, ste
     assert report.usage.cost == pytest.approx(0.01 * len(lm.requests))
     assert 0 < report.usage.cost <= max_cost
     assert "Spent" in str(report)
+
+
+def test_the_plan_prices_its_calls_and_refuses_a_max_cost_too_small_to_search(configure, run, steady):
+    with LoopbackServer(steady.script) as server:
+        dry = command(steady, server, "--dry-run")
+        small, large = (run(*dry, "--model", name).json()["cost"] for name in ("gpt-4o-mini", "gpt-4o"))
+        assert (0 < 10 * small < large, run(*dry).json()["cost"]) == (True, None)
+    lm, job = configure(steady.script, price=0.01), {"student": steady.team(), "trainset": steady.rows()}
+    assert MASGEPA(max_calls=500).plan(**job).cost == 5
+    assert "pays for about 200," in str(MASGEPA(max_calls=500, max_cost=2).plan(**job))
+    with pytest.raises(hmaw.InputError, match=r"max_cost=0.7 is too small .* \$6"):
+        MASGEPA(max_cost=0.7).compile(**job)
+    assert lm.requests == []
 
 
 def test_max_seconds_ends_in_a_report_though_the_server_hangs(configure, steady):

@@ -157,6 +157,6 @@ def test_a_cascade_s_fitting_keeps_what_it_had_when_a_ceiling_comes(configure, w
     task = world("")
     configure(lambda chat: task.colour(chat.last), price=0.01, cache=True)
     cascade = hmaw.Cascade("item -> colour", costly=hmaw.Independent("item -> colour", size=5), samples=2)
-    early, late = (CascadeFitter(max_cost=cost).compile(cascade, trainset=task.rows(200)) for cost in (0.2, 2.5))
+    early, late = (CascadeFitter(max_cost=cost).compile(cascade, trainset=task.rows(200)) for cost in (0.97, 2.5))
     assert (early.report.verdict, early.samples) == ("never_searched", 2)
     assert (late.report.stop_reason, late.samples) == ("budget", 1)
