@@ -23,6 +23,7 @@ from dspy.clients.engines.streaming import EngineChunk
 from pydantic import PydanticUserError
 from pydantic.fields import FieldInfo
 
+from hmaw.failures import Refused
 from hmaw.models.replies import refusal_in
 from hmaw.protocols import Protocol
 from hmaw.signatures import (
@@ -87,8 +88,8 @@ class PlainAdapter(dspy.JSONAdapter):
     def _call_postprocess(self, shown: Signature, signature: Signature, responses: list[lm15.Response]) -> Any:
         for response in responses:
             if refusal := refusal_in(response):
-                error = dspy.AdapterParseError(type(self).__name__, signature, "", refusal)
-                error.refusal = refusal
+                error = Refused(type(self).__name__, signature, "", refusal)
+                error.reason = refusal
                 raise error
             if response.finish_reason == "length" and not is_plain(shown):  # Repairing it would invent an answer.
                 raise dspy.AdapterParseError(type(self).__name__, signature, response.text or "", "It was cut off.")

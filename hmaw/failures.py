@@ -3,6 +3,12 @@
 import dspy
 
 
+class Refused(dspy.AdapterParseError):
+    """The model declined to answer, which counts as a reply that cannot be read."""
+
+    reason = "The model refused."
+
+
 def may_pass(failure: dspy.LMError) -> bool:
     """Whether to send the same request again. OpenAI's own client does after a 409, and DSPy does not."""
     return dspy.is_retryable_lm_error(failure) or failure.status == 409

@@ -130,12 +130,18 @@ def prompt_owners(team: Team) -> dict[int, str]:
     return {id(agent.predict): name for name, agent in reversed(team.agents.items())}
 
 
-def own_agents(team: Team) -> int:
-    """How many stand directly in it. A file's reader adds these up, to refuse too many before all are built."""
-    return sum(isinstance(member, Agent) for member in members_of(team).values())
+class Headcount:
+    """Adds up the agents of a file's teams as each is built, to refuse too many before all are."""
+
+    def __init__(self) -> None:
+        self._agents = 0
+
+    def add(self, team: Team) -> None:
+        self._agents += sum(isinstance(member, Agent) for member in members_of(team).values())
+        _check_agents(self._agents)
 
 
-def check_agents(count: int) -> None:
+def _check_agents(count: int) -> None:
     if count > MAX_AGENTS:
         raise InputError(f"A team may have at most {MAX_AGENTS:,} agents, those of nested teams included.")
 
@@ -194,7 +200,7 @@ def _check_structure(team: Team) -> None:
         raise InputError(f"{kind} has no body. Subclass it, and write forward or aforward.")
     names = [name for name, _ in named_members(team)]
     agents = team.agents
-    check_agents(len(agents))
+    _check_agents(len(agents))
     if max((name.count(".") for name in names), default=0) >= MAX_NESTING:
         raise InputError(f"Teams may be nested at most {MAX_NESTING} deep.")
     if repeated := [name for name, count in Counter(names).items() if count > 1]:

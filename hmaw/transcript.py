@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import dspy
 
+from hmaw.failures import Refused
 from hmaw.protocols import Message
 from hmaw.text import clip, to_json, to_text
 from hmaw.tools.toolbox import ToolCall
@@ -192,8 +193,10 @@ class Result(dspy.Prediction):
 
 def describe_failure(failure: BaseException) -> str:
     """Why a turn or a row has no answer, in one line."""
+    if isinstance(failure, Refused):
+        return failure.reason
     if isinstance(failure, dspy.AdapterParseError):
-        return getattr(failure, "refusal", f"The reply could not be read: {clip(failure.lm_response, 400)!r}")
+        return f"The reply could not be read: {clip(failure.lm_response, 400)!r}"
     return f"{type(failure).__name__}: {failure}".partition("\n")[0]
 
 

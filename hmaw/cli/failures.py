@@ -58,16 +58,14 @@ def _explain(error: Exception) -> tuple[str, int]:
 
     import dspy
 
+    from hmaw.failures import Refused
     from hmaw.text import clip
     from hmaw.transcript import describe_failure
 
+    if isinstance(error, Refused):
+        return f"{error.reason}\nTry another model.", FAILED
     if isinstance(error, dspy.AdapterParseError):
-        remedy = (
-            "another model"
-            if hasattr(error, "refusal")
-            else "a stronger model, a higher --max-tokens, or --no-thinking"
-        )
-        return f"{describe_failure(error)}\nTry {remedy}.", FAILED
+        return f"{describe_failure(error)}\nTry a stronger model, a higher --max-tokens, or --no-thinking.", FAILED
     for kind, (cause, remedy, code) in _MODEL_FAILURES.items():
         if isinstance(error, getattr(dspy, kind)):
             detail = clip(redact(error.message).strip().partition("\n")[0], 240)

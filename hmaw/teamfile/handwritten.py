@@ -13,7 +13,7 @@ from hmaw.member import Member
 from hmaw.models.settings import SETTINGS, check_setting
 from hmaw.protocols import Protocol
 from hmaw.signatures import Signature, build, instructions_of
-from hmaw.team import Team, check_agents, own_agents
+from hmaw.team import Headcount, Team
 from hmaw.teamfile.fields import parse_signature
 from hmaw.teamfile.models import record_for
 from hmaw.teamfile.outline import Mistake, Value, suggestion
@@ -31,7 +31,7 @@ class Handwritten:
     """Builds the team that a document describes, from built-in classes and the caller's `supplies` alone."""
 
     def __init__(self, supplies: Supplies) -> None:
-        self._supplies, self._agents = supplies, 0
+        self._supplies, self._headcount = supplies, Headcount()
 
     def team(
         self,
@@ -66,8 +66,7 @@ class Handwritten:
             options["agents"] = self._members(members, signature, base)
         with placed(value, entries):
             team = kind(signature, **({"name": name} if name else {}) | dict(more or {}) | options)
-            self._agents += own_agents(team)
-            check_agents(self._agents)
+            self._headcount.add(team)
         team.default_model = default
         return team
 

@@ -9,7 +9,7 @@ from hmaw.agent import STRATEGIES, TOOL_STEPS, Agent
 from hmaw.errors import InputError
 from hmaw.protocols import Protocol
 from hmaw.signatures import Signature
-from hmaw.team import Team, check_agents, own_agents
+from hmaw.team import Headcount, Team
 from hmaw.teamfile.fields import read_signature, read_value
 from hmaw.teamfile.models import read_settings
 from hmaw.teamfile.schema import AgentRecord, ModelRecord, SignatureRecord, TeamFile, TeamRecord
@@ -22,7 +22,7 @@ class Reader:
 
     def __init__(self, supplies: Supplies) -> None:
         self._class, self._function, self._model = supplies.kind, supplies.function, supplies.model
-        self._agents = 0
+        self._headcount = Headcount()
 
     def team(self, document: TeamFile) -> Team:
         team = self._structure(document.team)
@@ -47,8 +47,7 @@ class Reader:
         if any(isinstance(value, str) and "->" in value for value in given):
             raise ValueError("its signature is not a record")
         team = kind(*self._argument(record.arguments), **self._argument({"dict": record.options}))
-        self._agents += own_agents(team)
-        check_agents(self._agents)
+        self._headcount.add(team)
         team.default_model = self._model(record.default_model) if record.default_model else None
         return team
 
