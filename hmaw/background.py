@@ -1,6 +1,7 @@
-"""Threads and event loops that outlive one call, because starting them costs more CPU than a request does.
+"""Threads and event loops that work behind blocking code.
 
-All are daemons, so that a request that hangs cannot keep the process from ending.
+The threads are kept between calls, because starting one costs more CPU than a request does. They are daemons, so that a
+request that hangs cannot keep the process from ending.
 """
 
 import asyncio
@@ -8,7 +9,7 @@ import contextvars
 import os
 import threading
 from collections.abc import Callable, Coroutine
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from queue import Empty, SimpleQueue
@@ -19,12 +20,9 @@ T = TypeVar("T")
 IDLE_SECONDS = 10
 LOOP_THREADS = 4096  # Made as needed. A call that waits for a slot holds one, so too few would deadlock.
 
-
-class _State:
-    def __init__(self) -> None:
-        self.idle: list[SimpleQueue[Callable[[], None]]] = []  # Each idle thread's inbox.
-        self.loops: dict[str, asyncio.AbstractEventLoop] = {}
-        self.lock = threading.Lock()
+_idle: list[SimpleQueue[Callable[[], None]]] = []  # Each idle thread's inbox.
+if hasattr(os, "register_at_fork"):  # A child has none of its parent's threads.
+    os.register_at_fork(after_in_child=_idle.clear)
 
 
 class _Worker(threading.Thread):
@@ -36,21 +34,16 @@ class _Worker(threading.Thread):
         while True:
             try:
                 self.inbox.get(timeout=IDLE_SECONDS)()
-                _state.idle.append(self.inbox)
+                _idle.append(self.inbox)
             except Empty:
                 with suppress(ValueError):  # Someone has just taken this thread, and its work is on the way.
-                    return _state.idle.remove(self.inbox)
-
-
-_state = _State()
-if hasattr(os, "register_at_fork"):  # A child has none of its parent's threads.
-    os.register_at_fork(after_in_child=partial(_State.__init__, _state))
+                    return _idle.remove(self.inbox)
 
 
 def start(work: Callable[[], None]) -> None:
     """Begin `work` at once, in the caller's context, on an idle thread or a new one. It must not raise."""
     try:
-        inbox = _state.idle.pop()
+        inbox = _idle.pop()
     except IndexError:
         (worker := _Worker()).start()
         inbox = worker.inbox
@@ -62,25 +55,38 @@ def is_current() -> bool:
     return isinstance(threading.current_thread(), _Worker)
 
 
-def run_async(work: Coroutine[Any, Any, T], name: str = "bridges") -> T:
-    """Run `work` in the caller's context, on the one loop of that `name`, and wait for it.
+class Loop:
+    """An event loop that starts when it is first needed.
 
-    A user's async client keeps connections that belong to the loop that opened them, so its runs must share one. Teams
-    have another than the bridges, because a team's async body may block on a bridge.
+    A user's async client keeps connections that belong to the loop that opened them, so its calls must share one.
     """
-    with _state.lock:
-        if (loop := _state.loops.get(name)) is None:
-            loop = _state.loops[name] = asyncio.new_event_loop()
-            loop.set_default_executor(ThreadPoolExecutor(LOOP_THREADS))
-            threading.Thread(target=_keep_running, args=[loop], name=f"hmaw-{name}", daemon=True).start()
-    future = asyncio.run_coroutine_threadsafe(work, loop)
-    try:
-        return future.result()
-    finally:
-        future.cancel()
 
+    def __init__(self) -> None:
+        self._running: asyncio.AbstractEventLoop | None = None
+        self._closed, self._starting = Future[None](), threading.Lock()
 
-def _keep_running(loop: asyncio.AbstractEventLoop) -> None:
-    while True:
-        with suppress(KeyboardInterrupt, SystemExit):  # A task that raises one stops the loop. Its caller gets it too.
-            loop.run_forever()
+    def run(self, work: Coroutine[Any, Any, T]) -> T:
+        """Run `work` in the caller's context, and wait for it."""
+        with self._starting:
+            if self._running is None:
+                self._running = asyncio.new_event_loop()
+                self._running.set_default_executor(ThreadPoolExecutor(LOOP_THREADS))
+                threading.Thread(target=self._serve, args=[self._running], name="hmaw-loop", daemon=True).start()
+        future = asyncio.run_coroutine_threadsafe(work, self._running)
+        try:
+            return future.result()
+        finally:
+            future.cancel()
+
+    def close(self) -> None:
+        """Cancel what still runs, without waiting for it."""
+        self._closed.set_result(None)
+
+    def _serve(self, loop: asyncio.AbstractEventLoop) -> None:
+        async def until_closed() -> None:
+            await asyncio.wrap_future(self._closed)
+
+        with asyncio.Runner(loop_factory=lambda: loop) as runner:
+            while not self._closed.done():
+                with suppress(KeyboardInterrupt, SystemExit):  # A task's stops the loop. Its caller gets it too.
+                    runner.run(until_closed())

@@ -27,6 +27,7 @@ from hmaw.errors import OutOfTime
 T = TypeVar("T")
 
 _stop_signals: contextvars.ContextVar[tuple[threading.Event, ...]] = contextvars.ContextVar("stop_signals", default=())
+_loop = contextvars.ContextVar[background.Loop]("loop")  # That of the outermost fan-out in the background.
 _busy: dict[str, threading.Event] = {}
 
 
@@ -85,7 +86,7 @@ def wait_for(call: Callable[[], Awaitable[T]]) -> T:
     if _in_worker_thread():
         return anyio.from_thread.run(main)
     if not _loop_is_running():
-        return background.run_async(main(), "teams") if background.is_current() else anyio.run(main)
+        return _loop.get().run(main()) if background.is_current() else anyio.run(main)
     context, stop = contextvars.copy_context(), threading.Event()
     with ThreadPoolExecutor(1) as pool:
         try:
@@ -141,9 +142,16 @@ async def _under_loop(work: Callable[[], None], count: int, stop: threading.Even
 def _in_background(work: Callable[[], None], count: int, stop: threading.Event, seconds: float) -> bool:
     """As `_under_loop`."""
     ended, deadline = SimpleQueue[None](), time.monotonic() + seconds
+    own = None if background.is_current() else background.Loop()
+
+    def run() -> None:
+        if own:
+            _loop.set(own)
+        ended.put(_stoppable(work, stop))
+
     try:
         for _ in range(count):
-            background.start(lambda: ended.put(_stoppable(work, stop)))
+            background.start(run)
         while count and (left := deadline - time.monotonic()) > 0:
             with suppress(Empty):
                 ended.get(timeout=min(left, 0.1))  # A longer wait can miss Ctrl-C.
@@ -151,6 +159,8 @@ def _in_background(work: Callable[[], None], count: int, stop: threading.Event, 
     finally:
         if count:
             stop.set()
+        if own:
+            own.close()
     return not count
 
 

@@ -68,24 +68,47 @@ def test_async_code_in_one_fan_out_shares_a_loop(caller):
     assert len(set(caller(partial(fan_out, [partial(wait_for, running_loop)] * 6, 2)))) == 1
 
 
-def test_async_code_may_block_on_a_fan_out_or_on_a_bridge():
+def test_async_code_may_block_on_a_fan_out():
     async def blocks():
-        return {await running_loop(), *fan_out([partial(wait_for, running_loop)]), background.run_async(running_loop())}
+        return {await running_loop(), *fan_out([partial(wait_for, running_loop)])}
 
-    assert len(fan_out([partial(wait_for, blocks)], seconds=30)[0]) == 3
+    assert len(fan_out([partial(wait_for, blocks)], seconds=30)[0]) == 2
 
 
-def test_async_code_that_exits_leaves_the_loop_running():
+def test_async_code_that_is_left_behind_is_cancelled_and_holds_up_no_later_work(eventually):
+    fates, release = [], threading.Event()
+
+    async def waits():
+        try:
+            await asyncio.sleep(60)
+        except asyncio.CancelledError:
+            fates.append("cancelled")
+
+    async def blocks():
+        release.wait(60)
+
+    for body in (waits, blocks):
+        with pytest.raises(OutOfTime):
+            fan_out([partial(wait_for, body)], seconds=1)
+    assert fan_out([partial(wait_for, running_loop)], seconds=30)
+    release.set()
+    assert eventually(lambda: fates) == ["cancelled"]
+
+
+def test_async_code_that_exits_leaves_its_loop_running():
     async def leave():
         sys.exit(3)
 
-    with pytest.raises(SystemExit):
-        fan_out([partial(wait_for, leave)], seconds=30)
-    assert fan_out([partial(wait_for, running_loop)], seconds=30)[0].is_running()
+    def work():
+        with pytest.raises(SystemExit):
+            wait_for(leave)
+        return wait_for(running_loop).is_running()
+
+    assert fan_out([work], seconds=30) == [True]
 
 
 def test_threads_are_reused_and_end_when_idle(monkeypatch, eventually):
-    monkeypatch.setattr(background, "_state", background._State())
+    monkeypatch.setattr(background, "_idle", [])
     monkeypatch.setattr(background, "IDLE_SECONDS", 1)
     threads = {fan_out([threading.current_thread])[0] for _ in range(50)}
     assert len(threads) < 25

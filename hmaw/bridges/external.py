@@ -13,7 +13,7 @@ import pydantic
 from pydantic.fields import FieldInfo
 
 from hmaw.adapter import read_value
-from hmaw.background import run_async
+from hmaw.background import Loop
 from hmaw.bridges.faults import is_own_doing, model_failure
 from hmaw.bridges.prompts import Prompt
 from hmaw.bridges.recorder import Recorder
@@ -25,6 +25,8 @@ from hmaw.signatures import Signature
 from hmaw.team import Team
 from hmaw.transcript import Turn, describe_failure, fields_as_text
 from hmaw.usage import Usage
+
+_LOOP = Loop()  # For every async framework.
 
 
 class External(Team):
@@ -117,7 +119,7 @@ class External(Team):
         try:
             with dspy.context(hmaw_recorder=recorder):
                 result = self._run(self.prompts, **query)
-                result = run_async(result) if inspect.iscoroutine(result) else result
+                result = _LOOP.run(result) if inspect.iscoroutine(result) else result
         except Exception as error:
             unseen = None if self._reports_calls else model_failure(error, self.name)
             if cause := recorder.fatal or recorder.failure or unseen:
