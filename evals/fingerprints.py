@@ -1,23 +1,27 @@
 """Short texts that tell one job from another, for checkpoints and for a study's finished cells.
 
-Stored files are found by them, so they must outlast a release. They leave out hmaw's own source, and options at their
-defaults.
+Stored files are found by them, so they must outlast a release. They leave out hmaw's own source, and its options at
+their defaults.
 """
 
-import dis
+import datetime
 import hashlib
 import inspect
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import MISSING, fields, is_dataclass
+from enum import Enum
 from functools import partial
-from types import CodeType
+from numbers import Number
+from pathlib import PurePath
 from typing import Any
 
 import dspy
+import pydantic
 
 from hmaw.evals.examples import inputs_key
+from hmaw.evals.usercode import code_of, is_users
 from hmaw.keys import without_secrets
 from hmaw.models.cache import server_of
 from hmaw.predictors import agents_of, calls_per_query
@@ -26,112 +30,94 @@ from hmaw.signatures import describe_outputs
 from hmaw.tools.toolbox import as_tools
 
 _HOW_NOT_WHAT = ("checkpoint", "concurrency", "num_threads", "progress", "track", "timeout")
-_DATA, _NOT_DATA = (bool, int, float, str, list, tuple, dict), ("callbacks", "history")
-_CONSTANTS = (int, float, str, re.Pattern)
+_WRITTEN_OUT = (bytes, Enum, Number, PurePath, datetime.date, datetime.time, datetime.timedelta, range)
+_DATA = (str, list, tuple, dict, set, frozenset, re.Pattern, *_WRITTEN_OUT)
+_NOT_DATA = ("callbacks", "history")
 
 
-def fingerprint(*parts: Any) -> str:
-    """The same in any process, for teams, rows, models, metrics and optimisers that would give the same results."""
-    return hashlib.sha256(json.dumps(_plain(parts), sort_keys=True).encode()).hexdigest()[:32]
+def fingerprint(*parts: Any, with_code: bool = True) -> str:
+    """The same in any process, for teams, rows, models, metrics and optimisers that would give the same results.
+
+    Without code, a function counts by its name alone.
+    """
+    return hashlib.sha256(json.dumps(_plain(parts, with_code), sort_keys=True).encode()).hexdigest()[:32]
 
 
-def _plain(value: Any, depth: int = 0) -> Any:
+def _plain(value: Any, with_code: bool, depth: int = 0) -> Any:
     def each(items: Iterable[Any]) -> list[Any]:
-        return [_plain(item, depth + 1) for item in items]
+        return [_plain(item, with_code, depth + 1) for item in items]
 
     if value is None or isinstance(value, bool | int | float | str):
         return value
-    if depth > 12:
+    if isinstance(value, _WRITTEN_OUT):
+        return str(value)
+    if depth > 16:
         return None
     if isinstance(value, list | tuple):
         return each(value)
+    if isinstance(value, set | frozenset):
+        return sorted(each(value), key=str)
     if isinstance(value, Mapping):
-        return sorted(each((str(key), item) for key, item in value.items() if key not in _HOW_NOT_WHAT), key=str)
+        return sorted(each((str(key), item) for key, item in value.items()), key=str)
+    return each(_parts_of(value, with_code))
+
+
+def _parts_of(value: Any, with_code: bool) -> list[Any]:
     if isinstance(value, dspy.Example):
-        return (
-            each(value.items())
-            if value._input_keys is None
-            else [inputs_key(value.inputs().toDict()), each(value.labels().items())]
-        )
+        if value._input_keys is None:
+            return value.items()
+        return [inputs_key(value.inputs().toDict()), value.labels().items()]
     if isinstance(value, dspy.BaseLM):
-        return each([server_of(value), without_secrets(value.kwargs)])
+        return [server_of(value), _telling(value.kwargs)]
     if isinstance(value, dspy.Module):
-        return each(_parts_of(value))
+        return _parts_of_team(value, with_code)
+    if isinstance(value, dspy.Tool):
+        return [value.name, value.desc, value.func]
+    if isinstance(value, re.Pattern):
+        return [value.pattern, value.flags]
     if isinstance(value, partial):
-        return each([value.func, value.args, value.keywords])
+        return [value.func, value.args, value.keywords]
+    name = getattr(value, "__qualname__", type(value).__qualname__)
+    if isinstance(value, type) or (callable(value) and not with_code):
+        return [name]
     if inspect.isfunction(value):
         captured = inspect.getclosurevars(value).nonlocals if value.__closure__ else {}
-        captured = {name: held for name, held in captured.items() if held is not value}
-        return each([_source_of(value), value.__defaults__, value.__kwdefaults__, captured])
+        captured = {key: held for key, held in captured.items() if held is not value}
+        return [code_of(value), value.__defaults__, value.__kwdefaults__, captured]
     if inspect.ismethod(value):
-        return each([value.__func__, _data_in(value.__self__)])
-    is_open = is_dataclass(value) or isinstance(value, Protocol | dspy.teleprompt.Teleprompter)
-    if callable(value) and not (is_open or isinstance(value, type)):
-        return each([type(value).__qualname__, _source_of(value.__call__), _data_in(value)])
-    settings = _chosen(value) if is_open and not isinstance(value, type) and hasattr(value, "__dict__") else {}
-    return each([getattr(value, "__qualname__", type(value).__qualname__), settings])
+        return [value.__func__, code_of(value.__self__), _data_in(value.__self__)]
+    code = [code_of(value), getattr(value, "__wrapped__", None)] if callable(value) else []
+    if isinstance(value, dspy.teleprompt.Teleprompter):
+        return [name, _telling(_chosen(value))]
+    if (is_dataclass(value) or isinstance(value, Protocol | pydantic.BaseModel)) and hasattr(value, "__dict__"):
+        return [name, _chosen(value), *code]
+    return [name, _data_in(value), *code] if code else [name]
 
 
-def _parts_of(team: dspy.Module) -> list[Any]:
+def _parts_of_team(team: dspy.Module, with_code: bool) -> list[Any]:
     agents = [
         [
             [name, agent.signature.signature, describe_outputs(agent.predict.signature), agent.frozen],
             [agent.role, agent.task, agent.instructions, list(agent.notes), [demo.items() for demo in agent.demos]],
-            [without_secrets(agent.settings), agent.own_model, [tool.name for tool in as_tools(agent.tools)]],
+            [_telling(agent.settings), agent.own_model, as_tools(agent.tools)],
         ]
         for name, agent in agents_of(team).items()
     ]
     options = getattr(getattr(team, "_recipe", None), "options", {})
-    is_built_in = type(team).__module__.startswith(("hmaw.", "dspy."))
-    own = [] if is_built_in else [_source_of(type(team).forward), _data_in(team)]
-    return [type(team).__name__, calls_per_query(team), without_secrets(options), agents, *own]
+    own = [[code_of(part), _data_in(part)] for _, part in team.named_sub_modules() if with_code and is_users(part)]
+    return [type(team).__name__, calls_per_query(team), _telling(options), agents, own]
+
+
+def _telling(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that bear on a result."""
+    return {name: value for name, value in without_secrets(settings).items() if name not in _HOW_NOT_WHAT}
 
 
 def _chosen(holder: Any) -> dict[str, Any]:
     """Its attributes, without those of hmaw's own options that are at their defaults."""
-    defaults = {each.name: each.default for each in fields(holder)} if is_dataclass(holder) and _is_ours(holder) else {}
+    has_options = is_dataclass(holder) and not is_users(holder)
+    defaults = {each.name: each.default for each in fields(holder)} if has_options else {}
     return {name: value for name, value in vars(holder).items() if repr(value) != repr(defaults.get(name, MISSING))}
-
-
-def _is_ours(value: Any) -> bool:
-    return (getattr(value, "__module__", None) or "").startswith("hmaw.")
-
-
-def _source_of(function: Any) -> list[Any]:
-    """Its text, with that of the helpers in its module that it reaches, and the constants that they read."""
-    if _is_ours(function) and function.__name__ != "<lambda>":
-        return [function.__qualname__]
-    found, waiting = dict[str, Any](), [function]
-    for each in waiting:
-        for name, value in _globals_of(inspect.unwrap(each)).items():
-            if name not in found and inspect.isfunction(value) and value.__module__ == function.__module__:
-                found[name] = _text_of(value)
-                waiting.append(value)
-            elif isinstance(value, _CONSTANTS):
-                found[name] = repr(value)
-    return [_text_of(function), sorted(found.items())]
-
-
-def _globals_of(function: Any) -> dict[str, Any]:
-    """Those that it reads and does not assign."""
-    steps = list(_steps_of(function.__code__)) if hasattr(function, "__code__") else []
-    read, stored = ({step.argval for step in steps if step.opname == kind} for kind in ("LOAD_GLOBAL", "STORE_GLOBAL"))
-    return {name: function.__globals__.get(name) for name in read - stored}
-
-
-def _steps_of(code: CodeType) -> Iterator[dis.Instruction]:
-    yield from dis.get_instructions(code)
-    for inner in filter(inspect.iscode, code.co_consts):
-        yield from _steps_of(inner)
-
-
-def _text_of(function: Any) -> str:
-    try:
-        return inspect.getsource(function)
-    except (OSError, TypeError):  # It was typed at a prompt, or is not Python.
-        code = getattr(function, "__code__", None)
-        constants = code and [each for each in code.co_consts if not inspect.iscode(each)]
-        return repr([getattr(function, "__qualname__", ""), code and (code.co_code, code.co_names), constants])
 
 
 def _data_in(holder: Any) -> Mapping[str, Any]:

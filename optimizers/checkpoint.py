@@ -34,7 +34,9 @@ def opened(
     path: Path | None, team: dspy.Module, rows: Sequence[dspy.Example], settings: dict[str, Any]
 ) -> Iterator[Checkpoint]:
     """The checkpoint at `path`, else the one in hmaw's folder for this very job. It is deleted once finished."""
-    header = {"format": FORMAT, "version": VERSION, "team": fingerprint(team), "data": fingerprint(rows)}
+    # Edited code may resume: a reply is reused only for the very request that it answered.
+    owners = {"team": fingerprint(team, with_code=False), "data": fingerprint(rows)}
+    header = {"format": FORMAT, "version": VERSION, **owners}
     own = path or data_dir() / "checkpoints" / f"{fingerprint(header, settings, dspy.settings.lm)}.jsonl"
     with ExitStack() as stack:
         try:

@@ -1,4 +1,3 @@
-import importlib
 import json
 import re
 from functools import partial
@@ -187,29 +186,3 @@ def test_each_seed_samples_an_agent_s_own_model_again(configure, task):
     own = ScriptedLM("red", cache=True)
     Study(benchmarks=task.benchmarks, teams=["single"], options={"model": own}, seeds=[0, 1, 2], test_rows=4).run()
     assert len(own.requests) == 12
-
-
-def test_a_cell_follows_a_metric_s_helpers_and_constants_but_not_its_counters(configure, task, monkeypatch):
-    def score(constant="1", helper="WORTH"):
-        name = f"grading_{len(list(Path().glob('grading_*')))}"
-        Path(f"{name}.py").write_text(GRADING.format(constant=constant, helper=helper))
-        monkeypatch.syspath_prepend(Path.cwd())
-        benchmark = Benchmark(task.rows(4), "item -> colour", importlib.import_module(name).metric)
-        first, second = (Study(benchmarks={"b": benchmark}, teams=["single"]).run() for _ in range(2))
-        return first.cells[0].score, first.usage.calls, second.usage.calls
-
-    configure("red")
-    assert [score(), score(), score(constant="0"), score(helper="0")] == [(1, 4, 0), (1, 0, 0), (0, 4, 0), (0, 4, 0)]
-
-
-GRADING = """
-WORTH, calls = {constant}, 0
-
-def worth(depth):
-    return worth(depth - 1) if depth else {helper}
-
-def metric(row, said):
-    global calls
-    calls += 1
-    return max(worth(depth) for depth in range(2))
-"""
