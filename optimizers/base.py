@@ -18,6 +18,7 @@ from hmaw.evals.runner import CONCURRENCY
 from hmaw.models.factory import as_lm
 from hmaw.models.gate import Gate, any_has_refused, check_limits
 from hmaw.models.gated import ungated
+from hmaw.models.prices import guess_prices
 from hmaw.optimizers import checkpoint
 from hmaw.optimizers.candidate import Candidate, copy_of
 from hmaw.optimizers.conclusion import conclude
@@ -173,6 +174,11 @@ class TeamOptimizer(Teleprompter):
         if not (has_model or all(agent.own_model for agent in agents_of(team).values())):
             raise InputError("No model is configured to write instructions. Configure one, or give reflection_model.")
 
+    def _call_prices(self, teams: Iterable[dspy.Module], rows: list[dspy.Example]) -> tuple[float, float] | None:
+        """The agents'. The reflecting model makes few calls, and counts only in that it must have a price."""
+        writer = as_lm(self.reflection_model)
+        return None if writer and not guess_prices(writer, rows) else call_prices(teams, rows)
+
     def _share_out(
         self, team: dspy.Module, rows: list[dspy.Example], valset: Iterable[Any] | None, rng: random.Random
     ) -> tuple[Plan, Splits]:
@@ -187,7 +193,7 @@ class TeamOptimizer(Teleprompter):
             holdout_rows=self.confirm_rows,
             significance=self.significance,
             max_cost=self.max_cost,
-            call_prices=call_prices(team, rows),
+            call_prices=self._call_prices([team], rows),
         )
         plan = share_out(blank, len(rows), len(given), self._is_published)
         return plan, cut(rows, given, plan.train_rows, plan.validation_rows, plan.holdout_rows)

@@ -73,7 +73,7 @@ class CascadeFitter(Chooser):
         if fitted == costly:
             words = "Use the costly member alone: no threshold saves anything within the margin."
             return costly, selection(job, field, None, "no_gain", costly, None, words)
-        comparison = compared(job, costly, fitted)
+        comparison = compared(job, costly, fitted, self.margin, most_draws=1)  # A close result is kept in any case.
         verdict = verdict_on(comparison, self.significance, self.margin)
         if comparison and comparison.gain_ci[1] < -self.margin:
             words = "Use the costly member alone: on untouched rows, the fitted cascade lost more than the margin."

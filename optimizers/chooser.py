@@ -7,24 +7,23 @@ from typing import Any
 
 import dspy
 
-from hmaw.agent import configured_model
 from hmaw.errors import InputError
 from hmaw.evals.examples import as_examples
 from hmaw.evals.metrics.grading import calls_of
 from hmaw.evals.metrics.labelled import metric_for
 from hmaw.evals.reports import Comparison, Evaluation
 from hmaw.optimizers.base import TeamOptimizer
-from hmaw.optimizers.candidate import Candidate, copy_of
+from hmaw.optimizers.candidate import Candidate
 from hmaw.optimizers.conclusion import changes, measures
+from hmaw.optimizers.confirmation import confirm, is_sampled
 from hmaw.optimizers.field import FIRST_LAP, Field
 from hmaw.optimizers.job import Job
-from hmaw.optimizers.plan import HOLDOUT_SHARE, Plan, call_prices
+from hmaw.optimizers.plan import HOLDOUT_SHARE, Plan
 from hmaw.optimizers.selection import Selection
 from hmaw.optimizers.splits import MIN_HOLDOUT, MIN_VALIDATION, Splits, cut, distinct
-from hmaw.predictors import agents_of, calls_per_query
-from hmaw.stats import detectable_gain
+from hmaw.predictors import calls_per_query
 
-BASELINE_SAMPLES, MOST_REPEATS = 5, 3
+BASELINE_SAMPLES = 5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,7 +96,8 @@ class Chooser(TeamOptimizer):
     ) -> tuple[Plan, Splits]:
         judging = calls_of(self.metric or metric_for(rows))
         rows, given = distinct(team, rows, None if valset is None else as_examples(valset, "valset"), rng)
-        calls = [calls_per_query(design) for design in self._entrants(team).values()]
+        designs = self._entrants(team).values()
+        calls = [calls_per_query(design) for design in designs]
         holdout = max(MIN_HOLDOUT, min(self.confirm_rows, len(rows) if given else int(len(rows) * HOLDOUT_SHARE)))
         plan = DesignPlan(
             max_calls=0,
@@ -110,7 +110,7 @@ class Chooser(TeamOptimizer):
             holdout_rows=holdout,
             significance=self.significance,
             max_cost=self.max_cost,
-            call_prices=call_prices(team, rows),
+            call_prices=self._call_prices(designs, rows),
         )
         ample = self._default_rows * plan.search_calls_per_row
         confirming = holdout * plan.calls_per_pair
@@ -122,33 +122,14 @@ class Chooser(TeamOptimizer):
         return plan, cut(rows, given, 0, plan.validation_rows, holdout)
 
 
-def compared(job: Job, baseline: Candidate, challenger: Candidate, lead: float | None = None) -> Comparison | None:
-    """On the untouched rows. A much cheaper baseline is sampled several times, which takes most of its noise away.
-
-    Where the challenger's `lead` in the search was narrow for so few rows, spare calls repeat all the samples.
-    """
+def compared(
+    job: Job, baseline: Candidate, challenger: Candidate, margin: float | None, **options: int
+) -> Comparison | None:
+    """On the untouched rows. A much cheaper baseline is sampled several times, which takes most of its noise away."""
     cheap, costly = (job.arena.calls_per_row(each) for each in (baseline, challenger))
-    samples, repeats, rows = max(1, min(BASELINE_SAMPLES, costly // (2 * cheap))), 1, len(job.splits.holdout)
-    if lead is not None and lead < 2 * detectable_gain(rows, job.plan.significance):
-        spare = job.calls_left // rows - 2 * cheap  # Enough stays for a comparison of two single agents.
-        repeats = max(1, min(MOST_REPEATS, spare // (samples * cheap + costly)))
-    seeds, challengers = _sampled(baseline.program, samples * repeats), _sampled(challenger.program, repeats)
-    return job.confirm(seeds, challengers, len(seeds) * cheap + len(challengers) * costly)
-
-
-def _sampled(team: dspy.Module, count: int) -> list[dspy.Module]:
-    """Copies that each draw their own replies, or only `team` if its replies cannot vary."""
-    copies = [copy_of(team) for _ in range(count - 1 if _samples(team) else 0)]
-    for number, each in enumerate(copies, 1):
-        for agent in agents_of(each).values():
-            agent.settings["rollout_id"] = f"{agent.settings.get('rollout_id')} sample {number}"
-    return [team, *copies]
-
-
-def _samples(team: dspy.Module) -> bool:
-    """Whether its answer to one query can vary."""
-    settings = ((agent.own_model or configured_model()).kwargs | agent.settings for agent in agents_of(team).values())
-    return any(each.get("temperature") != 0 for each in settings)
+    samples = max(1, min(BASELINE_SAMPLES, costly // (2 * cheap))) if is_sampled(baseline.program) else 1
+    teams, calls = (baseline.program, challenger.program), samples * cheap + costly
+    return confirm(job, *teams, calls, seed_samples=samples, margin=margin, **options)
 
 
 def selection(

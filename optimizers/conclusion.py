@@ -7,22 +7,24 @@ from typing import Any
 from hmaw.evals.reports import Comparison, Evaluation
 from hmaw.optimizers.arena import differences
 from hmaw.optimizers.candidate import Candidate
+from hmaw.optimizers.confirmation import MOST_DRAWS, confirm
 from hmaw.optimizers.credit import Credit
 from hmaw.optimizers.job import Job
 from hmaw.optimizers.report import Attempt, Change, Optimization
 from hmaw.optimizers.search import Search, Trial
 from hmaw.predictors import agents_of
-from hmaw.stats import loss_p_value, rows_to_confirm
+from hmaw.stats import rows_to_confirm
 
 
 def conclude(job: Job, search: Search, keeps_any: bool) -> Optimization:
     """With `keeps_any`, a winner on the validation rows is kept whatever the untouched rows say."""
     seed = search.seed.on(search.team)
     best = search.best.candidate.on(search.team) if search.has_improved else None
-    comparison = job.confirm([seed.program], [best.program], _calls_per_pair(job, search)) if best else None
     if best is None:
-        verdict = "no_gain" if len(search.trials) > 1 else "never_searched"
+        comparison, verdict = None, "no_gain" if len(search.trials) > 1 else "never_searched"
     else:
+        draws = 1 if keeps_any else MOST_DRAWS
+        comparison = confirm(job, seed.program, best.program, _calls_per_pair(job, search), most_draws=draws)
         verdict = verdict_on(comparison, job.plan.significance)
         verdict = "unconfirmed" if keeps_any and verdict not in ("confirmed", "likely") else verdict
     on_validation = [trial.outcomes for trial in search.trials if trial.candidate == seed]
@@ -40,16 +42,11 @@ def verdict_on(comparison: Comparison | None, significance: float, margin: float
     """On a challenger that was ahead in the search, or, with a `margin`, one that need only lose less than that."""
     if comparison is None:
         return "promising"
-    if margin is not None and _p_value(comparison, margin) <= significance:
+    if margin is not None and comparison.p_value <= significance:
         return "no_worse"
     if comparison.p_value <= significance and comparison.gain > 0:
         return "confirmed" if comparison.gain_ci[0] > 0 else "likely"
     return "promising" if comparison.gain + (margin or 0) > 0 else "no_gain"
-
-
-def _p_value(comparison: Comparison, margin: float | None) -> float:
-    gains = differences(comparison.team.rows, comparison.against.rows)
-    return comparison.p_value if margin is None else min(comparison.p_value, loss_p_value(gains, margin))
 
 
 def measures(
@@ -65,7 +62,7 @@ def measures(
         "verdict": verdict,
         "gain": comparison.gain if comparison else 0.0,
         "gain_ci": comparison.gain_ci if comparison else (0.0, 0.0),
-        "p_value": _p_value(comparison, margin) if comparison else None,
+        "p_value": comparison.p_value if comparison else None,
         "rows_needed": needed,
         "before": comparison.against if comparison else otherwise,
         "after": comparison.team if comparison else None,

@@ -2,22 +2,18 @@
 
 import random
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
-
-import dspy
 
 from hmaw.errors import BudgetExceeded, OutOfTime
 from hmaw.evals.metrics import Metric
-from hmaw.evals.outcome import Outcome
-from hmaw.evals.reports import Comparison
-from hmaw.evals.runner import Runner
 from hmaw.models.gate import Gate
-from hmaw.optimizers.arena import Arena, mean_score
+from hmaw.optimizers.arena import Arena
 from hmaw.optimizers.checkpoint import Checkpoint
 from hmaw.optimizers.plan import CONFIRMATION_SHARE, Plan
 from hmaw.optimizers.splits import Splits
-from hmaw.progress import counter, duration
+from hmaw.progress import duration
 
 
 class Job:
@@ -83,31 +79,14 @@ class Job:
             self.stop_reason = "interrupted"
         self._checkpoint.is_finished = self.stop_reason != "interrupted"
 
-    def confirm(
-        self, seeds: Sequence[dspy.Module], challengers: Sequence[dspy.Module], calls_per_pair: int
-    ) -> Comparison | None:
-        """Compare the two, once, on as many untouched rows as the calls left pay for. None if none was finished.
-
-        That number is fixed before any row is run, so the test keeps its level. Each side is one or more samples of
-        a team, whose score on a row is their mean.
-        """
-        rows = self.splits.holdout[: self.calls_left // calls_per_pair]
-        if not rows:
-            return None
+    @contextmanager
+    def confirming(self, rows: int) -> Iterator[None]:
+        """Ctrl-C ends this block quietly, and leaves the run to be resumed."""
         skip = "; Ctrl-C again skips this" if self.stop_reason == "interrupted" else ""
         self._checkpoint.is_finished = False
         try:
-            self.arena.note(f"confirming the best candidate on {len(rows)} untouched rows{skip}")
-            with counter("Confirming", len(rows), self.arena.shown) as advance:
-                runner = Runner(self.arena.metric, self.limits, proven=True)
-                samples = runner.run([*seeds, *challengers], rows, advance)
+            self.arena.note(f"confirming the best candidate on {rows} untouched rows{skip}")
+            yield
+            self._checkpoint.is_finished = True
         except KeyboardInterrupt:
             self.stop_reason = "interrupted"
-            return None
-        self._checkpoint.is_finished = True
-        return Comparison.of(_averaged(samples[len(seeds) :]), _averaged(samples[: len(seeds)]))
-
-
-def _averaged(samples: Sequence[Sequence[Outcome]]) -> list[Outcome]:
-    scored = [[run for run in runs if run.score is not None] or runs for runs in zip(*samples, strict=True)]
-    return [runs[0] if runs[0].score is None else replace(runs[0], score=mean_score(runs)) for runs in scored]

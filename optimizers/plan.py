@@ -1,8 +1,9 @@
 """What a budget buys: how the rows and the calls are shared out between the search and the confirmation."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import cache
 from statistics import fmean
 from typing import Any
 
@@ -118,18 +119,22 @@ class Plan:
             if self.max_cost and self.max_cost < self.cost:
                 paid = int(self.max_calls * self.max_cost / self.cost)
                 lines[-1] += f" max_cost pays for about {paid:,}, so it may cut the search and the confirmation short."
+        elif self.max_cost and self.call_prices is None:
+            lines.append("Cost: a model has no list price. Under max_cost, a reply with no price ends the run.")
         return "\n".join(lines)
 
 
-def call_prices(team: dspy.Module, rows: Sequence[dspy.Example]) -> tuple[float, float] | None:
-    """The least price of a call by any of its agents, and the likely one."""
-    default = getattr(team, "default_model", None) or dspy.settings.lm
-    models = [agent.runs_here and (agent.own_model or default) for agent in agents_of(team).values()]
-    by_model = {id(model): guess_prices(model, rows) if model else None for model in {*models}}
-    prices = [found for model in models if (found := by_model[id(model)])]
-    if not models or len(prices) < len(models):
-        return None
-    return min(least for least, _ in prices), fmean(likely for _, likely in prices)
+def call_prices(teams: Iterable[dspy.Module], rows: Sequence[dspy.Example]) -> tuple[float, float] | None:
+    """The least price of a call by any of their agents, and the likely one."""
+    guess, prices = cache(lambda model, *request: guess_prices(model, rows, *request)), []
+    for team in teams:
+        for agent in agents_of(team).values():
+            model = agent.own_model or getattr(team, "default_model", None) or dspy.settings.lm
+            prompt = agent.role + agent.task + agent.instructions
+            if not (found := agent.runs_here and model and guess(model, prompt, agent.settings.get("max_tokens"))):
+                return None
+            prices.append(found)
+    return (min(least for least, _ in prices), fmean(likely for _, likely in prices)) if prices else None
 
 
 def rows_for(runs: float, rows: int) -> int:

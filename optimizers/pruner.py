@@ -56,7 +56,7 @@ class Pruner(Chooser):
             verdict = "no_gain" if has_run(field) else "never_searched"
             words = "every part of it pays" if job.stop_reason == "finished" else "the search ended early"
             return whole, selection(job, field, None, verdict, whole, None, f"Keep the whole team: {words}.")
-        comparison, name = compared(job, whole, pruned), field.names[pruned]
+        comparison, name = compared(job, whole, pruned, self.margin), field.names[pruned]
         verdict = verdict_on(comparison, self.significance, self.margin)
         if comparison and verdict == "no_worse":
             saving = f"{field.calls(pruned):.3g} calls a query, not {field.calls(whole):.3g}"

@@ -115,10 +115,11 @@ class TeamSearch(Chooser):
         for baseline, challenger in ((single, best), (plain, single)):
             if challenger == baseline:
                 continue
-            is_skipped, lead = doubtful and job.stop_reason == "interrupted", field.gain(challenger, baseline)
-            comparison = None if is_skipped else compared(job, baseline, challenger, lead)
             costs = field.costs([baseline, challenger])
             margin = self.margin if costs[challenger] < costs[baseline] else None  # A cheaper one need only keep up.
+            reserve = (baseline != plain) * 2 * job.arena.calls_per_row(plain) * len(job.splits.holdout)
+            is_skipped = doubtful and job.stop_reason == "interrupted"
+            comparison = None if is_skipped else compared(job, baseline, challenger, margin, reserve=reserve)
             verdict = verdict_on(comparison, self.significance, margin)
             keeps_up = margin is not None and comparison is not None and comparison.gain >= -margin
             if verdict in KEPT or keeps_up or not tournament.is_allowed(baseline):

@@ -24,6 +24,7 @@ from hmaw.evals.reports import per_query
 from hmaw.evals.studies.grid import Place
 from hmaw.models.gate import Gate
 from hmaw.models.gated import through
+from hmaw.models.prices import guess_prices
 from hmaw.predictors import agents_of, calls_per_query
 from hmaw.teams import Medprompt
 from hmaw.text import clip, to_json
@@ -54,15 +55,17 @@ class Cell:
     def key(self) -> str:
         return fingerprint(self.place.seed, self.team, self.optimizer, self.lm, self.metric, self.data)
 
-    @property
-    def calls(self) -> int:
-        """About the most that it takes. An optimiser that does not say what it will spend is not counted."""
+    def estimate(self) -> tuple[int, float | None]:
+        """About the most calls that it takes, and a guess at their cost. An optimiser with no plan is not counted."""
         testing = len(self.test) * (calls_per_query(self.team) + calls_of(self.metric))
         calls = testing * (1 if self.optimizer is None else 2) + len(self.train) * needs_a_pool(self.team)
-        if hasattr(self.optimizer, "plan"):
-            with dspy.context(lm=self.lm), warnings.catch_warnings(action="ignore"):
-                calls += self.optimizer.plan(self.team, trainset=self.train).max_calls
-        return calls
+        prices = guess_prices(self.lm, self.test)
+        cost = prices and prices[1] * calls
+        if not hasattr(self.optimizer, "plan"):
+            return calls, cost
+        with dspy.context(lm=self.lm), warnings.catch_warnings(action="ignore"):
+            plan = self.optimizer.plan(self.team, trainset=self.train)
+        return calls + plan.max_calls, None if None in (cost, plan.cost) else cost + plan.cost
 
     def measure(self, limits: Gate) -> Record:
         """A cell that the study's `limits` cut short raises `BudgetExceeded`, and has no record."""

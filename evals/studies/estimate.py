@@ -10,7 +10,6 @@ from hmaw.evals.studies.cell import Cell
 from hmaw.evals.studies.grid import Place
 from hmaw.evals.studies.running import cause_of
 from hmaw.evals.studies.store import Store
-from hmaw.models.prices import guess_prices
 from hmaw.usage import guessed_dollars
 
 
@@ -40,7 +39,8 @@ class StudyPlan:
     def summary(self) -> str:
         waiting = sum(cell.state == "to run" for cell in self.cells)
         cost = "at an unknown price" if self.cost is None else f"for {guessed_dollars(self.cost)}"
-        return f"{len(self.cells)} cells, {waiting} of them to run: up to about {self.calls:,} calls, {cost}."
+        spend = f": up to about {self.calls:,} calls, {cost}" if waiting else ""
+        return f"{len(self.cells)} cells, {waiting} of them to run{spend}."
 
     def to_dict(self) -> dict[str, Any]:
         cells = [
@@ -65,8 +65,6 @@ def _estimate(place: Place, cell: Cell | str, store: Store) -> Estimate:
     if isinstance(cell, str) or store.get(cell):
         return Estimate(place, cell if isinstance(cell, str) else "finished")
     try:
-        calls = cell.calls
+        return Estimate(place, "to run", *cell.estimate())
     except InputError as error:
         return Estimate(place, cause_of(error))
-    prices = guess_prices(cell.lm, cell.test)
-    return Estimate(place, "to run", calls, prices and prices[1] * calls)

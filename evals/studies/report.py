@@ -89,7 +89,8 @@ class StudyReport(Page):
         if any(cell.gain is not None and not cell.place.optimizer for cell in self.cells):
             lines.append(f"With no optimiser, a gain is over {self.baseline}.")
         if tested := sum(cell.gain is not None for cell in self.cells):
-            lines.append(f"A gain marked ~ is one that noise explains, allowing for {tested} gains (Holm, at {LEVEL}).")
+            allowing = f", allowing for {tested} gains (Holm, at {LEVEL})" if tested > 1 else f" (at {LEVEL})"
+            lines.append(f"A gain marked ~ is one that noise explains{allowing}.")
         causes: dict[str | None, list[Place]] = {}
         for cell in self.failures:
             causes.setdefault(cell.error, []).append(cell.place)

@@ -120,7 +120,7 @@ class Study:
             if isinstance(cell, Cell) and unique[cell.key] is cell and cell.key not in ended
         ]
         if shown:
-            say(f"{len(cells)} cells, {len(waiting)} of them to run.")
+            say(estimate(cells, kept).summary)
         if not ray:
             fetch_models((cell.lm for cell in waiting), announce=shown)
         for number, (cell, record) in enumerate(

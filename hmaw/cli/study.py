@@ -44,16 +44,14 @@ def study(
     from hmaw.cli.models import Models
     from hmaw.cli.studyfile import StudyFile
     from hmaw.evals.pages.page import check_destination
-    from hmaw.progress import say
 
     for path in pages or ():
         check_destination(path.expanduser())
     others = {"reflection": (reflection_model, reflection_api_base), "judge": (judge_model, judge_api_base)}
     grid = StudyFile(source, small, Models(**vars(model)), others, data, modules or []).study(only)
-    plan = grid.plan(store=store)
     if dry_run:
+        plan = grid.plan(store=store)
         return display.print_json(plan.to_dict()) if as_json else display.print_text(str(plan))
-    say(plan.summary)
     with dspy.context(hmaw_params={"file": source, "small": small}), display.running():
         report = grid.run(store=store, ray=ray, progress=True, track=not no_track, **vars(limits))
     display.say_where_tracked(report.run_id)

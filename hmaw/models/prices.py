@@ -15,12 +15,14 @@ from hmaw.text import CHARACTERS_PER_TOKEN, to_text
 TOKENS_READ, TOKENS_WRITTEN = 500, 250  # Guesses for one call. It reads the query too.
 
 
-def guess_prices(lm: dspy.BaseLM, rows: Sequence[dspy.Example]) -> tuple[float, float] | None:
-    """The least and the likely price of one call on such rows. None if the model has no list price."""
+def guess_prices(
+    lm: dspy.BaseLM, rows: Sequence[dspy.Example], prompt: str = "", max_tokens: int | None = None
+) -> tuple[float, float] | None:
+    """The least and the likely price of one call on such rows, after `prompt`. None if the model has no list price."""
     queries = [to_text((row.inputs() if row._input_keys else row).toDict()) for row in rows[:20]]
-    query = sum(map(len, queries)) // (CHARACTERS_PER_TOKEN * len(queries))
-    written = min(TOKENS_WRITTEN, lm.kwargs.get("max_tokens") or TOKENS_WRITTEN)
-    least, likely = _price_for(lm, 1, 1), _price_for(lm, TOKENS_READ + query, written)
+    query, known = sum(map(len, queries)) // (CHARACTERS_PER_TOKEN * len(queries)), len(prompt) // CHARACTERS_PER_TOKEN
+    written = min(TOKENS_WRITTEN, max_tokens or lm.kwargs.get("max_tokens") or TOKENS_WRITTEN)
+    least, likely = _price_for(lm, known + 1, 1), _price_for(lm, max(known, TOKENS_READ) + query, written)
     return None if least is None or likely is None else (least, likely)
 
 

@@ -76,12 +76,15 @@ def test_the_plan_prices_its_calls_and_refuses_a_max_cost_too_small_to_search(co
         dry = command(steady, server, "--dry-run")
         small, large = (run(*dry, "--model", name).json()["cost"] for name in ("gpt-4o-mini", "gpt-4o"))
         assert (0 < 10 * small < large, run(*dry).json()["cost"]) == (True, None)
+        search = "--optimizer", "search", "--max-calls", 9000, "--model", "gpt-4o-mini", "--space", "models=gpt-4o"
+        assert run(*dry, *search).json()["cost"] / 9000 == pytest.approx(large / 450, rel=0.2)
     lm, job = configure(steady.script, price=0.01), {"student": steady.team(), "trainset": steady.rows()}
     assert MASGEPA(max_calls=500).plan(**job).cost == 5
     assert "pays for about 200," in str(MASGEPA(max_calls=500, max_cost=2).plan(**job))
     with pytest.raises(hmaw.InputError, match=r"max_cost=0.7 is too small .* \$6"):
         MASGEPA(max_cost=0.7).compile(**job)
-    assert lm.requests == []
+    unpriced = MASGEPA(max_cost=5, reflection_model=ScriptedLM("-", price=None)).plan(**job)
+    assert (lm.requests, "no list price" in str(unpriced)) == ([], True)
 
 
 def test_max_seconds_ends_in_a_report_though_the_server_hangs(configure, steady):
