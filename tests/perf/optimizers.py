@@ -18,7 +18,7 @@ SIZES, SEEDS = (2, 4, 10), range(20)
 HEADROOM = [world for world, (points, *_) in WORLDS.items() if points]
 SETTING = ("world", "topology", "size", "seed")
 VOTES = ("independent", "decentralized")
-MINOR = ("fresh rows", "second changes", "screening")  # Too small to show on a fifth of the calls.
+MINOR = ("fresh rows", "second changes", "screening")  # Too small to show in the grid's 80 runs.
 APPLIES_TO = {"credit": ("sequential", "centralized"), "replicas together": VOTES, "stand-in": VOTES}
 
 
@@ -31,6 +31,19 @@ def at_share(optimizer, peers, share, **options):
     return [
         job | {"max_calls": int(share * peer["calls"])} for peer in peers for job in jobs(optimizer, [peer], **options)
     ]
+
+
+def ablation_jobs(mechanism, stock):
+    """Runs in which it can matter."""
+    if mechanism == "more samples":
+        return at_share("MASGEPA", [each for each in stock if each["world"].startswith("little")], 1)
+    if mechanism in MINOR:
+        others = [(HEADROOM[seed % 2], topology, 4, seed) for topology in TOPOLOGIES for seed in range(100, 150)]
+        return jobs("MASGEPA", [dict(zip(SETTING, each, strict=True)) for each in others], max_calls=2500)
+    much = [each for each in stock if each["size"] >= 4 and each["world"].startswith("much")]
+    return at_share(
+        "MASGEPA", [each for each in much if each["topology"] in APPLIES_TO.get(mechanism, TOPOLOGIES)], 0.2
+    )
 
 
 def harm(runs, key="gain"):
@@ -53,16 +66,14 @@ def main(path):
         rows.append([topology or "all", points(sides[0]), *spent])
     table("With 4 or 10 agents, on a share of stock GEPA's calls", ["", "Stock GEPA", *shares], rows)
 
-    much, rows = [each for each in large if each["world"].startswith("much")], []
-    for mechanism, share in [*product(PATCHES, [0.2]), *product(MINOR, [0.5])]:
-        kinds = APPLIES_TO.get(mechanism, TOPOLOGIES)
-        peers = [each for each in much if each["topology"] in kinds]
-        whole, cut = (results(at_share("MASGEPA", peers, share, **more)) for more in ({}, {"without": mechanism}))
+    rows = []
+    for mechanism in PATCHES:
+        wanted = ablation_jobs(mechanism, gepa)
+        whole, cut = results(wanted), results([job | {"without": mechanism} for job in wanted])
         pairs = list(zip(cut, whole, strict=True))
         losses = [{key: one.get(key, 0) - other.get(key, 0) for key in ("gain", "challenger")} for one, other in pairs]
-        rows.append([mechanism, share, len(peers), points(whole), points(losses), points(losses, "challenger")])
-    header = ["Without", "Share of calls", "Runs", "Gain with it", "Change in gain", "Before confirmation"]
-    table("MASGEPA on a share of stock's calls, with much headroom", header, rows)
+        rows.append([mechanism, len(wanted), points(whole), points(losses), points(losses, "challenger")])
+    table("MASGEPA's ablations", ["Without", "Runs", "Gain with it", "Change in gain", "Before confirmation"], rows)
 
     mipro = results(jobs("stock MIPRO", settings))
     ours = {"MASGEPA": results(at_share("MASGEPA", gepa, 1)), "MASMIPRO": results(at_share("MASMIPRO", mipro, 1))}

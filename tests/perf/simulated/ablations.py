@@ -3,7 +3,7 @@
 from contextlib import ExitStack, contextmanager
 from unittest.mock import patch
 
-from hmaw.optimizers import base, credit, proposals, screening, search
+from hmaw.optimizers import base, conclusion, credit, proposals, screening, search
 from hmaw.optimizers.arena import gain
 
 
@@ -32,6 +32,7 @@ PATCHES = {
     "fresh rows": [(search.Search, "_next_rows", _from_fixed_rows)],
     "second changes": [(proposals, "BOLDER", slice(0))],
     "screening": [(screening.Screen, "flaw", lambda *_: None)],
+    "more samples": [(conclusion, "MOST_DRAWS", 1)],
 }
 
 
