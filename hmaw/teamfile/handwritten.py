@@ -23,6 +23,7 @@ from hmaw.teams import KINDS, kind_named, options_of
 _OWN_KEYS = ("kind", "signature", "task", "api_base", "message_fields")
 _FOR_AGENTS = ("model", "instructions", "strategy", "tools", "tool_steps", "frozen", *SETTINGS)
 _AGENT_KEYS = ("name", "signature", "role", "demos", "api_base", *_FOR_AGENTS)
+_TIERS = ("cheap", "costly")  # A cascade's. Each is a model's name, or a member.
 _TEXTS = ("name", "instructions", "role", "setting", "embedder")
 _SWITCHES = ("frozen", "reverse", "shared", "stop_early", "stop_on_consensus", "stop_when_settled")
 
@@ -55,7 +56,9 @@ class Handwritten:
             self._signature(entries, signature),
             entries["api_base"].text() if "api_base" in entries else base,
         )
-        options = self._options({key: entry for key, entry in entries.items() if key not in _OWN_KEYS}, base)
+        tiers = [key for key in _TIERS if key in entries and not entries[key].is_text]
+        options = self._options({key: entry for key, entry in entries.items() if key not in (*_OWN_KEYS, *tiers)}, base)
+        options |= {key: self._member(entries[key], signature, key, base) for key in tiers}
         default = options.pop("model", None) if name is None else None
         if fields := entries.get("message_fields"):
             with placed(fields):
@@ -122,8 +125,7 @@ class Handwritten:
         readers: dict[str, Callable[[], Any]] = {
             "model": lambda: model(value),
             "chair_model": lambda: model(value),
-            "cheap": lambda: model(value),
-            "costly": lambda: model(value),
+            **dict.fromkeys(_TIERS, lambda: model(value)),
             "checker": lambda: (
                 value.data() if isinstance(value.data(), bool) else self._supplies.function(value.text())
             ),

@@ -96,3 +96,12 @@ def test_an_early_vote_gives_the_identical_answer(kind, play):
 def test_unanimous_voters_stop_at_a_majority(configure):
     configure("a")
     assert hmaw.SelfConsistency(QA, size=9, stop_early=True, strategy=dspy.Predict)(question="?").usage.calls == 5
+
+
+def test_in_yaml_a_tier_is_a_model_an_agent_or_a_team(tmp_path):
+    (path := tmp_path / "cascade.yaml").write_text("kind: cascade\ncheap: openai/small\ncostly: {kind: debate}")
+    team = hmaw.load(path)
+    assert (team.cheap.own_model.model, type(team.costly)) == ("openai/small", hmaw.Debate)
+    path.write_text("kind: cascade\ncheap: {instructions: Be quick.}")
+    hmaw.save(hmaw.load(path), "cascade.json")
+    assert hmaw.load("cascade.json").cheap.instructions == "Be quick."
