@@ -78,7 +78,7 @@ class CascadeFitter(Chooser):
         if comparison and comparison.gain_ci[1] < -self.margin:
             words = "Use the costly member alone: on untouched rows, the fitted cascade lost more than the margin."
             return costly, selection(job, field, comparison, "no_gain", costly, fitted, words, self.margin)
-        saving = f"{field.calls(fitted):.3g} calls a query, not {field.calls(costly):.3g}"
+        saving = f"{field.calls_text(fitted)}, not {field.calls(costly):.3g}"
         measured = f", and scores {gain_text(comparison.gain, comparison.gain_ci)}" if comparison else ""
         words = f"Use the cascade with '{field.names[fitted]}': it takes {saving}{measured}."
         verdict = verdict if verdict == "no_worse" else "fitted"

@@ -60,6 +60,10 @@ class Field:
         """For one query, on average, with an empty cache."""
         return fmean([run.worth.calls for run in self.runs(candidate)] or [0])
 
+    def calls_text(self, candidate: Candidate) -> str:
+        count = f"{self.calls(candidate):.3g}"
+        return f"{count} call{'' if count == '1' else 's'} a query"
+
     def dollars(self, candidate: Candidate) -> float | None:
         costs = [run.worth.cost for run in self.runs(candidate)]
         return None if None in costs or not costs else fmean(cost or 0 for cost in costs)

@@ -59,7 +59,7 @@ class Pruner(Chooser):
         comparison, name = compared(job, whole, pruned, self.margin), field.names[pruned]
         verdict = verdict_on(comparison, self.significance, self.margin)
         if comparison and verdict == "no_worse":
-            saving = f"{field.calls(pruned):.3g} calls a query, not {field.calls(whole):.3g}"
+            saving = f"{field.calls_text(pruned)}, not {field.calls(whole):.3g}"
             words = f"Use it {name}: that takes {saving}, and scores {gain_text(comparison.gain, comparison.gain_ci)}."
             return pruned, selection(job, field, comparison, verdict, pruned, pruned, words, self.margin)
         words = f"Keep the whole team: {name}, it may lose more than {100 * self.margin:g} points."

@@ -145,4 +145,4 @@ def _use(field: Field, chosen: Candidate, baseline: Candidate, comparison: Compa
     gain = f"{gain_text(comparison.gain, comparison.gain_ci)} over {field.names[baseline]} on untouched rows"
     if type(chosen.team) is Single:
         return f"One agent is enough: use {field.names[chosen]}, which gains {gain}."
-    return f"Use {field.names[chosen]}: for {field.calls(chosen):.3g} calls a query, it gains {gain}."
+    return f"Use {field.names[chosen]}: for {field.calls_text(chosen)}, it gains {gain}."
