@@ -23,12 +23,16 @@ def code_of(value: Any) -> list[Any]:
     if not inspect.isfunction(value):
         kinds = filter(is_users, type(value).__mro__)
         return _reached(member for kind in kinds for _, member in sorted(vars(kind).items()))
-    return _reached([value]) if is_users(value) or value.__name__ == "<lambda>" else [value.__qualname__]
+    return _reached([value]) if _needs_text(value) else [value.__qualname__]
+
+
+def _needs_text(function: Any) -> bool:
+    """Whether its name is too little to know it by."""
+    return is_users(function) or function.__name__ == "<lambda>"
 
 
 def _reached(members: Iterable[Any]) -> list[Any]:
-    roots = [each for each in map(_unwrapped, members) if inspect.isfunction(each)]
-    functions = [each for each in roots if is_users(each) or each.__name__ == "<lambda>"]
+    functions = [each for each in map(_unwrapped, members) if inspect.isfunction(each) and _needs_text(each)]
     constants, assigned = dict[str, str](), set[str]()
     for function in functions:  # The list grows.
         for step in _steps_of(function.__code__):

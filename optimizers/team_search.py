@@ -117,7 +117,8 @@ class TeamSearch(Chooser):
                 continue
             costs = field.costs([baseline, challenger])
             margin = self.margin if costs[challenger] < costs[baseline] else None  # A cheaper one need only keep up.
-            reserve = (baseline != plain) * 2 * job.arena.calls_per_row(plain) * len(job.splits.holdout)
+            # The calls that the second comparison would need.
+            reserve = 0 if baseline == plain else 2 * job.arena.calls_per_row(plain) * len(job.splits.holdout)
             is_skipped = doubtful and job.stop_reason == "interrupted"
             comparison = None if is_skipped else compared(job, baseline, challenger, margin, reserve=reserve)
             verdict = verdict_on(comparison, self.significance, margin)
