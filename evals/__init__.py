@@ -2,11 +2,11 @@
 
 from hmaw.evals.benchmark import Benchmark
 from hmaw.evals.benchmarks import load_benchmark
-from hmaw.evals.data import load
+from hmaw.evals.data.loading import load
 from hmaw.evals.evaluation import compare, evaluate
 from hmaw.evals.metrics import exact_match
 from hmaw.evals.recorded import score
-from hmaw.evals.reports import Comparison, Evaluation
+from hmaw.evals.reports.results import Comparison, Evaluation
 from hmaw.evals.studies.report import StudyReport
 from hmaw.evals.studies.study import Study
 from hmaw.evals.workspace import Workspace

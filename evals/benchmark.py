@@ -10,10 +10,10 @@ from typing import NamedTuple
 import dspy
 
 from hmaw.errors import InputError
+from hmaw.evals.data.download import read_ids
+from hmaw.evals.data.sampling import sample, stratified
 from hmaw.evals.examples import Row, as_examples, id_of, inputs_key
 from hmaw.evals.metrics import Metric, exact_match
-from hmaw.evals.sampling import sample, stratified
-from hmaw.evals.sources import read_ids
 from hmaw.evals.workspace import Tools
 from hmaw.signatures import Signature, as_signature
 

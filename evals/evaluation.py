@@ -7,16 +7,16 @@ from typing import Any, TypeVar
 
 import dspy
 
+from hmaw._util.progress import counter, is_wanted
 from hmaw.errors import InputError
 from hmaw.evals.examples import as_examples
 from hmaw.evals.metrics import Metric
 from hmaw.evals.metrics.labelled import metric_for
 from hmaw.evals.outcome import Outcome
-from hmaw.evals.records import evaluation_entry
-from hmaw.evals.reports import Comparison, Evaluation
+from hmaw.evals.reports.results import Comparison, Evaluation
+from hmaw.evals.reports.tracking import evaluation_entry
 from hmaw.evals.runner import CONCURRENCY, Runner
 from hmaw.models.gate import Gate
-from hmaw.progress import counter, is_wanted
 from hmaw.tracking import runs
 from hmaw.warmup import warm_up
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import dspy
 
+from hmaw._util.text import to_text
 from hmaw.errors import InputError
 from hmaw.signatures import Signature, bind
-from hmaw.text import to_text
 
 _NOTES = ("_id", "_label", "_metric", "_tools")
 

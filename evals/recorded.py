@@ -8,14 +8,14 @@ from typing import Any
 
 import dspy
 
+from hmaw._util.progress import counter, is_wanted
 from hmaw.errors import InputError
 from hmaw.evals.benchmark import Benchmark
+from hmaw.evals.data.readers import read_records
 from hmaw.evals.examples import id_of
-from hmaw.evals.reports import Evaluation
+from hmaw.evals.reports.results import Evaluation
 from hmaw.evals.runner import CONCURRENCY, Runner
-from hmaw.evals.tables import read_records
 from hmaw.models.gate import Gate
-from hmaw.progress import counter, is_wanted
 
 
 def score(

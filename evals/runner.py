@@ -10,18 +10,18 @@ from typing import Any, TypeVar
 
 import dspy
 
-from hmaw.concurrency import fan_out
+from hmaw._util.concurrency import fan_out
+from hmaw._util.text import clip
 from hmaw.errors import BudgetExceeded, HmawError, OutOfTime, RunError
 from hmaw.evals.examples import inputs_for
 from hmaw.evals.metrics.grading import Metric, calls_of, grader
 from hmaw.evals.outcome import Outcome
 from hmaw.evals.workspace import run_with_tools
-from hmaw.failures import is_isolated
 from hmaw.member import record_run
+from hmaw.models.failures import is_row_level
 from hmaw.models.gate import Gate
 from hmaw.models.gated import forget, through, with_gated_models
 from hmaw.predictors import calls_per_query, has_plain_predictors, transcript_of
-from hmaw.text import clip
 from hmaw.transcript import Result, Transcript, describe_failure, fields_as_text
 
 T = TypeVar("T")
@@ -172,7 +172,7 @@ class Runner:
 
     def _lose(self, failure: dspy.LMError, losses: _Losses, number: int) -> str:
         """Give up a row, unless the whole run must stop."""
-        if not is_isolated(failure) or losses.add(number):
+        if not is_row_level(failure) or losses.add(number):
             raise failure
         self._last_loss = failure
         return describe_failure(failure)

@@ -23,7 +23,8 @@ from dspy.clients.engines.streaming import EngineChunk
 from pydantic import PydanticUserError
 from pydantic.fields import FieldInfo
 
-from hmaw.failures import Refused
+from hmaw._util.text import normalise, to_json, to_text, whole
+from hmaw.models.failures import Refused
 from hmaw.models.replies import refusal_in
 from hmaw.protocols import Protocol
 from hmaw.signatures import (
@@ -35,7 +36,6 @@ from hmaw.signatures import (
     extras_of,
     instructions_of,
 )
-from hmaw.text import normalise, to_json, to_text, whole
 
 # Some chat templates write the opening tag themselves, and then the reply holds only the closing one.
 _THOUGHTS = re.compile(r"\A\s*<think>.*?(?:</think>|\Z)|\A(?:(?!<think>).)*?^</think>$", re.DOTALL | re.MULTILINE)

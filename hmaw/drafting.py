@@ -6,13 +6,13 @@ from typing import TypeVar
 
 import dspy
 
+from hmaw._util.concurrency import fan_out
+from hmaw._util.text import clip
 from hmaw.agent import Agent
-from hmaw.concurrency import fan_out
 from hmaw.errors import InputError
 from hmaw.member import members_of
 from hmaw.signatures import describe, instructions_of
 from hmaw.team import Team
-from hmaw.text import clip
 
 T = TypeVar("T", bound=Team)
 

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import dspy
 
-from hmaw.concurrency import in_thread
+from hmaw._util.concurrency import in_thread
 from hmaw.errors import InputError
 from hmaw.notes import Notes
 from hmaw.pickling import keyless

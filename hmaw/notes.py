@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import overload
 
+from hmaw._util.text import normalise
 from hmaw.errors import InputError, check_count
-from hmaw.text import normalise
 
 LIMIT, LONGEST = 20, 500
 HEADING = "Notes:"

@@ -6,7 +6,7 @@ from typing import Any
 
 import dspy
 
-from hmaw.keys import without_secrets
+from hmaw._util.redaction import without_secrets
 
 
 def keyless(program: dspy.Module) -> dspy.Module:

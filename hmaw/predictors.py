@@ -7,9 +7,9 @@ from typing import Any
 
 import dspy
 
+from hmaw._util.text import to_text
 from hmaw.agent import Agent
 from hmaw.member import members_of, named_members
-from hmaw.text import to_text
 from hmaw.transcript import Transcript, Turn, describe_failure
 
 

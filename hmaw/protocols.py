@@ -9,9 +9,9 @@ import dspy
 import pydantic
 from pydantic.fields import FieldInfo
 
+from hmaw._util.text import to_text
 from hmaw.errors import InputError, check_choice
 from hmaw.signatures import typed
-from hmaw.text import to_text
 
 PROTOCOLS = ("freeform", "semi-structured", "structured")
 TYPES: dict[str, Any] = {"str": str, "int": int, "float": float, "bool": bool, "list[str]": list[str]}

@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 import dspy
 from dspy.primitives.module import ProgramMeta
 
+from hmaw._util.concurrency import fan_out, wait_for
 from hmaw.agent import Agent
-from hmaw.concurrency import fan_out, wait_for
 from hmaw.errors import InputError
 from hmaw.member import Member, members_of, named_members, record_run
 from hmaw.recording import Call, Recording, observed

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import dspy
 
-from hmaw.failures import Refused
+from hmaw._util.text import clip, to_json, to_text
+from hmaw.models.failures import Refused
 from hmaw.protocols import Message
-from hmaw.text import clip, to_json, to_text
 from hmaw.tools.toolbox import ToolCall
 from hmaw.usage import Usage
 

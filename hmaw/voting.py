@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, TypeAlias
 
+from hmaw._util.text import clip, normalise, to_json, to_text
 from hmaw.errors import InputError
-from hmaw.text import clip, normalise, to_json, to_text
 
 Equivalence: TypeAlias = Callable[[Any, Any], bool]
 

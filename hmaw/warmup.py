@@ -4,10 +4,10 @@ from collections.abc import Iterable
 
 import dspy
 
+from hmaw._util.progress import say
 from hmaw.agent import Agent
 from hmaw.models.local import LocalEngine
 from hmaw.models.weights import CHECKPOINTS, fetch
-from hmaw.progress import say
 
 
 def warm_up(*programs: dspy.Module, announce: bool) -> None:

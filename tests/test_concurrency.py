@@ -8,8 +8,8 @@ from functools import partial
 import dspy
 import pytest
 
-from hmaw import background
-from hmaw.concurrency import Stopped, fan_out, in_thread, sleep, wait_for
+from hmaw._util import thread_pool as background
+from hmaw._util.concurrency import Stopped, fan_out, in_thread, sleep, wait_for
 from hmaw.errors import OutOfTime
 
 

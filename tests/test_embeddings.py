@@ -5,7 +5,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 import hmaw
-from hmaw import embeddings
+from hmaw.models import embeddings
 
 
 def test_a_provider_s_vectors_are_cached_on_disk(monkeypatch):

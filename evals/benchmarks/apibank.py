@@ -6,16 +6,16 @@ from typing import Any
 
 import dspy
 
+from hmaw._util.text import to_text
 from hmaw.errors import InputError, check_count
 from hmaw.evals.benchmark import Benchmark
 from hmaw.evals.benchmarks.support.api_catalogue import SEARCH, describe_apis
 from hmaw.evals.benchmarks.support.api_dialogues import Dialogue, read_dialogues
 from hmaw.evals.benchmarks.support.api_matching import mismatch
 from hmaw.evals.benchmarks.support.git import cloned
+from hmaw.evals.data.download import hub_file
 from hmaw.evals.examples import make_row
 from hmaw.evals.metrics import answer_of, verdict
-from hmaw.evals.sources import hub_file
-from hmaw.text import to_text
 
 
 class NextCall(dspy.Signature):

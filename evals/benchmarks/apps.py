@@ -12,15 +12,15 @@ from typing import Any, Literal
 
 import dspy
 
+from hmaw._util.files import read_bytes
 from hmaw.errors import InputError
 from hmaw.evals.benchmark import Benchmark
 from hmaw.evals.benchmarks.support.contest import Case, Rules, Solve, with_starter
+from hmaw.evals.data.download import converted, find, hub_file, json_lines
+from hmaw.evals.data.readers import SIZE_LIMIT, Record
 from hmaw.evals.examples import make_row
 from hmaw.evals.metrics import answer_of
 from hmaw.evals.sandbox import Sandbox
-from hmaw.evals.sources import converted, find, hub_file, json_lines
-from hmaw.evals.tables import SIZE_LIMIT, Record
-from hmaw.files import read_bytes
 
 REPO = "codeparrot/apps"
 Difficulty = Literal["introductory", "interview", "competition"]

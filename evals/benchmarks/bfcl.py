@@ -7,15 +7,15 @@ from typing import Any, Literal, get_args
 
 import dspy
 
+from hmaw._util.text import to_text
 from hmaw.errors import InputError
 from hmaw.evals.benchmark import Benchmark
 from hmaw.evals.benchmarks.support.call_matching import Wanted, mismatch
 from hmaw.evals.benchmarks.support.calls import read_calls
+from hmaw.evals.data.download import converted, hub_file, json_lines
+from hmaw.evals.data.readers import Record
 from hmaw.evals.examples import make_row
 from hmaw.evals.metrics import answer_of, verdict
-from hmaw.evals.sources import converted, hub_file, json_lines
-from hmaw.evals.tables import Record
-from hmaw.text import to_text
 
 REPO = "gorilla-llm/Berkeley-Function-Calling-Leaderboard"
 Category = Literal["simple", "multiple", "parallel", "parallel_multiple", "irrelevance"]

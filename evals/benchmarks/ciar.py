@@ -6,13 +6,13 @@ from typing import Any
 
 import dspy
 
-from hmaw.evals.answers import final_number, marked_answer, number_in
+from hmaw._util.text import normalise
 from hmaw.evals.benchmark import Benchmark
+from hmaw.evals.data.download import Source, github_file
+from hmaw.evals.data.readers import Record, read_records
 from hmaw.evals.examples import make_row
 from hmaw.evals.metrics import answer_of, verdict
-from hmaw.evals.sources import Source, github_file
-from hmaw.evals.tables import Record, read_records
-from hmaw.text import normalise
+from hmaw.evals.metrics.extraction import final_number, marked_answer, number_in
 
 REPO, COMMIT = "Skytliang/Multi-Agents-Debate", "25cb30934f9698237cf326d0cd540aaf1fc6de10"
 ROWS = Source("CIAR.json", lambda: read_records(github_file(REPO, COMMIT, "data/CounterintuitiveQA/CIAR.json")))

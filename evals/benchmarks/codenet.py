@@ -8,10 +8,10 @@ from pathlib import Path
 import dspy
 
 from hmaw.evals.benchmark import Benchmark
+from hmaw.evals.data.download import Source, fetching, github_file
+from hmaw.evals.data.readers import Record
 from hmaw.evals.examples import make_row
 from hmaw.evals.metrics import Preference
-from hmaw.evals.sources import Source, fetching, github_file
-from hmaw.evals.tables import Record
 
 FILE = "codenet-python-train.jsonl"
 DRAWN = 300  # With seed 0, as in the HMAW paper.

@@ -8,14 +8,14 @@ from typing import Any
 import dspy
 
 from hmaw.errors import InputError
-from hmaw.evals.answers import plain_words
 from hmaw.evals.benchmark import Benchmark
-from hmaw.evals.corpus import Corpus, read_pages
+from hmaw.evals.benchmarks.support.corpus import Corpus, read_pages
+from hmaw.evals.data.download import Source, hub_records
+from hmaw.evals.data.readers import Record
 from hmaw.evals.examples import make_row
 from hmaw.evals.metrics import answer_of, verdict
+from hmaw.evals.metrics.extraction import plain_words
 from hmaw.evals.metrics.labelled import overlap
-from hmaw.evals.sources import Source, hub_records
-from hmaw.evals.tables import Record
 from hmaw.evals.workspace import Workspace
 
 ROWS = Source("hotpot_dev_*.json", lambda: hub_records("hotpotqa/hotpot_qa", "distractor", "validation"))

@@ -16,11 +16,11 @@ import dspy
 from hmaw.errors import InputError, check_count
 from hmaw.evals.benchmark import Benchmark
 from hmaw.evals.benchmarks.support.contest import Case, Rules, Solve, with_starter
+from hmaw.evals.data.download import converted, find, hub_file, json_lines
+from hmaw.evals.data.readers import Record
 from hmaw.evals.examples import make_row
 from hmaw.evals.metrics import answer_of
 from hmaw.evals.sandbox import Sandbox
-from hmaw.evals.sources import converted, find, hub_file, json_lines
-from hmaw.evals.tables import Record
 
 REPO = "livecodebench/code_generation_lite"
 FILES = ("test.jsonl", *(f"test{number}.jsonl" for number in range(2, 7)))  # Release N is the first N.

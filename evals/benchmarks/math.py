@@ -6,13 +6,13 @@ from typing import Any
 import dspy
 
 from hmaw.errors import InputError
-from hmaw.evals.answers import boxed, marked_answer
 from hmaw.evals.benchmark import Benchmark
-from hmaw.evals.equivalence import is_equivalent
+from hmaw.evals.benchmarks.support.equivalence import is_equivalent
+from hmaw.evals.data.download import Source, hashed_id, hub_records
+from hmaw.evals.data.readers import Record
 from hmaw.evals.examples import make_row
 from hmaw.evals.metrics import answer_of, verdict
-from hmaw.evals.sources import Source, hashed_id, hub_records
-from hmaw.evals.tables import Record
+from hmaw.evals.metrics.extraction import boxed, marked_answer
 
 MATH_500 = Source("test.jsonl", lambda: hub_records("HuggingFaceH4/MATH-500", None, "test"))
 FULL = Source("train*.parquet", lambda: hub_records("qwedsacf/competition_math", None, "train"))

@@ -12,15 +12,15 @@ from typing import Any, NamedTuple
 
 import dspy
 
-from hmaw.evals.answers import final_number, marked_answer
+from hmaw._util.text import normalise
 from hmaw.evals.benchmark import Benchmark
+from hmaw.evals.data.download import Source, hub_file
+from hmaw.evals.data.readers import Record, read_records
 from hmaw.evals.examples import make_row
 from hmaw.evals.metrics import answer_of, verdict
+from hmaw.evals.metrics.extraction import final_number, marked_answer
 from hmaw.evals.sandbox import Sandbox
-from hmaw.evals.sources import Source, hub_file
-from hmaw.evals.tables import Record, read_records
 from hmaw.evals.workspace import Workspace
-from hmaw.text import normalise
 
 TEST = Source("ToolHop.json", lambda: read_records(hub_file("bytedance-research/ToolHop", "data/ToolHop.json")))
 SANDBOX = Sandbox(output_mb=1)

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import dspy
 
+from hmaw._util.text import to_text
 from hmaw.errors import InputError
-from hmaw.text import to_text
 
 Metric = Callable[..., Any]
 

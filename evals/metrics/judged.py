@@ -6,6 +6,7 @@ from typing import Any
 
 import dspy
 
+from hmaw._util.text import to_text
 from hmaw.agent import configured_model
 from hmaw.errors import InputError
 from hmaw.evals.examples import inputs_for, labels_for
@@ -15,7 +16,6 @@ from hmaw.judge.pairwise import TIE
 from hmaw.member import named_members
 from hmaw.models.weights import is_local
 from hmaw.teams import Single
-from hmaw.text import to_text
 from hmaw.transcript import fields_as_text
 
 AGREES = "The answer means the same as the reference, however it is worded."

@@ -10,11 +10,11 @@ from typing import Any
 
 import dspy
 
+from hmaw._util.text import clip, normalise, to_json, to_text
 from hmaw.errors import InputError
-from hmaw.evals.answers import chosen_letter, final_json, final_number, marked_answer, number_in, plain_words
 from hmaw.evals.examples import labels_for
+from hmaw.evals.metrics.extraction import chosen_letter, final_json, final_number, marked_answer, number_in, plain_words
 from hmaw.evals.metrics.grading import Metric, verdict
-from hmaw.text import clip, normalise, to_json, to_text
 
 _UNSPACED = re.compile("[\u3040-\u30ff\u3400-\u9fff]")  # Chinese and Japanese, where each character counts as a word.
 

@@ -1,7 +1,7 @@
 """Python, as a tool for any agent."""
 
+from hmaw._util.text import clip
 from hmaw.evals.sandbox.sandbox import Sandbox
-from hmaw.text import clip
 
 MAX_CHARACTERS = 4000
 

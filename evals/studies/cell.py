@@ -13,21 +13,21 @@ from typing import Any
 import dspy
 
 from hmaw import teamfile
+from hmaw._util.text import clip, to_json
 from hmaw.errors import BudgetExceeded, InputError, RunError
 from hmaw.evals.evaluation import evaluate
-from hmaw.evals.export import row_record
 from hmaw.evals.fingerprints import fingerprint
 from hmaw.evals.metrics.grading import Metric, calls_of
 from hmaw.evals.outcome import Outcome
-from hmaw.evals.pages.rows import TEXT_LIMIT
-from hmaw.evals.reports import per_query
+from hmaw.evals.reports.export import row_record
+from hmaw.evals.reports.render.rows import TEXT_LIMIT
+from hmaw.evals.reports.results import per_query
 from hmaw.evals.studies.grid import Place
 from hmaw.models.gate import Gate
 from hmaw.models.gated import through
 from hmaw.models.prices import guess_prices
 from hmaw.predictors import agents_of, calls_per_query
 from hmaw.teams import Medprompt
-from hmaw.text import clip, to_json
 from hmaw.transcript import fields_as_text
 from hmaw.views.difference import unified
 

@@ -12,7 +12,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from hmaw.concurrency import Stopped, in_thread
+from hmaw._util.concurrency import Stopped, in_thread
 from hmaw.errors import BudgetExceeded, InputError
 from hmaw.evals.studies.cell import Cell, Record
 from hmaw.evals.studies.running import Ended, attempt, cause_of

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from hmaw.errors import InputError
-from hmaw.evals.pages.table import Table
+from hmaw.evals.reports.render.table import Table
 from hmaw.evals.studies.cell import Cell
 from hmaw.evals.studies.grid import Place
 from hmaw.evals.studies.running import cause_of

@@ -12,7 +12,7 @@ from hmaw.signatures import Signature
 from hmaw.team import Team
 from hmaw.teamfile.outline import suggestion
 from hmaw.teams import KINDS, kind_named, option_for, options_of, sampling_for
-from hmaw.teams.cast import AGENT_OPTIONS
+from hmaw.teams._parts.members import AGENT_OPTIONS
 
 
 class Place(NamedTuple):

@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING, Any
 
 from markupsafe import Markup
 
-from hmaw.evals.pages import rows as shown
-from hmaw.evals.pages.page import Page, diff, folded, paragraph, picture, section
-from hmaw.evals.pages.table import Table
-from hmaw.evals.reports import gain_text
+from hmaw.evals.reports.render import rows as shown
+from hmaw.evals.reports.render.page import Page, diff, folded, paragraph, picture, section
+from hmaw.evals.reports.render.table import Table
+from hmaw.evals.reports.results import gain_text
 from hmaw.evals.studies.grid import Place
 from hmaw.evals.studies.results import LEVEL, CellResult, mean_gain
 from hmaw.stats import Interval
 from hmaw.usage import Usage
 
 if TYPE_CHECKING:
-    from hmaw.evals.pages.charts import Point
+    from hmaw.evals.reports.render.charts import Point
 
 MOVES_SHOWN = 3  # Of each kind, in each cell.
 _FACTORS = dict(
@@ -114,7 +114,7 @@ class StudyReport(Page):
         return [name for name in _FACTORS if len({getattr(cell.place, name) for cell in self.cells}) > 1]
 
     def _summary(self) -> Iterator[Markup]:
-        from hmaw.evals.pages.charts import heat_map
+        from hmaw.evals.reports.render.charts import heat_map
 
         yield from (self.table.to_html(), paragraph(self.notes))
         gains = {
@@ -128,7 +128,7 @@ class StudyReport(Page):
             )
 
     def _details(self) -> Iterator[Markup]:
-        from hmaw.evals.pages import charts
+        from hmaw.evals.reports.render import charts
 
         for factor in ("size", "protocol"):
             points = self._gains_by(factor)
@@ -164,7 +164,7 @@ class StudyReport(Page):
         return ", ".join(filter(None, words)) or cell.place.team
 
     def _gains_by(self, factor: str) -> "list[Point]":
-        from hmaw.evals.pages.charts import Point
+        from hmaw.evals.reports.render.charts import Point
 
         groups: dict[tuple[str, str], list[CellResult]] = {}
         for cell in self.cells:

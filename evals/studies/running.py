@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
+from hmaw._util.redaction import redact
 from hmaw.errors import BudgetExceeded, HmawError
 from hmaw.evals.studies.cell import Cell, Record
-from hmaw.keys import redact
 from hmaw.models.gate import Gate
 from hmaw.transcript import describe_failure
 

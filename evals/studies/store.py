@@ -4,9 +4,9 @@ import json
 import warnings
 from pathlib import Path
 
+from hmaw._util.files import check_writable, data_dir, write_atomically
 from hmaw.errors import InputError
 from hmaw.evals.studies.cell import FORMAT, VERSION, Cell, Record
-from hmaw.files import check_writable, data_dir, write_atomically
 
 
 class Store:

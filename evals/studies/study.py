@@ -11,28 +11,28 @@ from typing import Any
 
 import dspy
 
+from hmaw._util.progress import is_wanted, say
 from hmaw.agent import configured_model
 from hmaw.errors import InputError, check_choice, check_count
 from hmaw.evals.benchmark import Benchmark
 from hmaw.evals.benchmarks import NAMES, load_benchmark
+from hmaw.evals.data.sampling import sample
 from hmaw.evals.fingerprints import fingerprint
 from hmaw.evals.runner import CONCURRENCY
-from hmaw.evals.sampling import sample
 from hmaw.evals.studies.cell import Cell, Record, needs_a_pool
 from hmaw.evals.studies.cluster import run_on_ray
 from hmaw.evals.studies.estimate import StudyPlan, estimate
 from hmaw.evals.studies.grid import Maker, Place, by_label, name_of
-from hmaw.evals.studies.records import study_entry
 from hmaw.evals.studies.report import StudyReport
 from hmaw.evals.studies.results import results_of
 from hmaw.evals.studies.running import cause_of, run_here
 from hmaw.evals.studies.store import Store
+from hmaw.evals.studies.tracking import study_entry
 from hmaw.models.factory import as_lm
 from hmaw.models.gate import Gate
 from hmaw.predictors import agents_of
-from hmaw.progress import is_wanted, say
 from hmaw.teams import KINDS, Medprompt, options_of
-from hmaw.teams.cast import AGENT_OPTIONS
+from hmaw.teams._parts.members import AGENT_OPTIONS
 from hmaw.tracking import runs
 from hmaw.warmup import fetch_models
 

@@ -7,13 +7,13 @@ from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
+from hmaw._util.text import to_json, to_text
 from hmaw.bridges.external import External, current_recorder, require
 from hmaw.bridges.prompts import Prompt
 from hmaw.bridges.recorder import Recorder
 from hmaw.bridges.turns import assistant_message
 from hmaw.errors import InputError
 from hmaw.signatures import Signature
-from hmaw.text import to_json, to_text
 
 _PLACEHOLDER = re.compile(r"\{[A-Za-z_][\w-]*\}")
 

@@ -12,8 +12,8 @@ import dspy
 import pydantic
 from pydantic.fields import FieldInfo
 
+from hmaw._util.thread_pool import Loop
 from hmaw.adapter import read_value
-from hmaw.background import Loop
 from hmaw.bridges.faults import is_own_doing, model_failure
 from hmaw.bridges.prompts import Prompt
 from hmaw.bridges.recorder import Recorder

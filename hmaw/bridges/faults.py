@@ -4,7 +4,7 @@ import re
 
 import dspy
 
-from hmaw.keys import redact
+from hmaw._util.redaction import redact
 from hmaw.models.gated import OVERFLOW
 
 _BY_STATUS = {

@@ -5,10 +5,10 @@ from string import Formatter
 
 import dspy
 
+from hmaw._util.text import to_text
 from hmaw.agent import Agent
 from hmaw.errors import InputError
 from hmaw.signatures import Signature
-from hmaw.text import to_text
 
 
 class Placeholders(dspy.Signature):

@@ -11,9 +11,9 @@ from typing import Any
 
 import dspy
 
+from hmaw._util.concurrency import Stopped
 from hmaw.bridges.faults import model_failure
 from hmaw.bridges.turns import Draft, Turns
-from hmaw.concurrency import Stopped
 from hmaw.errors import HmawError, RunError
 from hmaw.models import gate
 from hmaw.models.server import list_price

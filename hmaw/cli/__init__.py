@@ -8,16 +8,17 @@ from typing import Annotated
 import typer
 
 import hmaw
-from hmaw.cli import failures, prompt
-from hmaw.cli.ask import ask
-from hmaw.cli.compile import compile_team
-from hmaw.cli.eval import evaluate
+from hmaw.cli import failures
+from hmaw.cli.commands import prompt
+from hmaw.cli.commands.ask import ask
+from hmaw.cli.commands.compile import compile_team
+from hmaw.cli.commands.eval import evaluate
+from hmaw.cli.commands.optimize import optimize
+from hmaw.cli.commands.score import score
+from hmaw.cli.commands.serve import serve
+from hmaw.cli.commands.show import show
+from hmaw.cli.commands.study import study
 from hmaw.cli.groups import expanded
-from hmaw.cli.optimize import optimize
-from hmaw.cli.score import score
-from hmaw.cli.serve import serve
-from hmaw.cli.show import show
-from hmaw.cli.study import study
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(expanded(ask))

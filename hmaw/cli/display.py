@@ -14,12 +14,12 @@ from rich.table import Table
 from rich.text import Text
 
 from hmaw import tracking
-from hmaw.progress import duration, say
-from hmaw.text import printable, to_json
+from hmaw._util.progress import duration, say
+from hmaw._util.text import printable, to_json
 
 if TYPE_CHECKING:
     from hmaw.evals import Comparison, Evaluation
-    from hmaw.evals.pages.page import Page
+    from hmaw.evals.reports.render.page import Page
 
 
 def print_json(result: Any) -> None:
@@ -42,7 +42,7 @@ def print_scores(rows: Iterable[tuple[str, str, str]]) -> None:
 
 
 def print_report(report: "Evaluation | Comparison", names: Sequence[str]) -> None:
-    from hmaw.evals.reports import Comparison, details_text, rows_text
+    from hmaw.evals.reports.results import Comparison, details_text, rows_text
 
     sides = list(zip(names, [report.team, report.against] if isinstance(report, Comparison) else [report], strict=True))
     gain = [gain_row(report.gain, report.gain_ci)] if isinstance(report, Comparison) else []

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 
 import typer
 
+from hmaw._util.redaction import redact
 from hmaw.errors import HmawError, InputError
-from hmaw.keys import redact
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
@@ -58,8 +58,8 @@ def _explain(error: Exception) -> tuple[str, int]:
 
     import dspy
 
-    from hmaw.failures import Refused
-    from hmaw.text import clip
+    from hmaw._util.text import clip
+    from hmaw.models.failures import Refused
     from hmaw.transcript import describe_failure
 
     if isinstance(error, Refused):
@@ -74,6 +74,6 @@ def _explain(error: Exception) -> tuple[str, int]:
 
 
 def _print(message: str) -> None:
-    from hmaw.text import printable
+    from hmaw._util.text import printable
 
     print(printable(message), file=sys.stderr)

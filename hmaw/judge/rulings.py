@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import dspy
 import json_repair
 
+from hmaw._util.text import normalise
 from hmaw.agent import Agent
 from hmaw.signatures import Signature, choices_of
-from hmaw.text import normalise
 
 ALTERNATIVES = 20  # The most that OpenAI's interface lists for a token.
 

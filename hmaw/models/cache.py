@@ -17,7 +17,7 @@ from dspy import lm15
 from dspy._vendor.lm15 import serde
 from dspy.clients.cache import Cache
 
-from hmaw.files import cache_dir
+from hmaw._util.files import cache_dir
 
 Reply = dict[str, Any]  # A response and its price, as plain data.
 

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 
 import dspy
 
-from hmaw.concurrency import raise_if_stopped
+from hmaw._util.concurrency import raise_if_stopped
 from hmaw.errors import BudgetExceeded, InputError, OutOfTime, check_count, check_positive
 from hmaw.usage import Usage
 

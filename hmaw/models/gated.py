@@ -19,11 +19,11 @@ from dspy.clients.call_context import adapter_fallback_scope
 from dspy.clients.call_result import CallResult
 from dspy.clients.requests import CLIENT_KEYS, build_request
 
-from hmaw.concurrency import in_thread, one_at_a_time, sleep, wait_for
+from hmaw._util.concurrency import in_thread, one_at_a_time, sleep, wait_for
+from hmaw._util.redaction import redact
 from hmaw.errors import HmawError
-from hmaw.failures import may_pass
-from hmaw.keys import redact
 from hmaw.models import cache, gate, journal, pace, replies
+from hmaw.models.failures import is_retryable
 from hmaw.usage import Usage
 
 FIRST_DELAY = 0.25
@@ -117,7 +117,7 @@ class GatedLM(dspy.BaseLM):
                     if isinstance(error.__cause__, HmawError):
                         raise error.__cause__ from None  # DSPy wraps whatever an engine raises.
                     # A reply that has begun to stream cannot be taken back.
-                    if stream.emitted or attempt >= self.lm.num_retries or not may_pass(error):
+                    if stream.emitted or attempt >= self.lm.num_retries or not is_retryable(error):
                         if (plainer := _named_by_cause(error)) is None:
                             raise
                         raise plainer from error

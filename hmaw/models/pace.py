@@ -10,10 +10,10 @@ from dataclasses import dataclass
 import dspy
 from dspy import lm15
 
-from hmaw.concurrency import raise_if_stopped
+from hmaw._util.concurrency import raise_if_stopped
+from hmaw._util.text import CHARACTERS_PER_TOKEN
 from hmaw.errors import check_positive
 from hmaw.models.cache import server_of
-from hmaw.text import CHARACTERS_PER_TOKEN
 
 RECOVERY = 0.25  # The further requests allowed in flight, for each that succeeds.
 FORGIVEN_AFTER = 60.0  # Seconds without a 429.

@@ -10,7 +10,7 @@ from dspy import lm15
 from dspy.clients.costs import estimate_cost
 from dspy.clients.model_metadata import model_info
 
-from hmaw.text import CHARACTERS_PER_TOKEN, to_text
+from hmaw._util.text import CHARACTERS_PER_TOKEN, to_text
 
 TOKENS_READ, TOKENS_WRITTEN = 500, 250  # Guesses for one call. It reads the query too.
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from dspy import lm15
 
-from hmaw.text import clip, whole
+from hmaw._util.text import clip, whole
 
 
 def is_blank(response: lm15.Response) -> bool:

@@ -10,7 +10,7 @@ from typing import Any, Self
 from dspy import lm15
 from dspy.clients.engines.lm15_engine import LM15Engine, timeouts_for
 
-from hmaw.concurrency import in_thread
+from hmaw._util.concurrency import in_thread
 from hmaw.errors import InputError
 from hmaw.models.prices import price_of, reply_of
 

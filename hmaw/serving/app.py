@@ -13,6 +13,7 @@ from starlette.exceptions import HTTPException
 from starlette.types import Send
 
 import hmaw
+from hmaw._util.text import clip, to_json
 from hmaw.errors import InputError, check_count
 from hmaw.inputs import Inputs, model_of, values_in
 from hmaw.models.gate import Gate
@@ -23,7 +24,6 @@ from hmaw.serving.requests import ChatRequest
 from hmaw.serving.runs import Attended, Job, Runs
 from hmaw.signatures import instructions_of
 from hmaw.team import Team
-from hmaw.text import clip, to_json
 from hmaw.usage import Usage
 
 _ERRORS: dict[int | str, dict[str, Any]] = {"4XX": {"description": "An error, in OpenAI's shape."}}

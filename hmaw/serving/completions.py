@@ -10,11 +10,11 @@ import dspy
 from starlette.responses import Response
 from starlette.types import Send
 
+from hmaw._util.text import to_text
 from hmaw.adapter import without_thoughts
 from hmaw.errors import RunError
 from hmaw.serving.refusals import Refusal, json_response
 from hmaw.serving.runs import Job, Runs
-from hmaw.text import to_text
 
 _EVENT_HEADERS = [
     (b"content-type", b"text/event-stream"),

@@ -8,9 +8,9 @@ from typing import Any
 import dspy
 from starlette.responses import Response
 
+from hmaw._util.redaction import redact
+from hmaw._util.text import printable
 from hmaw.errors import BudgetExceeded, HmawError, InputError
-from hmaw.keys import redact
-from hmaw.text import printable
 from hmaw.transcript import describe_failure
 
 log = logging.getLogger("hmaw.serving")

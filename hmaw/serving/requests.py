@@ -5,13 +5,13 @@ from typing import Any
 import dspy
 from pydantic import BaseModel, ConfigDict, Field
 
-from hmaw.chat import SYSTEM_ROLES, Line, as_text, read_message
+from hmaw._util.chat import SYSTEM_ROLES, Line, as_text, read_message
+from hmaw._util.text import clip
 from hmaw.errors import InputError
 from hmaw.inputs import Inputs, from_text
 from hmaw.serving.refusals import Refusal
 from hmaw.serving.runs import Job
 from hmaw.signatures import Signature
-from hmaw.text import clip
 
 _SAMPLING = ("temperature", "top_p", "frequency_penalty", "presence_penalty", "seed")
 # These change no answer.

@@ -12,8 +12,8 @@ import dspy
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
+from hmaw._util.concurrency import in_thread
 from hmaw.agent import Agent
-from hmaw.concurrency import in_thread
 from hmaw.member import named_members
 from hmaw.models.gate import Gate
 from hmaw.models.gated import through, with_gated_models

@@ -7,8 +7,8 @@ from typing import Any
 
 import uvicorn
 
+from hmaw._util.progress import say
 from hmaw.errors import InputError, check_count
-from hmaw.progress import say
 from hmaw.serving.app import create_app
 from hmaw.serving.guard import is_loopback
 from hmaw.team import Team

@@ -11,8 +11,8 @@ from typing import Any
 import dspy
 import pydantic
 
+from hmaw._util.files import check_writable, read_bytes, write_atomically
 from hmaw.errors import InputError
-from hmaw.files import check_writable, read_bytes, write_atomically
 from hmaw.models import factory
 from hmaw.signatures import Signature, as_signature
 from hmaw.team import Team

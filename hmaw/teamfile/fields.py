@@ -14,10 +14,10 @@ from dspy.signatures.field import PYDANTIC_CONSTRAINT_MAP
 from pydantic import TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 
+from hmaw._util.text import to_json
 from hmaw.errors import InputError
 from hmaw.signatures import Signature, as_signature, description_of, extras_of, instructions_of
 from hmaw.teamfile.schema import FieldRecord, SignatureRecord
-from hmaw.text import to_json
 
 _CONTAINERS: dict[str, Any] = {kind.__name__: kind for kind in (dict, frozenset, list, set, tuple)}
 _PLAIN: dict[str, Any] = {

@@ -7,15 +7,15 @@ from urllib.parse import urlsplit
 
 import dspy
 
+from hmaw._util.redaction import is_secret
+from hmaw._util.text import to_json
 from hmaw.errors import InputError
-from hmaw.keys import is_secret
 from hmaw.models import factory
 from hmaw.models.gated import ungated
 from hmaw.models.local import LocalEngine
 from hmaw.models.server import NO_KEY, ServerEngine
 from hmaw.models.settings import SETTINGS
 from hmaw.teamfile.schema import Api, ModelRecord
-from hmaw.text import to_json
 
 
 def may_be_secret(name: str, value: Any) -> bool:

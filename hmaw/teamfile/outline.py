@@ -8,8 +8,8 @@ from typing import Any
 
 import yaml
 
+from hmaw._util.files import read_bytes
 from hmaw.errors import InputError
-from hmaw.files import read_bytes
 
 SIZE_LIMIT, VALUE_LIMIT, DEPTH_LIMIT = 1 << 20, 20_000, 32
 _PLAIN = {f"tag:yaml.org,2002:{tag}" for tag in ("bool", "float", "int", "null")}

@@ -7,6 +7,7 @@ from typing import Any
 import dspy
 
 from hmaw import notes
+from hmaw._util.text import to_json
 from hmaw.agent import STRATEGIES, Agent
 from hmaw.errors import InputError
 from hmaw.protocols import Protocol
@@ -16,7 +17,6 @@ from hmaw.teamfile.models import may_be_secret, write_model, write_settings
 from hmaw.teamfile.schema import FORMAT, VERSION, AgentRecord, ModelRecord, TeamFile, TeamRecord
 from hmaw.teamfile.supplies import Supplies, name_of
 from hmaw.teams import KINDS
-from hmaw.text import to_json
 from hmaw.tools.toolbox import as_tools
 
 _STRATEGY_NAMES = {strategy: name for name, strategy in STRATEGIES.items()}

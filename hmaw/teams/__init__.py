@@ -5,6 +5,7 @@ import inspect
 import dspy
 
 from hmaw.team import Team
+from hmaw.teams._parts.voting_team import VOTE_OPTIONS, VotingTeam
 from hmaw.teams.baselines import (
     DynamicExpert,
     MetaPrompting,
@@ -28,7 +29,6 @@ from hmaw.teams.refinement import Refinement
 from hmaw.teams.reflective import Reflective
 from hmaw.teams.sequential import Sequential
 from hmaw.teams.single import Single
-from hmaw.teams.voters import VOTE_OPTIONS, VotingTeam
 
 __all__ = [
     "Cascade",

@@ -9,9 +9,9 @@ from hmaw.agent import Agent
 from hmaw.member import Member
 from hmaw.signatures import Signature, build, unused_name
 from hmaw.team import Team
-from hmaw.teams.cast import Cast, Members, Seat
+from hmaw.teams._parts.calling import ask, attempt, kept, only
+from hmaw.teams._parts.members import Cast, Members, Seat
 from hmaw.teams.single import Single
-from hmaw.teams.talk import ask, attempt, kept, only
 
 
 class StepByStep(dspy.Signature):

@@ -11,11 +11,11 @@ from hmaw.errors import InputError, check_count
 from hmaw.member import Member
 from hmaw.signatures import Signature, build, typed, unused_name
 from hmaw.team import Team
-from hmaw.teams.cast import MAX_SIZE, Cast, Members, Seat
+from hmaw.teams._parts.calling import Lost, ask, attempt, only, steers
+from hmaw.teams._parts.members import MAX_SIZE, Cast, Members, Seat
+from hmaw.teams._parts.voting_team import VotingTeam, count_votes, voted_outputs, warn_if_identical
 from hmaw.teams.decentralized import Decentralized
 from hmaw.teams.single import Solve
-from hmaw.teams.talk import Lost, ask, attempt, only, steers
-from hmaw.teams.voters import VotingTeam, count_votes, voted_outputs, warn_if_identical
 from hmaw.transcript import Result
 from hmaw.voting import Equivalence, Tally
 

@@ -11,10 +11,10 @@ from hmaw.errors import InputError
 from hmaw.member import Member
 from hmaw.signatures import Signature, build, typed, unused_name
 from hmaw.team import Team
-from hmaw.teams.cast import Cast, Members, Seat, numbered
+from hmaw.teams._parts.calling import Lost, ask, attempt, gather, kept, require_any, shuffled
+from hmaw.teams._parts.members import Cast, Members, Seat, numbered
+from hmaw.teams._parts.voting_team import warn_if_identical
 from hmaw.teams.single import Solve
-from hmaw.teams.talk import Lost, ask, attempt, gather, kept, require_any, shuffled
-from hmaw.teams.voters import warn_if_identical
 from hmaw.transcript import Result
 
 

@@ -10,9 +10,9 @@ from hmaw.member import Member
 from hmaw.protocols import Protocol
 from hmaw.signatures import Signature, typed
 from hmaw.team import Team
-from hmaw.teams.agreement import agreement_cue
-from hmaw.teams.cast import MAX_ROUNDS, Cast, Members, Seat
-from hmaw.teams.talk import ask, attempt, kept, only, output_named, require_any, steers
+from hmaw.teams._parts.agreement import agreement_cue
+from hmaw.teams._parts.calling import ask, attempt, kept, only, output_named, require_any, steers
+from hmaw.teams._parts.members import MAX_ROUNDS, Cast, Members, Seat
 from hmaw.transcript import Result
 
 

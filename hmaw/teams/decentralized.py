@@ -11,10 +11,10 @@ from hmaw.errors import check_choice, check_count
 from hmaw.member import Member
 from hmaw.protocols import Protocol
 from hmaw.signatures import Signature
-from hmaw.teams.agreement import agreement_cue
-from hmaw.teams.cast import MAX_ROUNDS, Members, Seat, numbered
-from hmaw.teams.talk import ask, gather, require_any, words_of
-from hmaw.teams.voters import VotingTeam, warn_if_identical
+from hmaw.teams._parts.agreement import agreement_cue
+from hmaw.teams._parts.calling import ask, gather, require_any, words_of
+from hmaw.teams._parts.members import MAX_ROUNDS, Members, Seat, numbered
+from hmaw.teams._parts.voting_team import VotingTeam, warn_if_identical
 from hmaw.transcript import Result
 
 

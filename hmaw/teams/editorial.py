@@ -11,8 +11,8 @@ from hmaw.member import Member
 from hmaw.protocols import Protocol
 from hmaw.signatures import Signature, typed
 from hmaw.team import Team
-from hmaw.teams.cast import MAX_ROUNDS, Cast, Members, Seat, by_seat
-from hmaw.teams.talk import Lost, ask, attempt, gather, kept, output_named
+from hmaw.teams._parts.calling import Lost, ask, attempt, gather, kept, output_named
+from hmaw.teams._parts.members import MAX_ROUNDS, Cast, Members, Seat, by_seat
 from hmaw.transcript import Result
 from hmaw.voting import Tally, vote, weights_for
 

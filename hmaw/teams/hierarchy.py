@@ -8,17 +8,17 @@ from typing import Any
 
 import dspy
 
+from hmaw._util.concurrency import in_thread
+from hmaw._util.text import to_text
 from hmaw.agent import Agent
-from hmaw.concurrency import in_thread
 from hmaw.errors import InputError, check_choice, check_count
 from hmaw.member import Member
 from hmaw.protocols import Protocol
 from hmaw.signatures import Signature, bind, build, describe_outputs, instructions_of, unused_name
 from hmaw.team import Team
-from hmaw.teams.cast import Cast, Deliverable, Members, Seat, by_seat
-from hmaw.teams.talk import ask, briefing_of, steers, words_of
-from hmaw.teams.titles import CHAINS, MAX_DEPTH
-from hmaw.text import to_text
+from hmaw.teams._parts.calling import ask, briefing_of, steers, words_of
+from hmaw.teams._parts.members import Cast, Deliverable, Members, Seat, by_seat
+from hmaw.teams._parts.titles import CHAINS, MAX_DEPTH
 from hmaw.transcript import Result
 
 

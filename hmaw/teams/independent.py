@@ -6,10 +6,10 @@ import dspy
 
 from hmaw.member import Member
 from hmaw.signatures import Signature
-from hmaw.teams.cast import Members, Seat, numbered
+from hmaw.teams._parts.calling import ask
+from hmaw.teams._parts.members import Members, Seat, numbered
+from hmaw.teams._parts.voting_team import VotingTeam, warn_if_identical
 from hmaw.teams.single import Solve
-from hmaw.teams.talk import ask
-from hmaw.teams.voters import VotingTeam, warn_if_identical
 
 
 class Independent(VotingTeam):

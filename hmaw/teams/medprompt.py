@@ -7,18 +7,18 @@ from typing import Any, Self
 
 import dspy
 
+from hmaw._util.concurrency import fan_out
+from hmaw._util.text import normalise, to_text
 from hmaw.agent import Agent
-from hmaw.concurrency import fan_out
-from hmaw.embeddings import Embedder, check_embedder, nearest
 from hmaw.errors import InputError, RunError, check_count
 from hmaw.member import Member, record_run
+from hmaw.models.embeddings import Embedder, check_embedder, nearest
 from hmaw.signatures import Signature
-from hmaw.teams.cast import MAX_SIZE, Seat, numbered
-from hmaw.teams.choices import Choices
+from hmaw.teams._parts.calling import Lost, attempt, only, shuffled
+from hmaw.teams._parts.choices import Choices
+from hmaw.teams._parts.members import MAX_SIZE, Seat, numbered
+from hmaw.teams._parts.voting_team import VotingTeam, warn_if_identical
 from hmaw.teams.single import Solve
-from hmaw.teams.talk import Lost, attempt, only, shuffled
-from hmaw.teams.voters import VotingTeam, warn_if_identical
-from hmaw.text import normalise, to_text
 from hmaw.transcript import Result
 from hmaw.voting import same_answer
 

@@ -11,9 +11,9 @@ from hmaw.member import Member
 from hmaw.protocols import Protocol
 from hmaw.signatures import Signature, typed
 from hmaw.team import Team
-from hmaw.teams.cast import MAX_ROUNDS, Cast, Members, Seat, checked_size
-from hmaw.teams.specialists import Solver, specialists
-from hmaw.teams.talk import Lost, all_but, ask, attempt, output_named, steers
+from hmaw.teams._parts.calling import Lost, all_but, ask, attempt, output_named, steers
+from hmaw.teams._parts.members import MAX_ROUNDS, Cast, Members, Seat, checked_size
+from hmaw.teams._parts.specialists import Solver, specialists
 from hmaw.transcript import Result
 
 USER = "user"

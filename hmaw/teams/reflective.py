@@ -10,9 +10,9 @@ from hmaw.member import Member
 from hmaw.protocols import Protocol
 from hmaw.signatures import Signature
 from hmaw.team import Team
-from hmaw.teams.cast import MAX_ROUNDS, Cast, Members, Seat
+from hmaw.teams._parts.calling import Lost, all_but, ask, attempt, steers
+from hmaw.teams._parts.members import MAX_ROUNDS, Cast, Members, Seat
 from hmaw.teams.single import Solve
-from hmaw.teams.talk import Lost, all_but, ask, attempt, steers
 
 
 class Criticize(dspy.Signature):

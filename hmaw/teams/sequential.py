@@ -10,9 +10,9 @@ from hmaw.member import Member
 from hmaw.protocols import Protocol
 from hmaw.signatures import Signature
 from hmaw.team import Team
-from hmaw.teams.cast import Cast, Members, Seat, checked_size
-from hmaw.teams.specialists import Solver, specialists
-from hmaw.teams.talk import Lost, ask, attempt, kept
+from hmaw.teams._parts.calling import Lost, ask, attempt, kept
+from hmaw.teams._parts.members import Cast, Members, Seat, checked_size
+from hmaw.teams._parts.specialists import Solver, specialists
 from hmaw.transcript import Result
 
 

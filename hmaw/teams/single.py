@@ -7,8 +7,8 @@ import dspy
 from hmaw.member import Member
 from hmaw.signatures import Signature
 from hmaw.team import Team
-from hmaw.teams.cast import Cast, Members, Seat
-from hmaw.teams.talk import ask
+from hmaw.teams._parts.calling import ask
+from hmaw.teams._parts.members import Cast, Members, Seat
 
 
 class Solve(dspy.Signature):

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+from hmaw._util.text import to_text
 from hmaw.errors import RunError
-from hmaw.text import to_text
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ import dspy
 import json_repair
 from dspy import lm15
 
+from hmaw._util.text import to_text
 from hmaw.models.gated import GatedLM
-from hmaw.text import to_text
 from hmaw.tools.toolbox import ToolCall, use
 
 NO_TOOL = "none"

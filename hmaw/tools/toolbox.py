@@ -10,9 +10,9 @@ from typing import Any, TypeAlias
 
 import dspy
 
-from hmaw.concurrency import wait_for
+from hmaw._util.concurrency import wait_for
+from hmaw._util.text import clip, to_text
 from hmaw.errors import HmawError, InputError
-from hmaw.text import clip, to_text
 
 Tools: TypeAlias = Iterable[Callable[..., Any]]
 

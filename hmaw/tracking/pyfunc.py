@@ -10,11 +10,11 @@ from mlflow.pyfunc import PythonModel
 from pandas import DataFrame
 
 from hmaw import teamfile
-from hmaw.concurrency import fan_out
+from hmaw._util.concurrency import fan_out
+from hmaw._util.text import to_json
 from hmaw.inputs import Inputs
 from hmaw.models import factory
 from hmaw.models.gate import Gate
-from hmaw.text import to_json
 
 
 class TeamModel(PythonModel):

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from hmaw.text import clip, to_json
+from hmaw._util.text import clip, to_json
 from hmaw.tracking import store
 from hmaw.usage import Usage
 

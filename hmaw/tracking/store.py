@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from hmaw._util.files import data_dir
+from hmaw._util.redaction import redact
+from hmaw._util.text import clip
 from hmaw.errors import InputError, RunError
-from hmaw.files import data_dir
-from hmaw.keys import redact
-from hmaw.text import clip
 
 EXPERIMENT = "hmaw"
 # MLflow's own defaults spend four minutes on a server that is down, and draw a bar for each small file.

@@ -6,8 +6,8 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
+from hmaw._util.text import to_json
 from hmaw.recording import Call, observers
-from hmaw.text import to_json
 from hmaw.tracking import store
 from hmaw.transcript import Turn
 

@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from hmaw.text import printable
+from hmaw._util.text import printable
 
 NARROWEST = 24  # Characters. Columns that would be narrower go on below.
 _CELL = "white-space:pre-wrap;overflow-wrap:anywhere;text-align:left;vertical-align:top;padding:.3em .7em"

@@ -4,9 +4,9 @@ import difflib
 import re
 from typing import Any
 
+from hmaw._util.text import clip, to_text
 from hmaw.team import Team
 from hmaw.teamfile.writer import Writer
-from hmaw.text import clip, to_text
 from hmaw.views.terminal import print_section
 
 _TEXTS = ("instructions", "role", "task")

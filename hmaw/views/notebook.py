@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from html import escape
 
+from hmaw._util.text import clip, to_text
 from hmaw.team import Team
-from hmaw.text import clip, to_text
 from hmaw.transcript import Result, Transcript, Turn
 from hmaw.views.diagram import Diagram
 from hmaw.views.facts import HEADINGS, contribution_rows, footer, note_on

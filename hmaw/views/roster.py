@@ -4,11 +4,11 @@ import textwrap
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from hmaw._util.text import clip, to_text
 from hmaw.agent import Agent
 from hmaw.member import named_members
 from hmaw.signatures import describe_outputs, instructions_of
 from hmaw.team import Team, runs_here
-from hmaw.text import clip, to_text
 from hmaw.tools.toolbox import as_tools
 from hmaw.views.diagram import Diagram
 from hmaw.views.terminal import print_section

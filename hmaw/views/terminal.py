@@ -5,7 +5,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from hmaw.text import clip, printable
+from hmaw._util.text import clip, printable
 from hmaw.transcript import Transcript, Turn
 from hmaw.views.diagram import Diagram
 from hmaw.views.facts import HEADINGS, contribution_rows, footer

@@ -8,12 +8,12 @@ from typing import Any, TypeVar
 
 import dspy
 
-from hmaw.concurrency import fan_out
+from hmaw._util.concurrency import fan_out
+from hmaw._util.progress import counter, is_wanted
 from hmaw.errors import InputError, RunError
 from hmaw.judge import Judge
 from hmaw.models.factory import as_lm
 from hmaw.models.gate import Gate
-from hmaw.progress import counter, is_wanted
 from hmaw.usage import Usage
 from hmaw.views import columns
 from hmaw.workshop.dialogue import Prompts, Reply, answer, check_query, named

@@ -10,12 +10,12 @@ from dspy import lm15
 from dspy.adapters.base import Prompt
 from dspy.clients.requests import build_request
 
+from hmaw._util.concurrency import fan_out
 from hmaw.adapter import without_thoughts
 from hmaw.agent import configured_model
-from hmaw.concurrency import fan_out
 from hmaw.errors import InputError, check_count
-from hmaw.failures import is_bad_reply, is_isolated
 from hmaw.models.factory import as_lm
+from hmaw.models.failures import is_bad_reply, is_row_level
 from hmaw.models.gate import Gate
 from hmaw.models.gated import GatedLM
 from hmaw.transcript import describe_failure
@@ -82,7 +82,7 @@ def answer(prompt: str, history: Sequence[Mapping[str, str]], text: str, model: 
         try:
             response = lm(build_request(lm.lm, Prompt(system=prompt or None, messages=tuple(messages))))
         except dspy.LMError as failure:
-            if not (is_isolated(failure) or is_bad_reply(failure)):
+            if not (is_row_level(failure) or is_bad_reply(failure)):
                 raise
             return Reply(None, meter.usage, error=describe_failure(failure), failure=failure)
     said = without_thoughts(response.text or "")

@@ -10,13 +10,13 @@ from typing import Any, ClassVar, TypeAlias
 
 import dspy
 
+from hmaw._util.text import normalise, to_text
 from hmaw.agent import Agent
-from hmaw.embeddings import Embedder, check_embedder, nearest
 from hmaw.errors import InputError, check_choice, check_count
+from hmaw.models.embeddings import Embedder, check_embedder, nearest
 from hmaw.models.encoders import ENGLISH, MULTILINGUAL
 from hmaw.team import Team
-from hmaw.teams.talk import only
-from hmaw.text import normalise, to_text
+from hmaw.teams._parts.calling import only
 
 Pair: TypeAlias = tuple[str, str]  # A request, and the prompt written for it.
 

@@ -8,13 +8,13 @@ from typing import Any
 
 import dspy
 
+from hmaw._util.chat import SYSTEM_ROLES, Line, as_text
+from hmaw._util.text import clip, normalise
 from hmaw.agent import Agent
-from hmaw.chat import SYSTEM_ROLES, Line, as_text
 from hmaw.errors import InputError, check_count
-from hmaw.failures import is_bad_reply, is_isolated
 from hmaw.models.factory import as_lm
+from hmaw.models.failures import is_bad_reply, is_row_level
 from hmaw.notes import LONGEST, Notes
-from hmaw.text import clip, normalise
 from hmaw.workshop.conversation import lines_of
 
 MOST = 3  # From one call.
@@ -82,7 +82,7 @@ class NoteTaker:
         try:
             return self._take([line for lines in failures for line in lines])
         except (dspy.AdapterParseError, dspy.LMError) as error:
-            if not (is_bad_reply(error) or is_isolated(error)):
+            if not (is_bad_reply(error) or is_row_level(error)):
                 raise
             with self._lock:
                 self._failures = failures + self._failures

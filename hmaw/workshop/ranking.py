@@ -7,8 +7,8 @@ from statistics import fmean
 
 import dspy
 
-from hmaw.failures import is_isolated
 from hmaw.judge import Judge
+from hmaw.models.failures import is_row_level
 from hmaw.stats import Interval, gain_interval, mean_interval
 from hmaw.workshop.dialogue import Reply
 
@@ -64,7 +64,7 @@ def win_shares(judge: Judge, query: str, replies: Mapping[str, Reply]) -> dict[s
         try:
             score = judge(request=query, answer=replies[one].text, baseline=replies[other].text).score
         except dspy.LMError as failure:
-            if not is_isolated(failure):
+            if not is_row_level(failure):
                 raise
             return None
         if score is None:

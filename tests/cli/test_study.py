@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from hmaw.cli import options
-from hmaw.cli.studyfile import SHIPPED
+from hmaw.cli.builders.studies import SHIPPED
 from hmaw.testing import LoopbackServer
 
 FILE = """
@@ -59,8 +59,8 @@ def test_a_mistake_is_named_with_its_line(run, old, new, message):
 
 @pytest.mark.parametrize("name", options.STUDIES.split(", "))
 def test_each_shipped_study_is_whole_and_runs_in_its_small_form(name, run, shared, monkeypatch, answer_anything):
-    from hmaw.cli.models import Models
-    from hmaw.cli.studyfile import StudyFile
+    from hmaw.cli.builders.models import Models
+    from hmaw.cli.builders.studies import StudyFile
 
     assert sorted(path.stem for path in SHIPPED.iterdir()) == options.STUDIES.split(", ")
     StudyFile(name, False, Models(), dict.fromkeys(("reflection", "judge"), (None, None)), None, []).study(None)

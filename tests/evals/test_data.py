@@ -7,7 +7,7 @@ import pytest
 
 import hmaw
 from hmaw.evals import exact_match, load
-from hmaw.evals.inference import benchmark_of
+from hmaw.evals.benchmarks.from_data import benchmark_of
 from hmaw.signatures import choices_of
 
 ROWS = [{"question": 'Café, or "tea"?\nSay.', "answer": "007"}, {"question": "Why; how?", "answer": "NA"}]

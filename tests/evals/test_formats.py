@@ -10,7 +10,7 @@ import pytest
 
 import hmaw
 from hmaw.evals import load
-from hmaw.evals.tables import sheets
+from hmaw.evals.data.readers import sheets
 
 ROWS = [{"text": f"ticket {label}", "label": label} for label in ("007", "NA", "1.0")]
 

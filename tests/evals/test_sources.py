@@ -12,9 +12,10 @@ import datasets
 import pytest
 
 import hmaw
-from hmaw.evals import load, load_benchmark, sources
+from hmaw.evals import load, load_benchmark
 from hmaw.evals.benchmarks import codenet, education
-from hmaw.evals.inference import benchmark_of
+from hmaw.evals.benchmarks.from_data import benchmark_of
+from hmaw.evals.data import download as sources
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import dspy
 import pytest
 
 import hmaw
-from hmaw.concurrency import fan_out
+from hmaw._util.concurrency import fan_out
 from hmaw.evals import evaluate
 from hmaw.models import gated
 from hmaw.testing import Fault, LoopbackServer, ScriptedLM

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 import hmaw
-from hmaw.concurrency import fan_out
+from hmaw._util.concurrency import fan_out
 from hmaw.models import pace
 from hmaw.testing import Fault, LoopbackServer
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import hmaw
-from hmaw.concurrency import fan_out
+from hmaw._util.concurrency import fan_out
 from hmaw.models import convert, weights
 
 

@@ -10,10 +10,10 @@ from hmaw.evals import exact_match
 from hmaw.models.gate import Gate
 from hmaw.models.journal import Journal
 from hmaw.optimizers import Plan
-from hmaw.optimizers.checkpoint import Checkpoint
-from hmaw.optimizers.confirmation import MOST_DRAWS, PROBE, confirm
-from hmaw.optimizers.job import Job
-from hmaw.optimizers.splits import Splits
+from hmaw.optimizers.core.checkpoint import Checkpoint
+from hmaw.optimizers.core.confirmation import MOST_DRAWS, PROBE, confirm
+from hmaw.optimizers.core.run import OptimizationRun
+from hmaw.optimizers.core.splits import Splits
 from hmaw.stats import gain_p_value
 from hmaw.testing import ScriptedLM
 
@@ -37,7 +37,9 @@ def confirmed(script, max_calls=1000, **settings):
     rows = [dspy.Example(q=f"row {number}", a="yes").with_inputs("q") for number in range(ROWS)]
     sizes = {"calls_per_row": 1, "search_calls_per_row": 1, "train_rows": 0, "validation_rows": 0}
     plan, limits = Plan(max_calls=max_calls, holdout_rows=ROWS, significance=0.1, **sizes), Gate(max_calls=max_calls)
-    job = Job(plan, Splits([], [], rows, False), exact_match, limits, Checkpoint(Journal()), random.Random(0), False)
+    job = OptimizationRun(
+        plan, Splits([], [], rows, False), exact_match, limits, Checkpoint(Journal()), random.Random(0), False
+    )
     with dspy.context(lm=(lm := ScriptedLM(script, cache=True, **settings))):
         result = confirm(job, hmaw.Single("q -> a"), hmaw.Single("q -> a", instructions="Better."), 2)
     assert (result.n, result.usage.calls) == (ROWS, len(lm.requests))

@@ -8,7 +8,7 @@ import pytest
 import hmaw
 from hmaw.evals.outcome import Outcome
 from hmaw.optimizers import MASGEPA, MASMIPRO
-from hmaw.optimizers.blame import findings
+from hmaw.optimizers.prompts.blame import findings
 from hmaw.testing import ScriptedLM
 
 ROW = dspy.Example(item="x", colour="red").with_inputs("item")

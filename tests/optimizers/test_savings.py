@@ -9,7 +9,7 @@ import pytest
 
 import hmaw
 from hmaw.optimizers import CascadeFitter, Pruner
-from hmaw.optimizers.cuts import cuts_of
+from hmaw.optimizers.structure.ablations import ablations_of
 from hmaw.testing import ScriptedLM
 
 SIGNATURE = "item -> colour"
@@ -62,7 +62,7 @@ def test_a_team_whose_every_part_pays_is_kept(configure, world):
     ],
 )
 def test_what_can_be_left_out_and_the_calls_that_are_left(team, expected):
-    assert {name: smaller.calls_per_query for name, smaller in cuts_of(team()).items()} == expected
+    assert {name: smaller.calls_per_query for name, smaller in ablations_of(team()).items()} == expected
 
 
 @pytest.mark.parametrize(("optimizer", "team"), [(Pruner, hmaw.Single), (CascadeFitter, hmaw.Debate)])

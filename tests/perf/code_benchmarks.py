@@ -15,8 +15,8 @@ from pathlib import Path
 import dspy
 
 import hmaw
+from hmaw._util.text import clip, to_text
 from hmaw.evals import evaluate, load_benchmark
-from hmaw.text import clip, to_text
 
 # Each benchmark's data within DATA, and the longest reply in tokens.
 RUNS = {

@@ -12,7 +12,7 @@ import hmaw
 from hmaw.optimizers import MASGEPA
 from hmaw.protocols import PROTOCOLS
 from hmaw.teams import KINDS, options_of
-from hmaw.teams.voters import VotingTeam
+from hmaw.teams._parts.voting_team import VotingTeam
 from hmaw.testing import Fault, LoopbackServer, ScriptedLM
 
 QA = "question -> answer"

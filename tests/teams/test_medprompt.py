@@ -5,7 +5,7 @@ import dspy
 import pytest
 
 import hmaw
-from hmaw.teams.choices import Choices
+from hmaw.teams._parts.choices import Choices
 from hmaw.testing import Fault
 
 QA, MCQ = "question -> answer", "question, options: dict[str, str] -> answer: Literal['A', 'B', 'C', 'D']"

@@ -1,7 +1,7 @@
 import pytest
 
 import hmaw
-from hmaw.optimizers.candidate import Candidate
+from hmaw.optimizers.core.candidate import Candidate
 from hmaw.testing import Fault, ScriptedLM
 from hmaw.workshop import NoteTaker, write_notes
 from hmaw.workshop.notetaker import Advise

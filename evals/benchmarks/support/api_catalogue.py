@@ -11,9 +11,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from hmaw.evals.tables import SIZE_LIMIT, Record, read_records
-from hmaw.files import read_bytes
-from hmaw.text import to_text
+from hmaw._util.files import read_bytes
+from hmaw._util.text import to_text
+from hmaw.evals.data.readers import SIZE_LIMIT, Record, read_records
 
 SEARCH = "ToolSearcher"
 _SEARCH = {"name": SEARCH, "description": "Find the API for a job.", "input_parameters": {"keywords": {"type": "str"}}}

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from hmaw.errors import InputError
 from hmaw.evals.benchmarks.support.api_catalogue import SEARCH
-from hmaw.evals.sources import json_lines
-from hmaw.evals.tables import Record, read_records
+from hmaw.evals.data.download import json_lines
+from hmaw.evals.data.readers import Record, read_records
 
 _FOLDERS = {"level-1-given-desc": 1, "level-2-toolsearcher": 2}
 

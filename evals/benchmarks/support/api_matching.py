@@ -3,9 +3,9 @@
 import re
 from typing import Any
 
+from hmaw._util.text import normalise
 from hmaw.evals.benchmarks.support.api_catalogue import found_by
 from hmaw.evals.benchmarks.support.calls import MAX_CHARACTERS, read_value
-from hmaw.text import normalise
 
 _PROSE = ("content", "keywords", "meeting_topic")  # Parameters that can be put in other words.
 

@@ -7,8 +7,8 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from hmaw._util.text import clip
 from hmaw.evals.benchmarks.support.calls import Call
-from hmaw.text import clip
 
 Options = Mapping[str, list[Any]]
 

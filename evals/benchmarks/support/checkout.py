@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from hmaw._util.text import clip
 from hmaw.errors import InputError
 from hmaw.evals.benchmarks.support.git import UNCONFIGURED, GitError, git
-from hmaw.text import clip
 
 PAGE_LINES, MAX_MATCHES = 200, 50
 

@@ -6,8 +6,8 @@ import subprocess
 from collections.abc import Mapping
 from pathlib import Path
 
+from hmaw._util.files import cache_dir
 from hmaw.errors import InputError
-from hmaw.files import cache_dir
 
 GITHUB = "https://github.com"
 # With no configuration, a repository's attributes have no filter or driver to name, so its files run nothing.

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import dspy
 
+from hmaw._util.files import read_bytes, write_atomically
 from hmaw.errors import InputError
 from hmaw.evals.metrics import answer_of
 from hmaw.evals.outcome import Outcome
-from hmaw.evals.reports import Evaluation
-from hmaw.files import read_bytes, write_atomically
+from hmaw.evals.reports.results import Evaluation
 
 # The report's lists, each with its score and its meaning.
 _VERDICTS = {

@@ -10,6 +10,7 @@ from typing import Any
 
 import dspy
 
+from hmaw._util.text import clip
 from hmaw.errors import InputError
 from hmaw.evals.benchmarks.support.checkout import Checkout, checked_out
 from hmaw.evals.benchmarks.support.git import GitError, cloned
@@ -18,7 +19,6 @@ from hmaw.evals.benchmarks.support.suite import Results, run_suite
 from hmaw.evals.metrics import verdict
 from hmaw.evals.sandbox import Sandbox
 from hmaw.evals.workspace import Workspace
-from hmaw.text import clip
 
 # Files that decide how tests are run and reported. What a patch does to them is ignored.
 _RUNNER_FILES = ("conftest.py", "runtests.py", "*pytest.ini", "*pytest.toml", "tox.ini", "setup.cfg", "pyproject.toml")

@@ -8,9 +8,10 @@ import dspy
 import pytest
 
 import hmaw
-from hmaw.evals import equivalence, evaluate, load_benchmark, score
-from hmaw.evals.corpus import Corpus
-from hmaw.evals.tables import read_records
+from hmaw.evals import evaluate, load_benchmark, score
+from hmaw.evals.benchmarks.support import equivalence
+from hmaw.evals.benchmarks.support.corpus import Corpus
+from hmaw.evals.data.readers import read_records
 from hmaw.testing import UseTool
 
 

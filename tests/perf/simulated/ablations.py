@@ -3,8 +3,11 @@
 from contextlib import ExitStack, contextmanager
 from unittest.mock import patch
 
-from hmaw.optimizers import base, conclusion, credit, proposals, screening, search
-from hmaw.optimizers.arena import gain
+from hmaw.optimizers.core import optimizer as base
+from hmaw.optimizers.core import verdict as conclusion
+from hmaw.optimizers.core.evaluator import gain
+from hmaw.optimizers.prompts import credit, screening, search
+from hmaw.optimizers.prompts import proposer as proposals
 
 
 def _everyone_on_every_row(arena, challengers, best, rows, warm_up=()):
@@ -31,7 +34,7 @@ PATCHES = {
     "racing": [(search, "challenge", _everyone_on_every_row)],
     "fresh rows": [(search.Search, "_next_rows", _from_fixed_rows)],
     "second changes": [(proposals, "BOLDER", slice(0))],
-    "screening": [(screening.Screen, "flaw", lambda *_: None)],
+    "screening": [(screening.ProposalFilter, "flaw", lambda *_: None)],
     "more samples": [(conclusion, "MOST_DRAWS", 1)],
 }
 

@@ -12,7 +12,7 @@ from unittest.mock import patch
 import dspy
 from dspy.adapters.base import prompt_to_openai_messages
 
-from hmaw import concurrency
+from hmaw._util import concurrency
 from hmaw.agent import Agent
 from hmaw.models import gate
 from hmaw.recording import Recording

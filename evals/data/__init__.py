@@ -1,0 +1,1 @@
+"""Rows from files, frames and public sources."""

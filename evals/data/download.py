@@ -1,0 +1,147 @@
+"""Where a benchmark's rows come from: its public source, or a copy in the upstream format."""
+
+import hashlib
+import json
+import os
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+
+import dspy
+
+from hmaw._util.files import cache_dir, read_bytes
+from hmaw.errors import InputError
+from hmaw.evals.data.readers import Record, read_records
+from hmaw.evals.data.readers.frames import dataset_records
+
+GITHUB = "https://raw.githubusercontent.com"
+_REMEDY = "Give a copy with --data, or set HF_TOKEN if the data set is gated."
+
+Convert = Callable[[Record], dspy.Example | None]
+
+
+@dataclass(frozen=True)
+class Source:
+    """One split of a benchmark.
+
+    Attributes:
+        file: Its file within an upstream folder, as a glob.
+        fetch: Reads its records from the public source.
+    """
+
+    file: str
+    fetch: Callable[[], Iterable[Record]]
+    _: KW_ONLY
+    read: Callable[[Path], Iterable[Record]] = read_records
+
+    def rows(self, data: Path | None, convert: Convert) -> list[dspy.Example]:
+        """The rows of `data`, a file or a folder, or of the public source."""
+        if data is None:
+            return converted(self.fetch(), convert, "the public data")
+        path = find(data, self.file)
+        return converted(self.read(path), convert, path)
+
+    def rows_if_present(self, data: Path | None, convert: Convert) -> list[dspy.Example]:
+        """The same for a further split, which a lone file cannot hold and a folder need not."""
+        return self.rows(data, convert) if data is None or (data.is_dir() and any(data.rglob(self.file))) else []
+
+
+def find(data: Path, pattern: str) -> Path:
+    """`data` if it is a file, else the file within it that matches `pattern` and lies nearest its top."""
+    if not data.is_dir():
+        return data
+    if not (found := sorted(data.rglob(pattern), key=lambda path: (len(path.parts), path))):
+        raise InputError(f"{data} holds no {pattern}. Name the file itself, or the folder that has it.")
+    return found[0]
+
+
+def converted(records: Iterable[Record], convert: Convert, origin: object) -> list[dspy.Example]:
+    """Each record as a row, unless `convert` returns None for it. A record of another shape is refused by number."""
+    rows = []
+    for number, record in enumerate(records, 1):
+        try:
+            row = convert(record)
+        except InputError:
+            raise
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
+            fault = f"it has no {error}" if isinstance(error, KeyError) else str(error)
+            raise InputError(f"Row {number} of {origin} is not in the benchmark's upstream format: {fault}.") from error
+        rows += [] if row is None else [row]
+    return rows
+
+
+def json_lines(path: Path) -> Iterator[Record]:
+    """The records of a JSON Lines file that is too large to read at once."""
+    try:
+        with path.open("rb") as file:
+            for number, line in enumerate(file, 1):
+                try:
+                    yield from [json.loads(line)] if line.strip() else []
+                except (ValueError, RecursionError) as error:
+                    raise InputError(f"Line {number} of {path} is not valid JSON: {error}.") from error
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+
+
+def hub_records(repo: str, config: str | None, split: str) -> Iterable[Record]:
+    """One split of a data set on the Hugging Face hub, with each class under its name."""
+    import datasets
+
+    with fetching(repo):
+        return dataset_records(datasets.load_dataset(repo, config, split=split))
+
+
+def hub_file(repo: str, name: str) -> Path:
+    """One file of a data set on the Hugging Face hub."""
+    from huggingface_hub import hf_hub_download
+
+    with fetching(f"{name} of {repo}"):
+        return Path(hf_hub_download(repo, name, repo_type="dataset"))
+
+
+def github_file(repo: str, revision: str, name: str) -> Path:
+    return web_file(f"{GITHUB}/{repo}/{revision}/{name}")
+
+
+def web_file(url: str) -> Path:
+    """A file on the web, fetched once."""
+    import httpx
+
+    path = cache_dir() / "data" / hashlib.sha256(url.encode()).hexdigest()[:16] / url.rpartition("/")[2]
+    if not path.exists():
+        with fetching(url, "Give a copy with --data."):
+            content = httpx.get(url, follow_redirects=True, timeout=60).raise_for_status().content
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = path.with_name(uuid.uuid4().hex)
+        draft.write_bytes(content)
+        draft.replace(path)
+    return path
+
+
+@contextmanager
+def fetching(what: str, remedy: str = _REMEDY) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # The clients raise a dozen unrelated classes.
+        reason = f"{type(error).__name__}: {error}".partition("\n")[0].rstrip(".")
+        raise InputError(f"Cannot fetch {what} ({reason}).\n{remedy}") from error
+
+
+def hashed_id(prefix: str, question: str) -> str:
+    """MAS-PromptBench's name for a row whose source gives it none."""
+    return f"{prefix}_{hashlib.md5(question.strip().encode(), usedforsecurity=False).hexdigest()[:10]}"
+
+
+def read_ids(file: str | os.PathLike[str]) -> list[str]:
+    """The ids in a file: a JSON list, an object with such a list under "ids", or one id a line."""
+    text = read_bytes(Path(file).expanduser(), 64 << 20).decode("utf-8-sig", errors="replace").strip()
+    try:
+        listed = json.loads(text) if text.startswith(("[", "{")) else text.splitlines()
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{file} is not valid JSON: {error}. Mend it there.") from error
+    ids = listed.get("ids") if isinstance(listed, dict) else listed
+    if not (isinstance(ids, list) and ids and all(isinstance(name, str | int) for name in ids)):
+        raise InputError(f'{file} must list ids: one a line, or as JSON, such as {{"ids": ["a", "b"]}}.')
+    return [str(name).strip() for name in ids if str(name).strip()]

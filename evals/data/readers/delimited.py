@@ -1,0 +1,51 @@
+"""CSV and its relatives. Cells stay text, exactly as written."""
+
+import csv
+import io
+import re
+from pathlib import Path
+from typing import Any
+
+from hmaw.errors import InputError
+from hmaw.evals.data.columns import INPUTS
+from hmaw.evals.data.readers.grid import SIZE_LIMIT, Record, records_of
+
+_SEPARATORS, _NO_SEPARATOR = ",\t;|", "\x1f"
+
+
+def read_csv(text: str, path: Path) -> list[Record]:
+    csv.field_size_limit(max(csv.field_size_limit(), SIZE_LIMIT))
+    if stated := re.match(r'"?sep=(.)"?\n', text):  # Excel's hint.
+        separator, text = stated[1], text[stated.end() - 1 :]
+    else:
+        # The name of the only column, whose rows may hold any other separator.
+        first = text.partition("\n")[0]
+        candidates = "," if re.fullmatch(r"[a-z_]+", first) or first.lower() in INPUTS else _SEPARATORS
+        regularity = {candidate: _regularity(text[:100_000], candidate) for candidate in candidates}
+        separator = max(regularity, key=regularity.__getitem__)
+        if not regularity[separator] and re.fullmatch(r"[\w ]+", first):
+            separator = _NO_SEPARATOR
+    quoting: Any = csv.QUOTE_NONE if separator == "\t" and _is_unquoted_tsv(text) else csv.QUOTE_MINIMAL
+    reader = csv.reader(io.StringIO(text), delimiter=separator, quoting=quoting, skipinitialspace=True, strict=True)
+    rows, line = [], 1
+    try:
+        for cells in reader:
+            rows.append((line, cells))
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(f"Line {line} of {path} has a stray or unclosed quote ({error}). Mend it there.") from error
+    return records_of(rows, path, f"Put quotes around any text that holds {separator!r}.")
+
+
+def _is_unquoted_tsv(text: str) -> bool:
+    """Whether each line is one row, and its quotes are not those of a quoted cell. Most TSV files never quote."""
+    lines = [line.split("\t") for line in text.split("\n") if line.strip()]
+    opened = [cell for cells in lines for cell in cells if cell.startswith('"')]
+    return len(set(map(len, lines))) == 1 and not all(re.fullmatch(r'"([^"]|"")*"', cell) for cell in opened)
+
+
+def _regularity(sample: str, separator: str) -> int:
+    """How many rows `separator` splits into the number of cells that the first split row has, if it splits most."""
+    widths = [len(cells) for cells in csv.reader(io.StringIO(sample), delimiter=separator) if cells]
+    split = [width for width in widths if width > 1]
+    return split.count(split[0]) if split and len(split) >= len(widths) / 2 else 0

@@ -1,0 +1,54 @@
+"""Typed tables: Parquet files, pandas' DataFrames and Hugging Face's data sets."""
+
+import io
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from hmaw.errors import InputError
+from hmaw.evals.data.readers.grid import SIZE_LIMIT, Record
+
+
+def read_parquet(content: bytes, path: Path) -> list[Record]:
+    import pyarrow
+    import pyarrow.parquet
+
+    try:
+        file = pyarrow.parquet.ParquetFile(io.BytesIO(content))
+        if sum(file.metadata.row_group(group).total_byte_size for group in range(file.num_row_groups)) > SIZE_LIMIT:
+            raise InputError(f"{path} unpacks to more than the limit of {SIZE_LIMIT >> 20} MB.")
+        table = file.read([name for name in file.schema_arrow.names if not name.startswith("__index_level_")])
+    except (pyarrow.ArrowException, OSError) as error:
+        raise InputError(f"{path} is not a Parquet file that can be read ({error}). Write it again.") from error
+    if b"huggingface" not in (table.schema.metadata or {}):
+        return table.to_pylist()
+    import datasets
+
+    return list(dataset_records(datasets.Dataset(table)))
+
+
+def dataset_records(dataset: Any) -> Iterator[Record]:
+    """The rows of a `datasets.Dataset`, with each class under its name. The class -1 means that it is withheld."""
+    names = {column: kind.names for column, kind in (dataset.features or {}).items() if hasattr(kind, "int2str")}
+    for record in dataset.with_format(None):
+        classes = {column: record[column] for column in names if record[column] is not None}
+        yield record | {column: names[column][index] if index >= 0 else None for column, index in classes.items()}
+
+
+def frame_records(frame: Any) -> list[Record]:
+    """The rows of a DataFrame. An index with a name is a column too."""
+    if any(name is not None and name not in frame.columns for name in frame.index.names):
+        frame = frame.reset_index()
+    if not frame.columns.is_unique:
+        raise InputError("The DataFrame has two columns of one name. Rename one.")
+    cells = frame.astype(object).where(frame.notna(), None)
+    return [
+        {str(name): cell.tolist() if hasattr(cell, "tolist") else cell for name, cell in record.items()}
+        for record in cells.to_dict("records")
+    ]
+
+
+def is_instance(value: object, module: str, *classes: str) -> bool:
+    """`isinstance`, without importing a library that the caller cannot have used."""
+    return module in sys.modules and isinstance(value, tuple(getattr(sys.modules[module], name) for name in classes))

@@ -1,0 +1,53 @@
+"""Draw rows so that each class gets its share."""
+
+import random
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import dspy
+
+from hmaw._util.text import normalise, to_text
+from hmaw.evals.examples import labels_for
+
+T = TypeVar("T")
+
+MAX_CLASSES = 100
+
+
+def sample(rows: list[T], limit: int | None, seed: int) -> list[T]:
+    return rows if limit is None or limit >= len(rows) else random.Random(seed).sample(rows, limit)
+
+
+def classes_of(labels: Sequence[Any]) -> list[str]:
+    """The labels' distinct values, if they look like a closed set: few, short, and nearly all seen more than once."""
+    counts = Counter(map(normalise, labels))
+    unique = sum(count == 1 for count in counts.values())
+    closed = 2 <= len(counts) <= MAX_CLASSES and unique <= len(labels) / 10 and max(map(len, counts)) <= 80
+    if not closed or any(isinstance(label, dict | list) for label in labels):
+        return []
+    return sorted({normalise(label): to_text(label).strip() for label in reversed(labels)}.values())
+
+
+def class_of(outputs: Sequence[str], example: dspy.Example) -> str:
+    """An example's labels as one text, to group examples by."""
+    return " ".join(map(normalise, labels_for(outputs, example).values()))
+
+
+def grouped(items: Sequence[T], key: Callable[[T], str], rng: random.Random) -> list[list[T]]:
+    """`items` by class, in random order. They form one group where their labels are not classes."""
+    items = rng.sample(items, len(items))
+    labels = [key(item) for item in items]
+    if not items or not classes_of(labels):
+        return [items]
+    groups = defaultdict(list)
+    for label, item in zip(labels, items, strict=True):
+        groups[label].append(item)
+    return list(groups.values())
+
+
+def stratified(outputs: Sequence[str], rows: list[dspy.Example], rng: random.Random) -> list[dspy.Example]:
+    """A random order in which every stretch holds the classes in their overall proportions."""
+    groups = grouped(rows, lambda row: class_of(outputs, row), rng)
+    places = [((rank + rng.random()) / len(group), row) for group in groups for rank, row in enumerate(group)]
+    return [row for _, row in sorted(places, key=lambda place: place[0])]

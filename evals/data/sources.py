@@ -1,0 +1,59 @@
+"""Read a user's rows, wherever they are: in a file, in memory or on the Hugging Face hub."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from hmaw.errors import InputError
+from hmaw.evals.data.download import fetching
+from hmaw.evals.data.readers import Record, read_records
+from hmaw.evals.data.readers.frames import dataset_records, frame_records, is_instance
+from hmaw.evals.data.readers.grid import chosen_part
+
+SAMPLE = "sample"
+
+_HUB_ID = re.compile(r"(?P<repo>(?P<owner>\w[\w.-]*)/[\w.-]+)(?::(?P<config>[\w.-]+))?")
+_FILE_ENDING = re.compile(r"\.[a-zA-Z]{2,7}$")
+
+
+def read_origin(source: Any, part: str | None) -> tuple[list[Record], str]:
+    """The records in `source`, and what to call it in a message."""
+    if (splits := splits_of(source)) is not None:
+        part = chosen_part(list(splits), part or ("train" if "train" in splits else None), _name(source))
+        records = list(dataset_records(splits[part]))
+    elif isinstance(source, str | os.PathLike):
+        path = Path(__file__).with_name("sample.csv") if _name(source) == SAMPLE else Path(source).expanduser()
+        records = read_records(path, part)
+    elif is_instance(source, "pandas", "DataFrame"):
+        records = frame_records(source)
+    elif is_instance(source, "datasets", "Dataset"):
+        records = list(dataset_records(source))
+    elif isinstance(source, list | tuple) and all(isinstance(row, Mapping) for row in source):
+        records = [{str(name): cell for name, cell in row.items()} for row in source]
+    else:
+        raise InputError(
+            f"Data is a file, a hub id, a DataFrame, a Dataset or a list of dictionaries; got {type(source).__name__}."
+        )
+    if not records:
+        raise InputError(f"There are no rows in {_name(source)}.")
+    return records, _name(source)
+
+
+def splits_of(source: Any) -> Mapping[str, Any] | None:
+    """The splits of a hub id, "owner/name" or "owner/name:config", or of a `DatasetDict`. None for anything else."""
+    if is_instance(source, "datasets", "DatasetDict"):
+        return source
+    match = _HUB_ID.fullmatch(source) if isinstance(source, str) else None
+    # A mistyped path is not sent to the hub.
+    if not match or Path(match["owner"]).exists() or _FILE_ENDING.search(match["repo"]):
+        return None
+    import datasets
+
+    with fetching(source, "Check the id, and set HF_TOKEN if the data set is gated or private."):
+        return datasets.load_dataset(match["repo"], match["config"])
+
+
+def _name(source: Any) -> str:
+    return str(source) if isinstance(source, str | os.PathLike) else f"the {type(source).__name__}"

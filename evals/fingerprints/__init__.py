@@ -1,0 +1,128 @@
+"""Short texts that tell one job from another, for checkpoints and for a study's finished cells.
+
+Stored files are found by them, so they must outlast a release. They leave out hmaw's own source, and its options at
+their defaults.
+"""
+
+import datetime
+import hashlib
+import inspect
+import json
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import MISSING, fields, is_dataclass
+from enum import Enum
+from functools import partial
+from numbers import Number
+from pathlib import PurePath
+from typing import Any
+
+import dspy
+import pydantic
+
+from hmaw._util.redaction import without_secrets
+from hmaw.evals.examples import inputs_key
+from hmaw.evals.fingerprints.usercode import code_of, is_users
+from hmaw.models.cache import server_of
+from hmaw.predictors import agents_of, calls_per_query
+from hmaw.protocols import Protocol
+from hmaw.signatures import describe_outputs
+from hmaw.tools.toolbox import as_tools
+
+_HOW_NOT_WHAT = ("checkpoint", "concurrency", "num_threads", "progress", "track", "timeout")
+_WRITTEN_OUT = (bytes, Enum, Number, PurePath, datetime.date, datetime.time, datetime.timedelta, range)
+_DATA = (str, list, tuple, dict, set, frozenset, re.Pattern, *_WRITTEN_OUT)
+_NOT_DATA = ("callbacks", "history")
+
+
+def fingerprint(*parts: Any, with_code: bool = True) -> str:
+    """The same in any process, for teams, rows, models, metrics and optimisers that would give the same results.
+
+    Without code, a function counts by its name alone.
+    """
+    return hashlib.sha256(json.dumps(_plain(parts, with_code), sort_keys=True).encode()).hexdigest()[:32]
+
+
+def _plain(value: Any, with_code: bool, depth: int = 0) -> Any:
+    def each(items: Iterable[Any]) -> list[Any]:
+        return [_plain(item, with_code, depth + 1) for item in items]
+
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    if isinstance(value, _WRITTEN_OUT):
+        return str(value)
+    if depth > 16:
+        return None
+    if isinstance(value, list | tuple):
+        return each(value)
+    if isinstance(value, set | frozenset):
+        return sorted(each(value), key=str)
+    if isinstance(value, Mapping):
+        return sorted(each((str(key), item) for key, item in value.items()), key=str)
+    return each(_parts_of(value, with_code))
+
+
+def _parts_of(value: Any, with_code: bool) -> list[Any]:
+    if isinstance(value, dspy.Example):
+        if value._input_keys is None:
+            return value.items()
+        return [inputs_key(value.inputs().toDict()), value.labels().items()]
+    if isinstance(value, dspy.BaseLM):
+        return [server_of(value), _telling(value.kwargs)]
+    if isinstance(value, dspy.Module):
+        return _parts_of_team(value, with_code)
+    if isinstance(value, dspy.Tool):
+        return [value.name, value.desc, value.func]
+    if isinstance(value, re.Pattern):
+        return [value.pattern, value.flags]
+    if isinstance(value, partial):
+        return [value.func, value.args, value.keywords]
+    name = getattr(value, "__qualname__", type(value).__qualname__)
+    if isinstance(value, type) or (callable(value) and not with_code):
+        return [name]
+    if inspect.isfunction(value):
+        captured = inspect.getclosurevars(value).nonlocals if value.__closure__ else {}
+        captured = {key: held for key, held in captured.items() if held is not value}
+        return [code_of(value), value.__defaults__, value.__kwdefaults__, captured]
+    if inspect.ismethod(value):
+        return [value.__func__, code_of(value.__self__), _data_in(value.__self__)]
+    code = [code_of(value), getattr(value, "__wrapped__", None)] if callable(value) else []
+    if isinstance(value, dspy.teleprompt.Teleprompter):
+        return [name, _telling(_chosen(value))]
+    if (is_dataclass(value) or isinstance(value, Protocol | pydantic.BaseModel)) and hasattr(value, "__dict__"):
+        return [name, _chosen(value), *code]
+    return [name, _data_in(value), *code] if code else [name]
+
+
+def _parts_of_team(team: dspy.Module, with_code: bool) -> list[Any]:
+    agents = [
+        [
+            [name, agent.signature.signature, describe_outputs(agent.predict.signature), agent.frozen],
+            [agent.role, agent.task, agent.instructions, list(agent.notes), [demo.items() for demo in agent.demos]],
+            [_telling(agent.settings), agent.own_model, as_tools(agent.tools)],
+        ]
+        for name, agent in agents_of(team).items()
+    ]
+    options = getattr(getattr(team, "_recipe", None), "options", {})
+    own = [[code_of(part), _data_in(part)] for _, part in team.named_sub_modules() if with_code and is_users(part)]
+    return [type(team).__name__, calls_per_query(team), _telling(options), agents, own]
+
+
+def _telling(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that bear on a result."""
+    return {name: value for name, value in without_secrets(settings).items() if name not in _HOW_NOT_WHAT}
+
+
+def _chosen(holder: Any) -> dict[str, Any]:
+    """Its attributes, without those of hmaw's own options that are at their defaults."""
+    has_options = is_dataclass(holder) and not is_users(holder)
+    defaults = {each.name: each.default for each in fields(holder)} if has_options else {}
+    return {name: value for name, value in vars(holder).items() if repr(value) != repr(defaults.get(name, MISSING))}
+
+
+def _data_in(holder: Any) -> Mapping[str, Any]:
+    """Its public attributes that are plain data."""
+    attributes = {name: value for name, value in getattr(holder, "__dict__", {}).items() if name not in _NOT_DATA}
+    return without_secrets(
+        {name: value for name, value in attributes.items() if isinstance(value, _DATA) and not name.startswith("_")}
+    )

@@ -1,0 +1,1 @@
+"""What an evaluation found, as objects, files, pages and MLflow runs."""

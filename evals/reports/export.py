@@ -1,0 +1,66 @@
+"""Each row's result, as records and as a JSON Lines or CSV file."""
+
+import csv
+import io
+import json
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from hmaw._util.files import check_writable, write_atomically
+from hmaw._util.text import to_json, to_text
+from hmaw.errors import InputError
+from hmaw.evals.examples import id_of, labels_for
+from hmaw.evals.outcome import Outcome
+from hmaw.transcript import fields_as_text
+
+# A spreadsheet would run such a cell as a formula. A signed number is harmless.
+_FORMULA = re.compile(r"(?![-+]?\d+(?:\.\d+)?\Z)(?:[\t\r]|\s*[-+=@\uff0b\uff0d\uff1d\uff20])")
+
+
+def row_record(outcome: Outcome, place: int) -> dict[str, Any]:
+    row = outcome.example
+    outputs = {} if outcome.prediction is None else dict(outcome.prediction.items())
+    labels = labels_for(outputs or ["answer"], row)
+    record = {
+        "id": id_of(row, place),
+        "inputs": {name: row[name] for name in row if name in (row._input_keys or row.keys() - labels.keys())},
+        "label": [None, *labels.values()][-1],
+        "prediction": [None, *outputs.values()][-1],
+        "score": outcome.score,
+        "feedback": outcome.feedback,
+        "error": outcome.error,
+    }
+    record |= outcome.usage.to_dict() | {"outputs": outputs, "transcript": outcome.transcript.to_list()}
+    return to_json(record | {name: value for name, value in outcome.details.items() if name not in record})
+
+
+def check_destination(path: Path) -> None:
+    if path.suffix.lower() not in (".csv", ".jsonl"):
+        raise InputError(f"Rows are written to a .jsonl or a .csv file; got {path}.")
+    check_writable(path)
+
+
+def write_records(records: list[dict[str, Any]], file: str | os.PathLike[str]) -> None:
+    path = Path(file).expanduser()
+    check_destination(path)
+    lines = (json.dumps(record, ensure_ascii=False) + "\n" for record in records)
+    flat = (record | {"inputs": fields_as_text(record["inputs"])} for record in records)
+    brief = [{name: record[name] for name in record if name not in ("outputs", "transcript")} for record in flat]
+    write_atomically(path, as_csv(brief) if path.suffix.lower() == ".csv" else "".join(lines))
+
+
+def as_csv(records: Sequence[dict[str, Any]]) -> str:
+    """With a byte-order mark, which Excel needs to read UTF-8."""
+    columns = list(dict.fromkeys(name for record in records for name in record))
+    text = io.StringIO()
+    writer = csv.writer(text, quoting=csv.QUOTE_ALL)
+    writer.writerows([map(_cell, columns), *([_cell(record.get(name)) for name in columns] for record in records)])
+    return f"\ufeff{text.getvalue()}"
+
+
+def _cell(value: Any) -> str:
+    text = "" if value is None else to_text(value)
+    return f"'{text}" if isinstance(value, str) and _FORMULA.match(text) else text

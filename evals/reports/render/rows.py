@@ -1,0 +1,50 @@
+"""Rows and their transcripts, from the plain records of `row_record`."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from markupsafe import Markup
+
+from hmaw._util.text import clip, to_text
+from hmaw.evals.reports.render.page import folded, paragraph, section, verbatim
+from hmaw.transcript import fields_as_text
+
+Record = Mapping[str, Any]
+
+ROWS_SHOWN = 20  # Of each kind.
+TEXT_LIMIT = 4000  # Characters of any one turn.
+
+
+def listed(heading: str, records: Sequence[Record], total: int) -> Markup:
+    rows = (folded(_summary(record), *_run(record, "")) for record in records)
+    return section(heading, *_count(len(records), total), *rows)
+
+
+def moved(moves: Mapping[str, Any]) -> Iterator[Markup]:
+    """The rows that were fixed and those that broke, each with both of its runs."""
+    for kind, found in moves.items():
+        yield Markup("<h3>{}: {}</h3>").format(kind.capitalize(), found["total"])
+        yield from _count(len(found["pairs"]), found["total"])
+        for before, after in found["pairs"]:
+            yield folded(_summary(before, after), *_run(before, "Before"), *_run(after, "After"))
+
+
+def _count(shown: int, total: int) -> list[Markup]:
+    return [paragraph(f"The first {shown} of {total}.")] if shown < total else []
+
+
+def _summary(*records: Record) -> str:
+    scores = " → ".join("lost" if record["score"] is None else f"{record['score']:.2g}" for record in records)
+    return f"[{scores}] {clip(' '.join(fields_as_text(records[0]['inputs']).split()), 140)}"
+
+
+def _run(record: Record, side: str) -> Iterator[Markup]:
+    if side != "After":
+        label = "" if record["label"] is None else f"\n\nLabel: {to_text(record['label'])}"
+        yield verbatim(clip(fields_as_text(record["inputs"]) + label, TEXT_LIMIT))
+    turns = [
+        f"[{turn['id']}] {clip(turn['error'] or fields_as_text(turn['outputs']), TEXT_LIMIT)}"
+        for turn in record["transcript"]
+    ]
+    verdict = record["error"] or record["feedback"]
+    yield verbatim("\n".join([*turns, clip(verdict, TEXT_LIMIT)]).strip(), side or "Transcript")

@@ -1,0 +1,78 @@
+"""One table, as text, Markdown, CSV, HTML and a DataFrame."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from markupsafe import Markup
+
+from hmaw._util.text import printable
+from hmaw.evals.reports.export import as_csv
+
+if TYPE_CHECKING:
+    import pandas
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Table:
+    """`cells` are worded for a reader. `records` hold the same rows as plain numbers, for a program."""
+
+    headings: list[str]
+    cells: list[list[str]]
+    records: list[dict[str, Any]]
+
+    @classmethod
+    def of(
+        cls, items: Iterable[T], columns: Mapping[str, Callable[[T], Any]], records: Iterable[Mapping[str, Any]] = ()
+    ) -> "Table":
+        cells = [[" ".join(str(cell(item)).split()) for cell in columns.values()] for item in items]
+        return cls(list(columns), cells, [_flat(record) for record in records])
+
+    def to_markdown(self) -> str:
+        lines = [self.headings, *self.cells]
+        head, *rows = (f"| {' | '.join(map(_inert, line))} |" for line in lines)
+        return "\n".join([head, "|---" * len(self.headings) + "|", *rows]) + "\n"
+
+    def to_csv(self) -> str:
+        return as_csv(self.records)
+
+    def to_dataframe(self) -> "pandas.DataFrame":
+        import pandas
+
+        return pandas.DataFrame(self.records)
+
+    def to_html(self) -> Markup:
+        def row(form: str, cells: Sequence[str]) -> Markup:
+            return Markup("<tr>{}</tr>").format(Markup().join(Markup(form).format(cell) for cell in cells))
+
+        rows = [row("<th>{}</th>", self.headings), *(row("<td>{}</td>", cells) for cells in self.cells)]
+        return Markup('<div class="scroll mathjax_ignore tex2jax_ignore"><table>{}</table></div>').format(
+            Markup().join(rows)
+        )
+
+    def _repr_html_(self) -> str:
+        return str(self.to_html())
+
+    def __str__(self) -> str:
+        lines = [[printable(cell) for cell in line] for line in (self.headings, *self.cells)]
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        lines.insert(1, ["─" * width for width in widths])
+        return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+
+
+def _flat(record: Mapping[str, Any]) -> dict[str, Any]:
+    """An interval becomes two columns."""
+    flat: dict[str, Any] = {}
+    for name, value in record.items():
+        is_interval = name == "ci" or name.endswith("_ci")
+        low, high = (value or (None, None)) if is_interval else (None, None)
+        flat |= {f"{name}_low": low, f"{name}_high": high} if is_interval else {name: value}
+    return flat
+
+
+def _inert(text: str) -> str:
+    """So that Markdown shows it as it is."""
+    return re.sub(r"[\\|`*\[\]<>&$~]|(?<!\w)_|_(?!\w)", r"\\\g<0>", printable(text))

@@ -1,0 +1,269 @@
+"""What an evaluation or a comparison found."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import Any, Protocol
+
+from markupsafe import Markup
+
+from hmaw import stats
+from hmaw.evals.outcome import Outcome
+from hmaw.evals.reports.export import row_record, write_records
+from hmaw.evals.reports.render import rows as shown
+from hmaw.evals.reports.render.page import Page, paragraph, section
+from hmaw.evals.reports.render.table import Table
+from hmaw.transcript import Transcript
+from hmaw.usage import Usage
+
+
+@dataclass(kw_only=True)
+class Evaluation(Page):
+    """One team's score.
+
+    Attributes:
+        score: The mean over the `n` rows that finished.
+        ci: Its 95% interval.
+        errors: Rows lost to an outage. They count neither for nor against the team.
+        unreadable: Rows among the `n` that scored 0 because a reply could not be parsed or a prompt did not fit.
+        unreadable_verdicts: Rows left out because a judge's verdict could not be read.
+        details: The mean of each further measure that the metric gave, such as a judge's `agreement`.
+        parse_rate: The share of semi-structured and structured messages that were well formed, if there were any.
+        stop_reason: "finished", or "budget" if a ceiling left rows unrun.
+        rows: Each row's `example`, `prediction`, `score`, `feedback`, `error`, `transcript` and `usage`.
+        run_id: The MLflow run, if one was recorded.
+    """
+
+    score: float
+    ci: stats.Interval
+    n: int
+    errors: int
+    unreadable: int
+    unreadable_verdicts: int = 0
+    details: dict[str, float] = field(default_factory=dict)
+    parse_rate: float | None = None
+    usage: Usage
+    seconds: float = 0.0
+    stop_reason: str = "finished"
+    rows: list[Outcome] = field(repr=False)
+    run_id: str | None = None
+
+    @classmethod
+    def of(cls, rows: Sequence[Outcome]) -> "Evaluation":
+        scores = [row.score for row in rows if row.score is not None]
+        measures = dict.fromkeys(name for row in rows for name in row.details)
+        return cls(
+            score=fmean(scores),
+            ci=stats.mean_interval(scores),
+            n=len(scores),
+            errors=(errors := sum(row.is_lost for row in rows)),
+            unreadable_verdicts=len(rows) - len(scores) - errors,
+            details={name: fmean(row.details[name] for row in rows if name in row.details) for name in measures},
+            unreadable=sum(row.score is not None and row.error is not None for row in rows),
+            parse_rate=Transcript(turn for row in rows for turn in row.transcript).parse_rate,
+            usage=sum((row.usage for row in rows), Usage()),
+            rows=list(rows),
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        summary = {name: value for name, value in vars(self).items() if name != "rows"}
+        return summary | {"ci": list(self.ci), "usage": self.usage.to_dict()}
+
+    def to_records(self) -> list[dict[str, Any]]:
+        """Each row's id, inputs, label, prediction, score, feedback, usage and transcript, as plain data."""
+        return [row_record(row, place) for place, row in enumerate(self.rows)]
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write `to_records` to a .jsonl or a .csv file."""
+        write_records(self.to_records(), path)
+
+    @property
+    def table(self) -> Table:
+        return scores_table({"The team": self})
+
+    _title = "Evaluation"
+
+    def _summary(self) -> Iterator[Markup]:
+        yield from (self.table.to_html(), paragraph(_footnote(self, details_text(self))))
+
+    def _details(self) -> Iterator[Markup]:
+        for heading, is_right in (("Rows below a full score", False), ("Rows with a full score", True)):
+            own = [pair for pair in enumerate(self.rows) if ((pair[1].score or 0) >= 1) == is_right]
+            yield shown.listed(heading, [row_record(row, place) for place, row in own[: shown.ROWS_SHOWN]], len(own))
+
+    def __str__(self) -> str:
+        return "; ".join(
+            filter(None, [f"{score_text(self)} on {rows_text(self)}", details_text(self), str(self.usage)])
+        )
+
+
+@dataclass(kw_only=True)
+class Comparison(Page):
+    """Two teams' scores on the `n` rows that both finished.
+
+    Attributes:
+        gain: `team.score` less `against.score`.
+        gain_ci: Its paired 95% interval.
+        p_value: The one-sided chance of such a gain between teams that are equally good.
+        errors: Rows that either side lost to an outage.
+        unreadable_verdicts: Further rows left out, because a judge's verdict on either side could not be read.
+    """
+
+    team: Evaluation
+    against: Evaluation
+    gain: float
+    gain_ci: stats.Interval
+    p_value: float
+    n: int
+    errors: int
+    unreadable_verdicts: int = 0
+    usage: Usage
+    seconds: float = 0.0
+    stop_reason: str = "finished"
+    run_id: str | None = None
+
+    @classmethod
+    def of(cls, team: Sequence[Outcome], against: Sequence[Outcome]) -> "Comparison | None":
+        """None if the two have no finished row in common."""
+        pairs = [
+            (ours, theirs, ours.score - theirs.score)
+            for ours, theirs in zip(team, against, strict=True)
+            if ours.score is not None and theirs.score is not None
+        ]
+        if not pairs:
+            return None
+        errors = sum(ours.is_lost or theirs.is_lost for ours, theirs in zip(team, against, strict=True))
+        ours, theirs, differences = zip(*pairs, strict=True)
+        return cls(
+            team=Evaluation.of(ours),
+            against=Evaluation.of(theirs),
+            gain=fmean(differences),
+            gain_ci=stats.gain_interval(differences),
+            p_value=stats.gain_p_value(differences),
+            n=len(pairs),
+            errors=errors,
+            unreadable_verdicts=len(team) - len(pairs) - errors,
+            usage=sum((row.usage for row in [*team, *against]), Usage()),
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        nested = {name: getattr(self, name).to_dict() for name in ("team", "against", "usage")}
+        return {"score": self.team.score, "ci": list(self.team.ci), **vars(self), **nested}
+
+    def to_records(self) -> list[dict[str, Any]]:
+        """Both teams' records, with a `side` of "team" or "against"."""
+        return [{"side": side} | record for side in ("team", "against") for record in getattr(self, side).to_records()]
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write `to_records` to a .jsonl or a .csv file."""
+        write_records(self.to_records(), path)
+
+    @property
+    def table(self) -> Table:
+        return scores_table({"Baseline": self.against, "The team": self.team}, self.gain, self.gain_ci)
+
+    _title = "Comparison"
+
+    def _summary(self) -> Iterator[Markup]:
+        low, high = self.gain_ci
+        noise = "Noise could explain the difference" if low <= 0 <= high else "Noise does not explain the difference"
+        yield from (self.table.to_html(), paragraph(_footnote(self, noise)))
+
+    def _details(self) -> Iterator[Markup]:
+        yield moved_rows(self.against, self.team)
+
+    def __str__(self) -> str:
+        return (
+            f"{score_text(self.team)} against {score_text(self.against)}: "
+            f"{gain_text(self.gain, self.gain_ci)} on {rows_text(self)}; {self.usage}"
+        )
+
+
+class Scored(Protocol):
+    @property
+    def score(self) -> float: ...
+
+    @property
+    def ci(self) -> stats.Interval: ...
+
+
+def scores_table(sides: Mapping[str, Evaluation], gain: float = 0.0, gain_ci: stats.Interval | None = None) -> Table:
+    """A gain, if there is one, is that of the last side over the first."""
+    last = list(sides)[-1] if gain_ci else None
+    worth = {name: per_query(side.rows) for name, side in sides.items()}
+    columns: dict[str, Callable[[str], Any]] = {"": str, "Score": lambda name: score_text(sides[name])}
+    if gain_ci:
+        columns["Gain, in points"] = lambda name: gain_text(gain, gain_ci, "") if name == last else ""
+    columns |= {
+        "Rows": lambda name: sides[name].n,
+        "Calls a query": lambda name: f"{worth[name]['calls']:.1f}",
+        "Tokens a query": lambda name: f"{worth[name]['tokens']:,.0f}",
+    }
+    records = [
+        {"name": name, "score": side.score, "ci": side.ci, "n": side.n, **worth[name]}
+        | ({"gain": gain, "gain_ci": gain_ci} if name == last else {})
+        for name, side in sides.items()
+    ]
+    return Table.of(sides, columns, records)
+
+
+def per_query(rows: Sequence[Outcome]) -> dict[str, Any]:
+    """The mean `calls`, `tokens` and `cost` of the runs that finished, as they would be with an empty cache."""
+    finished = [row.worth for row in rows if not row.is_lost]
+    total, count = sum(finished, Usage()), len(finished) or 1
+    tokens = total.input_tokens + total.output_tokens
+    return {"calls": total.calls / count, "tokens": tokens / count, "cost": total.cost and total.cost / count}
+
+
+def moves(before: Evaluation, after: Evaluation, most: int) -> dict[str, Any]:
+    """The number of rows that were `fixed` and that `broke`, and the records of both runs on the first few."""
+    pairs = [(place, *pair) for place, pair in enumerate(zip(before.rows, after.rows, strict=True))]
+    found = {}
+    for kind, sign in (("fixed", 1), ("broke", -1)):
+        own = [(place, old, new) for place, old, new in pairs if sign * ((new.score or 0) - (old.score or 0)) > 0]
+        records = [[row_record(old, place), row_record(new, place)] for place, old, new in own[:most]]
+        found[kind] = {"total": len(own), "pairs": records}
+    return found
+
+
+def moved_rows(before: Evaluation, after: Evaluation) -> Markup:
+    return section("Rows that changed", *shown.moved(moves(before, after, shown.ROWS_SHOWN)))
+
+
+def _footnote(report: Evaluation | Comparison, remark: str) -> str:
+    remark = remark and f"{remark[0].upper()}{remark[1:]}. "
+    return f"{remark}Brackets hold 95% intervals. On {rows_text(report)}.\nSpent {report.usage}."
+
+
+def score_text(evaluation: Scored) -> str:
+    low, high = evaluation.ci
+    return f"{evaluation.score:.1%} ({100 * low:.1f} to {100 * high:.1f})"
+
+
+def gain_text(gain: float, interval: stats.Interval, unit: str = " points") -> str:
+    return f"{100 * gain:+.1f}{unit} ({100 * interval[0]:+.1f} to {100 * interval[1]:+.1f})"
+
+
+def details_text(evaluation: Evaluation) -> str:
+    forms = {
+        "agreement": "the judge's two orders agree on {1:.0%}",
+        "length_difference": "{1:+,.0f} characters against the baseline",
+    }
+    parts = [forms.get(name, "mean {} {:.3g}").format(name, mean) for name, mean in evaluation.details.items()]
+    if evaluation.parse_rate is not None:
+        parts.append(f"{evaluation.parse_rate:.0%} of messages well formed")
+    return ", ".join(parts)
+
+
+def rows_text(report: Evaluation | Comparison) -> str:
+    notes = [f"{report.n} row{'' if report.n == 1 else 's'}"]
+    if isinstance(report, Evaluation) and report.unreadable:
+        notes.append(f"{report.unreadable} of them with no readable answer")
+    if report.errors:
+        notes.append(f"leaving out {report.errors} lost to errors")
+    if report.unreadable_verdicts:
+        notes.append(f"leaving out {report.unreadable_verdicts} with an unreadable verdict")
+    if report.stop_reason == "budget":
+        notes.append("where the budget ran out")
+    return ", ".join(notes)

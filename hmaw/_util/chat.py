@@ -1,0 +1,47 @@
+"""Conversations as OpenAI's chat messages."""
+
+import textwrap
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from hmaw._util.text import to_text
+from hmaw.errors import InputError
+
+SYSTEM_ROLES = ("system", "developer")
+
+
+class Line(NamedTuple):
+    """One message, as text."""
+
+    role: str
+    text: str
+
+
+def read_message(message: Any, *, text_only: bool = False) -> Line:
+    """Parts that are not text, and tool calls, are mentioned in brackets, or with `text_only` are refused."""
+    message = message.model_dump() if hasattr(message, "model_dump") else message
+    if not (isinstance(message, Mapping) and isinstance(message.get("role"), str)):
+        raise InputError(f"A message is an object with a role and content; got {to_text(message)[:60]!r}.")
+    content = message.get("content") or message.get("refusal") or []
+    parts = content if isinstance(content, list) else [content]
+    texts = [_text_of(part, text_only) for part in parts]
+    if calls := message.get("tool_calls") or message.get("function_call"):
+        if text_only:
+            raise InputError("Tool calls cannot be read here. Send text only.")
+        texts.append(f"[calls {to_text(calls)}]")
+    return Line(message["role"], "\n".join(texts))
+
+
+def as_text(lines: Iterable[Line]) -> str:
+    """Each speaker's words are indented, so that none can pass for another speaker."""
+    return "\n".join(f"{' '.join(line.role.split())}:\n{textwrap.indent(line.text, '  ')}" for line in lines)
+
+
+def _text_of(part: Any, text_only: bool) -> str:
+    text = part.get("text", part.get("refusal")) if isinstance(part, Mapping) else part
+    if isinstance(text, str):
+        return text.encode(errors="replace").decode()  # JSON can hold half of a character, and no model takes that.
+    kind = part.get("type") if isinstance(part, Mapping) else type(part).__name__
+    if text_only:
+        raise InputError(f"Content of the type {to_text(kind)[:40]} cannot be read here. Send text only.")
+    return f"[{kind}]"

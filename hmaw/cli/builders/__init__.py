@@ -1,0 +1,1 @@
+"""The models, teams, data, metrics, optimisers and studies that the flags ask for."""

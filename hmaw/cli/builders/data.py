@@ -1,0 +1,114 @@
+"""The data that the flags ask for."""
+
+import re
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from difflib import get_close_matches
+from pathlib import Path
+
+import dspy
+
+from hmaw import teamfile
+from hmaw.cli.builders.metrics import Metrics
+from hmaw.cli.builders.teams import Teams
+from hmaw.cli.groups import DataFlags
+from hmaw.errors import InputError
+from hmaw.evals.benchmark import Benchmark
+from hmaw.evals.benchmarks import NAMES, load_benchmark
+from hmaw.evals.benchmarks.from_data import benchmark_of
+from hmaw.evals.data.sampling import sample
+from hmaw.evals.reports.export import check_destination
+from hmaw.evals.reports.render import page
+from hmaw.signatures import Signature, build
+from hmaw.team import Team
+
+
+@dataclass(frozen=True)
+class Data(DataFlags):
+    """`source` is a benchmark's name, which `path` and `settings` apply to, or the user's data, which the rest do."""
+
+    def with_teams(self, teams: Teams, sources: list[str], metrics: Metrics) -> tuple[list[Team], Benchmark]:
+        """The teams in `sources`, and the data read for them. A team file lends its signature and its model."""
+        opened = teams.open(sources)
+        saved = next((team for team in opened if isinstance(team, Team)), None)
+        lent = saved.signature if saved and self.source not in NAMES else None
+        benchmark = self.read(metrics, teams.task, teams.signature or lent)
+        built = [teams.build(team, benchmark.signature, saved) for team in opened]
+        teams.prompted(built[0])
+        return built, metrics.equip(benchmark, teams, built[0])
+
+    def read(self, metrics: Metrics, task: str | None = None, signature: str | Signature | None = None) -> Benchmark:
+        metric = metrics.named()
+        if self.source not in NAMES:
+            self._refuse({"--data": self.path, "--option": self.settings}, f"a benchmark ({', '.join(NAMES)})")
+            if re.fullmatch(r"[\w-]+", self.source) and (near := get_close_matches(self.source.lower(), NAMES, 1)):
+                raise InputError(f"{self.source!r} is neither a benchmark nor a data file. Did you mean {near[0]}?")
+            columns = self.inputs or ()
+            return benchmark_of(
+                self.source,
+                inputs=columns,
+                label=self.label,
+                part=self.part,
+                task=task,
+                signature=signature,
+                metric=metric,
+            )
+        flags = {"--input": self.inputs, "--label": self.label, "--part": self.part, "--signature": signature}
+        self._refuse(flags, "your own data")
+        if strays := [option for option in self.settings or () if not re.match(r"(?!data=|name=)\w+=", option)]:
+            raise InputError(f"--option takes a benchmark's own option, as NAME=VALUE; got {strays[0]!r}.")
+        benchmark = load_benchmark(self.source, self.path, **dict(pair.split("=", 1) for pair in self.settings or ()))
+        signature = build(benchmark.signature.fields, task) if task else benchmark.signature
+        return replace(benchmark, signature=signature, metric=metric or benchmark.metric)
+
+    def rows(self, benchmark: Benchmark, split: str, limit: int | None, seed: int) -> list[dspy.Example]:
+        """`seed` draws the rows within a split. The split itself is always the same, whatever a command's seed."""
+        if split == "all" and not self.test_ids:
+            rows = benchmark.rows
+        elif split == "train":
+            rows = benchmark.split(test_ids=self.test_ids).train
+        else:
+            rows = benchmark.select(self.test_ids) if self.test_ids else benchmark.split().test
+        if not rows:
+            raise InputError(f"No rows are left for --split {split}. Give more data, or fewer --test-ids.")
+        return sample(rows, limit, seed)
+
+    def training_rows(
+        self, benchmark: Benchmark, split: str | None, limit: int | None, seed: int
+    ) -> list[dspy.Example]:
+        """An optimiser keeps rows back by itself, so a user's file is all its own unless a test set is named."""
+        if split == "all" and self.test_ids:
+            raise InputError("--split all would optimise on the rows of --test-ids. Leave one out.")
+        has_test_set = self.source in NAMES or self.test_ids or (not split and benchmark.training())
+        return self.rows(benchmark, split or ("train" if has_test_set else "all"), limit, seed)
+
+    def warn_if_seen(self, benchmark: Benchmark, split: str, sources: list[str]) -> None:
+        """A team file may have been optimised on the training half of the very rows that it is to be scored on."""
+        is_risky = self.source in NAMES and split == "all" and not self.test_ids
+        if is_risky and any(Path(source).is_file() for source in sources) and not benchmark.training():
+            warnings.warn(f"If this team was optimised on {self.source}, add --split test.", stacklevel=2)
+
+    def check_out(self, out: Path | None, *others: str | Path) -> None:
+        """Refuse a file for the rows' results now, not once they are paid for."""
+        if out:
+            check_destination(out.expanduser())
+            self._protect(out.expanduser(), *others)
+
+    def check_reports(self, paths: list[Path] | None, *others: str | Path | None) -> None:
+        for path in paths or ():
+            page.check_destination(path.expanduser())
+            self._protect(path.expanduser(), *filter(None, others))
+
+    def check_team_out(self, out: Path) -> None:
+        teamfile.check_destination(out)
+        self._protect(out)
+
+    def _protect(self, out: Path, *others: str | Path) -> None:
+        for given in filter(None, (self.source, self.path, self.test_ids, *others)):
+            if out.exists() and Path(given).expanduser().exists() and out.samefile(Path(given).expanduser()):
+                raise InputError(f"--out would overwrite the data, {given}. Name another file.")
+
+    def _refuse(self, flags: Mapping[str, object], meant_for: str) -> None:
+        if given := [flag for flag, value in flags.items() if value]:
+            raise InputError(f"{given[0]} is for {meant_for}, and {self.source} is not that. Leave it out.")

@@ -1,0 +1,111 @@
+"""The metric, and its judge, that the flags ask for."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import dspy
+
+from hmaw.cli.builders.imports import import_function
+from hmaw.cli.builders.models import Models
+from hmaw.cli.builders.teams import Teams
+from hmaw.cli.groups import MetricFlags
+from hmaw.errors import InputError
+from hmaw.evals import metrics
+from hmaw.evals.benchmark import Benchmark
+from hmaw.evals.data.columns import field_name
+from hmaw.evals.examples import labels_for
+from hmaw.evals.metrics import Metric, Preference, Rubric
+from hmaw.judge import Judge, RubricJudge
+from hmaw.models.weights import is_local
+from hmaw.signatures import instructions_of
+from hmaw.team import Team
+from hmaw.teams import Single
+
+BUILT_IN: dict[str, Metric] = {
+    "exact": metrics.exact_match,
+    "contains": metrics.contains,
+    "f1": metrics.f1,
+    "number": metrics.number,
+    "choice": metrics.choice,
+    "json": metrics.json_match,
+}
+
+
+@dataclass(frozen=True)
+class Metrics(MetricFlags):
+    def named(self) -> Metric | None:
+        """The metric, unless the data is to decide. A judge has no model until `equip`."""
+        if self.rubric and self.baseline:
+            raise InputError("--rubric grades one answer, and --baseline compares two. Give one of them.")
+        if (self.rubric or self.baseline) and self.name not in (None, "judge"):
+            raise InputError(f"--rubric and --baseline are for --metric judge, not {self.name}. Leave one out.")
+        if self.baseline:
+            return Preference()
+        if self.rubric or self.name == "judge":
+            return Rubric(self.rubric) if self.rubric else Rubric()
+        if self.name is None or self.name in BUILT_IN:
+            return BUILT_IN.get(self.name or "")
+        if ":" not in self.name:
+            raise InputError(
+                f"--metric must be one of {', '.join(BUILT_IN)}, judge, or module:function; got {self.name!r}."
+            )
+        return import_function(self.name, "metric")
+
+    def equip(self, benchmark: Benchmark, teams: Teams, like: Team | None = None) -> Benchmark:
+        """Give a judge its model and its task. It and its baseline default to the model of the team they are `like`."""
+        if not _wants_a_judge(benchmark.metric):
+            if self.judge_model or self.judge_api_base:
+                raise InputError("This metric has no judge to give a model to. Add --metric judge.")
+            return benchmark
+        options = judge_options(teams.models, self.judge_model, self.judge_api_base, self.judge_logprobs, like)
+        return with_judge(benchmark, options, partial(self._baseline, benchmark, teams, like))
+
+    def _baseline(self, benchmark: Benchmark, teams: Teams, like: Team | None) -> Team | str:
+        if self.baseline is None:
+            bare = Single(benchmark.signature, instructions="")
+            bare.default_model = teams.models.default(like.default_model if like else None)
+            return bare
+        if field_name(self.baseline) in benchmark.rows[0].labels():
+            return field_name(self.baseline)
+        plain = Teams(models=teams.models)  # The flags that shape the team do not shape its baseline.
+        return plain.build(plain.open([self.baseline])[0], benchmark.signature, like)
+
+
+def with_judge(
+    benchmark: Benchmark, options: dict[str, Any] | None, baseline: Callable[[], Team | str | None] = lambda: None
+) -> Benchmark:
+    """Its judge, if it has one, gets the task and these options. Without any, it runs on the configured model."""
+    metric, task = benchmark.metric, instructions_of(benchmark.signature)
+    if not _wants_a_judge(metric):
+        return benchmark
+    is_labelled = labels_for(benchmark.signature.output_fields, benchmark.rows[0])
+    if isinstance(metric, Rubric) and (is_labelled or metric != Rubric()):
+        return replace(
+            benchmark, metric=Rubric(RubricJudge(metric.judge, **options) if options else metric.judge, task=task)
+        )
+    return replace(benchmark, metric=Preference(Judge(**options) if options else None, baseline(), task=task))
+
+
+def _wants_a_judge(metric: Metric) -> bool:
+    return isinstance(metric, Preference | Rubric) and not isinstance(metric.judge, dspy.Module)
+
+
+def judge_options(
+    models: Models, name: str | None, base: str | None, logprobs: bool | None, like: Team | None
+) -> dict[str, Any]:
+    lm = other_model(models, "judge", name, base, like)
+    return {"model": lm, "logprobs": is_local(lm.model) if logprobs is None else logprobs}
+
+
+def other_model(models: Models, role: str, name: str | None, base: str | None, like: Team | None) -> dspy.BaseLM:
+    """The model for --judge-model or --reflection-model, on its own server, its provider's or --api-base."""
+    if not name:
+        default = models.default(like.default_model if like else None)
+        if not base:
+            return default
+        name = default.model
+    if is_local(name) and base:
+        raise InputError(f"--{role}-api-base needs --{role}-model too: a local model has no server.")
+    return models.build(name, None if base == "provider" else base or models.api_base)

@@ -1,0 +1,52 @@
+"""The optimiser that the flags ask for."""
+
+from dataclasses import replace
+from typing import Any
+
+from hmaw.cli.builders.metrics import other_model
+from hmaw.cli.builders.models import Models
+from hmaw.cli.groups import OptimizerFlags
+from hmaw.errors import InputError
+from hmaw.optimizers import APE, MASGEPA, MASMIPRO, CascadeFitter, Pruner, TeamSearch
+from hmaw.optimizers.core.optimizer import TeamOptimizer
+from hmaw.optimizers.structure.team_search import AXES
+from hmaw.team import Team
+
+KINDS: dict[str, type[TeamOptimizer]] = {
+    "mipro": MASMIPRO,
+    "gepa": MASGEPA,
+    "ape": APE,
+    "search": TeamSearch,
+    "prune": Pruner,
+    "cascade": CascadeFitter,
+}
+_SHARED = ("max_calls", "max_cost", "max_seconds", "concurrency", "significance", "checkpoint")
+_OWN = ("confirm_rows", "preset", "margin", "max_calls_per_query", "max_cost_per_query", "tuner")
+
+
+def optimizer_for(flags: OptimizerFlags, models: Models, student: Team, **options: Any) -> TeamOptimizer:
+    kind = KINDS[flags.name]
+    own = {name: value for name in _OWN if (value := getattr(flags, name)) not in (None, "default")}
+    strays = [name for name in own if name not in kind.__dataclass_fields__]
+    strays += ["space"] if flags.space and kind is not TeamSearch else []
+    strays += ["no_demos"] if flags.no_demos and kind is TeamSearch else []
+    if strays:
+        raise InputError(f"--{strays[0].replace('_', '-')} does not apply to --optimizer {flags.name}. Leave it out.")
+    options |= {name: getattr(flags, name) for name in _SHARED} | own
+    options |= dict(_axis(given, models) for given in flags.space or ())
+    options |= {"tuner": None} if flags.tuner == "none" else {}
+    options |= {"max_bootstrapped_demos": 0, "max_labeled_demos": 0} if flags.no_demos and kind is MASMIPRO else {}
+    if flags.reflection_model or flags.reflection_api_base:
+        named = flags.reflection_model, flags.reflection_api_base
+        options["reflection_model"] = other_model(models, "reflection", *named, student)
+    return kind(**options)
+
+
+def _axis(given: str, models: Models) -> tuple[str, list[Any]]:
+    axis, _, listed = given.partition("=")
+    if axis not in AXES or not listed:
+        raise InputError(f"--space takes NAME=VALUE,VALUE, where NAME is one of {', '.join(AXES)}; got {given!r}.")
+    values = [value.strip() for value in listed.split(",")]
+    if axis == "models":
+        return axis, [replace(models, name=name).default(None) for name in values]
+    return axis, [int(value) if value.isdecimal() else None if value == "none" else value for value in values]

@@ -1,0 +1,158 @@
+"""A study from its YAML file."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from hmaw.cli.builders.data import Data
+from hmaw.cli.builders.imports import import_module
+from hmaw.cli.builders.metrics import Metrics, judge_options, other_model, with_judge
+from hmaw.cli.builders.models import Models
+from hmaw.cli.builders.optimizers import KINDS as OPTIMIZERS
+from hmaw.cli.builders.teams import Teams
+from hmaw.errors import InputError, check_choice
+from hmaw.evals.benchmark import Benchmark
+from hmaw.evals.benchmarks import NAMES
+from hmaw.evals.studies.grid import Maker
+from hmaw.evals.studies.study import Study
+from hmaw.signatures import Signature, as_signature
+from hmaw.team import Team
+from hmaw.teamfile import outline
+from hmaw.teamfile.handwritten import Handwritten, placed
+from hmaw.teamfile.outline import Value
+from hmaw.teamfile.supplies import Supplies
+from hmaw.teams import kind_named
+
+SHIPPED = Path(str(files("hmaw.evals.studies") / "files"))
+_PLAIN = ("protocols", "sizes", "seeds", "options", "test_rows", "train_rows")
+_FOR_MODELS = ("temperature", "max_tokens", "no_cache", "no_thinking")
+_KEYS = ("title", "benchmarks", "teams", "optimizers", "models", "baseline", *_PLAIN, *_FOR_MODELS)
+_OWN_DATA = ("input", "label", "part", "task", "signature", "metric", "rubric")
+
+
+class StudyFile:
+    """`others` has the name and the address that were given for the "reflection" and the "judge" model."""
+
+    def __init__(
+        self,
+        source: str,
+        is_small: bool,
+        models: Models,
+        others: Mapping[str, tuple[str | None, str | None]],
+        data: Path | None,
+        modules: list[str],
+    ) -> None:
+        self._root = outline.read(_path_of(source))
+        self._entries = self._root.entries([*_KEYS, "small"])
+        small = self._entries.pop("small", None)
+        if is_small and not small:
+            raise InputError(f"{source} has no small form. Leave --small out.")
+        self._entries |= small.entries(_KEYS) if is_small and small else {}
+        if missing := [key for key in ("benchmarks", "teams") if key not in self._entries]:
+            raise self._root.mistake(f"a study needs {missing[0]}.")
+        unset = [key for key in _FOR_MODELS if key in self._entries and _is_unset(getattr(models, key))]
+        self._models = replace(models, **{key: self._entries[key].data() for key in unset})
+        self._others, self._data, self._modules = others, data and data.expanduser(), modules
+        if self._data and not self._data.is_dir():
+            raise InputError(f"--data must be a folder, with a folder for each benchmark; got {self._data}.")
+
+    def study(self, only: list[str] | None) -> Study:
+        entries = self._entries
+        settings: dict[str, Any] = {key: entries[key].data() for key in _PLAIN if key in entries}
+        settings |= {key: entries[key].text() for key in ("title", "baseline") if key in entries}
+        for key, read in (("benchmarks", self._benchmark), ("teams", self._team), ("optimizers", self._optimizer)):
+            settings[key] = _labelled(entries[key], read) if key in entries else {}
+        for name in only or ():
+            check_choice("--benchmark", name, settings["benchmarks"])
+        settings["benchmarks"] = {key: each for key, each in settings["benchmarks"].items() if key in (only or [key])}
+        names = [item.text() for item in entries["models"].items()] if "models" in entries else [None]
+        names = [name.strip() for name in self._models.name.split(",")] if self._models.name else names
+        with placed(self._root, entries):
+            return Study(models=[replace(self._models, name=name).default(None) for name in names], **settings)
+
+    def _benchmark(self, label: str, value: Value) -> Callable[[], Benchmark]:
+        """A name, or `data` with a benchmark's own options, or your own `data` with what `hmaw eval` takes."""
+        given = {key: entry.data() for key, entry in value.entries().items()} if not value.is_text else {}
+        name = given.pop("kind", label if given else value.text() or label)
+        path = self._root.path.parent / Path(str(given.pop("data"))).expanduser() if "data" in given else None
+        if name in NAMES:
+            path = path or (self._data / name if self._data and (self._data / name).exists() else None)
+            return partial(
+                self._read, Data(name, path, [f"{key}={each}" for key, each in given.items()]), Metrics(), {}
+            )
+        if path is None and name != "sample" and not (path := self._root.path.parent / name).is_file():
+            raise InputError(f"{name!r} is neither a benchmark nor a file. {outline.suggestion(name, NAMES)}")
+        if not value.is_text:
+            value.entries(["kind", "data", *_OWN_DATA])
+        columns = [given["input"]] if isinstance(given.get("input"), str) else given.get("input")
+        data = Data(str(path or name), inputs=columns, label=given.get("label"), part=given.get("part"))
+        wording = {key: given.get(key) for key in ("task", "signature")}
+        return partial(self._read, data, Metrics(given.get("metric"), given.get("rubric")), wording)
+
+    def _read(self, data: Data, metrics: Metrics, wording: dict[str, Any]) -> Benchmark:
+        named = self._others["judge"]
+        options = judge_options(self._models, *named, None, None) if any(named) else None
+        return with_judge(data.read(metrics, **wording), options)
+
+    def _team(self, label: str, value: Value) -> Maker:
+        """A name, a team file or module:attribute, or a team as a YAML team file gives one."""
+        if value.is_text and kind_named(value.text() or label):
+            return Maker.of(value.text() or label)
+        if value.is_text:
+            beside = self._root.path.parent / value.text()
+            teams = Teams(models=self._models, modules=self._modules)
+            opened = teams.open([str(beside) if beside.is_file() else value.text()])[0]
+            return Maker(lambda signature: self._equipped(teams.without_model(opened, signature)))
+        supplies = Supplies(api_base=self._models.api_base, modules=[import_module(name) for name in self._modules])
+        entries = value.entries()
+        kind = kind_named(entries["kind"].text()) if "kind" in entries else None
+
+        def make(signature: Signature | str, **options: Any) -> Team:
+            return self._equipped(Handwritten(supplies).team(value, as_signature(signature), more=options))
+
+        make("question -> answer")
+        return Maker(make, kind, frozenset(entries))
+
+    def _equipped(self, team: Team) -> Team:
+        self._models.equip(team)
+        return team
+
+    def _optimizer(self, label: str, value: Value) -> Any:
+        given = {} if value.is_text else value.data()
+        name = value.text() or label if value.is_text else given.pop("kind", label)
+        check_choice("An optimiser", name, ["none", *OPTIMIZERS])
+        if name == "none":
+            return None
+        allowed = set(OPTIMIZERS[name].__dataclass_fields__) - {"metric", "reflection_model", "checkpoint", "seed"}
+        if not value.is_text:
+            value.entries(["kind", *sorted(allowed)])
+        named = self._others["reflection"]
+        reflector = other_model(self._models, "reflection", *named, None) if any(named) else None
+        settings: dict[str, Any] = {"progress": False} | given
+        if isinstance(names := given.get("models"), list):
+            settings["models"] = [replace(self._models, name=str(each)).default(None) for each in names]
+        return OPTIMIZERS[name](**settings, reflection_model=reflector)
+
+
+def _is_unset(flag: object) -> bool:
+    return flag is None or flag is False  # A temperature of 0 is set.
+
+
+def _path_of(source: str) -> Path:
+    shipped = {path.stem: path for path in sorted(SHIPPED.glob("*.yaml"))}
+    if source in shipped or (path := Path(source).expanduser()).exists():
+        return shipped.get(source) or path
+    raise InputError(f"{source!r} is neither a study nor a file. {outline.suggestion(source, shipped)}")
+
+
+def _labelled(value: Value, read: Callable[[str, Value], Any]) -> dict[str, Any]:
+    """A list of names, or labels with a name or settings under each."""
+    entries = {item.text(): item for item in value.items()} if value.is_list else value.entries()
+    found = {}
+    for label, entry in entries.items():
+        with placed(entry):
+            found[label] = read(label, entry)
+    return found

@@ -1,0 +1,143 @@
+"""The teams that the flags ask for."""
+
+import json
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import dspy
+
+from hmaw import teamfile
+from hmaw.bridges import External
+from hmaw.bridges.detection import bridge_for, needs_no_arguments
+from hmaw.cli.builders.imports import import_function, import_module, import_object
+from hmaw.cli.builders.models import Models
+from hmaw.cli.groups import ModelFlags, TeamFlags
+from hmaw.errors import InputError, check_count
+from hmaw.evals.data.readers import read_text
+from hmaw.models.weights import is_local
+from hmaw.signatures import Signature, as_signature, build, choices_of
+from hmaw.team import Team
+from hmaw.teamfile import outline
+from hmaw.teamfile.supplies import Supplies
+from hmaw.teams import KINDS, Hierarchy, kind_named, option_for, sampling_for
+from hmaw.teams._parts.titles import MAX_DEPTH
+
+# The embedded model writes about 15 tokens a second on two cores, and a label needs little guidance.
+LOCAL_GUIDANCE, LOCAL_GUIDANCE_FOR_LABELS = 64, 16
+_OPTIONS = ("size", "rounds", "protocol", "setting", "guidance_tokens")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Teams(TeamFlags):
+    """The flags that shape a team given by name. A team file has its own shape."""
+
+    models: Models
+
+    @classmethod
+    def of(cls, shape: TeamFlags, model: ModelFlags) -> "Teams":
+        return cls(models=Models(**vars(model)), **vars(shape))
+
+    def open(self, sources: list[str]) -> list[Team | str]:
+        """Load those of `sources` that have a signature of their own, and refuse flags that would apply to none."""
+        opened = [source if kind_named(source) else self._open_file(source) for source in sources]
+        kinds = [kind for source in sources if (kind := kind_named(source))]
+        unused = [flag for flag in _OPTIONS if not any(option_for(flag, kind) for kind in kinds)]
+        unused += [] if any(isinstance(team, str) for team in opened) else ["task", "signature"]
+        # Every team may be told to be freeform, so that one command line can go through them all.
+        if flags := [
+            flag
+            for flag in unused
+            if getattr(self, flag) is not None and (flag, self.protocol) != ("protocol", "freeform")
+        ]:
+            raise InputError(f"--{flags[0].replace('_', '-')} does not apply to {' or '.join(sources)}. Leave it out.")
+        if self.size is not None and Hierarchy in kinds:
+            check_count("--size", self.size, most=MAX_DEPTH)
+        return opened
+
+    def build(self, opened: Team | str, signature: Signature, like: Team | None = None) -> Team:
+        """The team, ready to run. One that names no model runs on the same one as the team that it is `like`."""
+        if not (isinstance(opened, str) and kind_named(opened)):
+            opened = self.without_model(opened, signature)
+        saved = getattr(opened, "default_model", None) or (like.default_model if like else None)
+        lm = self.models.default(saved)
+        if isinstance(opened, str) and (kind := kind_named(opened)):
+            opened = kind(signature, **self._options(kind, signature, lm))
+        assert isinstance(opened, Team)
+        opened.default_model = lm
+        self.models.equip(opened)
+        return opened
+
+    def without_model(self, opened: Team | str, signature: Signature) -> Team:
+        """A team that was not given by name, with `signature` if it has none of its own."""
+        if not isinstance(opened, str):
+            return opened
+        if _is_attribute(opened):
+            return bridge_for(import_object(opened, "team"), signature)
+        return teamfile.from_yaml(Path(opened).expanduser(), self._supplies, signature)
+
+    def for_queries(self, source: str) -> Team:
+        """The team, where there is no data to take a signature from."""
+        return self.prompted(self.build(self.open([source])[0], self._query_signature))
+
+    def as_stored(self, sources: list[str]) -> list[Team]:
+        """The teams, to read and not to run: a team file gets no model, and lends its signature to the others."""
+        opened = self.open(sources)
+        saved = next((each for each in opened if not isinstance(each, str)), None)
+        signature = saved.signature if saved and not (self.signature or self.task) else self._query_signature
+        return [self.build(each, signature, saved) if isinstance(each, str) else each for each in opened]
+
+    def prompted(self, team: Team) -> Team:
+        """`team`, with --prompts."""
+        if self.prompts:
+            if not isinstance(team, External):
+                raise InputError("--prompts is for a team of another framework. A team file holds its own.")
+            try:
+                team.prompts = json.loads(read_text(self.prompts.expanduser()))
+            except (ValueError, RecursionError) as error:
+                raise InputError(f"Cannot use {self.prompts}: {error}") from error
+        return team
+
+    @property
+    def _query_signature(self) -> Signature:
+        return build(as_signature(self.signature or "question -> answer").fields, self.task or "")
+
+    @property
+    def _modules(self) -> list[ModuleType]:
+        return [import_module(name) for name in self.modules or ()]
+
+    @property
+    def _functions(self) -> list[Callable[..., Any]]:
+        return [import_function(name, "tool") for name in self.tools or ()]
+
+    @property
+    def _supplies(self) -> Supplies:
+        return Supplies(functions=self._functions, api_base=self.models.api_base, modules=self._modules)
+
+    def _open_file(self, source: str) -> Team | str:
+        if _is_attribute(source):
+            found = import_object(source, "team")
+            built = found() if needs_no_arguments(found) else found
+            return built.deepcopy() if isinstance(built, Team) else source  # Another framework's takes the data's.
+        path = Path(source).expanduser()
+        if not (path.exists() or teamfile.is_address(source)):
+            raise InputError(f"{source!r} is neither a team nor a file. {outline.suggestion(source, KINDS)}")
+        if teamfile.is_yaml(path) and "signature" not in outline.read(path).entries():
+            return source  # It takes the data's.
+        return teamfile.load(source, tools=self._functions, modules=self._modules, api_base=self.models.api_base)
+
+    def _options(self, kind: type[Team], signature: Signature, lm: dspy.BaseLM) -> dict[str, Any]:
+        flags = {option_for(flag, kind): getattr(self, flag) for flag in _OPTIONS}
+        options = {option: value for option, value in flags.items() if option and value is not None}
+        if is_local(lm.model) and kind is Hierarchy and self.protocol in (None, "freeform"):
+            is_label = all(choices_of(field) for field in signature.output_fields.values())
+            options.setdefault("guidance_tokens", LOCAL_GUIDANCE_FOR_LABELS if is_label else LOCAL_GUIDANCE)
+        options |= sampling_for(kind, lm) if self.models.temperature is None else {}
+        return options | ({"tools": self._functions} if self.tools else {})
+
+
+def _is_attribute(source: str) -> bool:
+    return bool(re.fullmatch(r"[\w./]+:\w+", source)) and not Path(source).exists()

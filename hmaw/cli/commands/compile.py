@@ -1,0 +1,62 @@
+"""`hmaw compile`."""
+
+import shlex
+
+from hmaw.cli import options
+from hmaw.cli.groups import DataFlags, LimitFlags, MetricFlags, ModelFlags, TeamFlags
+
+
+def compile_team(
+    *,
+    data: DataFlags,
+    out: options.TeamOut,
+    team: options.Team = "medprompt",
+    split: options.TrainingSplit = None,
+    limit: options.Limit = None,
+    seed: options.Seed = 0,
+    draft_roles: options.DraftRoles = False,
+    metric: MetricFlags,
+    shape: TeamFlags,
+    model: ModelFlags,
+    limits: LimitFlags,
+    as_json: options.Json = False,
+) -> None:
+    """Prepare a team for data, and save it.
+
+    Each Medprompt in it fills its pool, at one call a row. Nothing is searched or scored: see `hmaw optimize`.
+    """
+    import dspy
+
+    import hmaw
+    from hmaw import teamfile
+    from hmaw._util.progress import say
+    from hmaw.cli import display
+    from hmaw.cli.builders.data import Data
+    from hmaw.cli.builders.metrics import Metrics
+    from hmaw.cli.builders.teams import Teams
+    from hmaw.evals.metrics.grading import grader
+    from hmaw.member import named_members
+    from hmaw.warmup import warm_up
+
+    source, out = Data(**vars(data)), out.expanduser()
+    source.check_team_out(out)
+    (program,), benchmark = source.with_teams(Teams.of(shape, model), [team], Metrics(**vars(metric)))
+    teamfile.dumps(program)  # Find out now if this team cannot be saved.
+    rows, grade = source.training_rows(benchmark, split, limit, seed), grader(benchmark.metric)
+    warm_up(program, announce=True)
+    pools = {}
+    with hmaw.limits(**vars(limits)) as gate, dspy.context(lm=program.default_model):
+        program = hmaw.draft_roles(program) if draft_roles else program
+        for name, member in [(program.name, program), *named_members(program)]:
+            if isinstance(member, hmaw.Medprompt):
+                say(f"{name} is solving {len(rows)} rows of {program.signature.signature}.")
+                compiled = member.compile(rows, lambda *run: grade(*run)[0] or 0, concurrency=limits.concurrency)
+                member.pool, pools[name] = compiled.pool, len(compiled.pool)
+    teamfile.save(program, out)
+
+    if as_json:
+        display.print_json({"pools": pools, "n": len(rows), "usage": gate.usage, "out": str(out)})
+    else:
+        lines = [f"{name} solved {size} of {len(rows)} rows." for name, size in pools.items()]
+        hint = f'Wrote the team. Try: hmaw ask --team {shlex.quote(str(out))} "..."'
+        display.print_text("\n".join([*lines, f"Spent {gate.usage}.", hint]))

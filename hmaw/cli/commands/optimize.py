@@ -1,0 +1,169 @@
+"""`hmaw optimize`."""
+
+import json
+import shlex
+import warnings
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from hmaw.cli import options
+from hmaw.cli.failures import INTERRUPTED
+from hmaw.cli.groups import DataFlags, MetricFlags, ModelFlags, OptimizerFlags, TeamFlags
+from hmaw.errors import InputError, RunError
+
+if TYPE_CHECKING:
+    from hmaw import Team
+    from hmaw.optimizers import Optimization
+
+
+def optimize(
+    *,
+    data: DataFlags,
+    out: Annotated[
+        Path | None, options.flag("--out", "Where to write the team file.", "needed, except for --dry-run")
+    ] = None,
+    pages: options.Report = None,
+    optimizer: OptimizerFlags,
+    team: options.Team = "hierarchy",
+    split: options.TrainingSplit = None,
+    limit: options.Limit = None,
+    seed: options.Seed = 0,
+    metric: MetricFlags,
+    shape: TeamFlags,
+    model: ModelFlags,
+    register: Annotated[
+        str | None, options.flag("--register", "Log the result as an MLflow model, under this name.", "none")
+    ] = None,
+    dry_run: options.DryRun = False,
+    no_track: options.NoTrack = False,
+    as_json: options.Json = False,
+) -> None:
+    """Optimise a team's prompts, and test the gain.
+
+    Writes the better team, or the seed if no gain is confirmed. Ctrl-C ends the search and tests the best so far.
+    """
+    import dspy
+
+    from hmaw._util.progress import say
+    from hmaw.bridges import External
+    from hmaw.cli import display
+    from hmaw.cli.builders.data import Data
+    from hmaw.cli.builders.metrics import Metrics
+    from hmaw.cli.builders.optimizers import optimizer_for
+    from hmaw.cli.builders.teams import Teams
+    from hmaw.tracking.models import needs_of
+    from hmaw.tracking.store import check_name
+
+    teams, source, metrics = Teams.of(shape, model), Data(**vars(data)), Metrics(**vars(metric))
+    source.check_reports(pages)
+    if out is not None:
+        source.check_team_out(out := out.expanduser())
+    elif not dry_run:
+        raise InputError("Missing option '--out': where to write the team file.")
+    (student,), benchmark = source.with_teams(teams, [team], metrics)
+    _file_of(student)  # Find out now, not after the search, if this team cannot be saved.
+    if register is not None:
+        check_name(register)
+        needs_of(student)
+
+    teleprompter = optimizer_for(optimizer, teams.models, student, seed=seed, progress=True, track=not no_track)
+    rows = source.training_rows(benchmark, split, limit, seed)
+    say(f"{len(rows)} rows of {student.signature.signature}.")
+    if dry_run:
+        plan = teleprompter.plan(student, trainset=rows)
+        return display.print_json(plan.to_dict()) if as_json else print(plan)
+    assert out is not None
+    with dspy.context(hmaw_params={"data": data.source, "limit": limit}), display.running():
+        result = teleprompter.compile(student, trainset=rows)
+    report, spare = result.report, None
+    if report.stop_reason == "interrupted" and report.challenger is None:
+        raise KeyboardInterrupt  # It has found nothing, and --out may hold something better.
+    _write(result, out, report)
+    if report.verdict == "promising":
+        _write(report.challenger, spare := out.with_stem(f"{out.stem}.challenger"), report)
+
+    display.write_reports(report, pages)
+    display.say_where_tracked(result.report.run_id)
+    address = _register(result, register) if register else None
+    if as_json:
+        paths = {"out": str(out), "challenger": spare and str(spare), "model_uri": address}
+        display.print_json(report.to_dict() | paths)
+    else:
+        flags = ["--team", team, "--prompts", str(out)] if isinstance(result, External) else ["--team", str(out)]
+        _print_report(report, shlex.join(flags))
+        if spare:
+            display.print_text(f"The challenger is in {spare}.")
+    if report.stop_reason == "interrupted":
+        raise typer.Exit(INTERRUPTED)
+    return None
+
+
+def _write(team: "Team", path: Path, report: "Optimization") -> None:
+    from hmaw._util.files import write_atomically
+    from hmaw._util.progress import say
+
+    text = _file_of(team)
+    try:
+        write_atomically(path, text)
+    except OSError as error:
+        say(str(report))
+        print(text, end="")
+        raise RunError(f"Cannot write {path}: {error.strerror}. Its text is on standard output instead.") from error
+
+
+def _file_of(team: "Team") -> str:
+    """A team file, or the prompts alone for another framework's team."""
+    from hmaw import teamfile
+    from hmaw.bridges import External
+
+    if isinstance(team, External):
+        return json.dumps(team.prompts, indent=2, ensure_ascii=False) + "\n"
+    return teamfile.dumps(team)
+
+
+def _register(team: "Team", name: str) -> str | None:
+    from hmaw._util.progress import say
+    from hmaw.tracking import log_model
+    from hmaw.tracking.store import cause_of
+
+    try:
+        address = log_model(team, name)
+    except Exception as error:
+        warnings.warn(f"The team was saved, but not registered: {cause_of(error)}", stacklevel=2)
+        return None
+    say(f"Registered as {address}.")
+    return address
+
+
+def _print_report(report: "Optimization", flags: str) -> None:
+    from hmaw._util.progress import duration
+    from hmaw.cli import display
+    from hmaw.optimizers import Selection
+    from hmaw.views.terminal import print_section
+
+    print()
+    if isinstance(report, Selection):
+        print(f"On the rows that chose among them:\n{report.table}\n")
+    for name, change in report.changes.items():
+        rewritten = change.instructions_after != change.instructions_before
+        text = f"Before: {change.instructions_before}\nAfter: {change.instructions_after}" if rewritten else ""
+        print_section(name, text, str(change) + ("" if report.accepted else ", not kept"))
+    before, after = report.before, report.after
+    table = [display.score_row("Before", before.score, before.ci)] if before else []
+    if after:
+        table += [display.score_row("After", after.score, after.ci), display.gain_row(report.gain, report.gain_ci)]
+    if table:
+        display.print_scores(
+            table if after else [*table, ("After", "not measured" if report.accepted else "unchanged", "")]
+        )
+    print(report.conclusion)
+    print(f"Spent {report.usage}, in {duration(report.seconds)}.")
+    written = (
+        "the new team" if report.verdict == "unconfirmed" else "the better team" if report.accepted else "the seed team"
+    )
+    if isinstance(report, Selection):
+        display.print_text(f"\n{report.recommendation}")
+        written = "that team"
+    display.print_text(f'Wrote {written}. Try: hmaw ask {flags} "..."')

@@ -1,0 +1,65 @@
+"""`hmaw study`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from hmaw.cli import options
+from hmaw.cli.failures import FAILED
+from hmaw.cli.groups import LimitFlags, ModelFlags
+
+
+def study(
+    *,
+    source: Annotated[str, typer.Argument(metavar="FILE", help=f"A YAML file, or one of: {options.STUDIES}.")],
+    small: Annotated[bool, options.flag("--small", "Use the file's small form.")] = False,
+    data: Annotated[
+        Path | None,
+        options.flag("--data", "A folder with a folder of upstream files for each benchmark.", "their public sources"),
+    ] = None,
+    only: Annotated[list[str] | None, options.flag("--benchmark", "Run only this one. Repeat for more.", "all")] = None,
+    pages: options.Report = None,
+    store: Annotated[Path | None, options.flag("--store", "The folder for finished cells.", "one in HMAW_HOME")] = None,
+    ray: Annotated[str | None, options.flag("--ray", "A Ray cluster's address, or 'local'.", "run here")] = None,
+    model: ModelFlags,
+    reflection_model: options.ReflectionModel = None,
+    reflection_api_base: options.ReflectionApiBase = None,
+    judge_model: options.JudgeModel = None,
+    judge_api_base: options.JudgeApiBase = None,
+    limits: LimitFlags,
+    modules: options.Module = None,
+    unsafe_no_sandbox: options.UnsafeNoSandbox = False,
+    dry_run: Annotated[bool, options.flag("--dry-run", "List the cells, estimate the cost, and send nothing.")] = False,
+    no_track: options.NoTrack = False,
+    as_json: options.Json = False,
+) -> None:
+    """Run a grid of benchmarks, teams, protocols, sizes, optimisers, models and seeds.
+
+    --model replaces the file's models, and may list several with commas. Finished cells are never run twice.
+    """
+    import dspy
+
+    from hmaw.cli import display
+    from hmaw.cli.builders.models import Models
+    from hmaw.cli.builders.studies import StudyFile
+    from hmaw.evals.reports.render.page import check_destination
+
+    for path in pages or ():
+        check_destination(path.expanduser())
+    others = {"reflection": (reflection_model, reflection_api_base), "judge": (judge_model, judge_api_base)}
+    grid = StudyFile(source, small, Models(**vars(model)), others, data, modules or []).study(only)
+    if dry_run:
+        plan = grid.plan(store=store)
+        return display.print_json(plan.to_dict()) if as_json else display.print_text(str(plan))
+    with dspy.context(hmaw_params={"file": source, "small": small}), display.running():
+        report = grid.run(store=store, ray=ray, progress=True, track=not no_track, **vars(limits))
+    display.say_where_tracked(report.run_id)
+    if as_json:
+        display.print_json(report.to_dict())
+    else:
+        display.print_text(str(report))
+    display.write_reports(report, pages)
+    if report.failures:
+        raise typer.Exit(FAILED)
+    return None

@@ -1,0 +1,1 @@
+"""What the built-in teams are made from."""

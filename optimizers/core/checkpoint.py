@@ -1,0 +1,90 @@
+"""The file from which an optimisation resumes.
+
+A search is decided by its seed and its replies, so it resumes by starting again, with the journal answering all that
+was answered before. The file is JSON Lines: a header that says whose it is, then the journal.
+"""
+
+import json
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import dspy
+from filelock import FileLock, Timeout
+
+from hmaw._util.files import check_writable, data_dir
+from hmaw.errors import InputError
+from hmaw.evals.fingerprints import fingerprint
+from hmaw.models.journal import Journal
+
+FORMAT, VERSION = "hmaw-checkpoint", 1
+
+
+@dataclass
+class Checkpoint:
+    journal: Journal
+    is_finished: bool = False
+
+
+@contextmanager
+def opened(
+    path: Path | None, team: dspy.Module, rows: Sequence[dspy.Example], settings: dict[str, Any]
+) -> Iterator[Checkpoint]:
+    """The checkpoint at `path`, else the one in hmaw's folder for this very job. It is deleted once finished."""
+    # Edited code may resume: a reply is reused only for the very request that it answered.
+    owners = {"team": fingerprint(team, with_code=False), "data": fingerprint(rows)}
+    header = {"format": FORMAT, "version": VERSION, **owners}
+    own = path or data_dir() / "checkpoints" / f"{fingerprint(header, settings, dspy.settings.lm)}.jsonl"
+    with ExitStack() as stack:
+        try:
+            file = _lock_and_open(own, stack, is_named=path is not None)
+            checkpoint = Checkpoint(_read(own, file, header))
+        except (OSError, Timeout) as error:
+            cause = "another run is using it" if isinstance(error, Timeout) else error.strerror
+            if path:
+                raise InputError(f"Cannot use the checkpoint {path}: {cause}. Name another.") from error
+            warnings.warn(f"This run cannot be resumed, because its checkpoint failed: {cause}.", stacklevel=2)
+            file, checkpoint = None, Checkpoint(Journal())
+        try:
+            with checkpoint.journal.applied():
+                yield checkpoint
+        except Exception:
+            checkpoint.journal.erase_faulty()
+            raise
+        finally:
+            checkpoint.journal.close()
+            if file and (checkpoint.is_finished or not (len(checkpoint.journal) or checkpoint.journal.spent.calls)):
+                file.close()
+                own.unlink(missing_ok=True)
+
+
+def _lock_and_open(path: Path, stack: ExitStack, is_named: bool) -> BinaryIO:
+    folder = data_dir() / "checkpoints"
+    if is_named:
+        check_writable(path)
+    folder.mkdir(parents=True, exist_ok=True)
+    stack.enter_context(FileLock(folder / f"{fingerprint(str(path.resolve()))}.lock", blocking=False))
+    return stack.enter_context(path.open("ab", buffering=0))
+
+
+def _read(path: Path, file: BinaryIO, header: dict[str, Any]) -> Journal:
+    with path.open("rb") as earlier:
+        if not (first := earlier.readline(1000)):
+            file.write(json.dumps(header).encode())
+            return Journal(file)
+        try:
+            found = dict(json.loads(first))
+        except (TypeError, ValueError):
+            found = {}
+        if found.get("format") != FORMAT:
+            raise InputError(f"{path} is not a checkpoint. Name another file.")
+        if found.get("version") != VERSION:
+            raise InputError(f"The checkpoint {path} is from a newer hmaw. Upgrade, or delete it.")
+        if other := [name for key, name in (("team", "team"), ("data", "data set")) if found.get(key) != header[key]]:
+            raise InputError(
+                f"The checkpoint {path} is from another {' and '.join(other)}. Name another, or delete it."
+            )
+        return Journal(file, earlier)

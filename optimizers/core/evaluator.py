@@ -1,0 +1,154 @@
+"""Run candidates on rows, each pair once, within a number of calls."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from statistics import fmean
+
+import dspy
+
+from hmaw._util.progress import counter, say
+from hmaw.errors import BudgetExceeded, OutOfTime
+from hmaw.evals.examples import inputs_for
+from hmaw.evals.metrics.grading import Metric, calls_of
+from hmaw.evals.outcome import Outcome
+from hmaw.evals.runner import Runner
+from hmaw.models.gate import Gate
+from hmaw.optimizers.core.candidate import Candidate, owners_in
+from hmaw.predictors import agents_of, calls_per_query
+from hmaw.usage import dollars
+
+Rows = Sequence[dspy.Example]
+
+PERFECT = 1.0
+
+
+class CandidateEvaluator:
+    """A step that would take `gate` past `calls` nominal calls raises `BudgetExceeded` before it begins."""
+
+    def __init__(self, metric: Metric, gate: Gate, calls: int, shown: bool) -> None:
+        self.metric, self.gate, self.calls, self.shown = metric, gate, calls, shown
+        self.runner = Runner(metric, gate)
+        self._runs: dict[int, dict[Candidate, Outcome]] = defaultdict(dict)  # By the row's identity.
+        self._teams: dict[dspy.Module, _Costs] = {}
+
+    @property
+    def calls_left(self) -> int:
+        return self.calls - self.gate.nominal_calls
+
+    def run(
+        self, candidates: Iterable[Candidate], rows: Rows, title: str = "Racing", calls: int | None = None
+    ) -> dict[Candidate, list[Outcome]]:
+        """Each candidate's outcomes on `rows`. All the new runs go at once. `calls` replaces the estimate of those."""
+        candidates = list(candidates)
+        if jobs := [(each, row) for row in rows for each in candidates if each not in self._runs[id(row)]]:
+            self.require(calls or sum(self.cost(each, rows) for each in candidates))
+            ended: dict[int, Outcome] = {}
+            with counter(title, len(jobs), self.shown) as advance:
+
+                def keep(place: int, outcome: Outcome) -> None:
+                    ended[place] = outcome
+                    advance()
+
+                self.runner.run_each([(each.program, row) for each, row in jobs], keep)
+            if self.runner.exhausted:
+                raise self.runner.exhausted
+            for place, (each, row) in enumerate(jobs):
+                self._runs[id(row)][each] = ended[place]
+                self._costs(each).note(ended[place])
+        return {each: [self._runs[id(row)][each] for row in rows] for each in candidates}
+
+    def runs_on(self, row: dspy.Example) -> dict[Candidate, Outcome]:
+        return self._runs[id(row)]
+
+    def calls_per_row(self, candidate: Candidate) -> int:
+        """The most that a whole run of its team has taken, or before any, what the team says."""
+        return self._costs(candidate).most
+
+    def cost(self, candidate: Candidate, rows: Rows) -> int:
+        """The nominal calls that running `candidate` on `rows` should take."""
+        costs, changes = self._costs(candidate), dict[Candidate, list[str]]()
+        total = 0
+        for row in rows:
+            if candidate not in (runs := self._runs[id(row)]):
+                for other in runs.keys() - changes.keys():
+                    changes[other] = candidate.differences(other)
+                kin = [other for other in runs if other.team is candidate.team]
+                nearest = min(kin, key=lambda other: len(changes[other]), default=None)
+                total += costs.most if nearest is None else costs.after(runs[nearest], changes[nearest])
+        return total
+
+    def calls_after(self, ran: Candidate, outcome: Outcome, changed: Sequence[str]) -> int:
+        return self._costs(ran).after(outcome, changed)
+
+    @contextmanager
+    def keeping(self, calls: int) -> Iterator[None]:
+        """Keep so many calls from a block, which ends quietly once it has spent the others."""
+        self.calls -= calls
+        try:
+            yield
+        except BudgetExceeded as error:
+            if self.runner.exhausted or isinstance(error, OutOfTime):
+                raise
+        finally:
+            self.calls += calls
+
+    def require(self, calls: int) -> None:
+        if calls > self.calls_left:
+            raise BudgetExceeded("The search has spent its share of max_calls.")
+
+    def note(self, message: str) -> None:
+        if self.shown:
+            cost = f", {dollars(self.gate.usage.cost)}" if self.gate.usage.cost else ""
+            say(f"[{self.gate.nominal_calls:>4} calls{cost}] {message}")
+
+    def _costs(self, candidate: Candidate) -> "_Costs":
+        if candidate.team not in self._teams:
+            self._teams[candidate.team] = _Costs(candidate.team, calls_of(self.metric))
+        return self._teams[candidate.team]
+
+
+class _Costs:
+    """What one team's runs take."""
+
+    def __init__(self, team: dspy.Module, metric_calls: int) -> None:
+        self.most, self._is_measured = calls_per_query(team) + metric_calls, False
+        self._team, self._owners, self._metric_calls = team, owners_in(team), metric_calls
+        self._is_reused = all(agent.runs_here for agent in agents_of(team).values())
+
+    def note(self, outcome: Outcome) -> None:
+        if not outcome.error:
+            self.most = max(1, outcome.worth.calls + self._metric_calls, self.most if self._is_measured else 0)
+            self._is_measured = True
+
+    def after(self, outcome: Outcome, changed: Sequence[str]) -> int:
+        """The calls to run a row again with some agents `changed`. A turn that no change reaches is not paid twice."""
+        if outcome.error or not self._is_reused:
+            return self.most
+        query, reached = inputs_for(self._team, outcome.example), set[str]()
+        for turn in outcome.transcript:
+            # A turn that does not say what it read, and was given more than the query, may have read anything.
+            sources = turn.reads or (() if turn.inputs == query else reached)
+            if self._owners.get(turn.agent) in changed or not reached.isdisjoint(sources):
+                reached.add(turn.id)
+        return (
+            max(0, outcome.worth.calls + self._metric_calls - len(outcome.transcript) + len(reached)) if reached else 0
+        )
+
+
+def differences(outcomes: Sequence[Outcome], baseline: Sequence[Outcome]) -> list[float]:
+    """In score, on the rows that both finished."""
+    pairs = [(ours.score, theirs.score) for ours, theirs in zip(outcomes, baseline, strict=True)]
+    return [ours - theirs for ours, theirs in pairs if ours is not None and theirs is not None]
+
+
+def gain(outcomes: Sequence[Outcome], baseline: Sequence[Outcome]) -> float:
+    return round(fmean(differences(outcomes, baseline) or [0.0]), 9)
+
+
+def mean_score(outcomes: Sequence[Outcome]) -> float:
+    return fmean([outcome.score for outcome in outcomes if outcome.score is not None] or [0.0])
+
+
+def is_failure(outcome: Outcome) -> bool:
+    return outcome.score is not None and outcome.score < PERFECT

@@ -1,0 +1,169 @@
+"""What a budget buys: how the rows and the calls are shared out between the search and the confirmation."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import cache
+from statistics import fmean
+from typing import Any
+
+import dspy
+
+from hmaw.errors import InputError
+from hmaw.models.prices import guess_prices
+from hmaw.optimizers.core.splits import MIN_HOLDOUT, MIN_TRAIN, MIN_VALIDATION
+from hmaw.predictors import agents_of
+from hmaw.stats import detectable_gain
+from hmaw.usage import guessed_dollars
+
+CONFIRMATION_SHARE = 0.5  # The most of the calls, the cost and the time.
+HOLDOUT_SHARE, VALIDATION_SHARE = 0.4, 0.5  # Of all rows, and of those left to the search.
+FEWEST_DEFAULT_CALLS, DEFAULT_RUNS = 600, 200
+PUBLISHED_ROWS, PUBLISHED_ROLLOUTS = 25, 250
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """An optimiser's use of its budget. Calls are the most that it will make; it often needs fewer.
+
+    Attributes:
+        calls_per_row: For one run of the team, its metric's included.
+        search_calls_per_row: The same during the search, which may run fewer replicas.
+        train_rows: To learn from.
+        validation_rows: To choose by. Unless they were given, they take turns with those to learn from.
+        holdout_rows: Kept back to confirm the choice.
+        call_prices: The least and the likely dollars for one call, at list prices. None if a model has none.
+    """
+
+    max_calls: int
+    calls_per_row: int
+    search_calls_per_row: int
+    train_rows: int
+    validation_rows: int
+    holdout_rows: int
+    significance: float
+    max_cost: float | None = None
+    call_prices: tuple[float, float] | None = None
+
+    @property
+    def cost(self) -> float | None:
+        """A guess at what `max_calls` would cost."""
+        return self.call_prices and self.call_prices[1] * self.max_calls
+
+    @property
+    def calls_per_pair(self) -> int:
+        """To confirm on one row."""
+        return 2 * self.calls_per_row
+
+    @property
+    def confirmation_rows(self) -> int:
+        """The holdout rows that are paid for whatever the search spends. What it leaves buys more."""
+        affordable = int(self.max_calls * CONFIRMATION_SHARE / self.calls_per_pair)
+        return min(self.holdout_rows, max(MIN_HOLDOUT, affordable))
+
+    @property
+    def search_calls(self) -> int:
+        return self.max_calls - self.calls_per_pair * self.confirmation_rows
+
+    @property
+    def candidates(self) -> int:
+        """About how many can be tried. On average, one costs two thirds of a validation."""
+        runs = self.search_calls / self.search_calls_per_row
+        return max(1, int(1.5 * (runs - self.validation_rows) / self.validation_rows))
+
+    @property
+    def detectable_gain(self) -> float | None:
+        """The smallest gain that would be confirmed four times in five."""
+        return detectable_gain(self.confirmation_rows, self.significance) if self.confirmation_rows else None
+
+    def to_dict(self) -> dict[str, Any]:
+        derived = ("search_calls", "confirmation_rows", "candidates", "detectable_gain", "cost")
+        return asdict(self) | {name: getattr(self, name) for name in derived}
+
+    def check(self, search: int, ample: int) -> None:
+        """Refuse a budget that leaves fewer than `search` calls once the confirmation is paid for."""
+        least_price, likely_price = self.call_prices or (0, 0)
+        if self.max_cost and self.max_cost * (1 - CONFIRMATION_SHARE) < search * least_price:
+            raise InputError(
+                f"max_cost={self.max_cost:g} is too small to search and then confirm with this team. "
+                f"Allow {guessed_dollars(likely_price * max(ample, self.max_calls))}."
+            )
+        if self.search_calls < search:
+            # Confirmation grows a row at a time, so a slightly larger budget can leave the search less.
+            budgets = range(self.max_calls, search + self.calls_per_pair * self.holdout_rows + 1)
+            least = 1 + max(calls for calls in budgets if replace(self, max_calls=calls).search_calls < search)
+            raise InputError(
+                f"max_calls={self.max_calls} is too small to search and then confirm with this team. "
+                f"It needs at least {least}; {max(ample, 2 * least)} works well."
+            )
+
+    def _lines(self) -> list[str]:
+        fewer = f" It runs fewer replicas, at {self.search_calls_per_row} a row."
+        return [
+            f"At most {self.max_calls:,} calls, at {self.calls_per_row} for each row.",
+            f"Search: {self.search_calls:,} calls, for about {self.candidates} candidates; "
+            f"{self.train_rows} rows to learn from and {self.validation_rows} to choose by."
+            + fewer
+            * (self.search_calls_per_row < self.calls_per_row),
+        ]
+
+    def __str__(self) -> str:
+        lines = self._lines()
+        if self.detectable_gain is not None:
+            lines.append(
+                f"Confirmation: at least {self.confirmation_rows} of {self.holdout_rows} untouched rows, "
+                f"enough for a gain of about {100 * self.detectable_gain:.0f} points or more."
+            )
+        if self.cost:
+            lines.append(f"Cost: {guessed_dollars(self.cost)} for all those calls, at list prices.")
+            if self.max_cost and self.max_cost < self.cost:
+                paid = int(self.max_calls * self.max_cost / self.cost)
+                lines[-1] += f" max_cost pays for about {paid:,}, so it may cut the search and the confirmation short."
+        elif self.max_cost and self.call_prices is None:
+            lines.append("Cost: a model has no list price. Under max_cost, a reply with no price ends the run.")
+        return "\n".join(lines)
+
+
+def call_prices(teams: Iterable[dspy.Module], rows: Sequence[dspy.Example]) -> tuple[float, float] | None:
+    """The least price of a call by any of their agents, and the likely one."""
+    guess, prices = cache(lambda model, *request: guess_prices(model, rows, *request)), []
+    for team in teams:
+        for agent in agents_of(team).values():
+            model = agent.own_model or getattr(team, "default_model", None) or dspy.settings.lm
+            prompt = agent.role + agent.task + agent.instructions
+            if not (found := agent.runs_here and model and guess(model, prompt, agent.settings.get("max_tokens"))):
+                return None
+            prices.append(found)
+    return (min(least for least, _ in prices), fmean(likely for _, likely in prices)) if prices else None
+
+
+def rows_for(runs: float, rows: int) -> int:
+    """How many of the search's `rows` to choose by. More `runs` buy both more candidates and a surer choice."""
+    return max(MIN_VALIDATION, int(min(runs / 3, 2 * math.sqrt(max(0, runs)), rows * VALIDATION_SHARE)))
+
+
+def share_out(blank: Plan, rows: int, given: int, is_published: bool) -> Plan:
+    """Fill in the rows of a `blank` plan, whose `holdout_rows` is the most allowed, and any missing `max_calls`.
+
+    It has `rows`, and `given` further ones to choose by.
+    """
+    if is_published:
+        validation = min(PUBLISHED_ROWS, given or rows // 2)
+        spare = rows - (0 if given else validation) - PUBLISHED_ROWS
+        holdout = min(blank.holdout_rows, spare if spare >= MIN_HOLDOUT else 0)
+        default = (PUBLISHED_ROLLOUTS + 2 * PUBLISHED_ROWS + 2 * holdout) * blank.calls_per_row + PUBLISHED_ROLLOUTS
+        plan = replace(blank, max_calls=blank.max_calls or default, holdout_rows=holdout, validation_rows=validation)
+    else:
+        holdout = max(MIN_HOLDOUT, min(blank.holdout_rows, int(rows * HOLDOUT_SHARE)))
+        default = max(FEWEST_DEFAULT_CALLS, DEFAULT_RUNS * blank.calls_per_row)
+        plan = replace(
+            blank, max_calls=blank.max_calls or default, holdout_rows=holdout, validation_rows=MIN_VALIDATION
+        )
+    # It must score the seed, find a mistake, and score one candidate.
+    plan.check((2 * plan.validation_rows + 2 * MIN_TRAIN) * plan.search_calls_per_row + 1, default)
+    left = rows - holdout
+    if not is_published:
+        runs = plan.search_calls / plan.search_calls_per_row
+        validation = min(given, max(MIN_VALIDATION, int(runs / 3))) if given else rows_for(runs, left)
+    left -= 0 if given else validation
+    return replace(plan, validation_rows=validation, train_rows=min(left, PUBLISHED_ROWS) if is_published else left)

@@ -1,0 +1,38 @@
+"""Agents that are copies of one another, and the smaller team that stands in while they are improved together."""
+
+from collections.abc import Sequence
+
+import dspy
+
+from hmaw.member import named_members
+from hmaw.optimizers.core.candidate import Candidate, copy_of
+from hmaw.predictors import agents_of
+from hmaw.team import Team
+from hmaw.teams import KINDS
+
+Group = tuple[str, ...]  # Agents that are given one and the same change.
+
+
+def groups_in(seed: Candidate) -> list[Group]:
+    """Agents with one prompt and one kind of turn go together. Those that the user made different stay so."""
+    agents = agents_of(seed.team)
+    groups: list[list[str]] = []
+    for name in seed:
+        if group := next((group for group in groups if agents[group[0]].is_like(agents[name])), None):
+            group.append(name)
+        else:
+            groups.append([name])
+    return [tuple(group) for group in groups]
+
+
+def stand_in(team: dspy.Module) -> dspy.Module:
+    """A copy whose votes have as few replicas as they can, or `team` itself if it has none to spare."""
+    smaller = copy_of(team)
+    for member in [smaller, *(member for _, member in named_members(smaller))]:
+        if isinstance(member, Team) and type(member) in KINDS.values():  # A subclass may count on them all.
+            member._thin()
+    return smaller if len(agents_of(smaller)) < len(agents_of(team)) else team
+
+
+def title_of(group: Sequence[str]) -> str:
+    return ", ".join(group) if len(group) < 3 else f"{group[0]} and {len(group) - 1} more"

@@ -1,0 +1,222 @@
+"""What an optimisation found."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import dspy
+from markupsafe import Markup
+
+from hmaw.evals.reports.render.page import Page, diff, paragraph, picture, section, verbatim
+from hmaw.evals.reports.render.table import Table
+from hmaw.evals.reports.results import Evaluation, gain_text, moved_rows, score_text, scores_table
+from hmaw.optimizers.prompts.credit import Credit
+from hmaw.stats import Interval
+from hmaw.usage import Usage
+from hmaw.views.difference import unified
+
+VERDICTS = {
+    "confirmed": "Kept: the gain is confirmed.",
+    "likely": "Kept: it is likely better, though the 95% interval includes zero.",
+    "no_worse": "Kept: a loss above the margin is ruled out.",
+    "fitted": "Kept for its lower cost, but there were too few rows to rule out a loss above the margin.",
+    "unconfirmed": "Kept, because it won on the validation rows, as the paper asks. No gain is confirmed.",
+    "promising": "Not kept: it is promising, but there were too few rows to tell.",
+    "no_gain": "Not kept: no gain was found.",
+    "never_searched": "Not kept: no candidate was tried.",
+}
+STOP_REASONS = {
+    "budget": "its share of the budget was spent",
+    "time": "its share of the time had passed",
+    "interrupted": "it was interrupted",
+    "perfect": "a team was right on every row that it was shown",
+    "no_mistakes": "the training rows held no mistake to learn from",
+    "stagnation": "its latest attempts brought nothing better",
+    "finished": "it ran all its trials",
+}
+
+
+@dataclass(frozen=True)
+class Change:
+    """One agent's prompt before and after. Demonstrations are counted."""
+
+    instructions_before: str
+    instructions_after: str
+    demos_before: int
+    demos_after: int
+
+    @property
+    def diff(self) -> str:
+        """Of the instructions, in unified form."""
+        return unified(self.instructions_before, self.instructions_after)
+
+    def __str__(self) -> str:
+        parts = ["new instructions"] if self.instructions_after != self.instructions_before else []
+        if self.demos_after != self.demos_before or not parts:
+            parts.append(f"{self.demos_after} new demonstration{'' if self.demos_after == 1 else 's'}")
+        return " and ".join(parts)
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One candidate that was run. The seed is number 0.
+
+    Attributes:
+        parent: The number of the one that it came from.
+        changes: What differs from that one, by agent.
+        rows: The validation rows that it lasted for.
+        score: On those, if it lasted for them all. Being chosen by it, the best score overstates.
+        improved: Whether it became the best.
+        calls: The search's nominal calls when it ended.
+    """
+
+    number: int
+    parent: int | None
+    changes: dict[str, Change]
+    rows: int
+    score: float | None
+    improved: bool
+    calls: int
+
+    def __str__(self) -> str:
+        what = ", ".join(self.changes) or ("the seed" if self.parent is None else "with all its replicas")
+        fate = f"dropped after {self.rows} validation rows" if self.score is None else f"{self.score:.1%}"
+        return f"{self.number}. {what}: {fate}" + (", the best so far" if self.improved and self.changes else "")
+
+
+@dataclass(kw_only=True)
+class Optimization(Page):
+    """The report on a compiled team. The challenger is the search's best candidate, if that beat the seed there.
+
+    Attributes:
+        accepted: Whether the returned team is the challenger. Otherwise it is a copy of the seed.
+        verdict: A key of `VERDICTS`.
+        gain: The challenger's gain on rows that the search never saw, kept or not. 0 where none was measured.
+        gain_ci: Its paired 95% interval.
+        p_value: The one-sided paired test that decided. None where no gain was measured.
+        rows_needed: For a promising challenger, about how many untouched rows would confirm such a gain.
+        before: The seed on those rows. Where no gain was measured, on the validation rows if it ran there in full.
+        after: The challenger on those rows, or None.
+        changes: What differs in the challenger, by agent.
+        stop_reason: Why the search ended: a key of `STOP_REASONS`.
+        usage: The whole cost: search, proposals and confirmation, and that of any run that this one resumed.
+        candidates: Every one that was run.
+        credit: Each agent's part. Replicas that the search left out have none.
+        rejected: The proposals that were never run, by their flaw.
+        challenger: The challenger, kept or not.
+        run_id: The MLflow run, if one was recorded.
+    """
+
+    accepted: bool
+    verdict: str
+    gain: float
+    gain_ci: Interval
+    p_value: float | None
+    rows_needed: int | None
+    before: Evaluation | None
+    after: Evaluation | None
+    changes: dict[str, Change]
+    stop_reason: str
+    usage: Usage
+    seconds: float
+    candidates: list[Attempt] = field(repr=False)
+    credit: dict[str, Credit]
+    rejected: dict[str, int]
+    challenger: dspy.Module | None = field(repr=False)
+    run_id: str | None = None
+
+    @property
+    def curve(self) -> list[tuple[int, float]]:
+        """For each candidate scored on all the validation rows, the search's nominal calls until then and its score."""
+        return [(each.calls, each.score) for each in self.candidates if each.score is not None]
+
+    @property
+    def never_ran(self) -> list[str]:
+        """The agents that took no turn, and so could not be improved."""
+        return [name for name, credit in self.credit.items() if not credit.turns]
+
+    @property
+    def lineage(self) -> str:
+        """The candidates as a list, each under the one that it came from."""
+
+        def lines(parent: int | None, depth: int) -> Iterator[str]:
+            for each in (each for each in self.candidates if each.parent == parent):
+                yield "  " * depth + str(each)
+                yield from lines(each.number, depth + 1)
+
+        return "\n".join(lines(None, 0))
+
+    def to_dict(self) -> dict[str, Any]:
+        summary = {name: value for name, value in vars(self).items() if name != "challenger"}
+        return summary | {
+            "before": self.before and self.before.to_dict(),
+            "after": self.after and self.after.to_dict(),
+            "changes": {name: asdict(change) for name, change in self.changes.items()},
+            "usage": self.usage.to_dict(),
+            "candidates": [asdict(each) for each in self.candidates],
+            "credit": {name: asdict(credit) for name, credit in self.credit.items()},
+            "curve": self.curve,
+            "never_ran": self.never_ran,
+        }
+
+    @property
+    def conclusion(self) -> str:
+        """The verdict, the rows that it rests on, and why the search stopped."""
+        verdict = VERDICTS[self.verdict]
+        if self.after:
+            verdict += f" Scored on {self.after.n} rows that the search never saw (one-sided p = {self.p_value:.2g})."
+        elif self.before:
+            verdict += f" Scored on {self.before.n} validation rows."
+        lines = [verdict, f"The search stopped because {STOP_REASONS[self.stop_reason]}."]
+        if self.rows_needed:
+            lines.insert(1, f"Such a result would take about {self.rows_needed:,} untouched rows to confirm.")
+        return "\n".join(lines + ([f"Never ran: {', '.join(self.never_ran)}."] if self.never_ran else []))
+
+    @property
+    def table(self) -> Table:
+        return self._scores
+
+    @property
+    def _scores(self) -> Table:
+        sides = {name: side for name, side in (("Before", self.before), ("After", self.after)) if side}
+        return scores_table(sides, self.gain, self.gain_ci if self.after else None)
+
+    _title = "Optimisation"
+
+    def _summary(self) -> Iterator[Markup]:
+        yield paragraph(self.conclusion)
+        yield from [self._scores.to_html()] if self.before else []
+        yield paragraph(f"Brackets hold 95% intervals. Spent {self.usage}.")
+        heading = "What changed" if self.accepted else "What the challenger changed"
+        yield section(heading, *(diff(f"{name}: {change}", change.diff) for name, change in self.changes.items()))
+
+    def _details(self) -> Iterator[Markup]:
+        if len(self.candidates) > 1:
+            from hmaw.evals.reports.render.charts import curves
+
+            best = [(each.calls, each.score or 0) for each in self.candidates if each.improved]
+            figure = curves({"the best so far": best}, [point for point in self.curve if point not in best])
+            note = "These scores chose the candidates, so they overstate. The rows change, so a new best may be lower."
+            yield section(
+                "The search", picture(figure, "Validation score by calls"), paragraph(note), verbatim(self.lineage)
+            )
+        columns: dict[str, Callable[[str], Any]] = {
+            "Agent": str,
+            "Turns": lambda name: self.credit[name].turns,
+            "Blame": lambda name: f"{self.credit[name].blame:.0%}",
+            "Candidates": lambda name: self.credit[name].tried,
+            "Became the best": lambda name: self.credit[name].improved,
+        }
+        yield from [section("Credit", Table.of(self.credit, columns).to_html())] if self.credit else []
+        yield from [moved_rows(self.before, self.after)] if self.before and self.after else []
+
+    def __str__(self) -> str:
+        scores = [f"{score_text(self.before)} before."] if self.before else []
+        if self.before and self.after:
+            gain = gain_text(self.gain, self.gain_ci)
+            scores = [f"{score_text(self.before)} before, {score_text(self.after)} after: {gain}."]
+        changes = [f"{name}: {change}." for name, change in self.changes.items()]
+        return "\n".join([*scores, self.conclusion, *changes, f"Spent {self.usage}."])
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Optimization":
+        return self  # It holds every row's transcript, and copies of a team have no need of their own.

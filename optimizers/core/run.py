@@ -1,0 +1,92 @@
+"""One call of `compile`: its ceilings, its checkpoint, and how each part of it may end."""
+
+import random
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from hmaw._util.progress import duration
+from hmaw.errors import BudgetExceeded, OutOfTime
+from hmaw.evals.metrics import Metric
+from hmaw.models.gate import Gate
+from hmaw.optimizers.core.checkpoint import Checkpoint
+from hmaw.optimizers.core.evaluator import CandidateEvaluator
+from hmaw.optimizers.core.plan import CONFIRMATION_SHARE, Plan
+from hmaw.optimizers.core.splits import Splits
+
+
+class OptimizationRun:
+    """The search gets its share of each of the `limits`, and the confirmation gets whatever it leaves.
+
+    Attributes:
+        stop_reason: Why the search ended.
+    """
+
+    def __init__(
+        self,
+        plan: Plan,
+        splits: Splits,
+        metric: Metric,
+        limits: Gate,
+        checkpoint: Checkpoint,
+        rng: random.Random,
+        shown: bool,
+    ) -> None:
+        self.plan, self.splits, self.limits, self.rng = plan, splits, limits, rng
+        self.stop_reason, self._checkpoint, self._started = "finished", checkpoint, time.perf_counter()
+        share = 1 - CONFIRMATION_SHARE if splits.holdout else 1
+        gate = Gate(
+            concurrency=limits.concurrency,
+            max_cost=limits.max_cost and limits.max_cost * share,
+            max_seconds=limits.seconds_left * share,
+            within=limits,
+        )
+        self.arena = CandidateEvaluator(metric, gate, plan.search_calls, shown)
+        self.replan(plan.calls_per_row)
+        limits.usage = gate.usage = spent = checkpoint.journal.spent
+        limits.witness = checkpoint.journal.charge
+        if spent.calls:
+            self.arena.note(f"resuming: {spent.calls:,} calls are paid for, and are not sent again")
+
+    @property
+    def seconds(self) -> float:
+        return time.perf_counter() - self._started
+
+    @property
+    def calls_left(self) -> int:
+        return max(0, self.plan.max_calls - self.limits.nominal_calls)
+
+    def replan(self, calls_per_row: int) -> None:
+        """Share out the calls again, now that a run's real cost is known."""
+        self.plan = replace(self.plan, calls_per_row=calls_per_row)
+        self.arena.calls = self.plan.search_calls
+        # Retries may borrow a little from the confirmation, so that they seldom change the search's course.
+        self.arena.gate.max_calls = max(1, self.arena.calls + (self.plan.max_calls - self.arena.calls) // 4)
+
+    def say_pace(self) -> None:
+        if sent := self.limits.usage.calls - self._checkpoint.journal.spent.calls:
+            rest = self.seconds / sent * (self.plan.max_calls - self.limits.usage.calls)
+            self.arena.note(f"at this pace, the rest takes up to {duration(min(rest, self.limits.seconds_left))}")
+
+    def search(self, body: Callable[[], str]) -> None:
+        """Run a search, which returns why it stopped. A ceiling or Ctrl-C ends it with what it has found."""
+        try:
+            self.stop_reason = body()
+        except BudgetExceeded as error:
+            self.stop_reason = "time" if isinstance(error, OutOfTime) else "budget"
+        except KeyboardInterrupt:
+            self.stop_reason = "interrupted"
+        self._checkpoint.is_finished = self.stop_reason != "interrupted"
+
+    @contextmanager
+    def confirming(self, rows: int) -> Iterator[None]:
+        """Ctrl-C ends this block quietly, and leaves the run to be resumed."""
+        skip = "; Ctrl-C again skips this" if self.stop_reason == "interrupted" else ""
+        self._checkpoint.is_finished = False
+        try:
+            self.arena.note(f"confirming the best candidate on {rows} untouched rows{skip}")
+            yield
+            self._checkpoint.is_finished = True
+        except KeyboardInterrupt:
+            self.stop_reason = "interrupted"

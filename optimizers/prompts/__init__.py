@@ -1,0 +1,1 @@
+"""The optimisers of agents' instructions, demonstrations and tool descriptions."""

@@ -1,0 +1,113 @@
+"""Demonstrations: labelled ones for the agents that answer, and bootstrapped ones for any agent."""
+
+import random
+from collections.abc import Callable, Sequence
+from itertools import zip_longest
+from typing import Any, TypeVar
+
+import dspy
+from pydantic.fields import FieldInfo
+
+from hmaw.adapter import read_value
+from hmaw.evals.data.sampling import class_of, grouped
+from hmaw.evals.examples import inputs_for, labels_for
+from hmaw.evals.outcome import Outcome
+from hmaw.optimizers.core.evaluator import PERFECT
+from hmaw.optimizers.core.replicas import Group
+from hmaw.optimizers.prompts.search import Search
+from hmaw.transcript import Turn
+from hmaw.voting import same_answer
+
+T = TypeVar("T")
+Demos = tuple[dspy.Example, ...]
+
+FEWEST_LABELLED = 4  # In a set, where there are no classes to cover.
+SET_CHARACTERS = 12_000  # A set stops growing here, so that long rows do not fill the model's context.
+
+
+def answering_groups(search: Search) -> list[Group]:
+    """Those that read the team's inputs and write its outputs. Only they can use a labelled row."""
+    inputs, signatures = (
+        inputs_for(search.team, search.train[0]),
+        [search.agents[name].signature for name, *_ in search.groups],
+    )
+    return [
+        group
+        for group, signature in zip(search.groups, signatures, strict=True)
+        if signature.input_fields.keys() >= inputs.keys() and signature.output_fields.keys() >= set(search.outputs)
+    ]
+
+
+def labelled_sets(search: Search, agent: str, count: int, most: int) -> list[Demos]:
+    """`count` sets of training rows: the first with one of each class, the next with two, and so on up to `most`."""
+    team, fields = search.team, search.agents[agent].signature.output_fields
+    outputs = {name: fields[name] for name in search.outputs}
+    rows = [row for row in search.train if labels_for(outputs, row)]
+    sets = []
+    for per_class in range(1, count + 1) if rows and most else ():
+        groups = grouped(rows, _class_in(search), search.rng)
+        size = per_class * (len(groups) if len(groups) > 1 else FEWEST_LABELLED)
+        demos = []
+        for row in _covering(groups)[: min(size, most)]:
+            labels = {name: _typed(label, outputs[name]) for name, label in labels_for(outputs, row).items()}
+            demos.append(dspy.Example(inputs_for(team, row) | labels))
+        sets.append(_finished(demos, search.rng))
+    return [demos for demos in sets if demos]
+
+
+def bootstrapped_sets(search: Search, outcomes: Sequence[Outcome], count: int, most: int) -> dict[Group, list[Demos]]:
+    """`count` sets for each group, of its own turns in the runs that succeeded. Like sets come from like runs."""
+    best = max((outcome.score or 0 for outcome in outcomes), default=0)
+    # Under a graded metric no run may be perfect, and then those near the best will do.
+    successes = [run for run in outcomes if best > 0 and (run.score or 0) >= min(PERFECT, 0.9 * best)]
+    label = _class_in(search)
+    sets: dict[Group, list[Demos]] = {group: [] for group in search.groups}
+    for _ in range(count):
+        runs = _covering(grouped(successes, lambda run: label(run.example), search.rng))[:most]
+        for group in sets:
+            members = search.accounts.members(group)
+            owns = ([turn for turn in run.transcript if turn.agent in members and _agrees(turn, run)] for run in runs)
+            turns = [search.rng.choice(own) for own in owns if own]
+            examples = [dspy.Example(turn.inputs | turn.outputs) for turn in turns if turn.outputs]
+            examples = [demo.without("logprobs") if "logprobs" in demo else demo for demo in examples]
+            if demos := _finished(examples, search.rng):
+                sets[group].append(demos)
+    return sets
+
+
+def _class_in(search: Search) -> Callable[[dspy.Example], str]:
+    return lambda row: class_of(search.outputs, row)
+
+
+def _agrees(turn: Turn, run: Outcome) -> bool:
+    """A team can be right in spite of a member that answered otherwise, and that is no example to follow."""
+    final = dict(run.prediction.items()) if run.prediction else {}
+    final.pop("reasoning", None)
+    return (
+        not final
+        or not turn.outputs.keys() >= final.keys()
+        or all(same_answer(turn.outputs[name], final[name]) for name in final)
+    )
+
+
+def _covering(groups: list[list[T]]) -> list[T]:
+    """One item of each group, then another of each, and so on."""
+    return [item for layer in zip_longest(*groups) for item in layer if item is not None]
+
+
+def _finished(demos: list[dspy.Example], rng: random.Random) -> Demos:
+    """Those that fit, shuffled, so that a model cannot take their order for a pattern."""
+    kept, size = [], 0
+    for demo in demos:
+        if size + (length := sum(len(str(value)) for value in demo.values())) <= SET_CHARACTERS:
+            kept.append(demo)
+            size += length
+    return tuple(rng.sample(kept, len(kept)))
+
+
+def _typed(label: Any, field: FieldInfo) -> Any:
+    """A file's label as the model should write it: 3 rather than "3", where the output is a number."""
+    try:
+        return read_value(label, field) if isinstance(label, str) else label
+    except ValueError:
+        return label

@@ -1,0 +1,1 @@
+"""The optimisers that choose the team itself."""

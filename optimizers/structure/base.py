@@ -1,0 +1,160 @@
+"""What the optimisers that choose among whole teams have in common."""
+
+import random
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import dspy
+
+from hmaw.errors import InputError
+from hmaw.evals.examples import as_examples
+from hmaw.evals.metrics.grading import calls_of
+from hmaw.evals.metrics.labelled import metric_for
+from hmaw.evals.reports.results import Comparison, Evaluation
+from hmaw.optimizers.core.candidate import Candidate
+from hmaw.optimizers.core.confirmation import confirm, is_sampled
+from hmaw.optimizers.core.optimizer import TeamOptimizer
+from hmaw.optimizers.core.plan import HOLDOUT_SHARE, Plan
+from hmaw.optimizers.core.run import OptimizationRun
+from hmaw.optimizers.core.splits import MIN_HOLDOUT, MIN_VALIDATION, Splits, cut, distinct
+from hmaw.optimizers.core.verdict import changes, measures
+from hmaw.optimizers.structure.leaderboard import FIRST_LAP, Field
+from hmaw.optimizers.structure.report import Selection
+from hmaw.predictors import calls_per_query
+
+BASELINE_SAMPLES = 5
+
+
+@dataclass(frozen=True, kw_only=True)
+class DesignPlan(Plan):
+    """`calls_per_row` is the costliest design's, and `search_calls_per_row` is that of all the `designs` together."""
+
+    designs: int
+    baseline_calls: int
+
+    @property
+    def calls_per_pair(self) -> int:
+        return self.calls_per_row + max(
+            self.baseline_calls, min(BASELINE_SAMPLES * self.baseline_calls, self.calls_per_row // 2)
+        )
+
+    @property
+    def candidates(self) -> int:
+        return self.designs
+
+    def _lines(self) -> list[str]:
+        return [
+            f"At most {self.max_calls:,} calls.",
+            f"Search: {self.search_calls:,} calls, for {self.designs} designs at first, on up to "
+            f"{self.validation_rows} rows. One row takes them up to {self.search_calls_per_row} calls.",
+        ]
+
+
+@dataclass(eq=False, kw_only=True)
+class StructureOptimizer(TeamOptimizer):
+    """An optimiser whose candidates are whole teams.
+
+    Args:
+        margin: The loss in score, from 0 to 1, that a saving may cost.
+        confirm_rows: More than for prompts, because the differences are smaller.
+    """
+
+    margin: float = 0.01
+    confirm_rows: int = 400
+    _default_rows = 80  # The default budget would run every design on so many.
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if isinstance(self.margin, bool) or not (isinstance(self.margin, int | float) and 0 <= self.margin < 1):
+            raise InputError(f"margin must be at least 0 and below 1, where 0.02 is two points; got {self.margin!r}.")
+
+    def _entrants(self, team: dspy.Module) -> dict[str, dspy.Module]:
+        """The designs that it begins with, by name, the baseline first."""
+        raise NotImplementedError
+
+    def _choose(self, team: dspy.Module, field: Field, job: OptimizationRun) -> tuple[Candidate, Selection]:
+        """The design to return, and the report. The entrants are in the `field`, and have not run."""
+        raise NotImplementedError
+
+    def _calls_for_all(self, calls: list[int]) -> int:
+        """For the entrants to run one row, given each one's calls."""
+        return sum(calls)
+
+    def _run(self, team: dspy.Module, job: OptimizationRun) -> tuple[dspy.Module, Selection]:
+        field = Field(job.arena, job.splits.validation)
+        for name, design in self._entrants(team).items():
+            field.enter(name, design)
+        chosen, report = self._choose(team, field, job)
+        return chosen.program, report
+
+    def _check(self, team: dspy.Module) -> None:
+        """Frozen agents are no obstacle, and no model need write instructions."""
+
+    def _share_out(
+        self, team: dspy.Module, rows: list[dspy.Example], valset: Iterable[Any] | None, rng: random.Random
+    ) -> tuple[Plan, Splits]:
+        judging = calls_of(self.metric or metric_for(rows))
+        rows, given = distinct(team, rows, None if valset is None else as_examples(valset, "valset"), rng)
+        designs = self._entrants(team).values()
+        calls = [calls_per_query(design) for design in designs]
+        holdout = max(MIN_HOLDOUT, min(self.confirm_rows, len(rows) if given else int(len(rows) * HOLDOUT_SHARE)))
+        plan = DesignPlan(
+            max_calls=0,
+            calls_per_row=max(calls) + judging,
+            baseline_calls=calls[0] + judging,
+            search_calls_per_row=self._calls_for_all(calls) + judging * len(calls),
+            designs=len(calls),
+            train_rows=0,
+            validation_rows=len(given) or len(rows) - holdout,
+            holdout_rows=holdout,
+            significance=self.significance,
+            max_cost=self.max_cost,
+            call_prices=self._call_prices(designs, rows),
+        )
+        ample = self._default_rows * plan.search_calls_per_row
+        confirming = holdout * plan.calls_per_pair
+        plan = replace(plan, max_calls=self.max_calls or ample + confirming)
+        plan.check(
+            max(MIN_VALIDATION, min(plan.validation_rows, FIRST_LAP // 2)) * plan.search_calls_per_row,
+            ample + confirming,
+        )
+        return plan, cut(rows, given, 0, plan.validation_rows, holdout)
+
+
+def compared(
+    job: OptimizationRun, baseline: Candidate, challenger: Candidate, margin: float | None, **options: int
+) -> Comparison | None:
+    """On the untouched rows. A much cheaper baseline is sampled several times, which takes most of its noise away."""
+    cheap, costly = (job.arena.calls_per_row(each) for each in (baseline, challenger))
+    samples = max(1, min(BASELINE_SAMPLES, costly // (2 * cheap))) if is_sampled(baseline.program) else 1
+    teams, calls = (baseline.program, challenger.program), samples * cheap + costly
+    return confirm(job, *teams, calls, seed_samples=samples, margin=margin, **options)
+
+
+def selection(
+    job: OptimizationRun,
+    field: Field,
+    comparison: Comparison | None,
+    verdict: str,
+    chosen: Candidate,
+    challenger: Candidate | None,
+    recommendation: str,
+    margin: float | None = None,
+) -> Selection:
+    """`margin` is that of the test, if it was one of non-inferiority."""
+    runs = field.runs(field.baseline)
+    return Selection(
+        **measures(job, comparison, verdict, Evaluation.of(runs) if runs else None, margin),
+        changes=changes(Candidate.of(challenger.team), challenger) if challenger else {},
+        candidates=[],
+        credit={},
+        rejected={},
+        challenger=None if challenger is None else challenger.program,
+        designs=field.table(chosen),
+        recommendation=recommendation,
+    )
+
+
+def has_run(field: Field) -> bool:
+    return any(field.runs(each) for each in field.names if each != field.baseline)

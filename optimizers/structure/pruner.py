@@ -1,0 +1,81 @@
+"""Measure what each agent and round contributes, and drop what does not pay."""
+
+from dataclasses import dataclass
+
+import dspy
+
+from hmaw.errors import InputError
+from hmaw.evals.reports.results import gain_text
+from hmaw.optimizers.core.candidate import Candidate
+from hmaw.optimizers.core.racing import Results, race
+from hmaw.optimizers.core.run import OptimizationRun
+from hmaw.optimizers.core.verdict import verdict_on
+from hmaw.optimizers.structure.ablations import ablations_of
+from hmaw.optimizers.structure.base import StructureOptimizer, compared, has_run, selection
+from hmaw.optimizers.structure.leaderboard import Field
+from hmaw.optimizers.structure.report import Selection
+from hmaw.team import Team
+
+
+@dataclass(eq=False, kw_only=True)
+class Pruner(StructureOptimizer):
+    """Leaves out each agent and the last round in turn, drops the one missed least, and goes on while one can go.
+
+    The smaller team is returned only if untouched rows show that it loses less than the margin. In the report, a
+    design's gain is the negative of what the parts left out contribute. See also `TeamOptimizer`'s options.
+
+    Args:
+        margin: The loss in score, from 0 to 1, that must be ruled out. Halving it takes up to four times the rows.
+    """
+
+    margin: float = 0.05
+    _default_rows = 200
+
+    def _entrants(self, team: dspy.Module) -> dict[str, dspy.Module]:
+        if not (isinstance(team, Team) and (cuts := ablations_of(team))):
+            raise InputError(f"This {type(team).__name__} has no agent or round that hmaw knows how to leave out.")
+        return {"the whole team": team} | {f"without {name}": smaller for name, smaller in cuts.items()}
+
+    def _choose(self, team: dspy.Module, field: Field, job: OptimizationRun) -> tuple[Candidate, Selection]:
+        whole, path = field.baseline, [field.baseline]
+
+        def body() -> str:
+            cuts = list(field.names)[1:]
+            # The first pass may spend half, and later ones have fewer and smaller teams to run.
+            everyone = sum(map(field.arena.calls_per_row, field.names))
+            rows = max(min(field.laps[0], field.arena.calls // everyone), field.arena.calls // (2 * everyone))
+            while dropped := self._least_missed(field, cuts, min(rows, len(field.rows))):
+                path.append(dropped)
+                field.arena.note(f"it does as well {field.names[dropped]}")
+                smaller = ablations_of(dropped.team).items()
+                cuts = [field.enter(f"{field.names[dropped]}, {name}", each) for name, each in smaller]
+            return "finished"
+
+        job.search(body)
+        if (pruned := path[-1]) == whole:
+            verdict = "no_gain" if has_run(field) else "never_searched"
+            words = "every part of it pays" if job.stop_reason == "finished" else "the search ended early"
+            return whole, selection(job, field, None, verdict, whole, None, f"Keep the whole team: {words}.")
+        comparison, name = compared(job, whole, pruned, self.margin), field.names[pruned]
+        verdict = verdict_on(comparison, self.significance, self.margin)
+        if comparison and verdict == "no_worse":
+            saving = f"{field.calls_text(pruned)}, not {field.calls(whole):.3g}"
+            words = f"Use it {name}: that takes {saving}, and scores {gain_text(comparison.gain, comparison.gain_ci)}."
+            return pruned, selection(job, field, comparison, verdict, pruned, pruned, words, self.margin)
+        words = f"Keep the whole team: {name}, it may lose more than {100 * self.margin:g} points."
+        return whole, selection(job, field, comparison, verdict, whole, pruned, words, self.margin)
+
+    def _least_missed(self, field: Field, cuts: list[Candidate], rows: int) -> Candidate | None:
+        """Of those that lose at most half the margin. One that is plainly worse than that runs no further."""
+        whole = field.baseline
+
+        def survivors(lap: Results) -> list[Candidate]:
+            if not field.runs(whole):
+                raise field.arena.runner.why_nothing_finished()
+            close = [each for each in lap if each != whole and field.interval(each, whole)[1] >= -self.margin]
+            return [whole, *sorted(close, key=lambda each: -field.gain(each))] if close else []
+
+        laps = [*(end for end in field.laps if end < rows), rows]
+        alive = race(field.arena, [whole, *cuts], field.rows, laps, survivors)[0] if cuts else []
+        gains = {each: field.gain(each) for each in alive[1:] if field.gain(each) >= -self.margin / 2}
+        return field.cheapest_within(0, gains) if gains else None
