@@ -1,7 +1,9 @@
-"""Convert a SmolLM2 checkpoint from safetensors to the GGUF that llama.cpp reads, with numpy alone."""
+"""Convert a SmolLM2 or SmolLM3 checkpoint from safetensors to the GGUF that llama.cpp reads, with numpy alone."""
 
 import json
+import re
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -11,19 +13,22 @@ from numpy.typing import NDArray
 from rich.console import Console
 from rich.progress import track
 
-SOURCE_FILES = ("config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors")
+# By `model_type`: llama.cpp's names for the architecture, and for the rule that splits text before merging.
+FAMILIES = {"llama": (gguf.MODEL_ARCH.LLAMA, "smollm"), "smollm3": (gguf.MODEL_ARCH.SMOLLM3, "llama-bpe")}
 
 
 def convert(source: Path, target: Path, quantisation: str) -> None:
     """Write the checkpoint in the folder `source` to `target`, quantised as "Q4_0" or "Q8_0"."""
-    config, tokenizer, chat = (json.loads((source / name).read_bytes()) for name in SOURCE_FILES[:3])
-    writer = gguf.GGUFWriter(target, "llama")
+    config = json.loads((source / "config.json").read_bytes())
+    architecture, pre_tokenizer = FAMILIES[config["model_type"]]
+    writer = gguf.GGUFWriter(target, gguf.MODEL_ARCH_NAMES[architecture])
     _add_shape(writer, config)
-    _add_tokenizer(writer, config, tokenizer, chat["chat_template"])
+    _add_tokenizer(writer, config, json.loads((source / "tokenizer.json").read_bytes()), pre_tokenizer)
+    writer.add_chat_template(_chat_template(source))
 
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
+    names = gguf.get_tensor_name_map(architecture, config["num_hidden_layers"])
     rotary_heads = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
-    for name, weights in _read_tensors(source / "model.safetensors"):
+    for name, weights in chain.from_iterable(map(_read_tensors, sorted(source.glob("model*.safetensors")))):
         layer = name.split(".")[-2]
         if layer in rotary_heads:
             weights = _interleave(weights, rotary_heads[layer])
@@ -51,19 +56,31 @@ def _add_shape(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
     writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
 
 
-def _add_tokenizer(writer: gguf.GGUFWriter, config: dict[str, Any], tokenizer: dict[str, Any], template: str) -> None:
-    ids = tokenizer["model"]["vocab"]
-    tokens = sorted(ids, key=ids.get)
-    special = {token["content"] for token in tokenizer["added_tokens"]}
+def _add_tokenizer(writer: gguf.GGUFWriter, config: dict[str, Any], tokenizer: dict[str, Any], pre: str) -> None:
+    ids, kinds = dict(tokenizer["model"]["vocab"]), {}
+    for added in tokenizer["added_tokens"]:
+        ids[added["content"]] = added["id"]
+        kinds[added["content"]] = gguf.TokenType.CONTROL if added["special"] else gguf.TokenType.USER_DEFINED
+    tokens = sorted(ids, key=ids.__getitem__)
+    merges = [merge if isinstance(merge, str) else " ".join(merge) for merge in tokenizer["model"]["merges"]]
     writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("smollm")
+    writer.add_tokenizer_pre(pre)
     writer.add_token_list(tokens)
-    writer.add_token_types([gguf.TokenType.CONTROL if token in special else gguf.TokenType.NORMAL for token in tokens])
-    writer.add_token_merges(tokenizer["model"]["merges"])
+    writer.add_token_types([kinds.get(token, gguf.TokenType.NORMAL) for token in tokens])
+    writer.add_token_merges(merges)
     writer.add_bos_token_id(config["bos_token_id"])
     writer.add_eos_token_id(config["eos_token_id"])
     writer.add_add_bos_token(False)
-    writer.add_chat_template(template)
+
+
+def _chat_template(source: Path) -> str:
+    """The checkpoint's template. SmolLM3's is changed so that it does not think, and is the same on every day."""
+    if not (file := source / "chat_template.jinja").exists():
+        return json.loads((source / "tokenizer_config.json").read_bytes())["chat_template"]
+    template = file.read_text(encoding="utf-8")
+    template = re.sub(r"{%-? (end)?generation -?%}", "", template)  # Only Transformers knows these tags.
+    template = re.sub(r".*(strftime_now|Today Date).*\n", "", template)
+    return "{%- set enable_thinking = false -%}" + template
 
 
 def _read_tensors(path: Path) -> Iterator[tuple[str, NDArray[np.float32]]]:

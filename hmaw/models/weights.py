@@ -5,19 +5,26 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
+from hmaw._util.files import models_dir
 from hmaw.errors import InputError, RunError
-from hmaw.files import models_dir
 
 
 class Checkpoint(NamedTuple):
     repo: str
     quantisation: str
     download: str
+    files: tuple[str, ...] = ("tokenizer_config.json", "model.safetensors")
 
 
 CHECKPOINTS = {
     "local": Checkpoint("HuggingFaceTB/SmolLM2-1.7B-Instruct", "Q4_0", "3.4 GB"),
     "local/360m": Checkpoint("HuggingFaceTB/SmolLM2-360M-Instruct", "Q8_0", "0.7 GB"),
+    "local/3b": Checkpoint(
+        "HuggingFaceTB/SmolLM3-3B",
+        "Q4_0",
+        "6.2 GB",
+        ("chat_template.jinja", "model-00001-of-00002.safetensors", "model-00002-of-00002.safetensors"),
+    ),
 }
 
 
@@ -83,7 +90,7 @@ def _converted(checkpoint: Checkpoint) -> Path:
     try:
         if not target.exists():
             print(f"First use: downloading {checkpoint.repo} ({checkpoint.download}) to convert it.", file=sys.stderr)
-            files = [download(checkpoint.repo, file) for file in convert.SOURCE_FILES]
+            files = [download(checkpoint.repo, file) for file in ("config.json", "tokenizer.json", *checkpoint.files)]
             convert.convert(files[-1].parent, draft, checkpoint.quantisation)
             draft.replace(target)
     finally:
