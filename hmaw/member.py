@@ -19,6 +19,7 @@ from hmaw.transcript import Result
 
 _NOTES = "hmaw_notes"  # In DSPy's saved state, beside the predictors.
 _HOLDERS = (dspy.Module, dict, list, tuple)
+_SEARCH_LOGS = ("candidate_programs", "mb_candidate_programs", "trial_logs")
 _SEARCHED = -1  # In `deepcopy`'s memo, whose other keys are ids.
 
 
@@ -48,6 +49,15 @@ class Member(dspy.Module):
 
     async def aforward(self, *values: Any, **inputs: Any) -> Result:
         return await in_thread(partial(type(self).forward, self, *values, **inputs))
+
+    def reset_copy(self) -> Self:
+        """A copy without demonstrations, from which DSPy's few-shot optimisers start."""
+        student = super().reset_copy()
+        student.frozen = False  # `dspy.BootstrapFewShot` freezes its result, and refuses a frozen student.
+        for predictor in student.predictors():
+            # `dspy.InferRules` edits a signature in place, and agents share theirs.
+            predictor.signature = predictor.signature.with_instructions(predictor.signature.instructions)
+        return student
 
     # DSPy overlooks a frozen module everywhere, not only in its optimisers.
 
@@ -97,7 +107,8 @@ class Member(dspy.Module):
             else:
                 memo.setdefault(id(part), part)
         for value in vars(self).values():  # Such as an embedder, which may hold a whole model.
-            if callable(value) and not isinstance(value, dspy.Module):
+            is_own_method = getattr(value, "__self__", None) is self  # DSPy's tracing leaves `forward` bound here.
+            if callable(value) and not (is_own_method or isinstance(value, dspy.Module)):
                 memo.setdefault(id(value), value)
         clone = memo[id(self)] = type(self).__new__(type(self))
         clone.__setstate__(copy.deepcopy(self.__getstate__(), memo))
@@ -109,22 +120,45 @@ def named_members(program: dspy.Module) -> list[tuple[str, Member]]:
     found: list[tuple[str, Member]] = []
     seen = {id(program)}
 
-    def visit(value: Any, prefix: str) -> None:
-        if isinstance(value, dspy.Module):
-            if id(value) in seen:
-                return
-            seen.add(id(value))
-            if isinstance(value, Member):
-                found.append((prefix + value.name, value))
-                prefix += f"{value.name}."
-            value = {} if isinstance(value, dspy.Predict) else value.__getstate__()
-        if isinstance(value, _HOLDERS):
-            for item in value.values() if isinstance(value, dict) else value:
-                if isinstance(item, _HOLDERS):
-                    visit(item, prefix)
+    def visit(holder: dspy.Module, prefix: str) -> None:
+        for _, module in modules_in(holder):
+            if id(module) in seen:
+                continue
+            seen.add(id(module))
+            if isinstance(module, Member):
+                found.append((prefix + module.name, module))
+                visit(module, f"{prefix}{module.name}.")
+            else:
+                visit(module, prefix)
 
-    visit(program.__getstate__(), "")
+    visit(program, "")
     return found
+
+
+def modules_in(holder: dspy.Module) -> Iterator[tuple[str, dspy.Module]]:
+    """The modules that `holder` declares, in attributes or in containers of any depth, each with DSPy's path to it."""
+    if isinstance(holder, dspy.Predict):
+        return
+    for name, value in holder.__getstate__().items():
+        if isinstance(value, _HOLDERS) and not _is_search_log(name, value):
+            yield from _modules_under(name, value)
+
+
+def _modules_under(path: str, value: Any) -> Iterator[tuple[str, dspy.Module]]:
+    if isinstance(value, dspy.Module):
+        yield path, value
+        return
+    for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+        if isinstance(item, _HOLDERS):
+            yield from _modules_under(f"{path}[{key!r}]", item)
+
+
+def _is_search_log(name: str, value: Any) -> bool:
+    """Whether an attribute is what a stock optimiser attaches to its result: a record for each candidate it tried."""
+    if name not in _SEARCH_LOGS or isinstance(value, dspy.Module):
+        return False
+    records = value.values() if isinstance(value, dict) else value
+    return not any(isinstance(record, dspy.Module) for record in records)
 
 
 def members_of(program: dspy.Module) -> dict[str, Member]:

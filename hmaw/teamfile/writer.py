@@ -38,6 +38,11 @@ class Writer:
         agents = team.agents
         if not all(agent.runs_here for agent in agents.values()):
             raise InputError("A team of another framework has no team file. Keep its prompts, or its export().")
+        if getattr(vars(team).get("forward"), "__name__", "forward") != "forward":
+            raise InputError(
+                "This team's forward was replaced, as dspy.KNNFewShot does, and a team file holds no code. "
+                "Save the team that it was made from, or use hmaw.Medprompt."
+            )
         owners = prompt_owners(team)
         with team._thawed():
             if len(team.predictors()) > len(owners):
