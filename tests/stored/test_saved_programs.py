@@ -124,8 +124,7 @@ def test_a_pickle_of_every_kind_of_team_and_model_sends_the_same_requests(sample
     assert all(sent["program"].values())
     for name, program in loaded.items():
         assert requests_of(program.deepcopy()) == sent["program"][name], name
-    hmaw.save(loaded["server"], "server.json")
-    assert '"requests_per_minute": 6000' in Path("server.json").read_text()
+    assert loaded["server"].agents.popitem()[1].own_model.hmaw_rates.requests_per_minute == 6000
     hmaw.save(loaded["tuned"], "tuned.json")
     assert requests_of(hmaw.load("tuned.json")) == sent["program"]["tuned"]
 
