@@ -21,7 +21,7 @@ from hmaw.member import record_run
 from hmaw.models.failures import is_row_level
 from hmaw.models.gate import Gate
 from hmaw.models.gated import forget, through, with_gated_models
-from hmaw.predictors import calls_per_query, has_plain_predictors, transcript_of
+from hmaw.predictors import calls_per_query, has_plain_predictors, tracing, transcript_of
 from hmaw.transcript import Result, Transcript, describe_failure, fields_as_text
 
 T = TypeVar("T")
@@ -142,7 +142,8 @@ class Runner:
         program, trace = entrant.program, list[Any]()
         inputs, number = inputs_for(program, row), next(losses.numbers)
         prediction, score, feedback, error, unread = None, None, "", None, None
-        with through(self.gate), Gate().applied() as meter, dspy.context(trace=trace), record_run(program) as run:
+        traced = tracing(trace) if entrant.is_plain else dspy.context(trace=trace)
+        with through(self.gate), Gate().applied() as meter, traced, record_run(program) as run:
             try:
                 with _blaming("team", row):
                     prediction = run_with_tools(program, inputs, row)

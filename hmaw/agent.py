@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import dspy
@@ -10,7 +10,7 @@ from pydantic.fields import FieldInfo
 
 from hmaw import adapter
 from hmaw.errors import InputError, check_count
-from hmaw.member import Member, record_run
+from hmaw.member import Member, lineage_of, record_run
 from hmaw.models.factory import as_lm
 from hmaw.models.gate import Gate
 from hmaw.models.gated import forget
@@ -19,7 +19,7 @@ from hmaw.notes import Notes
 from hmaw.protocols import Protocol
 from hmaw.signatures import Signature, bind, build, composed, describe_outputs, for_turn, instructions_of
 from hmaw.tools.loop import ToolLoop
-from hmaw.tools.toolbox import Tools, as_tools, with_lent
+from hmaw.tools.toolbox import Tools, as_tools, described, with_lent
 from hmaw.transcript import Result, Turn, describe_failure
 
 STRATEGIES = {"predict": dspy.Predict, "chain_of_thought": dspy.ChainOfThought}
@@ -41,6 +41,7 @@ class Agent(Member):
         model: Its own model, or that model's name. The default is DSPy's configured model.
         strategy: `dspy.Predict`, or `dspy.ChainOfThought`, which adds the output `reasoning`.
         tools: Functions, sync or async, or `dspy.Tool`s that it may call.
+        tool_descriptions: By a tool's name, what to tell this agent in place of the tool's own description.
         tool_steps: The most replies in one turn that may call tools. Then it must answer.
         task_tools: Whether it also gets the tools that a benchmark, or `hmaw.tools.lend`, lends to its team.
         frozen: Whether optimisers leave it as it is.
@@ -56,6 +57,7 @@ class Agent(Member):
     protocol = Protocol()
     states_contract = True
     runs_here = True
+    _team_model: dspy.BaseLM | None = None  # Its team's `default_model`, for when it is used outside that team.
 
     def __init__(
         self,
@@ -68,6 +70,7 @@ class Agent(Member):
         model: str | dspy.BaseLM | None = None,
         strategy: type[dspy.Module] = dspy.Predict,
         tools: Tools = (),
+        tool_descriptions: Mapping[str, str] | None = None,
         tool_steps: int = TOOL_STEPS,
         task_tools: bool = True,
         frozen: bool = False,
@@ -84,6 +87,7 @@ class Agent(Member):
         self.task = task or ("" if instructions is None else docstring)
         self.model = as_lm(model)
         self.tools, self.tool_steps, self.task_tools = as_tools(tools), tool_steps, task_tools
+        self.tool_descriptions = {} if tool_descriptions is None else tool_descriptions
         self.frozen, self._notes = frozen, Notes()
         self.predict = dspy.Predict(self.signature, **settings)
         self.strategy = strategy
@@ -108,6 +112,18 @@ class Agent(Member):
     @notes.setter
     def notes(self, notes: Iterable[str]) -> None:
         self._notes = Notes(notes, limit=getattr(notes, "limit", self._notes.limit))
+
+    @property
+    def tool_descriptions(self) -> dict[str, str]:
+        """Descriptions that replace those of its own and its lent tools, by name. Changes to this take effect."""
+        return vars(self).setdefault("_tool_descriptions", {})  # An older pickle has none.
+
+    @tool_descriptions.setter
+    def tool_descriptions(self, descriptions: Mapping[str, str]) -> None:
+        is_mapping = isinstance(descriptions, Mapping)
+        if not (is_mapping and all(isinstance(text, str) for pair in descriptions.items() for text in pair)):
+            raise InputError(f"tool_descriptions must map tools' names to text; got {descriptions!r}.")
+        self._tool_descriptions = dict(descriptions)
 
     @property
     def strategy(self) -> type[dspy.Module]:
@@ -170,10 +186,10 @@ class Agent(Member):
         """
         inputs, writes = bind(self.signature, values, inputs), self._checked(writes)
         tools = with_lent(as_tools(self.tools)) if self.task_tools else as_tools(self.tools)
-        lm = ToolLoop(self.own_model or configured_model(), tools, self.tool_steps)
+        lm = ToolLoop(self._model(), described(tools, self.tool_descriptions), self.tool_steps)
         with record_run(self, reads, briefing) as run, Gate().applied() as meter:
             inputs |= {"briefing": run.briefing} if run.briefing else {}
-            name = run.names.get(id(self), self.name)
+            name = run.names.get(id(self)) or run.names.get((self.name, lineage_of(self.predict)), self.name)
             number, date, started = run.next_round(name), time.time(), time.perf_counter()
             outputs, error = dspy.Prediction(), None
             try:
@@ -206,18 +222,22 @@ class Agent(Member):
         def traits(agent: Agent) -> list[Any]:
             outputs = describe_outputs(agent.predict.signature)
             prompt = [agent.role, agent.task, agent.instructions, agent.signature.signature, outputs, agent.demos]
-            return [*prompt, list(agent.notes), agent.settings, [tool.func for tool in as_tools(agent.tools)]]
+            tools = [tool.func for tool in as_tools(agent.tools)]
+            return [*prompt, list(agent.notes), agent.settings, tools, agent.tool_descriptions]
 
         return traits(self) == traits(other)
 
     def messages(self, *, briefing: str = "", **inputs: Any) -> list[dict[str, Any]]:
         """The chat messages that these inputs would be sent as, without sending them."""
         formatter = dspy.settings.adapter or self._adapter()
-        inputs, lm = bind(self.signature, (), inputs), self.own_model or configured_model()
+        inputs, lm = bind(self.signature, (), inputs), self._model()
         inputs |= {"briefing": briefing} if briefing else {}
         shown = formatter._call_preprocess(lm, dict(self.settings), self._full_signature(None, bool(briefing)), inputs)
         prompt = formatter.format(shown, self.demos, inputs)
         return dspy.adapters.base.prompt_to_openai_messages(prompt)
+
+    def _model(self) -> dspy.BaseLM:
+        return self.own_model or configured_model(self._team_model)
 
     def _checked(self, writes: Iterable[str] | None) -> tuple[str, ...] | None:
         if writes is None:
@@ -268,9 +288,9 @@ class Agent(Member):
         return f"Agent({self.signature.signature!r}, name={self.name!r})"
 
 
-def configured_model() -> dspy.BaseLM:
+def configured_model(default: dspy.BaseLM | None = None) -> dspy.BaseLM:
     """The model for agents that have none of their own."""
-    if not isinstance(lm := dspy.settings.lm, dspy.BaseLM):
+    if not isinstance(lm := dspy.settings.lm or default, dspy.BaseLM):
         raise InputError('No model is configured. Call dspy.configure(lm=hmaw.lm("local")), or name another model.')
     return lm
 

@@ -2,7 +2,7 @@
 
 import copy
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from typing import Any, Self
@@ -11,13 +11,16 @@ import dspy
 
 from hmaw._util.concurrency import in_thread
 from hmaw.errors import InputError
+from hmaw.models.factory import from_state
 from hmaw.notes import Notes
 from hmaw.pickling import keyless
 from hmaw.recording import Recording, record
 from hmaw.signatures import Signature, as_signature
 from hmaw.transcript import Result
 
-_NOTES = "hmaw_notes"  # In DSPy's saved state, beside the predictors.
+# In DSPy's saved state, beside the predictors.
+_NOTES = "hmaw_notes"
+_TOOL_DESCRIPTIONS = "hmaw_tool_descriptions"
 _HOLDERS = (dspy.Module, dict, list, tuple)
 _SEARCH_LOGS = ("candidate_programs", "mb_candidate_programs", "trial_logs")
 _SEARCHED = -1  # In `deepcopy`'s memo, whose other keys are ids.
@@ -64,14 +67,24 @@ class Member(dspy.Module):
     def dump_state(self, json_mode: bool = True) -> dict[str, Any]:
         with self._thawed():
             state = super().dump_state(json_mode=json_mode)
-        notes = {name: list(agent.notes) for name, agent in self._note_holders().items() if agent.notes}
-        return state | ({_NOTES: notes} if notes else {})
+        for name, agent in self._agents_within().items():
+            if agent.notes:
+                state.setdefault(_NOTES, {})[name] = list(agent.notes)
+            if agent.tool_descriptions:
+                state.setdefault(_TOOL_DESCRIPTIONS, {})[name] = dict(agent.tool_descriptions)
+        return state
 
-    def load_state(self, state: dict[str, Any], **options: Any) -> None:
+    def load_state(self, state: dict[str, Any], *, allow_unsafe_lm_state: bool = False) -> None:
         with self._thawed():
-            super().load_state(state, **options)
-        for name, agent in self._note_holders().items():
+            predictors = dict(self.named_predictors())
+            models = {} if allow_unsafe_lm_state else _own_models_in(state, predictors)
+            state = state | {path: state[path] | {"lm": None} for path in models}
+            super().load_state(state, allow_unsafe_lm_state=allow_unsafe_lm_state)
+        for path, model in models.items():
+            predictors[path].lm = model
+        for name, agent in self._agents_within().items():
             agent.notes = state.get(_NOTES, {}).get(name, ())
+            agent.tool_descriptions = state.get(_TOOL_DESCRIPTIONS, {}).get(name, {})
 
     def save(self, *arguments: Any, **options: Any) -> None:
         """DSPy's own formats, without the keys and past prompts that DSPy would put in them."""
@@ -81,7 +94,7 @@ class Member(dspy.Module):
         with self._thawed():
             super().set_lm(lm)
 
-    def _note_holders(self) -> dict[str, Any]:
+    def _agents_within(self) -> dict[str, Any]:
         members = [("", self), *named_members(self)]
         return {name: member for name, member in members if isinstance(getattr(member, "notes", None), Notes)}
 
@@ -113,6 +126,12 @@ class Member(dspy.Module):
         clone = memo[id(self)] = type(self).__new__(type(self))
         clone.__setstate__(copy.deepcopy(self.__getstate__(), memo))
         return clone
+
+
+def _own_models_in(state: dict[str, Any], paths: Iterable[str]) -> dict[str, dspy.BaseLM]:
+    """The models that `hmaw.lm` made, by the paths of the predictors that a saved state gives them to."""
+    models = {path: from_state(state[path]["lm"]) for path in paths if state[path].get("lm")}
+    return {path: model for path, model in models.items() if model is not None}
 
 
 def named_members(program: dspy.Module) -> list[tuple[str, Member]]:
@@ -176,7 +195,22 @@ def record_run(
     if not isinstance(briefing, str):
         raise InputError(f"briefing must be text; got {type(briefing).__name__}.")
     return record(
-        lambda: {id(member): name for name, member in named_members(program)},
+        partial(_names_in, program),
         tuple(turn.id for result in reads for turn in result.transcript.final),
         briefing,
     )
+
+
+def _names_in(program: dspy.Module) -> dict[Hashable, str]:
+    """Each member's full name, by its identity, and by its lineage for the copies that `dspy.BestOfN` runs."""
+    names: dict[Hashable, str] = {}
+    for name, member in named_members(program):
+        names[id(member)] = name
+        if isinstance(predictor := getattr(member, "predict", None), dspy.Predict):
+            names.setdefault((member.name, lineage_of(predictor)), name)
+    return names
+
+
+def lineage_of(predictor: dspy.Predict) -> str:
+    """What a predictor has in common with its deep copies, and with no other."""
+    return predictor.stage

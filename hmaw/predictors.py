@@ -1,28 +1,53 @@
 """See the plain predictors of any DSPy module as agents, and its trace as a transcript."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any
 
 import dspy
+from dspy.utils.callback import BaseCallback
 
 from hmaw._util.text import to_text
 from hmaw.agent import Agent
-from hmaw.member import members_of, named_members
+from hmaw.member import lineage_of, members_of, modules_in, named_members
 from hmaw.transcript import Transcript, Turn, describe_failure
 
 
 def agents_of(program: dspy.Module) -> dict[str, Agent]:
     """Its agents by name, and for each other predictor an agent that reads and writes that predictor's prompt."""
-    agents = {name: member for name, member in named_members(program) if isinstance(member, Agent)}
-    agents = {program.name: program} if isinstance(program, Agent) else agents
+    if isinstance(program, Agent):
+        agents = {program.name: program}
+    else:
+        agents = {name: member for name, member in named_members(program) if isinstance(member, Agent)}
     owned = {id(agent.predict) for agent in agents.values()}
-    for name, predictor in program.named_predictors():
+    for path, predictor in _named_predictors(program):
         if id(predictor) not in owned:
-            view = agents[name if name not in agents else f"self.{name}"] = _View.__new__(_View)
-            view.__dict__.update(vars(_blank()), name=name, signature=predictor.signature, predict=predictor)
+            agents[f"self.{path}" if path in agents else path] = _view_of(predictor, path)
     return agents
+
+
+def tunable_predictors(program: dspy.Module) -> list[dspy.Predict]:
+    """Every predictor that an optimiser may change: those in nested containers too, and none in a frozen module."""
+    return [predictor for _, predictor in _named_predictors(program)]
+
+
+def _named_predictors(program: dspy.Module) -> list[tuple[str, dspy.Predict]]:
+    """DSPy's `named_predictors`, followed by those that it overlooks in nested containers."""
+    found = {id(predictor): (path, predictor) for path, predictor in program.named_predictors()}
+    for path, module in _unfrozen_modules(program, "", {id(program)}):
+        if isinstance(module, dspy.Predict):
+            found.setdefault(id(module), (path, module))
+    return list(found.values())
+
+
+def _unfrozen_modules(holder: dspy.Module, prefix: str, seen: set[int]) -> Iterator[tuple[str, dspy.Module]]:
+    for path, module in modules_in(holder):
+        if id(module) not in seen and not getattr(module, "_compiled", False):
+            seen.add(id(module))
+            yield prefix + path, module
+            yield from _unfrozen_modules(module, f"{prefix}{path}.", seen)
 
 
 def has_plain_predictors(program: dspy.Module) -> bool:
@@ -37,13 +62,38 @@ def calls_per_query(program: dspy.Module) -> int:
     return max(1, stated + sum(isinstance(agent, _View) for agent in agents_of(program).values()))
 
 
+def tracing(trace: list[Any]) -> AbstractContextManager[None]:
+    """Collect DSPy's trace in `trace`, with each call's inputs as they were when it was made."""
+    return dspy.context(trace=trace, callbacks=[*dspy.settings.callbacks, _InputSnapshots()])
+
+
+class _InputSnapshots(BaseCallback):
+    """DSPy traces the inputs themselves, and a loop such as `dspy.ReAct`'s goes on adding to them."""
+
+    def on_module_end(self, call_id: str, outputs: Any, exception: BaseException | None = None) -> None:
+        for _, inputs, traced in reversed(dspy.settings.trace or []):
+            if traced is outputs:
+                inputs.update({name: _snapshot(value) for name, value in inputs.items()})
+                return
+
+
+def _snapshot(value: Any) -> Any:
+    if isinstance(value, dspy.History):
+        return value.model_copy(update={"messages": _snapshot(value.messages)})
+    if type(value) is list:
+        return [_snapshot(item) for item in value]
+    if type(value) is dict:
+        return {key: _snapshot(item) for key, item in value.items()}
+    return value
+
+
 def transcript_of(program: dspy.Module, trace: Sequence[Any], failure: Exception | None) -> Transcript:
     """The turns in DSPy's `trace` of a run. One that was given an earlier one's output is taken to have read it."""
     agents, rounds = agents_of(program), Counter[str]()
     names = {id(agent.predict): name for name, agent in reversed(agents.items())}
     turns: list[Turn] = []
     for predictor, inputs, outputs in trace:
-        if name := names.get(id(predictor)):
+        if name := names.get(id(predictor)) or _original_of(predictor, agents, rounds):
             rounds[name] += 1
             given = to_text(list(inputs.values()))
             reads = tuple(turn.id for turn in turns if any(_is_in(given, value) for value in turn.outputs.values()))
@@ -58,12 +108,27 @@ def transcript_of(program: dspy.Module, trace: Sequence[Any], failure: Exception
     return Transcript(turns)
 
 
+def _original_of(copy: dspy.Predict, agents: dict[str, Agent], rounds: Counter[str]) -> str | None:
+    """The agent whose predictor this is a copy of. `dspy.BestOfN` and `dspy.Refine` run only copies."""
+    related = [name for name, agent in agents.items() if lineage_of(agent.predict) == lineage_of(copy)]
+    # A program's own predictors may be copies of one another.
+    alike = [name for name in related if agents[name].predict.signature is copy.signature]
+    return min(alike or related, key=rounds.__getitem__, default=None)
+
+
 def _is_in(given: str, value: Any) -> bool:
     return bool(text := to_text([value])[1:-1].strip('"')) and text in given
 
 
 class _View(Agent):
     """A plain predictor, as an agent. It is never called."""
+
+
+def _view_of(predictor: dspy.Predict, name: str) -> Agent:
+    view = _View.__new__(_View)
+    vars(view).update(vars(_blank()), name=name, signature=predictor.signature, predict=predictor)
+    view.tool_descriptions = {}  # Its own, and not the blank agent's.
+    return view
 
 
 @cache

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -18,12 +18,12 @@ class Recording:
     """One stretch of a run: the whole of it, a nested team's part, or one branch of a fan-out.
 
     Attributes:
-        names: Each agent's name within the outermost program, by the agent's identity.
+        names: Each agent's name within the outermost program, by the agent's identity or its lineage.
         reads: The turns that were handed to this stretch.
         briefing: What every agent in this stretch is told, after its inputs.
     """
 
-    names: Mapping[int, str]
+    names: Mapping[Hashable, str]
     reads: tuple[str, ...] = ()
     briefing: str = ""
     turns: list[Turn] = field(default_factory=list)
@@ -52,7 +52,7 @@ class Recording:
 
 @contextmanager
 def record(
-    names: Callable[[], Mapping[int, str]], reads: tuple[str, ...] = (), briefing: str = ""
+    names: Callable[[], Mapping[Hashable, str]], reads: tuple[str, ...] = (), briefing: str = ""
 ) -> Iterator[Recording]:
     """Record a stretch of the current run, or begin a run whose agents have `names`."""
     outer: Recording | None = dspy.settings.get("hmaw_recording")

@@ -55,11 +55,9 @@ class Team(Member, metaclass=_TeamMeta):
         name: The team's name inside another team. The default is its class's name in lower case.
 
     Attributes:
-        default_model: The model to use where DSPy has none configured. Optimising and loading set it.
         report: What the optimiser that returned this team found. None for any other team.
     """
 
-    default_model: dspy.BaseLM | None = None
     report: Any = None
 
     def __init__(self, signature: str | Signature, *, name: str | None = None) -> None:
@@ -74,6 +72,18 @@ class Team(Member, metaclass=_TeamMeta):
         if forward or aforward:
             cls.aforward = _recorded_async(aforward) if aforward else Member.aforward  # type: ignore[method-assign]
             cls.forward = _recorded(forward) if forward else _blocking(cls.aforward)
+
+    @property
+    def default_model(self) -> dspy.BaseLM | None:
+        """The model to use where DSPy has none configured. Optimising and loading set it."""
+        return vars(self).get("default_model")
+
+    @default_model.setter
+    def default_model(self, model: dspy.BaseLM | None) -> None:
+        for agent in self.agents.values():
+            if model is not None or agent._team_model is self.default_model:  # Else a nested team's stands.
+                agent._team_model = model
+        vars(self)["default_model"] = model
 
     @property
     def agents(self) -> dict[str, Agent]:

@@ -8,7 +8,7 @@ import dspy
 from hmaw.errors import InputError
 from hmaw.models.local import LocalEngine
 from hmaw.models.pace import Rates
-from hmaw.models.server import ServerEngine, ThreadedEngine
+from hmaw.models.server import NO_KEY, ServerEngine, ThreadedEngine
 from hmaw.models.weights import is_local
 
 RETRIES = 5
@@ -74,6 +74,27 @@ def as_lm(model: str | dspy.BaseLM | None) -> dspy.BaseLM | None:
     if model is None or isinstance(model, dspy.BaseLM):
         return model
     return lm(model)
+
+
+def from_state(state: dict[str, Any]) -> dspy.BaseLM | None:
+    """The model in a DSPy state file, if `lm` made it. DSPy itself loads such a model only from a trusted file."""
+    saved = state.get("engine")
+    engine: LocalEngine | ServerEngine
+    match saved:
+        case {"class": "hmaw.models.local:LocalEngine", "state": options}:
+            engine = LocalEngine(**options)
+        case {"class": "hmaw.models.server:ServerEngine", "state": options}:
+            address = _checked_address(options["api_base"])
+            engine = ServerEngine(**options | {"api_key": None if is_on_this_machine(address) else NO_KEY})
+        case _:
+            return None
+    plain = dspy.BaseLM.load_state({key: value for key, value in state.items() if not key.endswith("engine")})
+    return plain.copy(engine=engine, async_engine=ThreadedEngine(engine))
+
+
+def is_on_this_machine(api_base: str) -> bool:
+    """A file could name anyone's server, so only such a one gets the user's key unasked."""
+    return urlsplit(api_base).hostname in ("localhost", "127.0.0.1", "::1")
 
 
 def _checked_address(api_base: str) -> str:

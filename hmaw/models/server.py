@@ -1,6 +1,7 @@
 """A DSPy engine for any OpenAI-compatible chat-completions server."""
 
 import os
+import pkgutil
 import re
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import replace
@@ -109,6 +110,15 @@ class ThreadedEngine:
 
     def __init__(self, engine: Any) -> None:
         self.engine = engine
+
+    def dump_state(self) -> dict[str, Any]:
+        kind = type(self.engine)
+        return {"class": f"{kind.__module__}:{kind.__qualname__}", "state": self.engine.dump_state()}
+
+    @classmethod
+    def load_state(cls, state: dict[str, Any]) -> Self:
+        """DSPy calls this only for a file that the user trusts."""
+        return cls(pkgutil.resolve_name(state["class"]).load_state(state["state"]))
 
     async def complete(self, request: lm15.Request) -> lm15.Response:
         return await in_thread(partial(self.engine.complete, request))

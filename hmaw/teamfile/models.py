@@ -65,8 +65,8 @@ def read_model(record: ModelRecord, trusted_base: str | None) -> dspy.BaseLM:
     settings = read_settings(record.settings)
     if record.api_base:
         settings["api_base"] = record.api_base
-        on_this_machine = urlsplit(record.api_base).hostname in ("localhost", "127.0.0.1", "::1")
-        if not on_this_machine and record.api_base.rstrip("/") != (trusted_base or "").rstrip("/"):
+        is_named_by_caller = record.api_base.rstrip("/") == (trusted_base or "").rstrip("/")
+        if not (is_named_by_caller or factory.is_on_this_machine(record.api_base)):
             settings["api_key"] = NO_KEY
     if record.api == "hmaw":
         return factory.lm(record.name, thinking=record.thinking, **settings)

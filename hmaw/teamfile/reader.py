@@ -62,6 +62,7 @@ class Reader:
             model=self._model(record.model) if record.model else None,
             strategy=STRATEGIES[record.strategy],
             tools=[self._function(name) for name in record.tools or ()],
+            tool_descriptions=record.tool_descriptions,
             tool_steps=record.tool_steps or TOOL_STEPS,
             task_tools=agent.task_tools if record.task_tools is None else record.task_tools,
             frozen=record.frozen,

@@ -5,7 +5,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, JsonValue
 
 FORMAT: Literal["hmaw-team"] = "hmaw-team"
-VERSION: Literal[1] = 1
+VERSION = 2  # The newest. A file states the oldest that can hold its team, so that an older hmaw reads what it can.
 
 # "hmaw" is the embedded model or an OpenAI-compatible server, "custom" is the caller's to supply, and the others are
 # DSPy's model types.
@@ -51,6 +51,7 @@ class AgentRecord(Record):
     notes: list[str] | None = None
     note_limit: int | None = None
     tools: list[str] | None = None
+    tool_descriptions: dict[str, str] | None = None  # Since version 2.
     tool_steps: int | None = None
     task_tools: bool | None = None
     shares: str | None = None  # An earlier agent whose instructions, settings and demonstrations are this one's too.
@@ -67,6 +68,6 @@ class TeamRecord(Record):
 
 class TeamFile(Record):
     format: Literal["hmaw-team"]
-    version: Literal[1]
+    version: Literal[1, 2]
     team: TeamRecord
     agents: dict[str, AgentRecord]

@@ -10,11 +10,12 @@ from hmaw import notes
 from hmaw._util.text import to_json
 from hmaw.agent import STRATEGIES, Agent
 from hmaw.errors import InputError
+from hmaw.predictors import tunable_predictors
 from hmaw.protocols import Protocol
 from hmaw.team import Team, prompt_owners
 from hmaw.teamfile.fields import write_signature, write_value
 from hmaw.teamfile.models import may_be_secret, write_model, write_settings
-from hmaw.teamfile.schema import FORMAT, VERSION, AgentRecord, ModelRecord, TeamFile, TeamRecord
+from hmaw.teamfile.schema import FORMAT, AgentRecord, ModelRecord, TeamFile, TeamRecord
 from hmaw.teamfile.supplies import Supplies, name_of
 from hmaw.teams import KINDS
 from hmaw.tools.toolbox import as_tools
@@ -45,7 +46,7 @@ class Writer:
             )
         owners = prompt_owners(team)
         with team._thawed():
-            if len(team.predictors()) > len(owners):
+            if len(tunable_predictors(team)) > len(owners):
                 raise InputError("A team file holds agents only. Make each of this team's predictors an hmaw.Agent.")
         tuned = {id(predictor) for predictor in team.predictors()}
         records = {name: self._agent(agent, id(agent.predict) not in tuned) for name, agent in agents.items()}
@@ -54,7 +55,7 @@ class Writer:
                 records[name].shares, records[name].demos = owner, []
         return TeamFile(
             format=FORMAT,
-            version=VERSION,
+            version=2 if any(record.tool_descriptions for record in records.values()) else 1,
             team=self._team(team, dspy.settings.lm),
             agents=records,
         )
@@ -89,6 +90,7 @@ class Writer:
             notes=list(agent.notes) or None,
             note_limit=None if agent.notes.limit == notes.LIMIT else agent.notes.limit,
             tools=[self._function(tool) for tool in as_tools(agent.tools)] or None,
+            tool_descriptions=agent.tool_descriptions or None,
             tool_steps=agent.tool_steps,
             task_tools=agent.task_tools,
         )

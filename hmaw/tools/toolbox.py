@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -65,6 +65,14 @@ def with_lent(own: Sequence[dspy.Tool]) -> list[dspy.Tool]:
     """`own`, and the lent tools that have other names."""
     names = {tool.name for tool in own}
     return [*own, *(tool for tool in dspy.settings.get("hmaw_tools", ()) if tool.name not in names)]
+
+
+def described(tools: Sequence[dspy.Tool], descriptions: Mapping[str, str]) -> list[dspy.Tool]:
+    """`tools`, with a copy in place of each that `descriptions` describes anew."""
+    return [
+        tool.model_copy(update={"desc": descriptions[tool.name]}) if tool.name in descriptions else tool
+        for tool in tools
+    ]
 
 
 def use(tools: Sequence[dspy.Tool], name: str, arguments: dict[str, Any]) -> ToolCall:

@@ -73,6 +73,7 @@ def _profile(agent: Agent) -> str:
         "Model": agent.own_model and agent.own_model.model,
         "Settings": ", ".join(f"{key}={value}" for key, value in agent.settings.items()),
         "Tools": ", ".join(tool.name for tool in as_tools(agent.tools)),
+        "Tool descriptions": "".join(f"\n  {name}: {text}" for name, text in agent.tool_descriptions.items()),
         "Demonstrations": demos and str(len(demos)) + "".join(f"\n  {demo}" for demo in listed),
     }
     return _lines(facts)

@@ -1,5 +1,6 @@
 """Swapping a model, supplying a module, DSPy's own formats, and the difference between two teams."""
 
+import asyncio
 from pathlib import Path
 
 import dspy
@@ -72,3 +73,37 @@ def test_show_gives_each_agent_s_difference_and_plain_instructions(run):
     assert "manager  only in hierarchy" in run("show", "a.json", "hierarchy").out
     assert run("show", "b.json", "--agent", "worker").out == "Keep this.\n[b]New line.\n"
     assert run("show", "b.json", "--instructions").out.endswith("\n\n# worker\n\nKeep this.\n[b]New line.\n")
+
+
+def test_a_model_from_set_lm_is_kept_in_dspy_s_state(monkeypatch):
+    monkeypatch.setenv("HMAW_API_KEY", KEY)
+
+    def reloaded(lm, **options):
+        team, fresh = hmaw.Hierarchy(QA, depth=2), hmaw.Hierarchy(QA, depth=2)
+        team.agents["ceo"].frozen = True
+        team.set_lm(lm)
+        team.save("state.json")
+        assert KEY not in Path("state.json").read_text()
+        fresh.load("state.json", **options)
+        return fresh
+
+    local = reloaded(hmaw.lm("local", thinking=False)).agents["ceo"].own_model
+    assert (local.engine.name, local.engine.thinking, local.kwargs["max_tokens"]) == ("local", False, 256)
+    with LoopbackServer("yes", api_key=KEY) as server:
+        for options in ({}, {"allow_unsafe_lm_state": True}):
+            team = reloaded(hmaw.lm("m", api_base=server.url, api_key=KEY, min_p=0.1, cache=False), **options)
+            assert (team("Why?").answer, server.requests[-1].body["min_p"]) == ("yes", 0.1)
+            assert asyncio.run(team.agents["ceo"].own_model.acall("Why?")) == ["yes"]
+    remote = hmaw.lm("m", api_base="https://models.example/v1")
+    assert reloaded(remote).agents["ceo"].own_model.engine._api_key == "none"
+    assert reloaded(remote, allow_unsafe_lm_state=True).agents["ceo"].own_model.engine._api_key is None
+
+
+def test_an_agent_of_a_loaded_team_has_that_team_s_default_model():
+    with LoopbackServer("yes") as server:
+        inner = hmaw.Single(QA)
+        inner.default_model = hmaw.lm("m", api_base=server.url)
+        hmaw.save(hmaw.Sequential(QA, agents=[inner, hmaw.Agent(QA, name="last")]), "team.json")
+        agent = hmaw.load("team.json").agents["single.solver"]
+        assert agent("Why?").answer == "yes"
+    assert agent.messages(question="Why?") == server.requests[0].messages

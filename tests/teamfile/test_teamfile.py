@@ -119,6 +119,15 @@ def test_version_1_still_loads_and_sends_what_it_sent(configure):
     )
 
 
+def test_version_2_still_loads_and_describes_its_tool_as_it_did(configure):
+    def stock(part: str) -> int:
+        """Count a part."""
+
+    lm = configure("Four.")
+    hmaw.load(Path(__file__).with_name("version_2.json"), tools=[stock])("Any chains?")
+    assert lm.requests[0].body["tools"][0]["function"]["description"] == "Look up a part before you promise it."
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_file_saved_again_by_an_editor(encoding):
     Path("team.json").write_text(json.dumps(saved(), indent=4), encoding=encoding, newline="\r\n")
@@ -128,7 +137,7 @@ def test_a_file_saved_again_by_an_editor(encoding):
 @pytest.mark.parametrize(
     ("place", "value", "message"),
     [
-        ("version", 2, "newer team file .* Upgrade hmaw"),
+        ("version", 3, "newer team file .* Upgrade hmaw"),
         ("format", "other", "not a team file"),
         ("agents.ceo.instructions", 3, r"damaged: at agents\.ceo\.instructions"),
         ("agents.ceo.settings", {"api_base": "http://localhost:1"}, "may not hold the setting 'api_base'"),

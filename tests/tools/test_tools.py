@@ -1,4 +1,5 @@
 import asyncio
+import json
 import sys
 import threading
 from pathlib import Path
@@ -7,6 +8,7 @@ import dspy
 import pytest
 
 import hmaw
+from hmaw.evals.fingerprints import fingerprint
 from hmaw.testing import Fault, LoopbackServer, ScriptedLM, UseTool
 from hmaw.tools import ToolCall, lend, mcp_tools
 
@@ -173,3 +175,35 @@ def test_an_mcp_server_s_tools(configure):
 def test_an_mcp_server_that_does_not_start():
     with pytest.raises(hmaw.RunError, match="did not answer"), mcp_tools([sys.executable, "-c", "pass"]):
         pass
+
+
+def test_an_agent_s_own_description_of_a_tool_replaces_the_tool_s(model):
+    lm = model(uses(UseTool("add", a=2, b=3)))
+    shared = dspy.Tool(add)
+    owner, borrower, other = hmaw.Agent(QA, tools=[shared]), hmaw.Agent(QA), hmaw.Agent(QA)
+    owner.tool_descriptions = {"add": "For sums."}
+    borrower.tool_descriptions["add"] = "For totals."
+    for agent, expected in ((owner, "For sums."), (borrower, "For totals."), (other, "Add two numbers.")):
+        lm.requests.clear()
+        with lend([shared]):
+            assert agent("2 + 3?").answer == "5"
+        sent = str(lm.requests[0].body)
+        assert [text for text in ("For sums.", "For totals.", "Add two numbers.") if text in sent] == [expected]
+
+
+def test_tool_descriptions_are_saved_and_tell_teams_apart():
+    plain, team, fresh = (hmaw.Single(QA, tools=[add]) for _ in range(3))
+    del vars(plain.solver)["_tool_descriptions"]  # As in an older pickle.
+    assert (plain.solver.tool_descriptions, fingerprint(plain)) == ({}, fingerprint(team))
+    team.solver.tool_descriptions = {"add": "For sums."}
+    assert not team.solver.is_like(plain.solver)
+    assert fingerprint(team) != fingerprint(plain)
+    team.save("state.json")
+    fresh.load("state.json")
+    assert fresh.solver.is_like(team.solver)
+    for saved, version in ((plain, 1), (team, 2)):
+        hmaw.save(saved, "team.json")
+        assert json.loads(Path("team.json").read_text())["version"] == version
+        assert hmaw.load("team.json", tools=[add]).solver.is_like(saved.solver)
+    with pytest.raises(hmaw.InputError, match="must map tools' names to text"):
+        team.solver.tool_descriptions = {"add": None}
