@@ -1,9 +1,11 @@
 """The embedded model: llama.cpp inside this process, started by the first request."""
 
+import json
 import os
 import secrets
 import threading
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -43,6 +45,8 @@ class LocalEngine(SharedEngine):
             return self._client
 
     def complete(self, request: lm15.Request) -> lm15.Response:
+        if self.name in weights.CHECKPOINTS:  # Another GGUF may want to think before it answers.
+            request = with_reply_begun(request)
         return self.start().complete(request)
 
     def stream(self, request: lm15.Request) -> Iterator[Any]:
@@ -60,6 +64,23 @@ class LocalEngine(SharedEngine):
     @classmethod
     def load_state(cls, state: dict[str, Any]) -> Self:
         return cls(**state)
+
+
+def with_reply_begun(request: lm15.Request) -> lm15.Request:
+    """`request` with the start of its reply, where the schema of one output leaves no choice of words.
+
+    Reading a token is several times quicker than writing one, and a reply that starts on one line stays on it. A label
+    then takes about 3 tokens to write, and not 15. llama.cpp returns the whole reply, with its start.
+    """
+    schema = (request.config.response_format or {}).get("schema", {})
+    outputs = schema.get("properties", {})
+    if len(outputs) != 1 or request.tools or request.config.logprobs is not None:
+        return request
+    ((name, output),) = outputs.items()
+    start = f"{{{json.dumps(name, ensure_ascii=False)}:"
+    if output.get("type") == "string":
+        start += ' "'
+    return replace(request, messages=(*request.messages, lm15.Message.assistant(start)))
 
 
 class _DirectClient(ServerEngine):

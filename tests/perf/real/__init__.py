@@ -1,0 +1,1 @@
+"""Real tasks, and the optimisers that are measured on them."""
