@@ -22,7 +22,7 @@ from real.tasks import NAMES, load_task
 import hmaw
 from hmaw.evals import compare
 from hmaw.models.gated import GatedLM
-from hmaw.models.local import _DirectClient
+from hmaw.models.local import LocalEngine, _DirectClient
 from hmaw.optimizers import MASGEPA
 
 MODEL, CALLS = "local/3b", 300
@@ -54,7 +54,7 @@ def measure(task, run, reflector):
         else:
             ours = MASGEPA(task.metric, max_calls=int(option), reflection_model=reflector, concurrency=1, progress=True)
             result = ours.compile(task.seed, trainset=task.train)
-    tested = compare(result, task.seed, task.test, metric=task.metric, concurrency=1)
+    tested = compare(result, task.seed, task.test, metric=task.metric, concurrency=2)
     return {
         "calls": gate.nominal_calls,
         "tokens": gate.worth.input_tokens + gate.worth.output_tokens,
@@ -98,7 +98,8 @@ def main():
     logging.getLogger("dspy").setLevel(logging.WARNING)
     lm = hmaw.lm(MODEL)
     if options.llama_server:
-        lm.engine._client = _DirectClient(options.llama_server)
+        client = _DirectClient(options.llama_server, thinking=lm.engine.thinking)
+        LocalEngine.start = lambda _: client
     dspy.configure(lm=lm)
     for name in options.tasks:
         for run in options.runs:
