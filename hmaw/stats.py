@@ -1,13 +1,19 @@
 """95% intervals and a paired test, for scores that are right-or-wrong or graded."""
 
 import math
-from collections.abc import Sequence
-from statistics import NormalDist, fmean, stdev
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from statistics import NormalDist, fmean
 
 Interval = tuple[float, float]
 
-_Z = NormalDist().inv_cdf(0.975)
 _FLIPS = 20_000
+_FLIPS_AT_ONCE = 500
+
+
+def are_shares(scores: Iterable[float]) -> bool:
+    """Whether every score is from 0 to 1."""
+    return all(0 <= score <= 1 for score in scores)
 
 
 def mean_interval(scores: Sequence[float]) -> Interval:
@@ -15,15 +21,26 @@ def mean_interval(scores: Sequence[float]) -> Interval:
 
     Scores that are all equal get Wilson's too: a few rows that agree do not show that every row would.
     """
-    n, mean, values = len(scores), fmean(scores), set(scores)
-    bounded = all(0 <= score <= 1 for score in values)
-    if bounded and (values <= {0, 1} or len(values) == 1):
-        shrink = 1 + _Z**2 / n
-        centre = (mean + _Z**2 / (2 * n)) / shrink
-        margin = _Z * math.sqrt(mean * (1 - mean) / n + _Z**2 / (4 * n**2)) / shrink
-        return max(0.0, min(mean, centre - margin)), min(1.0, max(mean, centre + margin))
-    margin = _student(n - 1) * stdev(scores) / math.sqrt(n) if n > 1 else math.inf
-    return (max(0.0, mean - margin), min(1.0, mean + margin)) if bounded else (mean - margin, mean + margin)
+    from scipy import stats
+
+    n, values = len(scores), set(scores)
+    if are_shares(values) and (values <= {0, 1} or len(values) == 1):
+        total = round(math.fsum(scores), 9)
+        return _wilson(math.floor(total), n)[0], _wilson(math.ceil(total), n)[1]
+    if n == 1:
+        return -math.inf, math.inf
+    if len(values) == 1:
+        return scores[0], scores[0]
+    low, high = map(float, stats.t.interval(0.95, n - 1, loc=fmean(scores), scale=stats.sem(scores)))
+    return (max(0.0, low), min(1.0, high)) if are_shares(values) else (low, high)
+
+
+@lru_cache(maxsize=4096)
+def _wilson(right: int, n: int) -> Interval:
+    from scipy import stats
+
+    low, high = stats.binomtest(right, n).proportion_ci(method="wilson")
+    return float(low), float(high)
 
 
 def gain_interval(differences: Sequence[float]) -> Interval:
@@ -32,10 +49,15 @@ def gain_interval(differences: Sequence[float]) -> Interval:
     One row in favour of each side is added first, as large as the largest seen. For right-or-wrong scores this is
     Bonett and Price's interval, which keeps its coverage when few rows differ.
     """
+    from scipy import stats
+
     centre, error, largest = _padded(differences)
-    quantile = _Z if set(differences) <= {-1, 0, 1} else _student(max(1, len(differences) - 1))
+    if set(differences) <= {-1, 0, 1}:
+        low, high = stats.norm.interval(0.95, loc=centre, scale=error)
+    else:
+        low, high = stats.t.interval(0.95, max(1, len(differences) - 1), loc=centre, scale=error)
     bound = 1.0 if largest <= 1 else math.inf
-    return max(-bound, centre - quantile * error), min(bound, centre + quantile * error)
+    return max(-bound, float(low)), min(bound, float(high))
 
 
 def _padded(differences: Sequence[float]) -> tuple[float, float, float]:
@@ -52,17 +74,23 @@ def gain_p_value(differences: Sequence[float]) -> float:
     This is the exact sign test where all differences have one size, and a seeded sign-flip test otherwise.
     """
     import numpy as np
-    from scipy.special import bdtrc
+    from scipy import stats
 
     moved = np.array([difference for difference in differences if difference])
     if not moved.size:
         return 1.0
     if np.ptp(np.abs(moved)) == 0:
-        return float(bdtrc(int((moved > 0).sum()) - 1, moved.size, 0.5))
-    rng, flipped = np.random.default_rng(0), np.zeros(_FLIPS)
-    for difference in moved:
-        flipped += difference * (2 * rng.integers(2, size=_FLIPS) - 1)
-    return float((1 + (flipped >= moved.sum() - 1e-9).sum()) / (1 + _FLIPS))
+        return float(stats.binomtest(int((moved > 0).sum()), moved.size, alternative="greater").pvalue)
+    rng = np.random.default_rng(0)
+    test = stats.monte_carlo_test(
+        moved,
+        lambda size: moved * (2 * rng.integers(2, size=size, dtype=np.int8) - 1),
+        lambda sample, axis: sample.sum(axis).round(9),  # So that equal sums tie, in whatever order they were added.
+        n_resamples=_FLIPS,
+        batch=_FLIPS_AT_ONCE,
+        alternative="greater",
+    )
+    return float(test.pvalue)
 
 
 def loss_p_value(differences: Sequence[float], margin: float) -> float:
@@ -86,9 +114,3 @@ def detectable_gain(rows: int, significance: float) -> float:
 
 def _power_factor(significance: float) -> float:
     return NormalDist().inv_cdf(1 - significance) + NormalDist().inv_cdf(0.8)
-
-
-def _student(degrees: int) -> float:
-    from scipy.special import stdtrit
-
-    return float(stdtrit(degrees, 0.975))

@@ -11,8 +11,8 @@ from markupsafe import Markup
 from hmaw import stats
 from hmaw.evals.outcome import Outcome
 from hmaw.evals.reports.export import row_record, write_records
-from hmaw.evals.reports.render import rows as shown
 from hmaw.evals.reports.render.page import Page, paragraph, section
+from hmaw.evals.reports.render.rows import ROWS_SHOWN, listed, moved
 from hmaw.evals.reports.render.table import Table
 from hmaw.transcript import Transcript
 from hmaw.usage import Usage
@@ -66,6 +66,17 @@ class Evaluation(Page):
             rows=list(rows),
         )
 
+    @property
+    def score_range(self) -> stats.Interval:
+        """The lowest and the highest score of any row."""
+        scores = [row.score for row in self.rows if row.score is not None]
+        return min(scores, default=self.score), max(scores, default=self.score)
+
+    @property
+    def is_share(self) -> bool:
+        """Whether every score is from 0 to 1, so that their mean can be shown as a percentage."""
+        return stats.are_shares(self.score_range)
+
     def to_dict(self) -> dict[str, Any]:
         summary = {name: value for name, value in vars(self).items() if name != "rows"}
         return summary | {"ci": list(self.ci), "usage": self.usage.to_dict()}
@@ -88,9 +99,10 @@ class Evaluation(Page):
         yield from (self.table.to_html(), paragraph(_footnote(self, details_text(self))))
 
     def _details(self) -> Iterator[Markup]:
-        for heading, is_right in (("Rows below a full score", False), ("Rows with a full score", True)):
-            own = [pair for pair in enumerate(self.rows) if ((pair[1].score or 0) >= 1) == is_right]
-            yield shown.listed(heading, [row_record(row, place) for place, row in own[: shown.ROWS_SHOWN]], len(own))
+        top, words = (1, "a full score") if self.is_share else (self.score_range[1], "the highest score")
+        for heading, is_top in ((f"Rows below {words}", False), (f"Rows with {words}", True)):
+            own = [(place, row) for place, row in enumerate(self.rows) if (row.score == top) == is_top]
+            yield listed(heading, [row_record(row, place) for place, row in own[:ROWS_SHOWN]], len(own))
 
     def __str__(self) -> str:
         return "; ".join(
@@ -147,6 +159,11 @@ class Comparison(Page):
             usage=sum((row.usage for row in [*team, *against]), Usage()),
         )
 
+    @property
+    def is_share(self) -> bool:
+        """Whether both teams' scores are all from 0 to 1."""
+        return self.team.is_share and self.against.is_share
+
     def to_dict(self) -> dict[str, Any]:
         nested = {name: getattr(self, name).to_dict() for name in ("team", "against", "usage")}
         return {"score": self.team.score, "ci": list(self.team.ci), **vars(self), **nested}
@@ -175,8 +192,8 @@ class Comparison(Page):
 
     def __str__(self) -> str:
         return (
-            f"{score_text(self.team)} against {score_text(self.against)}: "
-            f"{gain_text(self.gain, self.gain_ci)} on {rows_text(self)}; {self.usage}"
+            f"{score_text(self.team, self.is_share)} against {score_text(self.against, self.is_share)}: "
+            f"{gain_text(self.gain, self.gain_ci, is_share=self.is_share)} on {rows_text(self)}; {self.usage}"
         )
 
 
@@ -192,9 +209,11 @@ def scores_table(sides: Mapping[str, Evaluation], gain: float = 0.0, gain_ci: st
     """A gain, if there is one, is that of the last side over the first."""
     last = list(sides)[-1] if gain_ci else None
     worth = {name: per_query(side.rows) for name, side in sides.items()}
-    columns: dict[str, Callable[[str], Any]] = {"": str, "Score": lambda name: score_text(sides[name])}
+    is_share = all(side.is_share for side in sides.values())
+    columns: dict[str, Callable[[str], Any]] = {"": str, "Score": lambda name: score_text(sides[name], is_share)}
     if gain_ci:
-        columns["Gain, in points"] = lambda name: gain_text(gain, gain_ci, "") if name == last else ""
+        heading = "Gain, in points" if is_share else "Gain"
+        columns[heading] = lambda name: gain_text(gain, gain_ci, "", is_share) if name == last else ""
     columns |= {
         "Rows": lambda name: sides[name].n,
         "Calls a query": lambda name: f"{worth[name]['calls']:.1f}",
@@ -228,7 +247,7 @@ def moves(before: Evaluation, after: Evaluation, most: int) -> dict[str, Any]:
 
 
 def moved_rows(before: Evaluation, after: Evaluation) -> Markup:
-    return section("Rows that changed", *shown.moved(moves(before, after, shown.ROWS_SHOWN)))
+    return section("Rows that changed", *moved(moves(before, after, ROWS_SHOWN)))
 
 
 def _footnote(report: Evaluation | Comparison, remark: str) -> str:
@@ -236,12 +255,17 @@ def _footnote(report: Evaluation | Comparison, remark: str) -> str:
     return f"{remark}Brackets hold 95% intervals. On {rows_text(report)}.\nSpent {report.usage}."
 
 
-def score_text(evaluation: Scored) -> str:
+def score_text(evaluation: Scored, is_share: bool = True) -> str:
+    """Scores from 0 to 1 are shown as percentages, and those on any other scale as they are."""
     low, high = evaluation.ci
+    if not (is_share and getattr(evaluation, "is_share", True)):
+        return f"{evaluation.score:.4g} ({low:.4g} to {high:.4g})"
     return f"{evaluation.score:.1%} ({100 * low:.1f} to {100 * high:.1f})"
 
 
-def gain_text(gain: float, interval: stats.Interval, unit: str = " points") -> str:
+def gain_text(gain: float, interval: stats.Interval, unit: str = " points", is_share: bool = True) -> str:
+    if not is_share:
+        return f"{gain:+.4g} ({interval[0]:+.4g} to {interval[1]:+.4g})"
     return f"{100 * gain:+.1f}{unit} ({100 * interval[0]:+.1f} to {100 * interval[1]:+.1f})"
 
 
@@ -251,6 +275,10 @@ def details_text(evaluation: Evaluation) -> str:
         "length_difference": "{1:+,.0f} characters against the baseline",
     }
     parts = [forms.get(name, "mean {} {:.3g}").format(name, mean) for name, mean in evaluation.details.items()]
+    if not evaluation.is_share:
+        parts.append(
+            "the metric's scores range from {:g} to {:g}, and are no percentages".format(*evaluation.score_range)
+        )
     if evaluation.parse_rate is not None:
         parts.append(f"{evaluation.parse_rate:.0%} of messages well formed")
     return ", ".join(parts)

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from markupsafe import Markup
 
-from hmaw.evals.reports.render import rows as shown
 from hmaw.evals.reports.render.page import Page, diff, folded, paragraph, picture, section
+from hmaw.evals.reports.render.rows import moved
 from hmaw.evals.reports.render.table import Table
 from hmaw.evals.reports.results import gain_text
 from hmaw.evals.studies.grid import Place
@@ -49,7 +50,8 @@ class StudyReport(Page):
 
     def to_dict(self) -> dict[str, Any]:
         cells = [cell.to_dict() for cell in self.cells]
-        return vars(self) | {"cells": cells, "usage": self.usage.to_dict(), "failed": len(self.failures)}
+        summary = {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        return summary | {"cells": cells, "usage": self.usage.to_dict(), "failed": len(self.failures)}
 
     @property
     def table(self) -> Table:
@@ -59,11 +61,12 @@ class StudyReport(Page):
             _FACTORS[name]: lambda cell, name=name: _text(getattr(cell.place, name))  # type: ignore[misc]
             for name in self._varied or ["team"]
         }
-        columns |= {"Before": lambda cell: _score(cell.before, cell.before_ci)} if is_optimised else {}
-        columns |= {
-            "After" if is_optimised else "Score": lambda cell: "failed" if cell.error else _score(cell.score, cell.ci)
-        }
-        columns |= {"Gain, in points": _gain}
+        if is_optimised:
+            columns["Before"] = lambda cell: self._score(cell, cell.before, cell.before_ci)
+        columns["After" if is_optimised else "Score"] = lambda cell: (
+            "failed" if cell.error else self._score(cell, cell.score, cell.ci)
+        )
+        columns["Gain" if self._scaled else "Gain, in points"] = self._gain
         for heading, name, form in (
             ("Calls", "calls", ".1f"),
             ("Tokens", "tokens", ",.0f"),
@@ -86,6 +89,9 @@ class StudyReport(Page):
         rows = [f"{' to '.join(map(str, dict.fromkeys([counts[0], counts[-1]])))} test rows"] if counts else []
         lines = [f"Every cell has {', '.join(fixed + rows)}."] if fixed or rows else []
         lines.append("Brackets hold 95% intervals. Calls, tokens, dollars and seconds are for one query.")
+        if self._scaled:
+            names = ", ".join(sorted(self._scaled))
+            lines.append(f"Scores on {names} are not from 0 to 1. They are no percentages, and are in no chart.")
         if any(cell.gain is not None and not cell.place.optimizer for cell in self.cells):
             lines.append(f"With no optimiser, a gain is over {self.baseline}.")
         if tested := sum(cell.gain is not None for cell in self.cells):
@@ -109,6 +115,29 @@ class StudyReport(Page):
     def _done(self) -> list[CellResult]:
         return [cell for cell in self.cells if not cell.error]
 
+    @cached_property
+    def _scaled(self) -> set[str]:
+        """The benchmarks whose metric has a scale of its own."""
+        return {cell.place.benchmark for cell in self._done if not cell.is_share}
+
+    @property
+    def _charted(self) -> list[CellResult]:
+        return [cell for cell in self._done if cell.place.benchmark not in self._scaled]
+
+    def _score(self, cell: CellResult, score: float | None, interval: Interval | None) -> str:
+        if score is None or not interval:
+            return ""
+        low, high = interval
+        if cell.place.benchmark in self._scaled:
+            return f"{score:.4g} ({low:.4g} to {high:.4g})"
+        return f"{score:.1%} ({100 * low:.0f} to {100 * high:.0f})"
+
+    def _gain(self, cell: CellResult) -> str:
+        if cell.gain is None or not cell.gain_ci:
+            return ""
+        text = gain_text(cell.gain, cell.gain_ci, "", cell.place.benchmark not in self._scaled)
+        return f"{text} ~" if cell.is_noise else text
+
     @property
     def _varied(self) -> list[str]:
         return [name for name in _FACTORS if len({getattr(cell.place, name) for cell in self.cells}) > 1]
@@ -119,7 +148,7 @@ class StudyReport(Page):
         yield from (self.table.to_html(), paragraph(self.notes))
         gains = {
             (self._name(cell, "benchmark"), cell.place.benchmark): (cell.gain, bool(cell.is_noise))
-            for cell in self.cells
+            for cell in self._charted
             if cell.gain is not None
         }
         if gains:
@@ -135,7 +164,7 @@ class StudyReport(Page):
             if len({point.name for point in points}) > 1:
                 note = paragraph("Means over the other factors, with 95% intervals over the test rows.")
                 yield section(f"Gain by {factor}", picture(charts.gains_by(points, factor), f"Gain by {factor}"), note)
-        for benchmark in dict.fromkeys(cell.place.benchmark for cell in self._done):
+        for benchmark in dict.fromkeys(cell.place.benchmark for cell in self._charted):
             own = sorted(
                 (cell for cell in self._done if cell.place.benchmark == benchmark), key=lambda cell: -(cell.score or 0)
             )
@@ -151,7 +180,7 @@ class StudyReport(Page):
             ]
             figure = charts.score_against_cost(points, "US dollars" if is_priced else "Calls")
             yield section(f"Score against cost: {benchmark}", picture(figure, f"Score against cost on {benchmark}"))
-        if curves := {self._name(cell): cell.record["curve"] for cell in self._done if cell.record.get("curve")}:
+        if curves := {self._name(cell): cell.record["curve"] for cell in self._charted if cell.record.get("curve")}:
             note = paragraph("The best candidate so far, on the rows that chose it. These scores overstate.")
             yield section("The searches", picture(charts.curves(curves), "Validation score by calls"), note)
         yield section(
@@ -167,7 +196,7 @@ class StudyReport(Page):
         from hmaw.evals.reports.render.charts import Point
 
         groups: dict[tuple[str, str], list[CellResult]] = {}
-        for cell in self.cells:
+        for cell in self._charted:
             if cell.gain is not None and (value := getattr(cell.place, factor)) is not None:
                 groups.setdefault((str(value), cell.place.optimizer or cell.place.team), []).append(cell)
         return [Point(value, 0, *mean_gain(cells), series) for (value, series), cells in groups.items()]
@@ -183,20 +212,8 @@ def _inside(cell: CellResult) -> Iterator[Markup]:
         rows = [row for row, difference in cell.differences.items() if sign * difference > 0]
         pairs = [(before[row], after[row]) for row in rows[:MOVES_SHOWN] if row < len(after)]
         moves[kind] = {"total": len(rows), "pairs": pairs}
-    yield from shown.moved(moves)
+    yield from moved(moves)
 
 
 def _text(value: Any, form: str = "") -> str:
     return "" if value is None else format(value, form)
-
-
-def _score(score: float | None, interval: Interval | None) -> str:
-    return "" if score is None or not interval else f"{score:.1%} ({100 * interval[0]:.0f} to {100 * interval[1]:.0f})"
-
-
-def _gain(cell: CellResult) -> str:
-    return (
-        ""
-        if cell.gain is None or not cell.gain_ci
-        else gain_text(cell.gain, cell.gain_ci, "") + " ~" * bool(cell.is_noise)
-    )

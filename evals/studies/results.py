@@ -47,6 +47,12 @@ class CellResult:
     sides: Sequence[Record] = field(default=(), repr=False)  # Before and after, where there is a gain.
 
     @property
+    def is_share(self) -> bool:
+        """Whether every score is from 0 to 1, so that their means can be shown as percentages."""
+        sides = filter(None, [self.record.get("before"), self.record.get("after"), *self.sides])
+        return stats.are_shares(score for side in sides for score in side["scores"] if score is not None)
+
+    @property
     def differences(self) -> dict[int, float]:
         """By the test row's place."""
         pairs = enumerate(zip(*(side["scores"] for side in self.sides), strict=True))

@@ -5,7 +5,6 @@ import shlex
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, redirect_stdout
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rich import box
@@ -19,7 +18,6 @@ from hmaw._util.text import printable, to_json
 
 if TYPE_CHECKING:
     from hmaw.evals import Comparison, Evaluation
-    from hmaw.evals.reports.render.page import Page
 
 
 def print_json(result: Any) -> None:
@@ -45,25 +43,25 @@ def print_report(report: "Evaluation | Comparison", names: Sequence[str]) -> Non
     from hmaw.evals.reports.results import Comparison, details_text, rows_text
 
     sides = list(zip(names, [report.team, report.against] if isinstance(report, Comparison) else [report], strict=True))
-    gain = [gain_row(report.gain, report.gain_ci)] if isinstance(report, Comparison) else []
-    print_scores([*(score_row(name, side.score, side.ci) for name, side in sides), *gain])
+    rows = [score_row(name, side.score, side.ci, report.is_share) for name, side in sides]
+    if isinstance(report, Comparison):
+        rows.append(gain_row(report.gain, report.gain_ci, report.is_share))
+    print_scores(rows)
     for name, side in sides:
         if details := details_text(side):
             print_text(f"{name}: {details}.")
     print(f"On {rows_text(report)}.\nSpent {report.usage}, in {duration(report.seconds)}.")
 
 
-def write_reports(report: "Page", paths: Iterable[Path] | None) -> None:
-    for path in paths or ():
-        report.write(path)
-        say(f"Wrote {path}.")
+def score_row(name: str, score: float, interval: tuple[float, float], is_share: bool = True) -> tuple[str, str, str]:
+    """Scores from 0 to 1 are shown as percentages, and those on any other scale as they are."""
+    form = ".1%" if is_share else ".4g"
+    return name, f"{score:{form}}", f"{interval[0]:{form}} to {interval[1]:{form}}"
 
 
-def score_row(name: str, score: float, interval: tuple[float, float]) -> tuple[str, str, str]:
-    return name, f"{score:.1%}", f"{interval[0]:.1%} to {interval[1]:.1%}"
-
-
-def gain_row(gain: float, interval: tuple[float, float]) -> tuple[str, str, str]:
+def gain_row(gain: float, interval: tuple[float, float], is_share: bool = True) -> tuple[str, str, str]:
+    if not is_share:
+        return "Gain", f"{gain:+.4g}", f"{interval[0]:+.4g} to {interval[1]:+.4g}"
     return "Gain, in points", f"{100 * gain:+.1f}", f"{100 * interval[0]:+.1f} to {100 * interval[1]:+.1f}"
 
 

@@ -1,5 +1,6 @@
 import datetime
 import json
+import time
 import zipfile
 from pathlib import Path
 
@@ -123,3 +124,15 @@ def test_a_file_with_no_header_is_refused(content):
 def test_a_guessed_label_is_named():
     with pytest.warns(UserWarning, match="Took author for the right answer"):
         read("prompt,author\na,Ann\nb,Bob\n")
+
+
+@pytest.mark.parametrize("extent", ["D1:F1048576", "B4:B1048576"])
+def test_a_range_merged_down_a_million_rows_costs_nothing(extent):
+    book = openpyxl.Workbook()
+    for cells in [("text", "label"), *(row.values() for row in ROWS)]:
+        book.active.append(list(cells))
+    book.active.merged_cells.add(extent)
+    book.save("data.xlsx")
+    started = time.process_time()
+    assert [row.toDict() for row in load("data.xlsx")] == ROWS
+    assert time.process_time() - started < 3

@@ -5,31 +5,33 @@ import io
 import re
 import warnings
 import zipfile
+from bisect import bisect_left, bisect_right
 from pathlib import Path
 from typing import Any
 
 from hmaw.errors import InputError
 from hmaw.evals.data.readers.grid import SIZE_LIMIT, Record, chosen_part, records_of
 
-# A workbook is read whole, and takes about ten times the size of its XML.
 XML_LIMIT = SIZE_LIMIT // 4
+
+Grid = list[tuple[int, list[str]]]
 
 
 def read_workbook(content: bytes, path: Path, part: str | None) -> list[Record]:
-    sheets = {sheet.title: sheet for sheet in _open(content, path).worksheets}
-    grids = {title: _grid(sheet) for title, sheet in sheets.items()}
+    grids, visible = _read_sheets(content, path)
+    shown = [title for title in visible if grids[title]]
     # A cover or a page of notes has one cell to a line.
-    shown = [title for title, grid in grids.items() if grid and sheets[title].sheet_state == "visible"]
     tables = [title for title in shown if any(sum(map(bool, cells)) > 1 for _, cells in grids[title])] or shown
     if part is None and not tables:
         return []
-    title = chosen_part(tables if part is None else list(sheets), part, path)
+    title = chosen_part(tables if part is None else list(grids), part, path)
     if part is None and len(shown) > 1:
         warnings.warn(f"Read the sheet {title!r} of {path}. Choose another with --part, or part=.", stacklevel=4)
     return records_of(grids[title], path, "Name every column.")
 
 
-def _open(content: bytes, path: Path) -> Any:
+def _read_sheets(content: bytes, path: Path) -> tuple[dict[str, Grid], list[str]]:
+    """Each sheet's cells by its title, and the titles of those that are not hidden."""
     import openpyxl
 
     try:
@@ -37,20 +39,35 @@ def _open(content: bytes, path: Path) -> Any:
             size = sum(member.file_size for member in archive.infolist())
         if size <= XML_LIMIT:
             with warnings.catch_warnings(action="ignore"):  # Of styles and extensions that it drops.
-                return openpyxl.load_workbook(io.BytesIO(content), data_only=True, keep_links=False)
+                # In its other mode, openpyxl makes an object for every cell of a merged or a linked range.
+                book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True, keep_links=False)
+                grids = {sheet.title: _grid(sheet) for sheet in book.worksheets}
+            return grids, [sheet.title for sheet in book.worksheets if sheet.sheet_state == "visible"]
     except Exception as error:  # It raises whatever its XML and ZIP readers do.
         raise InputError(f"{path} is not a workbook that can be read ({error}). Save it again, as CSV.") from error
     raise InputError(f"{path} unpacks to more than the limit of {XML_LIMIT >> 20} MB. Save it as CSV.")
 
 
-def _grid(sheet: Any) -> list[tuple[int, list[str]]]:
-    """Only the cells that hold something are visited: a stray format can make a sheet a million rows long."""
-    texts = {place: _shown(cell) for place, cell in sheet._cells.items() if cell.value is not None}
-    for merged in sheet.merged_cells.ranges:  # A value merged down a column stands in each of its rows.
-        if text := texts.get((merged.min_row, merged.min_col)):
-            texts |= {(row, merged.min_col): text for row in range(merged.min_row, merged.max_row + 1)}
+def _grid(sheet: Any) -> Grid:
+    """The rows and columns that hold something. A stray format or a merged range can span a million rows."""
+    sheet.reset_dimensions()
+    cells = (cell for row in sheet.iter_rows() for cell in row if cell.value is not None)
+    texts = {(cell.row, cell.column): _shown(cell) for cell in cells}
+    rows = sorted({row for row, _ in texts})
+    for column, top, _, bottom in _merged_ranges(sheet):  # A value merged down a column stands in each of its rows.
+        if text := texts.get((top, column)):
+            texts |= {(row, column): text for row in rows[bisect_left(rows, top) : bisect_right(rows, bottom)]}
     columns = sorted({column for _, column in texts})
-    return [(row, [texts.get((row, column), "") for column in columns]) for row in sorted({row for row, _ in texts})]
+    return [(row, [texts.get((row, column), "") for column in columns]) for row in rows]
+
+
+def _merged_ranges(sheet: Any) -> list[tuple[int, int, int, int]]:
+    """Each one's left, top, right and bottom. A read-only sheet does not list them."""
+    from openpyxl.utils import range_boundaries
+
+    with sheet._get_source() as source:
+        references = re.findall(rb"""mergeCell\s+ref=["']([A-Z]+\d+:[A-Z]+\d+)["']\s*/?>""", source.read())
+    return [range_boundaries(reference.decode()) for reference in references]
 
 
 def _shown(cell: Any) -> str:

@@ -1,11 +1,16 @@
 """One table, as text, Markdown, CSV, HTML and a DataFrame."""
 
+import io
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
+import rich.box
+import rich.table
 from markupsafe import Markup
+from rich.console import Console
+from rich.text import Text
 
 from hmaw._util.text import printable
 from hmaw.evals.reports.export import as_csv
@@ -14,6 +19,8 @@ if TYPE_CHECKING:
     import pandas
 
 T = TypeVar("T")
+
+_UNLIMITED = 100_000  # A width at which no cell is cut.
 
 
 @dataclass(frozen=True)
@@ -57,10 +64,14 @@ class Table:
         return str(self.to_html())
 
     def __str__(self) -> str:
-        lines = [[printable(cell) for cell in line] for line in (self.headings, *self.cells)]
-        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-        lines.insert(1, ["─" * width for width in widths])
-        return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+        table = rich.table.Table(box=rich.box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+        for heading in self.headings:
+            table.add_column(Text(printable(heading)), no_wrap=True)
+        for cells in self.cells:
+            table.add_row(*(Text(printable(cell)) for cell in cells))
+        text = io.StringIO()
+        Console(file=text, width=_UNLIMITED, color_system=None, force_jupyter=False, legacy_windows=False).print(table)
+        return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
 
 
 def _flat(record: Mapping[str, Any]) -> dict[str, Any]:

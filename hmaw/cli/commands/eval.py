@@ -38,7 +38,7 @@ def evaluate(
 
     from hmaw import evals
     from hmaw._util.progress import say
-    from hmaw.cli import display
+    from hmaw.cli import display, outputs
     from hmaw.cli.builders.data import Data
     from hmaw.cli.builders.metrics import Metrics
     from hmaw.cli.builders.teams import Teams
@@ -69,9 +69,10 @@ def evaluate(
         display.print_json(report.to_dict())
     else:
         display.print_report(report, [f"{team} with {shape.prompts}" if shape.prompts else team, *names[1:]])
+    shortfall = outputs.shortfall_of(report)
     if out:  # After the result is printed, which a full disk must not cost.
-        report.save(out)
-    display.write_reports(report, pages)
+        outputs.write(report.save, out, shortfall)
+    outputs.write_reports(report, pages, shortfall)
 
 
 def _model_of(team: "Team") -> str:

@@ -42,13 +42,14 @@ def optimize(
 ) -> None:
     """Optimise a team's prompts, and test the gain.
 
-    Writes the better team, or the seed if no gain is confirmed. Ctrl-C ends the search and tests the best so far.
+    Writes the better team. If no gain is confirmed, it writes the seed, but never over an existing file.
+    Ctrl-C ends the search and tests the best so far.
     """
     import dspy
 
     from hmaw._util.progress import say
     from hmaw.bridges import External
-    from hmaw.cli import display
+    from hmaw.cli import display, outputs
     from hmaw.cli.builders.data import Data
     from hmaw.cli.builders.metrics import Metrics
     from hmaw.cli.builders.optimizers import optimizer_for
@@ -77,27 +78,54 @@ def optimize(
     assert out is not None
     with dspy.context(hmaw_params={"data": data.source, "limit": limit}), display.running():
         result = teleprompter.compile(student, trainset=rows)
-    report, spare = result.report, None
+    report = result.report
     if report.stop_reason == "interrupted" and report.challenger is None:
-        raise KeyboardInterrupt  # It has found nothing, and --out may hold something better.
-    _write(result, out, report)
-    if report.verdict == "promising":
-        _write(report.challenger, spare := out.with_stem(f"{out.stem}.challenger"), report)
+        raise KeyboardInterrupt  # It has found nothing.
+    is_written = report.accepted or not outputs.is_taken(out)
+    if is_written:
+        _write(result, out, report)
+    spare = _write_challenger(report, out, Path(team).expanduser())
 
-    display.write_reports(report, pages)
-    display.say_where_tracked(result.report.run_id)
-    address = _register(result, register) if register else None
+    shortfall = None if report.accepted else outputs.Shortfall("this run kept nothing", "not-kept")
+    outputs.write_reports(report, pages, shortfall)
+    display.say_where_tracked(report.run_id)
+    address = _register(result, register) if register and is_written else None
+    left = f"Left {out} as it was{', and registered nothing' if register else ''}, because this run kept nothing."
     if as_json:
-        paths = {"out": str(out), "challenger": spare and str(spare), "model_uri": address}
+        if not is_written:
+            say(left)
+        paths = {"out": str(out), "written": is_written, "challenger": spare and str(spare), "model_uri": address}
         display.print_json(report.to_dict() | paths)
     else:
         flags = ["--team", team, "--prompts", str(out)] if isinstance(result, External) else ["--team", str(out)]
-        _print_report(report, shlex.join(flags))
+        _print_report(report)
+        wrote = f'Wrote {_name_of_result(report)}. Try: hmaw ask {shlex.join(flags)} "..."'
+        display.print_text(wrote if is_written else left)
         if spare:
             display.print_text(f"The challenger is in {spare}.")
     if report.stop_reason == "interrupted":
         raise typer.Exit(INTERRUPTED)
     return None
+
+
+def _write_challenger(report: "Optimization", out: Path, seed: Path) -> Path | None:
+    """Write a promising challenger beside `out`. An earlier run's is set aside, unless it is this run's `seed`."""
+    from hmaw._util.progress import say
+    from hmaw.cli import outputs
+
+    path = out.with_stem(f"{out.stem}.challenger")
+    challenger = report.challenger if report.verdict == "promising" else None
+    if outputs.is_taken(path):
+        if challenger is not None and path.read_bytes() == _file_of(challenger).encode():
+            return path
+        if challenger is None and seed.exists() and path.samefile(seed):
+            say(f"{path} is this run's seed. It found no new challenger.")
+            return None
+        outputs.set_aside(path, f"{out.stem}.earlier")
+    if challenger is None:
+        return None
+    _write(challenger, path, report)
+    return path
 
 
 def _write(team: "Team", path: Path, report: "Optimization") -> None:
@@ -137,7 +165,7 @@ def _register(team: "Team", name: str) -> str | None:
     return address
 
 
-def _print_report(report: "Optimization", flags: str) -> None:
+def _print_report(report: "Optimization") -> None:
     from hmaw._util.progress import duration
     from hmaw.cli import display
     from hmaw.optimizers import Selection
@@ -151,19 +179,26 @@ def _print_report(report: "Optimization", flags: str) -> None:
         text = f"Before: {change.instructions_before}\nAfter: {change.instructions_after}" if rewritten else ""
         print_section(name, text, str(change) + ("" if report.accepted else ", not kept"))
     before, after = report.before, report.after
-    table = [display.score_row("Before", before.score, before.ci)] if before else []
-    if after:
-        table += [display.score_row("After", after.score, after.ci), display.gain_row(report.gain, report.gain_ci)]
-    if table:
-        display.print_scores(
-            table if after else [*table, ("After", "not measured" if report.accepted else "unchanged", "")]
-        )
+    if before:
+        is_share = before.is_share and (after is None or after.is_share)
+        table = [display.score_row("Before", before.score, before.ci, is_share)]
+        if after:
+            table.append(display.score_row("After", after.score, after.ci, is_share))
+            table.append(display.gain_row(report.gain, report.gain_ci, is_share))
+        else:
+            table.append(("After", "not measured" if report.accepted else "unchanged", ""))
+        display.print_scores(table)
     print(report.conclusion)
     print(f"Spent {report.usage}, in {duration(report.seconds)}.")
-    written = (
-        "the new team" if report.verdict == "unconfirmed" else "the better team" if report.accepted else "the seed team"
-    )
     if isinstance(report, Selection):
         display.print_text(f"\n{report.recommendation}")
-        written = "that team"
-    display.print_text(f'Wrote {written}. Try: hmaw ask {flags} "..."')
+
+
+def _name_of_result(report: "Optimization") -> str:
+    from hmaw.optimizers import Selection
+
+    if isinstance(report, Selection):
+        return "that team"
+    if not report.accepted:
+        return "the seed team"
+    return "the new team" if report.verdict == "unconfirmed" else "the better team"

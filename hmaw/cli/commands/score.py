@@ -26,7 +26,7 @@ def score(
     from dataclasses import replace
 
     from hmaw import evals
-    from hmaw.cli import display
+    from hmaw.cli import display, outputs
     from hmaw.cli.builders.data import Data
     from hmaw.cli.builders.metrics import Metrics
     from hmaw.cli.builders.teams import Teams
@@ -37,9 +37,9 @@ def score(
     if data.test_ids:
         benchmark = replace(benchmark, rows=benchmark.select(data.test_ids))
     report = evals.score(benchmark, predictions, **vars(limits))
-    if out:
-        report.save(out)
     if as_json:
         display.print_json(report.to_dict() | {"scores": [row.score for row in report.rows]})
     else:
         display.print_report(report, [predictions.name])
+    if out:
+        outputs.write(report.save, out, outputs.shortfall_of(report))

@@ -40,7 +40,7 @@ def study(
     """
     import dspy
 
-    from hmaw.cli import display
+    from hmaw.cli import display, outputs
     from hmaw.cli.builders.models import Models
     from hmaw.cli.builders.studies import StudyFile
     from hmaw.evals.reports.render.page import check_destination
@@ -59,7 +59,9 @@ def study(
         display.print_json(report.to_dict())
     else:
         display.print_text(str(report))
-    display.write_reports(report, pages)
     if report.failures:
+        shortfall = outputs.Shortfall(f"{len(report.failures)} of {len(report.cells)} cells have no result")
+        outputs.write_reports(report, pages, shortfall)
         raise typer.Exit(FAILED)
+    outputs.write_reports(report, pages)
     return None

@@ -1,0 +1,62 @@
+"""The files that commands write. A run that fell short never replaces the file of an earlier one."""
+
+from collections.abc import Callable, Iterable
+from itertools import count
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from hmaw._util.progress import say
+
+if TYPE_CHECKING:
+    from hmaw.evals import Comparison, Evaluation
+    from hmaw.evals.reports.render.page import Page
+
+
+class Shortfall(NamedTuple):
+    """Why a run's files may be worse than an earlier run's, and the word that marks them in their names."""
+
+    reason: str
+    mark: str = "partial"
+
+
+def shortfall_of(report: "Evaluation | Comparison") -> Shortfall | None:
+    from hmaw.evals import Evaluation
+    from hmaw.evals.studies.cell import MOST_LOST
+
+    lost = report.errors + report.unreadable_verdicts
+    if report.stop_reason == "budget":
+        return Shortfall("the budget ran out")
+    if lost > MOST_LOST * (report.n + lost):
+        return Shortfall(f"{lost} of {report.n + lost} rows were lost")
+    side = report if isinstance(report, Evaluation) else report.team
+    if side.unreadable == side.n:
+        return Shortfall("no row had a readable answer")
+    return None
+
+
+def is_taken(path: Path) -> bool:
+    """Whether there is a file at `path` that holds something to lose."""
+    return path.is_file() and path.stat().st_size > 0
+
+
+def write(writer: Callable[[Path], None], path: Path, shortfall: Shortfall | None) -> None:
+    """Write to `path`, or beside it if it is taken and this run fell short."""
+    path = path.expanduser()
+    if shortfall and is_taken(path):
+        say(f"Left {path} as it was, because {shortfall.reason}.")
+        path = path.with_stem(f"{path.stem}.{shortfall.mark}")
+    writer(path)
+    say(f"Wrote {path}.")
+
+
+def write_reports(report: "Page", paths: Iterable[Path] | None, shortfall: Shortfall | None = None) -> None:
+    for path in paths or ():
+        write(report.write, path, shortfall)
+
+
+def set_aside(path: Path, stem: str) -> None:
+    """Rename an earlier run's file to `stem` and the first free number, so that it cannot pass for this run's."""
+    names = (path.with_stem(f"{stem}-{number}") for number in count(1))
+    free = next(name for name in names if not name.exists())
+    path.rename(free)
+    say(f"Moved an earlier run's {path} to {free}.")
