@@ -14,16 +14,19 @@ from typing import Any
 import dspy
 import json_repair
 from dspy import lm15
-from dspy.adapters.base import Prompt
-from dspy.adapters.json_adapter import _get_structured_outputs_response_format
-from dspy.adapters.types.base_type import parts_from_text
-from dspy.adapters.utils import format_field_value, parse_value
-from dspy.clients.call_result import attributes
-from dspy.clients.engines.streaming import EngineChunk
 from pydantic import PydanticUserError
 from pydantic.fields import FieldInfo
 
-from hmaw._util.text import normalise, to_json, to_text, whole
+from hmaw._dspy import (
+    EngineChunk,
+    Prompt,
+    attributes,
+    format_field_value,
+    parse_value,
+    parts_from_text,
+    strict_output_model,
+)
+from hmaw._util.text import fix_surrogates, normalise, to_json, to_text
 from hmaw.models.failures import Refused
 from hmaw.models.replies import refusal_in
 from hmaw.protocols import Protocol
@@ -73,7 +76,7 @@ class PlainAdapter(dspy.JSONAdapter):
         message = {name: _unwrapped(text, name) or text for name in signature.output_fields if name == self._message}
         try:
             outputs = super().parse(signature, text) | message
-            return {name: whole(value) if type(value) is str else value for name, value in outputs.items()}
+            return {name: fix_surrogates(value) if type(value) is str else value for name, value in outputs.items()}
         except dspy.AdapterParseError as error:
             fields = {name: field for name, field in signature.output_fields.items() if name not in message}
             if message:
@@ -125,7 +128,7 @@ class PlainAdapter(dspy.JSONAdapter):
 def _schema_of(signature: Signature) -> dict[str, Any] | None:
     """The outputs' strict JSON schema, if they can have one. DSPy would make it again for every call."""
     try:
-        return _get_structured_outputs_response_format(signature).model_json_schema()
+        return strict_output_model(signature).model_json_schema()
     except (PydanticUserError, ValueError):
         return None
 

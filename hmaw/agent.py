@@ -1,14 +1,14 @@
 """One role in a team."""
 
-import logging
 import time
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeAlias
 
 import dspy
 from pydantic.fields import FieldInfo
 
-from hmaw import adapter
+from hmaw import _context, adapter
+from hmaw._dspy import chat_messages
 from hmaw.errors import InputError, check_count
 from hmaw.member import Member, lineage_of, record_run
 from hmaw.models.factory import as_lm
@@ -24,6 +24,9 @@ from hmaw.transcript import Result, Turn, describe_failure
 
 STRATEGIES = {"predict": dspy.Predict, "chain_of_thought": dspy.ChainOfThought}
 TOOL_STEPS, MAX_TOOL_STEPS = 8, 1000
+
+# Is given a turn's agent and signature, and may change its request options and the DSPy settings that it runs under.
+TurnHook: TypeAlias = Callable[["Agent", Signature, dict[str, Any], dict[str, Any]], None]
 
 
 class Agent(Member):
@@ -116,7 +119,7 @@ class Agent(Member):
     @property
     def tool_descriptions(self) -> dict[str, str]:
         """Descriptions that replace those of its own and its lent tools, by name. Changes to this take effect."""
-        return vars(self).setdefault("_tool_descriptions", {})  # An older pickle has none.
+        return self.__dict__.setdefault("_tool_descriptions", {})  # An older pickle has none.
 
     @tool_descriptions.setter
     def tool_descriptions(self, descriptions: Mapping[str, str]) -> None:
@@ -232,9 +235,8 @@ class Agent(Member):
         formatter = dspy.settings.adapter or self._adapter()
         inputs, lm = bind(self.signature, (), inputs), self._model()
         inputs |= {"briefing": briefing} if briefing else {}
-        shown = formatter._call_preprocess(lm, dict(self.settings), self._full_signature(None, bool(briefing)), inputs)
-        prompt = formatter.format(shown, self.demos, inputs)
-        return dspy.adapters.base.prompt_to_openai_messages(prompt)
+        signature = self._full_signature(None, bool(briefing))
+        return chat_messages(formatter, lm, self.settings, signature, self.demos, inputs)
 
     def _model(self) -> dspy.BaseLM:
         return self.own_model or configured_model(self._team_model)
@@ -267,14 +269,10 @@ class Agent(Member):
         # The id never reaches the server. It keeps the cache from giving replicas one and the same sample.
         config: dict[str, Any] = {"rollout_id": (sample, (lm.kwargs | self.settings).get("rollout_id"))}
         settings = adapter.settings_for(self.predict, signature, self._adapter())
-        if adjust := dspy.settings.get("hmaw_adjust"):  # A server's client may ask for settings, and for a stream.
-            asked, listener = adjust(self, signature)
-            is_bare = "adapter" in settings and adapter.is_plain(signature)  # Any other reply has markup in it.
-            settings["send_stream"] = listener if is_bare else None
-            config |= asked
-        logging.getLogger("dspy.clients.lm").addFilter(_hide_intended_truncation)
+        if hook := _context.TURN_HOOK.get():
+            hook(self, signature, config, settings)
         try:
-            with dspy.context(**settings, hmaw_capped="max_tokens" in self.settings | config):
+            with dspy.context(**settings):
                 outputs = self.predict(signature=signature, lm=lm, config=config, demos=demos, **inputs)
         except dspy.AdapterParseError as error:
             forget(error)
@@ -293,8 +291,3 @@ def configured_model(default: dspy.BaseLM | None = None) -> dspy.BaseLM:
     if not isinstance(lm := dspy.settings.lm or default, dspy.BaseLM):
         raise InputError('No model is configured. Call dspy.configure(lm=hmaw.lm("local")), or name another model.')
     return lm
-
-
-def _hide_intended_truncation(entry: logging.LogRecord) -> bool:
-    """DSPy warns of every reply that is cut off. Where the agent set the limit itself, its turn says so instead."""
-    return not (dspy.settings.get("hmaw_capped") and "truncated" in entry.getMessage())

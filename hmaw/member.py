@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import dspy
 
+from hmaw._dspy import is_compiled, set_compiled
 from hmaw._util.concurrency import in_thread
 from hmaw.errors import InputError
 from hmaw.models.factory import from_state
@@ -39,11 +40,11 @@ class Member(dspy.Module):
     @property
     def frozen(self) -> bool:
         """Whether optimisers, DSPy's own included, leave this member as it is."""
-        return self._compiled
+        return is_compiled(self)
 
     @frozen.setter
     def frozen(self, frozen: bool) -> None:
-        self._compiled = bool(frozen)
+        set_compiled(self, bool(frozen))
 
     @property
     def calls_per_query(self) -> int:

@@ -7,8 +7,8 @@ from functools import cache
 from typing import Any
 
 import dspy
-from dspy.utils.callback import BaseCallback
 
+from hmaw._dspy import BaseCallback
 from hmaw._util.text import to_text
 from hmaw.agent import Agent
 from hmaw.member import lineage_of, members_of, modules_in, named_members
@@ -126,7 +126,7 @@ class _View(Agent):
 
 def _view_of(predictor: dspy.Predict, name: str) -> Agent:
     view = _View.__new__(_View)
-    vars(view).update(vars(_blank()), name=name, signature=predictor.signature, predict=predictor)
+    view.__dict__.update(vars(_blank()), name=name, signature=predictor.signature, predict=predictor)
     view.tool_descriptions = {}  # Its own, and not the blank agent's.
     return view
 

@@ -8,8 +8,7 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-import dspy
-
+from hmaw import _context
 from hmaw.transcript import Turn, describe_failure
 
 
@@ -37,7 +36,7 @@ class Recording:
 
     def add(self, turn: Turn) -> None:
         self.turns.append(turn)
-        if watcher := dspy.settings.get("hmaw_watcher"):
+        if watcher := _context.WATCHER.get():
             watcher(turn)
 
     def branch(self, reads: tuple[str, ...] = (), briefing: str = "") -> "Recording":
@@ -47,7 +46,7 @@ class Recording:
         return Recording(self.names, reads, briefing, [], self._rounds, self._lock)
 
     def applied(self) -> AbstractContextManager[None]:
-        return dspy.context(hmaw_recording=self)
+        return _context.RECORDING.set(self)
 
 
 @contextmanager
@@ -55,7 +54,7 @@ def record(
     names: Callable[[], Mapping[Hashable, str]], reads: tuple[str, ...] = (), briefing: str = ""
 ) -> Iterator[Recording]:
     """Record a stretch of the current run, or begin a run whose agents have `names`."""
-    outer: Recording | None = dspy.settings.get("hmaw_recording")
+    outer = _context.RECORDING.get()
     recording = outer.branch(reads, briefing) if outer else Recording(names(), reads, briefing)
     try:
         with recording.applied():
@@ -84,7 +83,7 @@ observers: dict[str, Callable[[Call], None]] = {}  # For the whole process, so t
 @contextmanager
 def observed(team: str, inputs: dict[str, Any]) -> Iterator[Call]:
     """Tell the `observers` of this call once it has ended, however it ends, unless it is a part of another."""
-    call, is_outermost = Call(team, inputs, time.time()), dspy.settings.get("hmaw_recording") is None
+    call, is_outermost = Call(team, inputs, time.time()), _context.RECORDING.get() is None
     try:
         yield call
     except BaseException as failure:
@@ -99,5 +98,5 @@ def observed(team: str, inputs: dict[str, Any]) -> Iterator[Call]:
 @contextmanager
 def watch(watcher: Callable[[Turn], None]) -> Iterator[None]:
     """Call `watcher` with each turn as it ends."""
-    with dspy.context(hmaw_watcher=watcher):
+    with _context.WATCHER.set(watcher):
         yield

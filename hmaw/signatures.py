@@ -8,10 +8,10 @@ from functools import lru_cache
 from typing import Any, Literal, TypeAlias, get_args, get_origin
 
 import dspy
-from dspy.signatures.signature import _default_instructions
 from pydantic import TypeAdapter
 from pydantic.fields import FieldInfo
 
+from hmaw._dspy import default_instructions
 from hmaw.errors import InputError
 
 Signature: TypeAlias = type[dspy.Signature]
@@ -48,7 +48,7 @@ def build(fields: Mapping[str, FieldInfo], instructions: str = "") -> Signature:
 
 def instructions_of(signature: Signature) -> str:
     """A signature's instructions, or nothing if it has only the placeholder that DSPy writes."""
-    return "" if signature.instructions == _default_instructions(signature) else signature.instructions
+    return "" if signature.instructions == default_instructions(signature) else signature.instructions
 
 
 @lru_cache(maxsize=1024)

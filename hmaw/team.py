@@ -9,8 +9,8 @@ from functools import partial, wraps
 from typing import Any, TypeVar
 
 import dspy
-from dspy.primitives.module import ProgramMeta
 
+from hmaw._dspy import ProgramMeta
 from hmaw._util.concurrency import fan_out, wait_for
 from hmaw.agent import Agent
 from hmaw.errors import InputError
@@ -83,7 +83,7 @@ class Team(Member, metaclass=_TeamMeta):
         for agent in self.agents.values():
             if model is not None or agent._team_model is self.default_model:  # Else a nested team's stands.
                 agent._team_model = model
-        vars(self)["default_model"] = model
+        self.__dict__["default_model"] = model
 
     @property
     def agents(self) -> dict[str, Agent]:

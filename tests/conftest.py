@@ -52,7 +52,7 @@ def isolated(request, tmp_path, monkeypatch):
     monkeypatch.setenv("DSPY_CACHEDIR", str(tmp_path / "dspy"))
     monkeypatch.setenv("HMAW_UNSAFE_NO_SANDBOX", "")  # So that a command which sets it is undone.
     monkeypatch.setattr(gated, "FIRST_DELAY", 0.001)
-    monkeypatch.setattr(pace, "_paces", {})
+    monkeypatch.setattr(pace, "_limiters", {})
     if not request.node.get_closest_marker("model"):
         resolve = socket.getaddrinfo
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import dspy
 
-from hmaw import teamfile
+from hmaw import _context, teamfile
 from hmaw.bridges import External
 from hmaw.errors import InputError
 from hmaw.evals.metrics import Metric
@@ -49,7 +49,7 @@ def key_for(name: str) -> str:
 def run_params(metric: Metric, gate: Gate) -> dict[str, Any]:
     """The settings of a run, with those that the command line adds, such as the data's name."""
     return {
-        **dspy.settings.get("hmaw_params", {}),
+        **_context.TRACKED_PARAMS.get(),
         "metric": getattr(metric, "__name__", type(metric).__name__),
         "concurrency": gate.concurrency,
         "max_calls": gate.max_calls,

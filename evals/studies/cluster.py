@@ -29,14 +29,14 @@ def run_on_ray(cells: Sequence[Cell], limits: gate.Gate, address: str) -> Iterat
         options = limits.concurrency, limits.max_calls, limits.max_cost
         here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
         # Beside the driver, so that losing a worker's machine cannot lose the ledger.
-        keeper = ray.remote(Keeper).options(num_cpus=0, max_concurrency=WAITING, label_selector=here).remote(*options)
+        actor = ray.remote(GateActor).options(num_cpus=0, max_concurrency=WAITING, label_selector=here).remote(*options)
         task, tries = ray.remote(_measure).options(max_retries=0), Counter[int]()
         running: dict[Any, tuple[Cell, str]] = {}
 
         def submit(cell: Cell) -> None:
             tries[id(cell)] += 1
             holder = uuid.uuid4().hex
-            running[task.remote(cell, keeper, holder, limits.concurrency)] = cell, holder
+            running[task.remote(cell, actor, holder, limits.concurrency)] = cell, holder
 
         try:
             for cell in cells:
@@ -47,8 +47,8 @@ def run_on_ray(cells: Sequence[Cell], limits: gate.Gate, address: str) -> Iterat
             while running:
                 (ended,), _ = ray.wait(list(running))
                 cell, holder = running.pop(ended)
-                ray.get(keeper.forget.remote(holder))
-                limits.usage = ray.get(keeper.usage.remote())
+                ray.get(actor.forget.remote(holder))
+                limits.usage = ray.get(actor.usage.remote())
                 try:
                     yield cell, ray.get(ended)
                 except ray.exceptions.RayTaskError as error:
@@ -61,7 +61,7 @@ def run_on_ray(cells: Sequence[Cell], limits: gate.Gate, address: str) -> Iterat
         finally:
             for waiting in running:
                 ray.cancel(waiting, force=True)
-            ray.kill(keeper)
+            ray.kill(actor)
 
 
 @contextmanager
@@ -84,7 +84,7 @@ def _connected(address: str) -> Iterator[Any]:
         ray.shutdown()
 
 
-class Keeper:
+class GateActor:
     """Lends the gate's slots. A loan belongs to a `holder`, one attempt at one cell, and ends if that is lost."""
 
     def __init__(self, concurrency: int, max_calls: int | None, max_cost: float | None) -> None:
@@ -130,12 +130,12 @@ class Keeper:
         return self._gate.usage
 
 
-class _Borrower(gate.Gate):
-    """A worker's gate, whose slots are the keeper's."""
+class _WorkerGate(gate.Gate):
+    """A worker's gate, whose slots are the actor's."""
 
-    def __init__(self, keeper: Any, holder: str, concurrency: int) -> None:
+    def __init__(self, actor: Any, holder: str, concurrency: int) -> None:
         super().__init__(concurrency=concurrency, plans=False)
-        self._keeper, self._holder, self.witness = keeper, holder, self._note
+        self._actor, self._holder, self.on_usage = actor, holder, self._note
         self._unreported, self._lock = Usage(), threading.Lock()
 
     @contextmanager
@@ -143,7 +143,7 @@ class _Borrower(gate.Gate):
         import ray
 
         with super().slot():
-            if isinstance(loan := ray.get(self._keeper.borrow.remote(self._holder)), Exception):
+            if isinstance(loan := ray.get(self._actor.borrow.remote(self._holder)), Exception):
                 self.has_refused = isinstance(loan, BudgetExceeded)
                 raise loan
             is_sent = True
@@ -153,10 +153,10 @@ class _Borrower(gate.Gate):
                 is_sent = False
                 raise
             finally:
-                ray.get(self._keeper.give_back.remote(self._holder, loan, self.settle(), is_sent))
+                ray.get(self._actor.give_back.remote(self._holder, loan, self.settle(), is_sent))
 
     def settle(self) -> Usage:
-        """The tokens, cost and cache hits that the keeper has not been told of."""
+        """The tokens, cost and cache hits that the actor has not been told of."""
         with self._lock:
             usage, self._unreported = self._unreported, Usage()
         return usage
@@ -166,11 +166,11 @@ class _Borrower(gate.Gate):
             self._unreported += replace(usage, calls=0)
 
 
-def _measure(cell: Cell, keeper: Any, holder: str, concurrency: int) -> Record | str:
+def _measure(cell: Cell, actor: Any, holder: str, concurrency: int) -> Record | str:
     import ray
 
-    limits = _Borrower(keeper, holder, concurrency)
+    limits = _WorkerGate(actor, holder, concurrency)
     try:
         return attempt(cell, limits)
     finally:
-        ray.get(keeper.note.remote(limits.settle()))
+        ray.get(actor.note.remote(limits.settle()))

@@ -1,7 +1,6 @@
 """What MLflow is told about a study."""
 
-import dspy
-
+from hmaw import _context
 from hmaw.evals.reports.tracking import with_interval
 from hmaw.evals.studies.report import StudyReport
 from hmaw.evals.studies.results import CellResult
@@ -11,7 +10,7 @@ from hmaw.usage import Usage
 
 
 def study_entry(report: StudyReport, limits: Gate) -> Entry:
-    params = {**dspy.settings.get("hmaw_params", {}), "title": report.title, "baseline": report.baseline}
+    params = {**_context.TRACKED_PARAMS.get(), "title": report.title, "baseline": report.baseline}
     params |= {name: getattr(limits, name) for name in ("concurrency", "max_calls", "max_cost")}
     metrics = {"cells": len(report.cells), "failed": len(report.failures)}
     artifacts = {"report.html": report.to_html(), "report.csv": report.table.to_csv(), "report.json": report.to_dict()}

@@ -40,7 +40,7 @@ def clip(text: str, limit: int) -> str:
     return f"{text[: limit - tail - 3]} … {text[-tail:]}"
 
 
-def whole(text: str) -> str:
+def fix_surrogates(text: str) -> str:
     """`text` without the halves of characters that a cut can leave in JSON, and that UTF-8 cannot hold."""
     return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 

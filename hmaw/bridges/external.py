@@ -12,6 +12,7 @@ import dspy
 import pydantic
 from pydantic.fields import FieldInfo
 
+from hmaw import _context
 from hmaw._util.thread_pool import Loop
 from hmaw.adapter import read_value
 from hmaw.bridges.faults import is_own_doing, model_failure
@@ -117,7 +118,7 @@ class External(Team):
 
     def _attempt(self, query: dict[str, Any], recorder: Recorder) -> Any:
         try:
-            with dspy.context(hmaw_recorder=recorder):
+            with _context.BRIDGE_RECORDER.set(recorder):
                 result = self._run(self.prompts, **query)
                 result = _LOOP.run(result) if inspect.iscoroutine(result) else result
         except Exception as error:
@@ -161,7 +162,10 @@ class External(Team):
 
 
 def current_recorder() -> Recorder:
-    return dspy.settings.get("hmaw_recorder")
+    recorder = _context.BRIDGE_RECORDER.get()
+    if recorder is None:
+        raise RunError("A bridged system ran outside its team. Call the team instead.")
+    return recorder
 
 
 def require(module: str, extra: str) -> Any:

@@ -11,6 +11,7 @@ from typing import Any
 
 import dspy
 
+from hmaw import _context
 from hmaw._util.concurrency import Stopped
 from hmaw.bridges.faults import model_failure
 from hmaw.bridges.turns import Draft, Turns
@@ -127,6 +128,6 @@ def model_call(agent: str, messages: Messages, model: str = "") -> Iterator[Mode
     The request is then counted, limited and recorded as a turn of `agent`. It blocks until a slot is free, so in async
     code, use it in a thread.
     """
-    recorder = dspy.settings.get("hmaw_recorder") or Recorder(Recording({}), {})
+    recorder = _context.BRIDGE_RECORDER.get() or Recorder(Recording({}), {})
     with recorder.call(agent, messages, model) as call:
         yield call

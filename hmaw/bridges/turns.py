@@ -47,7 +47,7 @@ class Turns:
         if own := [draft for draft in answered if draft.turn.agent == name]:
             own[-1].ended = None
             return own[-1]
-        heard = [line for line in lines if line.role not in SYSTEM_ROLES] or lines
+        incoming = [line for line in lines if line.role not in SYSTEM_ROLES] or lines
         # A framework does not say whom an agent read, but their words are in its request.
         everything = "\n".join(line.text for line in lines)
         read = [draft for draft in self.drafts if draft in answered or (draft.said and draft.said in everything)]
@@ -55,7 +55,7 @@ class Turns:
             agent=name,
             round=self._run.next_round(name),
             reads=tuple(draft.turn.id for draft in read) or self._run.reads,
-            inputs={"input": heard[0].text if len(heard) == 1 else as_text(heard)},
+            inputs={"input": incoming[0].text if len(incoming) == 1 else as_text(incoming)},
             model=model,
             started=time.time(),
         )

@@ -14,9 +14,9 @@ from typing import Any
 
 import dspy
 from dspy import lm15
-from dspy._vendor.lm15 import serde
-from dspy.clients.cache import Cache
 
+from hmaw import _context
+from hmaw._dspy import Cache, caches_responses, serde
 from hmaw._util.files import cache_dir
 
 Reply = dict[str, Any]  # A response and its price, as plain data.
@@ -26,12 +26,12 @@ DISK_LIMIT = 4 << 30
 
 def is_enabled(lm: dspy.BaseLM) -> bool:
     """Whether `lm` lets its replies be reused."""
-    return bool(lm.cache and getattr(lm, "_cache_responses", True) and is_allowed())
+    return caches_responses(lm) and is_allowed()
 
 
 def is_allowed() -> bool:
     """Whether this run may keep anything. A server's may not, unless it was told to."""
-    return dspy.settings.get("hmaw_cache", True)
+    return _context.MAY_CACHE.get()
 
 
 def key_for(lm: dspy.BaseLM, request: lm15.Request, options: dict[str, Any]) -> str:

@@ -6,8 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 
-import dspy
-
+from hmaw import _context
 from hmaw._util.concurrency import raise_if_stopped
 from hmaw.errors import BudgetExceeded, InputError, OutOfTime, check_count, check_positive
 from hmaw.usage import Usage
@@ -23,7 +22,7 @@ class Gate:
         usage: What was really sent. The ceilings apply to this.
         worth: The tokens and the cost of all the replies, those from the cache included.
         has_refused: Whether one of its ceilings has stopped a request.
-        witness: Is told of each addition to `usage`, and of a call before it is sent.
+        on_usage: Is told of each addition to `usage`, and of a call before it is sent.
         nominal_calls: What an empty cache and a faultless server would have been sent. A search plans by this, so
             that it takes the same path when it is run again. That means remembering every request, which a gate
             that lives as long as a server must not: it is made without `plans`.
@@ -44,7 +43,7 @@ class Gate:
         self.usage = self.worth = Usage()
         self.has_refused = False
         self.nominal_calls = 0
-        self.witness: Callable[[Usage], None] | None = None
+        self.on_usage: Callable[[Usage], None] | None = None
         self._deadline = time.monotonic() + (max_seconds or math.inf)
         self._in_flight = 0
         self._dearest: float | None = None
@@ -56,7 +55,7 @@ class Gate:
     @contextmanager
     def applied(self) -> Iterator["Gate"]:
         """Pass the requests made inside this block through the gate."""
-        with dspy.context(hmaw_gates=(*_gates(), *self._chain)):
+        with _context.GATES.set((*_gates(), *self._chain)):
             yield self
 
     def slot(self) -> AbstractContextManager[object]:
@@ -69,8 +68,8 @@ class Gate:
 
     def _add(self, usage: Usage) -> None:
         self.usage += usage
-        if self.witness:
-            self.witness(usage)
+        if self.on_usage:
+            self.on_usage(usage)
 
     @property
     def _must_wait(self) -> bool:
@@ -164,5 +163,4 @@ def any_has_refused() -> bool:
 
 
 def _gates() -> tuple[Gate, ...]:
-    # In DSPy's settings rather than a context variable, because only those survive `dspy.Parallel`.
-    return dspy.settings.get("hmaw_gates", ())
+    return _context.GATES.get()

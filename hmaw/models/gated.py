@@ -5,6 +5,7 @@ and done here instead, one request at a time.
 """
 
 import copy
+import logging
 import random
 import re
 import threading
@@ -15,10 +16,9 @@ from typing import Any
 
 import dspy
 from dspy import lm15
-from dspy.clients.call_context import adapter_fallback_scope
-from dspy.clients.call_result import CallResult
-from dspy.clients.requests import CLIENT_KEYS, build_request
 
+from hmaw import _context
+from hmaw._dspy import CLIENT_KEYS, LM_LOGGER, CallResult, adapter_fallback_scope, build_request
 from hmaw._util.concurrency import in_thread, one_at_a_time, sleep, wait_for
 from hmaw._util.redaction import redact
 from hmaw.errors import HmawError
@@ -72,7 +72,7 @@ class GatedLM(dspy.BaseLM):
         ledger = journal.current()
         stores: list[Any] = [store for store in (ledger, cache if reusable else None) if store is not None]
         key = cache.key_for(self.lm, prompt, options) if stores else ""
-        if key and not reusable and (run := dspy.settings.get("hmaw_recording")):
+        if key and not reusable and (run := _context.RECORDING.get()):
             key += f"#{run.next_round(key)}"  # With the cache off, a run that asks twice wants two samples.
         gate.announce(key or None)
         with one_at_a_time(key):
@@ -101,7 +101,7 @@ class GatedLM(dspy.BaseLM):
         return [CallResult.native(self(request, **controls, rollout_id=sample)).outputs[0] for sample in samples]
 
     def _send_with_retries(self, request: lm15.Request, options: dict[str, Any]) -> tuple[lm15.Response, float | None]:
-        server, rates = pace.pace_of(self.lm), pace.rates_of(self.lm)
+        server, rates = pace.limiter_of(self.lm), pace.rates_of(self.lm)
         attempt, guess = 0, pace.tokens_in(request) if rates.tokens_per_minute else 0
         while True:
             with adapter_fallback_scope() as stream:
@@ -135,7 +135,8 @@ class GatedLM(dspy.BaseLM):
         entries: list[dict[str, Any]] = []
         once = self.lm.copy(num_retries=0)
         once.update_history = entries.append  # The history entry is the only place where DSPy reports a price.
-        with dspy.context(disable_history=False):
+        logging.getLogger(LM_LOGGER).addFilter(_hide_intended_truncation)
+        with _context.IS_CAPPED.set(request.config.max_tokens != _own_limit(self.lm), disable_history=False):
             if once.engine is None and once.async_engine is not None:
                 response = wait_for(partial(once.acall, request, cache=False, **options))
             else:
@@ -193,6 +194,15 @@ def forget(unreadable: dspy.AdapterParseError) -> None:
 def ungated(lm: dspy.BaseLM) -> dspy.BaseLM:
     """The user's own model behind a `GatedLM`."""
     return lm.lm if isinstance(lm, GatedLM) else lm
+
+
+def _own_limit(lm: dspy.BaseLM) -> int | None:
+    return lm.kwargs.get("max_tokens") or lm.kwargs.get("max_completion_tokens")
+
+
+def _hide_intended_truncation(entry: logging.LogRecord) -> bool:
+    """DSPy warns of every reply that is cut off. Where an agent set the limit itself, its turn says so instead."""
+    return not (_context.IS_CAPPED.get() and "truncated" in entry.getMessage())
 
 
 def _worth(response: lm15.Response, cost: float | None) -> Usage:

@@ -7,8 +7,7 @@ from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from typing import Any, BinaryIO
 
-import dspy
-
+from hmaw import _context
 from hmaw.models.cache import Reply
 from hmaw.usage import Usage
 
@@ -38,7 +37,7 @@ class Journal:
         return len(self._replies)
 
     def applied(self) -> AbstractContextManager[None]:
-        return dspy.context(hmaw_journal=self)
+        return _context.JOURNAL.set(self)
 
     def get(self, key: str) -> Reply | None:
         return self._replies.get(key)
@@ -71,4 +70,4 @@ class Journal:
 
 
 def current() -> Journal | None:
-    return dspy.settings.get("hmaw_journal")
+    return _context.JOURNAL.get()

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from dspy import lm15
-from dspy._vendor.lm15.transports import StdlibTransport
 
+from hmaw._dspy import StdlibTransport
 from hmaw.errors import RunError
 from hmaw.models import weights
 from hmaw.models.server import ServerEngine, SharedEngine

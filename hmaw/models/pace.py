@@ -18,7 +18,7 @@ from hmaw.models.cache import server_of
 RECOVERY = 0.25  # The further requests allowed in flight, for each that succeeds.
 FORGIVEN_AFTER = 60.0  # Seconds without a 429.
 
-_paces: dict[tuple[str | None, ...], "Pace"] = {}
+_limiters: dict[tuple[str | None, ...], "RateLimiter"] = {}
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Rates:
 UNLIMITED = Rates()
 
 
-class Pace:
+class RateLimiter:
     """Shared by every request that this process sends to one model on one server.
 
     Requests are spaced evenly, because providers enforce a limit for a minute over shorter spans too.
@@ -88,9 +88,9 @@ class Pace:
         return math.inf if self._in_flight + 1 > self._window else max(self._next_request, self._next_tokens) - now
 
 
-def pace_of(lm: dspy.BaseLM) -> Pace:
+def limiter_of(lm: dspy.BaseLM) -> RateLimiter:
     server = tuple(server_of(lm))
-    return _paces.get(server) or _paces.setdefault(server, Pace())
+    return _limiters.get(server) or _limiters.setdefault(server, RateLimiter())
 
 
 def rates_of(lm: dspy.BaseLM) -> Rates:

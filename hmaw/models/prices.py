@@ -7,9 +7,8 @@ from functools import lru_cache
 
 import dspy
 from dspy import lm15
-from dspy.clients.costs import estimate_cost
-from dspy.clients.model_metadata import model_info
 
+from hmaw._dspy import estimate_cost, input_keys, model_info
 from hmaw._util.text import CHARACTERS_PER_TOKEN, to_text
 
 TOKENS_READ, TOKENS_WRITTEN = 500, 250  # Guesses for one call. It reads the query too.
@@ -19,7 +18,7 @@ def guess_prices(
     lm: dspy.BaseLM, rows: Sequence[dspy.Example], prompt: str = "", max_tokens: int | None = None
 ) -> tuple[float, float] | None:
     """The least and the likely price of one call on such rows, after `prompt`. None if the model has no list price."""
-    queries = [to_text((row.inputs() if row._input_keys else row).toDict()) for row in rows[:20]]
+    queries = [to_text((row.inputs() if input_keys(row) else row).toDict()) for row in rows[:20]]
     query, known = sum(map(len, queries)) // (CHARACTERS_PER_TOKEN * len(queries)), len(prompt) // CHARACTERS_PER_TOKEN
     written = min(TOKENS_WRITTEN, max_tokens or lm.kwargs.get("max_tokens") or TOKENS_WRITTEN)
     least, likely = _price_for(lm, known + 1, 1), _price_for(lm, max(known, TOKENS_READ) + query, written)

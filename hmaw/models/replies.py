@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from dspy import lm15
 
-from hmaw._util.text import clip, whole
+from hmaw._util.text import clip, fix_surrogates
 
 
 def is_blank(response: lm15.Response) -> bool:
@@ -20,9 +20,12 @@ def is_worth_keeping(request: lm15.Request, response: lm15.Response) -> bool:
 
 def mended(response: lm15.Response) -> lm15.Response:
     """With text that can be sent on and stored."""
-    if whole(text := response.text or "") == text:
+    if fix_surrogates(text := response.text or "") == text:
         return response
-    parts = [replace(it, text=whole(it.text)) if isinstance(it, lm15.TextPart) else it for it in response.message.parts]
+    parts = [
+        replace(it, text=fix_surrogates(it.text)) if isinstance(it, lm15.TextPart) else it
+        for it in response.message.parts
+    ]
     return replace(response, message=replace(response.message, parts=tuple(parts)))
 
 

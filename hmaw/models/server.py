@@ -9,8 +9,8 @@ from functools import cached_property, partial
 from typing import Any, Self
 
 from dspy import lm15
-from dspy.clients.engines.lm15_engine import LM15Engine, timeouts_for
 
+from hmaw._dspy import LM15Engine, timeouts_for
 from hmaw._util.concurrency import in_thread
 from hmaw.errors import InputError
 from hmaw.models.prices import price_of, reply_of

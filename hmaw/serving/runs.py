@@ -12,7 +12,9 @@ import dspy
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
+from hmaw import _context
 from hmaw._util.concurrency import in_thread
+from hmaw.adapter import is_plain
 from hmaw.agent import Agent
 from hmaw.member import named_members
 from hmaw.models.gate import Gate
@@ -41,12 +43,15 @@ class Job:
     max_tokens: int | None = None
     listener: Any = None
 
-    def adjust(self, team: Team, agent: Agent, signature: Signature) -> tuple[dict[str, Any], Any]:
-        """One turn's request settings, and where to stream its reply."""
-        config = {name: value for name, value in self.sampling.items() if name not in agent.settings}
+    def adjust(
+        self, team: Team, agent: Agent, signature: Signature, config: dict[str, Any], settings: dict[str, Any]
+    ) -> None:
+        """Give one turn the client's options, and stream its reply if that is the answer."""
+        config |= {name: value for name, value in self.sampling.items() if name not in agent.settings}
         if self.max_tokens and signature.output_fields.keys() >= team.signature.output_fields.keys():
             config["max_tokens"] = min(self.max_tokens, agent.settings.get("max_tokens") or self.max_tokens)
-        return config, self.listener if agent is _speaker(team) else None
+        is_bare = "adapter" in settings and is_plain(signature)  # Any other reply has markup in it.
+        settings["send_stream"] = self.listener if is_bare and agent is _speaker(team) else None
 
 
 class Runs:
@@ -88,9 +93,13 @@ class Runs:
 
     def _call(self, job: Job) -> tuple[Result, Usage]:
         team = self.team.deepcopy() if self._may_keep_state else self.team
-        meter, adjust = Gate(within=self._limits), partial(job.adjust, team)
-        quiet = {"disable_history": True, "trace": None}  # DSPy would keep the last 10,000 prompts.
-        with dspy.context(lm=self._lm, hmaw_adjust=adjust, hmaw_cache=self._cache, **quiet), through(meter):
+        meter = Gate(within=self._limits)
+        with (
+            dspy.context(lm=self._lm, disable_history=True, trace=None),  # DSPy would keep the last 10,000 prompts.
+            _context.TURN_HOOK.set(partial(job.adjust, team)),
+            _context.MAY_CACHE.set(self._cache),
+            through(meter),
+        ):
             return team(**job.inputs, briefing=job.briefing), meter.usage
 
 

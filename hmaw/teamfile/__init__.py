@@ -17,8 +17,8 @@ from hmaw.models import factory
 from hmaw.signatures import Signature, as_signature
 from hmaw.team import Team
 from hmaw.teamfile.reader import Reader
+from hmaw.teamfile.resolver import Resolver
 from hmaw.teamfile.schema import FORMAT, VERSION, TeamFile
-from hmaw.teamfile.supplies import Supplies
 from hmaw.teamfile.writer import Writer
 
 __all__ = ["load", "save"]
@@ -51,7 +51,7 @@ def dumps(team: Team) -> str:
             f"This team's file would be over the limit of {SIZE_LIMIT >> 20} MB. Use fewer demonstrations."
         )
     try:
-        Reader(writer.supplies).team(TeamFile.model_validate_json(text))
+        Reader(writer.resolver).team(TeamFile.model_validate_json(text))
     except InputError as error:
         raise InputError(f"This team cannot be saved, because its file would not load: {error}") from error
     return text
@@ -80,14 +80,14 @@ def load(
         api_base: A server that you trust with your key. A file could name anyone's, so any other is sent no key,
             unless it is on this machine.
     """
-    supplies = Supplies(classes, tools, models, api_base, modules)
+    resolver = Resolver(classes, tools, models, api_base, modules)
     if is_address(path):
         from hmaw.tracking.models import download
 
         with tempfile.TemporaryDirectory() as folder:
-            team = _read(download(str(path), Path(folder)), supplies)
+            team = _read(download(str(path), Path(folder)), resolver)
     else:
-        team = _read(Path(path).expanduser(), supplies)
+        team = _read(Path(path).expanduser(), resolver)
     if model is not None:
         team.default_model = factory.lm_on(model, api_base) if isinstance(model, str) else factory.as_lm(model)
         for agent in team.agents.values():
@@ -99,12 +99,12 @@ def is_address(path: object) -> bool:
     return isinstance(path, str) and path.startswith(("runs:/", "models:/"))
 
 
-def _read(path: Path, supplies: Supplies) -> Team:
+def _read(path: Path, resolver: Resolver) -> Team:
     if is_yaml(path):
-        return from_yaml(path, supplies, as_signature("question -> answer"))
+        return from_yaml(path, resolver, as_signature("question -> answer"))
     document = _parse(path)
     try:
-        return Reader(supplies).team(document)
+        return Reader(resolver).team(document)
     except InputError as error:
         raise InputError(f"Cannot load {path}: {error}") from error
     except (AttributeError, LookupError, RecursionError, TypeError, ValueError, dspy.LMError) as error:
@@ -115,11 +115,11 @@ def is_yaml(path: str | os.PathLike[str]) -> bool:
     return Path(path).suffix.lower() in (".yaml", ".yml")
 
 
-def from_yaml(path: Path, supplies: Supplies, signature: Signature) -> Team:
+def from_yaml(path: Path, resolver: Resolver, signature: Signature) -> Team:
     """`signature` is for a file that gives none."""
-    from hmaw.teamfile import handwritten, outline
+    from hmaw.teamfile import outline, yaml_reader
 
-    return handwritten.Handwritten(supplies).team(outline.read(path), signature)
+    return yaml_reader.YamlTeamReader(resolver).team(outline.read(path), signature)
 
 
 def _parse(path: Path) -> TeamFile:

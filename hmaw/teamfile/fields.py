@@ -10,10 +10,10 @@ from collections.abc import Callable, Mapping
 from typing import Any, Literal, Union, get_args, get_origin
 
 import dspy
-from dspy.signatures.field import PYDANTIC_CONSTRAINT_MAP
 from pydantic import TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 
+from hmaw._dspy import PYDANTIC_CONSTRAINT_MAP
 from hmaw._util.text import to_json
 from hmaw.errors import InputError
 from hmaw.signatures import Signature, as_signature, description_of, extras_of, instructions_of

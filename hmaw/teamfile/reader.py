@@ -12,16 +12,16 @@ from hmaw.signatures import Signature
 from hmaw.team import Headcount, Team
 from hmaw.teamfile.fields import read_signature, read_value
 from hmaw.teamfile.models import read_settings
+from hmaw.teamfile.resolver import Resolver
 from hmaw.teamfile.schema import AgentRecord, ModelRecord, SignatureRecord, TeamFile, TeamRecord
-from hmaw.teamfile.supplies import Supplies
 from hmaw.teams import KINDS
 
 
 class Reader:
-    """Builds a team from built-in classes and from the caller's `supplies`, and from nothing else."""
+    """Builds a team from built-in classes and from the caller's `resolver`, and from nothing else."""
 
-    def __init__(self, supplies: Supplies) -> None:
-        self._class, self._function, self._model = supplies.kind, supplies.function, supplies.model
+    def __init__(self, resolver: Resolver) -> None:
+        self._class, self._function, self._model = resolver.kind, resolver.function, resolver.model
         self._headcount = Headcount()
 
     def team(self, document: TeamFile) -> Team:

@@ -15,8 +15,8 @@ from hmaw.protocols import Protocol
 from hmaw.team import Team, prompt_owners
 from hmaw.teamfile.fields import write_signature, write_value
 from hmaw.teamfile.models import may_be_secret, write_model, write_settings
+from hmaw.teamfile.resolver import Resolver, name_of
 from hmaw.teamfile.schema import FORMAT, AgentRecord, ModelRecord, TeamFile, TeamRecord
-from hmaw.teamfile.supplies import Supplies, name_of
 from hmaw.teams import KINDS
 from hmaw.tools.toolbox import as_tools
 
@@ -24,7 +24,7 @@ _STRATEGY_NAMES = {strategy: name for name, strategy in STRATEGIES.items()}
 
 
 class Writer:
-    """Describes one team, and notes what a reader will have to be given: `supplies`."""
+    """Describes one team, and notes what a reader will have to be given: `resolver`."""
 
     def __init__(self) -> None:
         self.classes: dict[str, type] = {}
@@ -32,8 +32,8 @@ class Writer:
         self.own_models: dict[str, dspy.BaseLM] = {}
 
     @property
-    def supplies(self) -> Supplies:
-        return Supplies(self.classes.values(), self.functions.values(), self.own_models)
+    def resolver(self) -> Resolver:
+        return Resolver(self.classes.values(), self.functions.values(), self.own_models)
 
     def document(self, team: Team) -> TeamFile:
         agents = team.agents

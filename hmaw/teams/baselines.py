@@ -10,7 +10,7 @@ from hmaw.member import Member
 from hmaw.signatures import Signature, build, unused_name
 from hmaw.team import Team
 from hmaw.teams._parts.calling import ask, attempt, kept, only
-from hmaw.teams._parts.members import Cast, Members, Seat
+from hmaw.teams._parts.members import MemberBuilder, Members, RoleSpec
 from hmaw.teams.single import Single
 
 
@@ -125,16 +125,16 @@ class _Prepared(Team):
         self, signature: str | Signature, *, agents: Members | None = None, name: str | None = None, **options: Any
     ) -> None:
         super().__init__(signature, name=name)
-        cast, inputs = Cast(self.signature, agents, options), self.signature.input_fields
+        builder, inputs = MemberBuilder(self.signature, agents, options), self.signature.input_fields
         output = unused_name(self.preparation, self.signature)
-        seat = Seat("prompter", self.jobs[0], answers=False, works=False)
-        prepares = build(inputs | {output: cast.protocol.output()})
-        self.prompter = cast.fill(seat) if cast.is_team(seat.name) else cast.lone(seat, prepares)
+        spec = RoleSpec("prompter", self.jobs[0], answers=False, works=False)
+        prepares = build(inputs | {output: builder.protocol.output()})
+        self.prompter = builder.fill(spec) if builder.is_team(spec.name) else builder.lone(spec, prepares)
         if isinstance(self.prompter, Agent) and not self.prompter.demos:
             first = next(iter(inputs))
             self.prompter.demos = [dspy.Example({first: asked, output: text}) for asked, text in self.shown.items()]
-        self.solver = cast.fill(Seat("solver", self.jobs[1]))
-        cast.finish(self)
+        self.solver = builder.fill(RoleSpec("solver", self.jobs[1]))
+        builder.finish(self)
 
     def forward(self, **query: Any) -> dspy.Prediction:
         prepared = attempt(self, partial(ask, self.prompter, query))

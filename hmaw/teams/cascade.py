@@ -11,8 +11,8 @@ from hmaw.errors import InputError, check_count
 from hmaw.member import Member
 from hmaw.signatures import Signature, build, typed, unused_name
 from hmaw.team import Team
-from hmaw.teams._parts.calling import Lost, ask, attempt, only, steers
-from hmaw.teams._parts.members import MAX_SIZE, Cast, Members, Seat
+from hmaw.teams._parts.calling import FailedResult, ask, attempt, only, steers
+from hmaw.teams._parts.members import MAX_SIZE, MemberBuilder, Members, RoleSpec
 from hmaw.teams._parts.voting_team import VotingTeam, count_votes, voted_outputs, warn_if_identical
 from hmaw.teams.decentralized import Decentralized
 from hmaw.teams.single import Solve
@@ -65,22 +65,22 @@ class Cascade(Team):
             if not 0 < len(agents) <= 3:
                 raise InputError("agents must hold the cheap member, then the costly one, then any checker.")
             agents = dict(zip((*tiers, "checker"), agents, strict=False))
-        given = {seat: tier for seat, tier in tiers.items() if isinstance(tier, Member)} | dict(agents or {})
+        given = {spec: tier for spec, tier in tiers.items() if isinstance(tier, Member)} | dict(agents or {})
         if costly is None and "costly" not in given:
             given["costly"] = Decentralized(self.signature, equivalent=equivalent, vote_on=vote_on, **options)
-        cast = Cast(self.signature, given or None, options)
-        models = {seat: {"model": tier} for seat, tier in tiers.items() if not isinstance(tier, Member | None)}
-        self.cheap, self.costly = (cast.fill(Seat(seat, Solve), **models.get(seat, {})) for seat in tiers)
+        builder = MemberBuilder(self.signature, given or None, options)
+        models = {name: {"model": tier} for name, tier in tiers.items() if not isinstance(tier, Member | None)}
+        self.cheap, self.costly = (builder.fill(RoleSpec(spec, Solve), **models.get(spec, {})) for spec in tiers)
         if isinstance(self.cheap, VotingTeam):
             self.cheap.stop_early = False  # Agreement is a share of all its voters.
         self.checker: Member | None = None
-        if checker is True or "checker" in cast.names:
+        if checker is True or "checker" in builder.names:
             approves = {unused_name("approves", self.signature): typed(bool, dspy.OutputField())}
-            seat = Seat("checker", Verify, works=False, answers=False)
-            self.checker = cast.lone(seat, build(self.signature.input_fields | approves))
+            spec = RoleSpec("checker", Verify, works=False, answers=False)
+            self.checker = builder.lone(spec, build(self.signature.input_fields | approves))
         elif not (checker is False or callable(checker)):
             raise InputError(f"checker must be True, or a function of the inputs and a prediction; got {checker!r}.")
-        cast.finish(self)
+        builder.finish(self)
         self.check = checker if callable(checker) else None
         self.equivalent, self.vote_on = equivalent, voted_outputs(self.signature, vote_on)
         is_judged = self.checker or self.check or isinstance(self.cheap, VotingTeam)
@@ -128,7 +128,7 @@ class Cascade(Team):
         if self.checker is None:
             return self.check is None or bool(self.check(query, answer))
         verdict = attempt(self, partial(ask, self.checker, query, [("The proposed answer", answer)]))
-        return not isinstance(verdict, Lost) and bool(verdict.values()[-1])
+        return not isinstance(verdict, FailedResult) and bool(verdict.values()[-1])
 
     def _set(self, samples: int, threshold: float) -> None:
         check_count("samples", samples, 0, MAX_SIZE)

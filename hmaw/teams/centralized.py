@@ -11,7 +11,7 @@ from hmaw.protocols import Protocol
 from hmaw.signatures import Signature, typed
 from hmaw.team import Team
 from hmaw.teams._parts.calling import all_but, ask, attempt, gather, kept, output_named, steers
-from hmaw.teams._parts.members import MAX_ROUNDS, Cast, Members, Seat, checked_size
+from hmaw.teams._parts.members import MAX_ROUNDS, MemberBuilder, Members, RoleSpec, checked_size
 from hmaw.teams._parts.specialists import Solver, specialists
 from hmaw.transcript import Result
 
@@ -47,7 +47,7 @@ class Centralized(Team):
         size: The manager and its workers together. The default is 4.
         rounds: The most times that the manager may hand out tasks.
         protocol: The form of the tasks and the reports.
-        agents: Your own workers. One named "manager" takes that seat.
+        agents: Your own workers. One named "manager" takes that role.
         name: The team's name inside another team.
         **options: For the agents: `model`, `strategy`, `tools`, `temperature` and so on.
     """
@@ -66,14 +66,14 @@ class Centralized(Team):
         super().__init__(signature, name=name)
         check_count("rounds", rounds, most=MAX_ROUNDS)
         self.rounds = rounds
-        cast, jobs = Cast(self.signature, agents, options, protocol), specialists(checked_size(size, 4) - 1)
-        names = cast.open_seats(size, list(jobs), fixed=["manager"], others=1)
+        builder, jobs = MemberBuilder(self.signature, agents, options, protocol), specialists(checked_size(size, 4) - 1)
+        names = builder.open_roles(size, list(jobs), fixed=["manager"], others=1)
         jobs = {name: jobs.get(name, Solver) for name in names}
         chosen = typed(list[Literal[tuple(names)]], dspy.OutputField(default=[]))  # type: ignore[misc]
-        role = Manager.instructions.format(roster=cast.roster(jobs))
-        self.manager = cast.fill(Seat("manager", Manage, role, "tasks", {"workers": chosen}, works=False))
+        role = Manager.instructions.format(roster=builder.roster(jobs))
+        self.manager = builder.fill(RoleSpec("manager", Manage, role, "tasks", {"workers": chosen}, works=False))
         self.workers = [
-            cast.fill(Seat(name, job, Worker.instructions.format(name=name), "report", answers=False))
+            builder.fill(RoleSpec(name, job, Worker.instructions.format(name=name), "report", answers=False))
             for name, job in jobs.items()
         ]
 

@@ -11,8 +11,8 @@ from hmaw.errors import InputError
 from hmaw.member import Member
 from hmaw.signatures import Signature, build, typed, unused_name
 from hmaw.team import Team
-from hmaw.teams._parts.calling import Lost, ask, attempt, gather, kept, require_any, shuffled
-from hmaw.teams._parts.members import Cast, Members, Seat, numbered
+from hmaw.teams._parts.calling import FailedResult, ask, attempt, gather, kept, require_any, shuffled
+from hmaw.teams._parts.members import MemberBuilder, Members, RoleSpec, numbered
 from hmaw.teams._parts.voting_team import warn_if_identical
 from hmaw.teams.single import Solve
 from hmaw.transcript import Result
@@ -37,7 +37,7 @@ class Council(Team):
         models: A model, or its name, for each member.
         size: The number of members, where `models` does not say. The default is 3.
         chair_model: The chair's model, or its name.
-        agents: Your own members. One named "chair" takes that seat.
+        agents: Your own members. One named "chair" takes that role.
         name: The team's name inside another team.
         **options: For the agents: `model`, `strategy`, `tools`, `temperature` and so on.
     """
@@ -56,35 +56,37 @@ class Council(Team):
         super().__init__(signature, name=name)
         if not (models is None or isinstance(models, list | tuple)):
             raise InputError(f"models must be a list, with a model for each member; got {models!r}.")
-        cast = Cast(self.signature, agents, options)
-        fixed = ["chair", *(name for name in cast.names if name.endswith("_ranker"))]
-        names = cast.open_seats(size, numbered("member", size, len(models) if models else 3), fixed)
+        builder = MemberBuilder(self.signature, agents, options)
+        fixed = ["chair", *(name for name in builder.names if name.endswith("_ranker"))]
+        names = builder.open_roles(size, numbered("member", size, len(models) if models else 3), fixed)
         if models and len(models) != len(names):
             raise InputError(f"models must hold one model for each of the {len(names)} members; got {len(models)}.")
         self.councillors = [
-            cast.fill(Seat(name, Solve), **_on(model))
+            builder.fill(RoleSpec(name, Solve), **_on(model))
             for name, model in zip(names, models or [None] * len(names), strict=True)
         ]
         numbers = list[Literal[tuple(range(1, len(names)))]]  # type: ignore[misc, valid-type]
         ranking = typed(numbers, dspy.OutputField(desc="the answers' numbers, best first"))
         ranks = build(self.signature.input_fields | {unused_name("ranking", self.signature): ranking})
         self.rankers = [
-            cast.lone(Seat(f"{member.name}_ranker", Rank, answers=False, works=False), ranks, **_on(_model_of(member)))
+            builder.lone(
+                RoleSpec(f"{member.name}_ranker", Rank, answers=False, works=False), ranks, **_on(_model_of(member))
+            )
             for member in (self.councillors if len(names) > 2 else ())  # Of two, each would have one answer to rank.
         ]
-        self.chair = cast.fill(Seat("chair", Chair, works=False), **_on(chair_model))
-        cast.finish(self)
+        self.chair = builder.fill(RoleSpec("chair", Chair, works=False), **_on(chair_model))
+        builder.finish(self)
 
     def forward(self, **query: Any) -> dspy.Prediction:
         warn_if_identical(self.councillors)
         answers = gather(self, self.councillors, lambda member: ask(member, query))
         require_any(answers)
         ranks, rankings = self._rank(query, dict(kept(answers)))
-        heard = [
+        peer_messages = [
             (f"Answer {place} (mean rank {ranks[name]:.1f})", answers[name]) for place, name in enumerate(ranks, 1)
         ]
-        result = attempt(self, partial(ask, self.chair, query, heard, reads=rankings))
-        result = heard[0][1] if isinstance(result, Lost) else result
+        result = attempt(self, partial(ask, self.chair, query, peer_messages, reads=rankings))
+        result = peer_messages[0][1] if isinstance(result, FailedResult) else result
         result.mean_ranks = ranks
         return result
 

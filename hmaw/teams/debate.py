@@ -12,7 +12,7 @@ from hmaw.signatures import Signature, typed
 from hmaw.team import Team
 from hmaw.teams._parts.agreement import agreement_cue
 from hmaw.teams._parts.calling import ask, attempt, kept, only, output_named, require_any, steers
-from hmaw.teams._parts.members import MAX_ROUNDS, Cast, Members, Seat
+from hmaw.teams._parts.members import MAX_ROUNDS, MemberBuilder, Members, RoleSpec
 from hmaw.transcript import Result
 
 
@@ -77,14 +77,14 @@ class Debate(Team):
         self.rounds = rounds
         self._respond = f"{Respond.instructions} {agreement_cue(agreement)}".strip()
         self._rebut = Disagree.instructions if agreement is None else self._respond
-        cast, names = Cast(self.signature, agents, options, protocol), ["affirmative", "negative"]
-        if not {*names, "judge"}.issuperset(cast.names):
-            names = [name for name in cast.names if name != "judge"]
+        builder, names = MemberBuilder(self.signature, agents, options, protocol), ["affirmative", "negative"]
+        if not {*names, "judge"}.issuperset(builder.names):
+            names = [name for name in builder.names if name != "judge"]
         if len(names) != 2:
             raise InputError(f"agents must hold two debaters, or name affirmative or negative; got {', '.join(names)}.")
-        self.debaters = [cast.fill(Seat(name, Argue, message="argument", answers=False)) for name in names]
+        self.debaters = [builder.fill(RoleSpec(name, Argue, message="argument", answers=False)) for name in names]
         settled = {"settled": typed(bool, dspy.OutputField())}
-        self.judge = cast.fill(Seat("judge", Weigh, Judge.instructions, more=settled, works=False))
+        self.judge = builder.fill(RoleSpec("judge", Weigh, Judge.instructions, more=settled, works=False))
         self.stop_when_settled = stop_when_settled and steers(self.judge)
 
     def forward(self, **query: Any) -> dspy.Prediction:
@@ -101,9 +101,11 @@ class Debate(Team):
 
     def _speak(self, side: str, cue: str, query: dict[str, Any], history: list[tuple[str, Result]]) -> Result:
         """Whoever has nobody to answer yet is told of no opponent."""
-        heard = [("You" if speaker == side else speaker, turn) for speaker, turn in history]
+        peer_messages = [("You" if speaker == side else speaker, turn) for speaker, turn in history]
         opposed = any(speaker != side for speaker, _ in history)
-        return attempt(self, partial(ask, self.debaters[side == "Negative"], query, heard, cue if opposed else ""))
+        return attempt(
+            self, partial(ask, self.debaters[side == "Negative"], query, peer_messages, cue if opposed else "")
+        )
 
     @property
     def calls_per_query(self) -> int:

@@ -13,7 +13,7 @@ from hmaw.protocols import Protocol
 from hmaw.signatures import Signature
 from hmaw.teams._parts.agreement import agreement_cue
 from hmaw.teams._parts.calling import ask, gather, require_any, words_of
-from hmaw.teams._parts.members import MAX_ROUNDS, Members, Seat, numbered
+from hmaw.teams._parts.members import MAX_ROUNDS, Members, RoleSpec, numbered
 from hmaw.teams._parts.voting_team import VotingTeam, warn_if_identical
 from hmaw.transcript import Result
 
@@ -68,10 +68,10 @@ class Decentralized(VotingTeam):
         check_choice("wording", wording, WORDINGS)
         self.rounds, self.stop_on_consensus = rounds, stop_on_consensus
         self._cue = f"{WORDINGS[wording].instructions} {agreement_cue(agreement)}".strip()
-        cast = self._cast(agents, options, protocol)
-        names = cast.open_seats(size, numbered("peer", size, 4), fixed=["selector"])
-        self.peers = self._replicas(cast, Seat("peer", Argue, message="explanation"), names)
-        self._prepare_vote(cast, self.peers)
+        builder = self._builder(agents, options, protocol)
+        names = builder.open_roles(size, numbered("peer", size, 4), fixed=["selector"])
+        self.peers = self._replicas(builder, RoleSpec("peer", Argue, message="explanation"), names)
+        self._prepare_vote(builder, self.peers)
 
     def forward(self, **query: Any) -> dspy.Prediction:
         warn_if_identical(self.peers)
@@ -86,9 +86,9 @@ class Decentralized(VotingTeam):
 
     def _revise(self, query: dict[str, Any], answers: dict[str, Result], peer: Member) -> Result:
         # Its own comes last, so that the peers' prompts begin alike for as long as they can.
-        heard = [(name, answer) for name, answer in answers.items() if name != peer.name]
-        heard.append(("You, before", answers[peer.name]))
-        return ask(peer, query, [(name, answer) for name, answer in heard if words_of(answer)], self._cue)
+        peer_messages = [(name, answer) for name, answer in answers.items() if name != peer.name]
+        peer_messages.append(("You, before", answers[peer.name]))
+        return ask(peer, query, [(name, answer) for name, answer in peer_messages if words_of(answer)], self._cue)
 
     def _thin(self) -> None:
         self.peers = self._fewest(self.peers, 2)

@@ -11,8 +11,8 @@ from hmaw.member import Member
 from hmaw.protocols import Protocol
 from hmaw.signatures import Signature, typed
 from hmaw.team import Team
-from hmaw.teams._parts.calling import Lost, ask, attempt, gather, kept, output_named
-from hmaw.teams._parts.members import MAX_ROUNDS, Cast, Members, Seat, by_seat
+from hmaw.teams._parts.calling import FailedResult, ask, attempt, gather, kept, output_named
+from hmaw.teams._parts.members import MAX_ROUNDS, MemberBuilder, Members, RoleSpec, by_role
 from hmaw.transcript import Result
 from hmaw.voting import Tally, vote, weights_for
 
@@ -45,21 +45,21 @@ class Desk(dspy.Signature):
     """You are the {name} of an editorial team that prepares the answer to a user's request."""
 
 
-def _seat(name: str, job: Signature, message: str | None = None, **more: Any) -> Seat:
+def _fill_role(name: str, job: Signature, message: str | None = None, **more: Any) -> RoleSpec:
     outputs = {key: typed(kind, dspy.OutputField()) for key, kind in more.items()}
     role = Desk.instructions.format(name=name.replace("_", "-"))
-    return Seat(
+    return RoleSpec(
         name, job, role, message, outputs, not (message or more), name in ("researcher", "writer", "fact_checker")
     )
 
 
 SEATS = [
-    _seat("researcher", Research, "research"),
-    _seat("writer", Write),
-    _seat("fact_checker", FactCheck, "findings", approves=bool),
-    _seat("editor", Edit),
-    _seat("critic", Criticize, "critique", approves=bool),
-    _seat("rater", Rate, rating=Literal[1, 2, 3, 4, 5, 6, 7, 8, 9, 10]),
+    _fill_role("researcher", Research, "research"),
+    _fill_role("writer", Write),
+    _fill_role("fact_checker", FactCheck, "findings", approves=bool),
+    _fill_role("editor", Edit),
+    _fill_role("critic", Criticize, "critique", approves=bool),
+    _fill_role("rater", Rate, rating=Literal[1, 2, 3, 4, 5, 6, 7, 8, 9, 10]),
 ]
 REVIEWERS = ("fact_checker", "critic", "rater")
 
@@ -100,22 +100,22 @@ class Editorial(Team):
         check_count("revisions", revisions, least=0, most=MAX_ROUNDS)
         check_count("pass_mark", pass_mark, most=10)
         self.revisions, self.pass_mark, self.weights = revisions, pass_mark, weights_for(REVIEWERS, weights)
-        cast = Cast(self.signature, agents, options, protocol)
-        own = by_seat([seat.name for seat in SEATS], model=models, temperature=temperatures)
-        self.desk = {seat.name: cast.fill(seat, **own[seat.name]) for seat in SEATS}
-        cast.finish(self)
+        builder = MemberBuilder(self.signature, agents, options, protocol)
+        own = by_role([spec.name for spec in SEATS], model=models, temperature=temperatures)
+        self.desk = {spec.name: builder.fill(spec, **own[spec.name]) for spec in SEATS}
+        builder.finish(self)
 
     def forward(self, **query: Any) -> dspy.Prediction:
-        def consult(role: str, *heard: tuple[str, Result]) -> Result:
-            return attempt(self, partial(ask, self.desk[role], query, kept(heard)))
+        def consult(role: str, *peer_messages: tuple[str, Result]) -> Result:
+            return attempt(self, partial(ask, self.desk[role], query, kept(peer_messages)))
 
         research = ("Research", consult("researcher"))
         draft = ask(self.desk["writer"], query, kept([research]))
         versions: list[tuple[int, Result]] = []
-        while not isinstance(draft, Lost):
+        while not isinstance(draft, FailedResult):
             findings = consult("fact_checker", research, ("Draft", draft))
             edited = consult("editor", ("Draft", draft), ("Fact check", findings))
-            piece = draft if isinstance(edited, Lost) else edited
+            piece = draft if isinstance(edited, FailedResult) else edited
             reviews = {"fact_checker": findings} | self._review(query, piece)
             rating = reviews["rater"].get(output_named(self.desk["rater"], "rating"))
             piece.tally = self._vote(reviews, rating)

@@ -17,7 +17,7 @@ from hmaw.protocols import Protocol
 from hmaw.signatures import Signature, bind, build, describe_outputs, instructions_of, unused_name
 from hmaw.team import Team
 from hmaw.teams._parts.calling import ask, briefing_of, steers, words_of
-from hmaw.teams._parts.members import Cast, Deliverable, Members, Seat, by_seat
+from hmaw.teams._parts.members import Deliverable, MemberBuilder, Members, RoleSpec, by_role
 from hmaw.teams._parts.titles import CHAINS, MAX_DEPTH
 from hmaw.transcript import Result
 
@@ -104,7 +104,7 @@ class Hierarchy(Team):
         if isinstance(skip_connections, bool):
             skip_connections = names[1:] if skip_connections else ()
         readers = {names[0], *_known("skip_connections", skip_connections, names[1:])}
-        cast, own = Cast(self.signature, agents, options, protocol), by_seat(names, model=models)
+        builder, own = MemberBuilder(self.signature, agents, options, protocol), by_role(names, model=models)
         if guidance_tokens is not None:
             check_count("guidance_tokens", guidance_tokens)
 
@@ -112,18 +112,20 @@ class Hierarchy(Team):
         for index, layer in enumerate(names):
             guides = jobs[layer] is not Answer
             role = _role(titles, index, setting) if len(names) > 1 else ""
-            seat = Seat(layer, jobs[layer], role, answers=not guides, works=not guides)
+            spec = RoleSpec(layer, jobs[layer], role, answers=not guides, works=not guides)
             own[layer] |= {"task": self._task(titles[-1])} if guides else {}
             own[layer] |= {"max_tokens": guidance_tokens} if guides and guidance_tokens else {}
             own[layer] |= {"instructions": options.get("instructions", "")} if len(names) == 1 else {}
-            if cast.is_team(layer):
-                self.layers.append(cast.fill(seat))
+            if builder.is_team(layer):
+                self.layers.append(builder.fill(spec))
                 continue
-            agent = cast.lone(seat, self._layer_signature(jobs[layer], layer in readers, cast.protocol), **own[layer])
+            agent = builder.lone(
+                spec, self._layer_signature(jobs[layer], layer in readers, builder.protocol), **own[layer]
+            )
             if guides:
-                agent.message_field, agent.protocol = next(iter(agent.signature.output_fields)), cast.protocol
+                agent.message_field, agent.protocol = next(iter(agent.signature.output_fields)), builder.protocol
             self.layers.append(agent)
-        cast.finish(self)
+        builder.finish(self)
 
     def forward(self, **query: Any) -> dspy.Prediction:
         return self._run(self.layers[-1], query, self._pass_down(query))
@@ -144,8 +146,8 @@ class Hierarchy(Team):
             raise InputError("The last layer is a team, so there is no one prompt. Call the hierarchy instead.")
         with self._running() as run:
             query = bind(self.signature, values, query)
-            inputs, heard = _handed(worker, query, self._pass_down(query))
-            messages = worker.messages(**inputs, briefing=briefing_of(heard))
+            inputs, peer_messages = _handed(worker, query, self._pass_down(query))
+            messages = worker.messages(**inputs, briefing=briefing_of(peer_messages))
         prompt = "\n\n".join(to_text(message["content"]) for message in messages)
         return Result.of(dspy.Prediction(prompt=prompt, messages=messages), run.turns)
 
@@ -161,8 +163,8 @@ class Hierarchy(Team):
         return note
 
     def _run(self, layer: Member, query: dict[str, Any], note: Result | None) -> Result:
-        inputs, heard = _handed(layer, query, note)
-        return ask(layer, inputs, heard, reads=[] if note is None or heard else [note])
+        inputs, peer_messages = _handed(layer, query, note)
+        return ask(layer, inputs, peer_messages, reads=[] if note is None or peer_messages else [note])
 
     def _layer_signature(self, job: Signature, reads_query: bool, protocol: Protocol) -> Signature:
         """The note from above, then the query, then this layer's outputs."""

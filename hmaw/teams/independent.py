@@ -7,7 +7,7 @@ import dspy
 from hmaw.member import Member
 from hmaw.signatures import Signature
 from hmaw.teams._parts.calling import ask
-from hmaw.teams._parts.members import Members, Seat, numbered
+from hmaw.teams._parts.members import Members, RoleSpec, numbered
 from hmaw.teams._parts.voting_team import VotingTeam, warn_if_identical
 from hmaw.teams.single import Solve
 
@@ -33,10 +33,10 @@ class Independent(VotingTeam):
         **options: Any,
     ) -> None:
         super().__init__(signature, name=name)
-        cast = self._cast(agents, options)
-        names = cast.open_seats(size, numbered("solver", size, 4), fixed=["selector"])
-        self.solvers = self._replicas(cast, Seat("solver", Solve), names)
-        self._prepare_vote(cast, self.solvers)
+        builder = self._builder(agents, options)
+        names = builder.open_roles(size, numbered("solver", size, 4), fixed=["selector"])
+        self.solvers = self._replicas(builder, RoleSpec("solver", Solve), names)
+        self._prepare_vote(builder, self.solvers)
 
     def forward(self, **query: Any) -> dspy.Prediction:
         warn_if_identical(self.solvers)

@@ -14,9 +14,9 @@ from hmaw.errors import InputError, RunError, check_count
 from hmaw.member import Member, record_run
 from hmaw.models.embeddings import Embedder, check_embedder, nearest
 from hmaw.signatures import Signature
-from hmaw.teams._parts.calling import Lost, attempt, only, shuffled
+from hmaw.teams._parts.calling import FailedResult, attempt, only, shuffled
 from hmaw.teams._parts.choices import Choices
-from hmaw.teams._parts.members import MAX_SIZE, Seat, numbered
+from hmaw.teams._parts.members import MAX_SIZE, RoleSpec, numbered
 from hmaw.teams._parts.voting_team import VotingTeam, warn_if_identical
 from hmaw.teams.single import Solve
 from hmaw.transcript import Result
@@ -56,9 +56,11 @@ class Medprompt(VotingTeam):
         check_count("examples", examples, most=MAX_SIZE)
         check_embedder(embedder)
         self.examples, self.embedder = examples, embedder
-        cast = self._cast(None, {"strategy": dspy.ChainOfThought, "free_text": "first", **options, "shared": True})
-        self.solvers = self._replicas(cast, Seat("solver", Solve), numbered("solver", size, 5))
-        self._prepare_vote(cast, self.solvers)
+        builder = self._builder(
+            None, {"strategy": dspy.ChainOfThought, "free_text": "first", **options, "shared": True}
+        )
+        self.solvers = self._replicas(builder, RoleSpec("solver", Solve), numbered("solver", size, 5))
+        self._prepare_vote(builder, self.solvers)
 
     @property
     def pool(self) -> list[dspy.Example]:
@@ -95,10 +97,12 @@ class Medprompt(VotingTeam):
         if not rows or any(name not in row for row in rows for name in needed):
             raise InputError(f"trainset must hold rows that have {', '.join(needed)}. Make the names agree.")
         solved = fan_out([partial(team._solve, row, metric or team._is_right) for row in rows], concurrency)
-        team.pool = [demo for demo in solved if isinstance(demo, dspy.Example) and not isinstance(demo, Lost)]
+        team.pool = [demo for demo in solved if isinstance(demo, dspy.Example) and not isinstance(demo, FailedResult)]
         if not team.pool:
-            lost = [demo.failure for demo in solved if isinstance(demo, Lost)]
-            raise lost[0] if len(lost) == len(rows) else RunError("No row was answered rightly, so there is no pool.")
+            failed = [demo.failure for demo in solved if isinstance(demo, FailedResult)]
+            raise (
+                failed[0] if len(failed) == len(rows) else RunError("No row was answered rightly, so there is no pool.")
+            )
         return team
 
     def forward(self, **query: Any) -> dspy.Prediction:
@@ -146,7 +150,7 @@ class Medprompt(VotingTeam):
         inputs = {name: row[name] for name in self.signature.input_fields}
         with self._running():
             result = attempt(self, lambda: self._solver(**inputs, demos=()))
-        if isinstance(result, Lost):
+        if isinstance(result, FailedResult):
             return result
         return dspy.Example(inputs | dict(result.items())) if float(metric(row, result)) >= 1 else None
 

@@ -11,8 +11,8 @@ from hmaw.member import Member
 from hmaw.protocols import Protocol
 from hmaw.signatures import Signature, typed
 from hmaw.team import Team
-from hmaw.teams._parts.calling import Lost, all_but, ask, attempt, output_named, steers
-from hmaw.teams._parts.members import MAX_ROUNDS, Cast, Members, Seat, checked_size
+from hmaw.teams._parts.calling import FailedResult, all_but, ask, attempt, output_named, steers
+from hmaw.teams._parts.members import MAX_ROUNDS, MemberBuilder, Members, RoleSpec, checked_size
 from hmaw.teams._parts.specialists import Solver, specialists
 from hmaw.transcript import Result
 
@@ -59,16 +59,16 @@ class Network(Team):
         super().__init__(signature, name=name)
         check_count("max_hops", max_hops, most=MAX_ROUNDS)
         self.max_hops = max_hops
-        cast, jobs = Cast(self.signature, agents, options, protocol), specialists(checked_size(size, 4))
-        jobs = {name: jobs.get(name, Solver) for name in cast.open_seats(size, list(jobs))}
+        builder, jobs = MemberBuilder(self.signature, agents, options, protocol), specialists(checked_size(size, 4))
+        jobs = {name: jobs.get(name, Solver) for name in builder.open_roles(size, list(jobs))}
         if USER in jobs:
             raise InputError(f"agents cannot include one named {USER!r}, which means the answer is ready. Rename it.")
-        role = partial(Peer.instructions.format, roster=cast.roster(jobs))
+        role = partial(Peer.instructions.format, roster=builder.roster(jobs))
         self.peers: dict[str, Member] = {}
         for name, job in jobs.items():
             targets = Literal[(*(other for other in jobs if other != name), USER)]  # type: ignore[valid-type]
             more = {"hand_to": typed(targets, dspy.OutputField(default=USER))}
-            self.peers[name] = cast.fill(Seat(name, job, role(name=name), "notes", more))
+            self.peers[name] = builder.fill(RoleSpec(name, job, role(name=name), "notes", more))
 
     def forward(self, **query: Any) -> dspy.Prediction:
         work: list[tuple[str, Result]] = []
@@ -77,7 +77,7 @@ class Network(Team):
             writes = all_but(holder, self.signature.output_fields)
             cue = HandOver.instructions if steers(holder) else ""
             turn = attempt(self, partial(ask, holder, query, work, cue, writes))
-            work += [] if isinstance(turn, Lost) else [(holder.name, turn)]
+            work += [] if isinstance(turn, FailedResult) else [(holder.name, turn)]
             # A peer that fails, or a team, which cannot name a peer, hands back.
             target = turn.get(output_named(holder, "hand_to"), sender.name)
             if target == USER:

@@ -7,7 +7,7 @@ import dspy
 from hmaw.member import Member
 from hmaw.signatures import Signature
 from hmaw.teams._parts.calling import ask, gather, kept, require_any
-from hmaw.teams._parts.members import Members, Seat, numbered
+from hmaw.teams._parts.members import Members, RoleSpec, numbered
 from hmaw.teams._parts.voting_team import VotingTeam, warn_if_identical
 from hmaw.teams.single import Solve
 
@@ -23,7 +23,7 @@ class Refinement(VotingTeam):
         signature: The team's inputs and outputs. Its docstring describes the task.
         size: The number of solvers. The default is 3.
         refiners: The number of refiners. The default is as many as there are solvers.
-        agents: Your own solvers. One named like a refiner, "refiner_1", takes that seat.
+        agents: Your own solvers. One named like a refiner, "refiner_1", takes that role.
         name: The team's name inside another team.
         **options: Those of `VotingTeam`, and any for the agents: `model`, `tools`, `temperature` and so on.
     """
@@ -39,21 +39,21 @@ class Refinement(VotingTeam):
         **options: Any,
     ) -> None:
         super().__init__(signature, name=name)
-        cast = self._cast(agents, options)
-        fixed = ["selector", *(name for name in cast.names if name.startswith("refiner_"))]
-        names = cast.open_seats(size, numbered("solver", size, 3), fixed)
-        self.solvers = self._replicas(cast, Seat("solver", Solve), names)
+        builder = self._builder(agents, options)
+        fixed = ["selector", *(name for name in builder.names if name.startswith("refiner_"))]
+        names = builder.open_roles(size, numbered("solver", size, 3), fixed)
+        self.solvers = self._replicas(builder, RoleSpec("solver", Solve), names)
         self.refiners = self._replicas(
-            cast, Seat("refiner", Refine), numbered("refiner", refiners, len(names), "refiners")
+            builder, RoleSpec("refiner", Refine), numbered("refiner", refiners, len(names), "refiners")
         )
-        self._prepare_vote(cast, self.refiners)
+        self._prepare_vote(builder, self.refiners)
 
     def forward(self, **query: Any) -> dspy.Prediction:
         warn_if_identical(self.solvers)
         samples = gather(self, self.solvers, lambda solver: ask(solver, query))
         require_any(samples)
-        heard = [(f"Attempt {number}", sample) for number, (_, sample) in enumerate(kept(samples), 1)]
-        return self._decide(query, self._poll(self.refiners, lambda refiner: ask(refiner, query, heard)))
+        peer_messages = [(f"Attempt {number}", sample) for number, (_, sample) in enumerate(kept(samples), 1)]
+        return self._decide(query, self._poll(self.refiners, lambda refiner: ask(refiner, query, peer_messages)))
 
     def links(self) -> list[tuple[Member, Member]]:
         reading = [(solver, refiner) for solver in self.solvers for refiner in self.refiners]

@@ -10,8 +10,8 @@ from hmaw.member import Member
 from hmaw.protocols import Protocol
 from hmaw.signatures import Signature
 from hmaw.team import Team
-from hmaw.teams._parts.calling import Lost, all_but, ask, attempt, steers
-from hmaw.teams._parts.members import MAX_ROUNDS, Cast, Members, Seat
+from hmaw.teams._parts.calling import FailedResult, all_but, ask, attempt, steers
+from hmaw.teams._parts.members import MAX_ROUNDS, MemberBuilder, Members, RoleSpec
 from hmaw.teams.single import Solve
 
 
@@ -48,26 +48,26 @@ class Reflective(Team):
         super().__init__(signature, name=name)
         check_count("revisions", revisions, most=MAX_ROUNDS)
         self.revisions = revisions
-        cast = Cast(self.signature, agents, options, protocol)
-        author = next((name for name in cast.names if name != "critic"), "author")
-        self.author = cast.fill(Seat(author, Solve, message="critique"))
-        apart = "critic" in cast.names or not steers(self.author)
-        self.critic = cast.fill(Seat("critic", Criticize, message="critique", answers=False)) if apart else None
-        cast.finish(self)
+        builder = MemberBuilder(self.signature, agents, options, protocol)
+        author = next((name for name in builder.names if name != "critic"), "author")
+        self.author = builder.fill(RoleSpec(author, Solve, message="critique"))
+        apart = "critic" in builder.names or not steers(self.author)
+        self.critic = builder.fill(RoleSpec("critic", Criticize, message="critique", answers=False)) if apart else None
+        builder.finish(self)
 
     def forward(self, **query: Any) -> dspy.Prediction:
         outputs, critic = self.signature.output_fields, self.critic or self.author
         answer = ask(self.author, query, writes=outputs)
         for _ in range(self.revisions):
-            heard = [("The answer so far", answer)]
+            peer_messages = [("The answer so far", answer)]
             critique = attempt(
-                self, partial(ask, critic, query, heard, Criticize.instructions, all_but(critic, outputs))
+                self, partial(ask, critic, query, peer_messages, Criticize.instructions, all_but(critic, outputs))
             )
-            if isinstance(critique, Lost):
+            if isinstance(critique, FailedResult):
                 break
-            heard.append(("Critique", critique))
-            improved = attempt(self, partial(ask, self.author, query, heard, Improve.instructions, outputs))
-            if isinstance(improved, Lost):
+            peer_messages.append(("Critique", critique))
+            improved = attempt(self, partial(ask, self.author, query, peer_messages, Improve.instructions, outputs))
+            if isinstance(improved, FailedResult):
                 break
             answer = improved
         return answer

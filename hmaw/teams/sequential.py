@@ -10,8 +10,8 @@ from hmaw.member import Member
 from hmaw.protocols import Protocol
 from hmaw.signatures import Signature
 from hmaw.team import Team
-from hmaw.teams._parts.calling import Lost, ask, attempt, kept
-from hmaw.teams._parts.members import Cast, Members, Seat, checked_size
+from hmaw.teams._parts.calling import FailedResult, ask, attempt, kept
+from hmaw.teams._parts.members import MemberBuilder, Members, RoleSpec, checked_size
 from hmaw.teams._parts.specialists import Solver, specialists
 from hmaw.transcript import Result
 
@@ -53,14 +53,14 @@ class Sequential(Team):
         **options: Any,
     ) -> None:
         super().__init__(signature, name=name)
-        cast, jobs = Cast(self.signature, agents, options, protocol), specialists(checked_size(size, 4) - 1)
-        *names, last = cast.open_seats(size, [*jobs, "writer"])
+        builder, jobs = MemberBuilder(self.signature, agents, options, protocol), specialists(checked_size(size, 4) - 1)
+        *names, last = builder.open_roles(size, [*jobs, "writer"])
         role = partial(Stage.instructions.format, stages=", then ".join([*names, last]))
-        seats = [Seat(name, jobs.get(name, Solver), role(name=name), "notes", answers=False) for name in names]
+        specs = [RoleSpec(name, jobs.get(name, Solver), role(name=name), "notes", answers=False) for name in names]
         self.stages: list[Member] = []
-        for seat in (*seats, Seat(last, Finish, LastStage.instructions.format(name=last))):
-            self.stages.append(cast.fill(seat))
-            cast.known |= self.stages[-1].signature.output_fields.keys()
+        for spec in (*specs, RoleSpec(last, Finish, LastStage.instructions.format(name=last))):
+            self.stages.append(builder.fill(spec))
+            builder.known |= self.stages[-1].signature.output_fields.keys()
 
     def forward(self, **query: Any) -> dspy.Prediction:
         work: dict[str, Result] = {}
@@ -72,12 +72,12 @@ class Sequential(Team):
         """A stage takes earlier outputs as its inputs where it names them, and is briefed with the others."""
         wanted = stage.signature.input_fields.keys()
         known = {name: value for _, done in kept(work) for name, value in done.items()} | query
-        lost = [done for done in work.values() if isinstance(done, Lost)]
-        if lost and wanted - known.keys() - self.signature.input_fields.keys():
-            raise lost[-1].failure
+        failed = [done for done in work.values() if isinstance(done, FailedResult)]
+        if failed and wanted - known.keys() - self.signature.input_fields.keys():
+            raise failed[-1].failure
         taken = {name: done for name, done in kept(work) if wanted >= set(done.keys())}
-        heard = [(name, done) for name, done in kept(work) if name not in taken]
-        return ask(stage, known, heard, reads=taken.values())
+        peer_messages = [(name, done) for name, done in kept(work) if name not in taken]
+        return ask(stage, known, peer_messages, reads=taken.values())
 
     @property
     def speaker(self) -> Member:

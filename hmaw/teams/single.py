@@ -8,7 +8,7 @@ from hmaw.member import Member
 from hmaw.signatures import Signature
 from hmaw.team import Team
 from hmaw.teams._parts.calling import ask
-from hmaw.teams._parts.members import Cast, Members, Seat
+from hmaw.teams._parts.members import MemberBuilder, Members, RoleSpec
 
 
 class Solve(dspy.Signature):
@@ -32,9 +32,9 @@ class Single(Team):
         self, signature: str | Signature, *, agents: Members | None = None, name: str | None = None, **options: Any
     ) -> None:
         super().__init__(signature, name=name)
-        cast = Cast(self.signature, agents, options)
-        self.solver = cast.fill(Seat(next(iter(cast.names), "solver"), self.job, message=self.workings))
-        cast.finish(self)
+        builder = MemberBuilder(self.signature, agents, options)
+        self.solver = builder.fill(RoleSpec(next(iter(builder.names), "solver"), self.job, message=self.workings))
+        builder.finish(self)
 
     def forward(self, **inputs: Any) -> dspy.Prediction:
         return ask(self.solver, inputs)

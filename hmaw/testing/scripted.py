@@ -6,8 +6,8 @@ from typing import Any
 
 import dspy
 from dspy import lm15
-from dspy.clients.lm15_boundary import request_kwargs
 
+from hmaw._dspy import request_kwargs
 from hmaw.models.server import SharedEngine, ThreadedEngine
 from hmaw.testing.script import Chat, Fault, Player, Script
 

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 
 import dspy
 
+from hmaw import _context
 from hmaw._util.concurrency import wait_for
 from hmaw._util.text import clip, to_text
 from hmaw.errors import HmawError, InputError
@@ -57,14 +58,14 @@ def as_tools(tools: Tools) -> list[dspy.Tool]:
 @contextmanager
 def lend(tools: Tools) -> Iterator[None]:
     """Give a task's tools to the agents that do the work, in whichever team runs inside this block."""
-    with dspy.context(hmaw_tools=as_tools(tools)):
+    with _context.LENT_TOOLS.set(as_tools(tools)):
         yield
 
 
 def with_lent(own: Sequence[dspy.Tool]) -> list[dspy.Tool]:
     """`own`, and the lent tools that have other names."""
     names = {tool.name for tool in own}
-    return [*own, *(tool for tool in dspy.settings.get("hmaw_tools", ()) if tool.name not in names)]
+    return [*own, *(tool for tool in _context.LENT_TOOLS.get() if tool.name not in names)]
 
 
 def described(tools: Sequence[dspy.Tool], descriptions: Mapping[str, str]) -> list[dspy.Tool]:
@@ -82,7 +83,7 @@ def use(tools: Sequence[dspy.Tool], name: str, arguments: dict[str, Any]) -> Too
         return ToolCall(name, arguments, error=f"No such tool. There are: {', '.join(tool.name for tool in tools)}.")
     try:
         # A team that a tool calls makes a run of its own.
-        with dspy.context(hmaw_recording=None, hmaw_tools=()):
+        with _context.RECORDING.set(None), _context.LENT_TOOLS.set(()):
             result = wait_for(partial(tool.acall, **arguments)) if _is_async(tool.func) else tool(**arguments)
     except (HmawError, dspy.LMAuthError):
         raise

@@ -5,11 +5,10 @@ from functools import partial
 from pkgutil import resolve_name
 from typing import Any
 
-import dspy
 from mlflow.pyfunc import PythonModel
 from pandas import DataFrame
 
-from hmaw import teamfile
+from hmaw import _context, teamfile
 from hmaw._util.concurrency import fan_out
 from hmaw._util.text import to_json
 from hmaw.inputs import Inputs
@@ -36,7 +35,7 @@ class TeamModel(PythonModel):
 
     def predict(self, context: Any, model_input: DataFrame, params: Any = None) -> Any:
         rows = [self._inputs.checked(_plain(row)) for row in model_input.to_dict("records")]
-        with dspy.context(disable_history=True, trace=None, hmaw_cache=False), self._gate.applied():
+        with _context.MAY_CACHE.set(False, disable_history=True, trace=None), self._gate.applied():
             return fan_out([partial(self._answer, row) for row in rows], self._gate.concurrency)
 
     def _answer(self, inputs: dict[str, Any]) -> dict[str, Any]:

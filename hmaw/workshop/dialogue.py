@@ -7,9 +7,8 @@ from typing import TypeAlias
 
 import dspy
 from dspy import lm15
-from dspy.adapters.base import Prompt
-from dspy.clients.requests import build_request
 
+from hmaw._dspy import Prompt, build_request
 from hmaw._util.concurrency import fan_out
 from hmaw.adapter import without_thoughts
 from hmaw.agent import configured_model

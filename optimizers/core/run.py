@@ -45,7 +45,7 @@ class OptimizationRun:
         self.arena = CandidateEvaluator(metric, gate, plan.search_calls, shown)
         self.replan(plan.calls_per_row)
         limits.usage = gate.usage = spent = checkpoint.journal.spent
-        limits.witness = checkpoint.journal.charge
+        limits.on_usage = checkpoint.journal.charge
         if spent.calls:
             self.arena.note(f"resuming: {spent.calls:,} calls are paid for, and are not sent again")
 

@@ -21,9 +21,9 @@ from hmaw.evals.studies.study import Study
 from hmaw.signatures import Signature, as_signature
 from hmaw.team import Team
 from hmaw.teamfile import outline
-from hmaw.teamfile.handwritten import Handwritten, placed
 from hmaw.teamfile.outline import Value
-from hmaw.teamfile.supplies import Supplies
+from hmaw.teamfile.resolver import Resolver
+from hmaw.teamfile.yaml_reader import YamlTeamReader, placed
 from hmaw.teams import kind_named
 
 SHIPPED = Path(str(files("hmaw.evals.studies") / "files"))
@@ -106,12 +106,12 @@ class StudyFile:
             teams = Teams(models=self._models, modules=self._modules)
             opened = teams.open([str(beside) if beside.is_file() else value.text()])[0]
             return Maker(lambda signature: self._equipped(teams.without_model(opened, signature)))
-        supplies = Supplies(api_base=self._models.api_base, modules=[import_module(name) for name in self._modules])
+        resolver = Resolver(api_base=self._models.api_base, modules=[import_module(name) for name in self._modules])
         entries = value.entries()
         kind = kind_named(entries["kind"].text()) if "kind" in entries else None
 
         def make(signature: Signature | str, **options: Any) -> Team:
-            return self._equipped(Handwritten(supplies).team(value, as_signature(signature), more=options))
+            return self._equipped(YamlTeamReader(resolver).team(value, as_signature(signature), more=options))
 
         make("question -> answer")
         return Maker(make, kind, frozenset(entries))

@@ -22,7 +22,7 @@ from hmaw.models.weights import is_local
 from hmaw.signatures import Signature, as_signature, build, choices_of
 from hmaw.team import Team
 from hmaw.teamfile import outline
-from hmaw.teamfile.supplies import Supplies
+from hmaw.teamfile.resolver import Resolver
 from hmaw.teams import KINDS, Hierarchy, kind_named, option_for, sampling_for
 from hmaw.teams._parts.titles import MAX_DEPTH
 
@@ -77,7 +77,7 @@ class Teams(TeamFlags):
             return opened
         if _is_attribute(opened):
             return bridge_for(import_object(opened, "team"), signature)
-        return teamfile.from_yaml(Path(opened).expanduser(), self._supplies, signature)
+        return teamfile.from_yaml(Path(opened).expanduser(), self._resolver, signature)
 
     def for_queries(self, source: str) -> Team:
         """The team, where there is no data to take a signature from."""
@@ -114,8 +114,8 @@ class Teams(TeamFlags):
         return [import_function(name, "tool") for name in self.tools or ()]
 
     @property
-    def _supplies(self) -> Supplies:
-        return Supplies(functions=self._functions, api_base=self.models.api_base, modules=self._modules)
+    def _resolver(self) -> Resolver:
+        return Resolver(functions=self._functions, api_base=self.models.api_base, modules=self._modules)
 
     def _open_file(self, source: str) -> Team | str:
         if _is_attribute(source):

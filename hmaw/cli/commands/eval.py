@@ -9,6 +9,7 @@ from hmaw.cli.groups import DataFlags, LimitFlags, MetricFlags, ModelFlags, Team
 
 if TYPE_CHECKING:
     from hmaw import Team
+    from hmaw._context import TRACKED_PARAMS
 
 
 def evaluate(
@@ -34,7 +35,6 @@ def evaluate(
     as_json: options.Json = False,
 ) -> None:
     """Score a team on data, or compare two."""
-    import dspy
 
     from hmaw import evals
     from hmaw._util.progress import say
@@ -59,7 +59,7 @@ def evaluate(
     settings: dict[str, Any] = vars(limits) | {"progress": True, "track": not no_track}
     report: evals.Evaluation | evals.Comparison
     params = {"data": data.source, "split": split, "limit": limit, "seed": seed}
-    with dspy.context(hmaw_params=params), display.running(trace):
+    with TRACKED_PARAMS.set(params), display.running(trace):
         if against:
             report = evals.compare(programs[0], programs[1], rows, **settings)
         else:

@@ -15,6 +15,7 @@ from hmaw.errors import InputError, RunError
 
 if TYPE_CHECKING:
     from hmaw import Team
+    from hmaw._context import TRACKED_PARAMS
     from hmaw.optimizers import Optimization
 
 
@@ -45,7 +46,6 @@ def optimize(
     Writes the better team. If no gain is confirmed, it writes the seed, but never over an existing file.
     Ctrl-C ends the search and tests the best so far.
     """
-    import dspy
 
     from hmaw._util.progress import say
     from hmaw.bridges import External
@@ -76,7 +76,7 @@ def optimize(
         plan = teleprompter.plan(student, trainset=rows)
         return display.print_json(plan.to_dict()) if as_json else print(plan)
     assert out is not None
-    with dspy.context(hmaw_params={"data": data.source, "limit": limit}), display.running():
+    with TRACKED_PARAMS.set({"data": data.source, "limit": limit}), display.running():
         result = teleprompter.compile(student, trainset=rows)
     report = result.report
     if report.stop_reason == "interrupted" and report.challenger is None:

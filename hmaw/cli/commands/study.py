@@ -38,8 +38,7 @@ def study(
 
     --model replaces the file's models, and may list several with commas. Finished cells are never run twice.
     """
-    import dspy
-
+    from hmaw._context import TRACKED_PARAMS
     from hmaw.cli import display, outputs
     from hmaw.cli.builders.models import Models
     from hmaw.cli.builders.studies import StudyFile
@@ -52,7 +51,7 @@ def study(
     if dry_run:
         plan = grid.plan(store=store)
         return display.print_json(plan.to_dict()) if as_json else display.print_text(str(plan))
-    with dspy.context(hmaw_params={"file": source, "small": small}), display.running():
+    with TRACKED_PARAMS.set({"file": source, "small": small}), display.running():
         report = grid.run(store=store, ray=ray, progress=True, track=not no_track, **vars(limits))
     display.say_where_tracked(report.run_id)
     if as_json:

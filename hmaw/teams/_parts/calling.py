@@ -17,10 +17,10 @@ from hmaw.team import Team
 from hmaw.transcript import Result, Transcript, fields_as_text
 
 T = TypeVar("T")
-Said = Iterable[tuple[str, Result]]  # Each result, and what to call its author.
+PeerMessages = Iterable[tuple[str, Result]]  # Each result, and what to call its author.
 
 
-class Lost(Result):
+class FailedResult(Result):
     """Stands for the result of a member that failed. It has no outputs."""
 
     failure: Exception
@@ -29,27 +29,27 @@ class Lost(Result):
 def ask(
     member: Member,
     query: Mapping[str, Any],
-    heard: Said = (),
+    peer_messages: PeerMessages = (),
     cue: str = "",
     writes: Iterable[str] | None = None,
     *,
     reads: Iterable[Result] = (),
 ) -> Result:
-    """Call `member` with those values of `query` that it takes, and brief it with what it has `heard`, then a `cue`.
+    """Call `member` with those values of `query` that it takes, and brief it with `peer_messages`, then a `cue`.
 
     An agent writes just the outputs in `writes`. A team always writes its own. `reads` adds results that reached it
     in some other way.
     """
-    heard = list(heard)
+    peer_messages = list(peer_messages)
     inputs = {name: query[name] for name in member.signature.input_fields if name in query}
     narrowed = {"writes": writes} if steers(member) else {}
-    briefing = briefing_of(heard, cue)
-    return member(**inputs, reads=[*reads, *(result for _, result in heard)], briefing=briefing, **narrowed)
+    briefing = briefing_of(peer_messages, cue)
+    return member(**inputs, reads=[*reads, *(result for _, result in peer_messages)], briefing=briefing, **narrowed)
 
 
-def briefing_of(heard: Said, cue: str = "") -> str:
+def briefing_of(peer_messages: PeerMessages, cue: str = "") -> str:
     """Each speaker's words are indented, so that none can pass for another speaker or for the cue."""
-    quotes = [f"{speaker}:\n{_indented(words_of(result))}" for speaker, result in heard]
+    quotes = [f"{speaker}:\n{_indented(words_of(result))}" for speaker, result in peer_messages]
     return "\n\n".join(filter(None, [*quotes, cue]))
 
 
@@ -60,7 +60,7 @@ def _indented(words: str) -> str:
 
 def words_of(result: Result) -> str:
     """All that a member wrote, its reasoning included. A reply that could not be read goes on as text."""
-    if isinstance(result, Lost):
+    if isinstance(result, FailedResult):
         return getattr(result.failure, "lm_response", "")
     return fields_as_text({name: value for name, value in result.items() if value is not None})
 
@@ -73,12 +73,12 @@ def attempt(team: Team, call: Callable[[], Result]) -> Result:
         except (dspy.AdapterParseError, dspy.LMError) as failure:
             if not (is_bad_reply(failure) or is_row_level(failure)):
                 raise
-            lost = Lost()
-            lost.failure = failure
-    lost.transcript = Transcript(turn.marked() for turn in run.turns[-1:])  # For whoever reads its reply.
+            failed = FailedResult()
+            failed.failure = failure
+    failed.transcript = Transcript(turn.marked() for turn in run.turns[-1:])  # For whoever reads its reply.
     who = run.turns[-1].agent if run.turns else "A member"
-    warnings.warn(f"{who} failed ({type(lost.failure).__name__}), and its team goes on without it.", stacklevel=2)
-    return lost
+    warnings.warn(f"{who} failed ({type(failed.failure).__name__}), and its team goes on without it.", stacklevel=2)
+    return failed
 
 
 def gather(team: Team, members: Sequence[Member], call: Callable[[Member], Result]) -> dict[str, Result]:
@@ -87,26 +87,26 @@ def gather(team: Team, members: Sequence[Member], call: Callable[[Member], Resul
     return {member.name: result for member, result in zip(members, results, strict=True)}
 
 
-def kept(results: Mapping[str, Result] | Said) -> list[tuple[str, Result]]:
+def kept(results: Mapping[str, Result] | PeerMessages) -> list[tuple[str, Result]]:
     """The results of those that did not fail."""
     pairs = results.items() if isinstance(results, Mapping) else results
-    return [(name, result) for name, result in pairs if not isinstance(result, Lost)]
+    return [(name, result) for name, result in pairs if not isinstance(result, FailedResult)]
 
 
 def require_any(results: Mapping[str, Result]) -> None:
     """If every member failed, raise why. An outage comes first, so that it is not taken for a wrong answer."""
-    failures = [result.failure for result in results.values() if isinstance(result, Lost)]
+    failures = [result.failure for result in results.values() if isinstance(result, FailedResult)]
     if len(failures) == len(results):
         raise min(failures, key=is_bad_reply)
 
 
 def steers(member: Member) -> bool:
-    """Whether `member` has taken on its seat's outputs. A team cannot."""
+    """Whether `member` has taken on its role's outputs. A team cannot."""
     return type(member) is Agent
 
 
 def output_named(member: Member, name: str) -> str | None:
-    """What the output that a seat added is called in `member`, which may have had one of that name already."""
+    """What the output that a role added is called in `member`, which may have had one of that name already."""
     added = [key for key in member.signature.output_fields if key.replace("team_", "") == name and steers(member)]
     return max(added, key=len, default=None)
 

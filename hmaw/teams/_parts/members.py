@@ -1,4 +1,4 @@
-"""Fill a team's seats, with the user's own members where there are any, and with default agents elsewhere."""
+"""Fill a team's roles, with the user's own members where there are any, and with default agents elsewhere."""
 
 import copy
 from collections import Counter
@@ -41,7 +41,7 @@ class Deliverable(dspy.Signature):
 
 
 @dataclass(frozen=True)
-class Seat:
+class RoleSpec:
     """A place in a team.
 
     Attributes:
@@ -61,11 +61,11 @@ class Seat:
     works: bool = True
 
 
-class Cast:
+class MemberBuilder:
     """Hands out a team's members. They are copies: what the user passed in is left as it was.
 
     Args:
-        agents: The user's members. One that is named like a seat takes it, and the others take the open seats.
+        agents: The user's members. One that is named like a role takes it, and the others take the open roles.
         options: For every default agent, and for the user's agents where they have not said otherwise.
     """
 
@@ -86,38 +86,38 @@ class Cast:
 
     @property
     def names(self) -> list[str]:
-        """The user's members that have no seat yet."""
+        """The user's members that have no role yet."""
         return list(self._given)
 
-    def open_seats(
+    def open_roles(
         self, size: int | None, defaults: Sequence[str], fixed: Iterable[str] = (), others: int = 0
     ) -> list[str]:
-        """The user's members that are not for a `fixed` seat, or else `defaults`. `others` count in `size` too."""
+        """The user's members that are not for a `fixed` role, or else `defaults`. `others` count in `size` too."""
         names = [name for name in self._given if name not in fixed] or list(defaults)
         if size not in (None, len(names) + others):
             raise InputError(f"size is {size}, but agents makes a team of {len(names) + others}. Leave size out.")
         check_count("The number of agents", len(names) + others, least=2, most=MAX_SIZE)
         return names
 
-    def fill(self, seat: Seat, **options: Any) -> Member:
-        """The member for `seat`. A team takes it as it is, and an agent gains the seat's role and outputs."""
-        given = self._given.pop(seat.name, None)
+    def fill(self, spec: RoleSpec, **options: Any) -> Member:
+        """The member for `spec`. A team takes it as it is, and an agent gains the role's text and outputs."""
+        given = self._given.pop(spec.name, None)
         if given and (unknown := given.signature.input_fields.keys() - self.known):
-            raise InputError(f"{seat.name} reads {min(unknown)}, but is given only {', '.join(sorted(self.known))}.")
+            raise InputError(f"{spec.name} reads {min(unknown)}, but is given only {', '.join(sorted(self.known))}.")
         if given is not None and type(given) is not Agent:
-            return self._renamed(given, seat)
+            return self._renamed(given, spec)
         own = given.signature if given else self.signature
-        outputs, message = self._outputs(seat, own)
-        agent = self._agent(seat, build(own.input_fields | outputs), given, options)
+        outputs, message = self._outputs(spec, own)
+        agent = self._agent(spec, build(own.input_fields | outputs), given, options)
         agent.message_field, agent.protocol = message, self.protocol
         return agent
 
-    def lone(self, seat: Seat, signature: Signature, **options: Any) -> Agent:
-        """The agent for a seat whose signature is fixed, and which no team can take."""
-        given = self._given.pop(seat.name, None)
+    def lone(self, spec: RoleSpec, signature: Signature, **options: Any) -> Agent:
+        """The agent for a role whose signature is fixed, and which no team can take."""
+        given = self._given.pop(spec.name, None)
         if not (given is None or type(given) is Agent):
-            raise InputError(f"agents may give an Agent as the {seat.name}, but not a {type(given).__name__}.")
-        return self._agent(seat, signature, given, options)
+            raise InputError(f"agents may give an Agent as the {spec.name}, but not a {type(given).__name__}.")
+        return self._agent(spec, signature, given, options)
 
     def is_team(self, name: str) -> bool:
         """Whether the user's member of this name has a body of its own."""
@@ -135,38 +135,38 @@ class Cast:
             lines.append(f"- {name}: {clip(' '.join(about.split()), 200)}")
         return "\n".join(lines)
 
-    def _agent(self, seat: Seat, signature: Signature, given: Agent | None, options: Mapping[str, Any]) -> Agent:
+    def _agent(self, spec: RoleSpec, signature: Signature, given: Agent | None, options: Mapping[str, Any]) -> Agent:
         """An agent with exactly this signature, which takes all else from the agent `given`, if there is one."""
-        shared = {key: value for key, value in self.options.items() if seat.works or key not in _FOR_WORKERS_ONLY}
+        shared = {key: value for key, value in self.options.items() if spec.works or key not in _FOR_WORKERS_ONLY}
         task = instructions_of(self.signature)
-        if not seat.answers and (outputs := describe_outputs(self.signature)):
+        if not spec.answers and (outputs := describe_outputs(self.signature)):
             task = "\n".join(filter(None, [task, Deliverable.instructions.format(who="team", outputs=outputs)]))
-        defaults = {"instructions": seat.job.instructions, "role": seat.role, "task": task, "task_tools": seat.works}
-        chosen = defaults | shared | dict(options) | (self._own_options(given, seat) if given else {})
-        agent = Agent(signature, name=seat.name, **chosen)
+        defaults = {"instructions": spec.job.instructions, "role": spec.role, "task": task, "task_tools": spec.works}
+        chosen = defaults | shared | dict(options) | (self._own_options(given, spec) if given else {})
+        agent = Agent(signature, name=spec.name, **chosen)
         if given:
             agent.demos, agent.notes = given.demos, given.notes
         return agent
 
     def finish(self, team: Team) -> None:
-        """Refuse a member for whom there was no seat."""
+        """Refuse a member for whom there was no role."""
         if self._given:
             raise InputError(f"agents may name {', '.join(members_of(team))}; got {next(iter(self._given))!r}.")
 
-    def _outputs(self, seat: Seat, own: Signature) -> tuple[dict[str, FieldInfo], str | None]:
+    def _outputs(self, spec: RoleSpec, own: Signature) -> tuple[dict[str, FieldInfo], str | None]:
         wanted, outputs = self.signature.output_fields, own.output_fields
-        if seat.answers and not outputs.keys() >= wanted.keys():
+        if spec.answers and not outputs.keys() >= wanted.keys():
             outputs = dict(wanted) if len(outputs) == 1 else outputs | wanted
-        elif not seat.answers:
+        elif not spec.answers:
             outputs = {name: output for name, output in outputs.items() if name not in wanted}
-        more = {unused_name(name, own, self.signature): output for name, output in seat.more.items()}
+        more = {unused_name(name, own, self.signature): output for name, output in spec.more.items()}
         # In prose, an agent's own outputs say what it has to say.
-        if seat.message is None or (outputs and not seat.answers and self.protocol.name == "freeform"):
+        if spec.message is None or (outputs and not spec.answers and self.protocol.name == "freeform"):
             return more | outputs, None
-        message = unused_name(seat.message, own, self.signature)
+        message = unused_name(spec.message, own, self.signature)
         return {message: self.protocol.output()} | more | outputs, message
 
-    def _own_options(self, given: Agent, seat: Seat) -> dict[str, Any]:
+    def _own_options(self, given: Agent, spec: RoleSpec) -> dict[str, Any]:
         blank = vars(Agent(self.signature))
         options = {
             key: vars(given)[key] for key in ("tools", "tool_steps", "task_tools") if vars(given)[key] != blank[key]
@@ -174,7 +174,7 @@ class Cast:
         instructions = "" if given.instructions == instructions_of(self.signature) else given.instructions
         said = {
             "instructions": instructions,
-            "role": given.role and f"{given.role} {seat.role}".strip(),
+            "role": given.role and f"{given.role} {spec.role}".strip(),
             "task": given.task,
             "model": given.own_model,
             "strategy": given.strategy is not dspy.Predict and given.strategy,
@@ -182,11 +182,11 @@ class Cast:
         }
         return options | {key: value for key, value in said.items() if value} | given.settings
 
-    def _renamed(self, given: Member, seat: Seat) -> Member:
-        if seat.answers and (missing := self.signature.output_fields.keys() - given.signature.output_fields.keys()):
-            raise InputError(f"{seat.name} must write {', '.join(sorted(missing))}. Give it the team's signature.")
+    def _renamed(self, given: Member, spec: RoleSpec) -> Member:
+        if spec.answers and (missing := self.signature.output_fields.keys() - given.signature.output_fields.keys()):
+            raise InputError(f"{spec.name} must write {', '.join(sorted(missing))}. Give it the team's signature.")
         member = copy.deepcopy(given)
-        member.name = seat.name
+        member.name = spec.name
         return member
 
 
@@ -200,16 +200,16 @@ def numbered(name: str, size: int | None, default: int, option: str = "size") ->
     return [f"{name}_{number}" for number in range(1, checked_size(size, default, option) + 1)]
 
 
-def by_seat(seats: Sequence[str], **options: Mapping[str, Any] | None) -> dict[str, dict[str, Any]]:
+def by_role(names: Sequence[str], **options: Mapping[str, Any] | None) -> dict[str, dict[str, Any]]:
     """Turn `model={"ceo": lm}`, which the user gave as `models`, into `{"ceo": {"model": lm}}`."""
-    own: dict[str, dict[str, Any]] = {seat: {} for seat in seats}
+    own: dict[str, dict[str, Any]] = {name: {} for name in names}
     for option, given in options.items():
         if not (given is None or isinstance(given, Mapping)):
-            raise InputError(f"{option}s must be a dictionary by name, such as {{{seats[0]!r}: ...}}; got {given!r}.")
-        for seat, value in (given or {}).items():
-            if seat not in own:
-                raise InputError(f"{option}s may name {', '.join(seats)}; got {seat!r}.")
-            own[seat][option] = value
+            raise InputError(f"{option}s must be a dictionary by name, such as {{{names[0]!r}: ...}}; got {given!r}.")
+        for name, value in (given or {}).items():
+            if name not in own:
+                raise InputError(f"{option}s may name {', '.join(names)}; got {name!r}.")
+            own[name][option] = value
     return own
 
 

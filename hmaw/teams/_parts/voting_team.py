@@ -15,8 +15,8 @@ from hmaw.member import Member
 from hmaw.protocols import Protocol
 from hmaw.signatures import Signature, build, choices_of, typed, unused_name
 from hmaw.team import Team
-from hmaw.teams._parts.calling import Lost, ask, attempt, gather, require_any, shuffled
-from hmaw.teams._parts.members import Cast, Members, Seat
+from hmaw.teams._parts.calling import FailedResult, ask, attempt, gather, require_any, shuffled
+from hmaw.teams._parts.members import MemberBuilder, Members, RoleSpec
 from hmaw.transcript import Result, Transcript
 from hmaw.voting import Equivalence, Tally, vote, weights_for
 
@@ -46,7 +46,9 @@ class VotingTeam(Team):
             longer, because the voters answer in waves.
     """
 
-    def _cast(self, agents: Members | None, options: dict[str, Any], protocol: str | Protocol = "freeform") -> Cast:
+    def _builder(
+        self, agents: Members | None, options: dict[str, Any], protocol: str | Protocol = "freeform"
+    ) -> MemberBuilder:
         """Take the vote's options out of `options`. The rest are the agents'."""
         self.weights = options.pop("weights", None)
         self.equivalent: Equivalence | None = options.pop("equivalent", None)
@@ -57,10 +59,10 @@ class VotingTeam(Team):
         check_choice("free_text", self.free_text, ("select", "synthesize", "first"))
         if not (self.equivalent is None or callable(self.equivalent)):
             raise InputError(f"equivalent must be a function of two answers; got {self.equivalent!r}.")
-        return Cast(self.signature, agents, options, protocol)
+        return MemberBuilder(self.signature, agents, options, protocol)
 
-    def _replicas(self, cast: Cast, seat: Seat, names: Sequence[str]) -> list[Member]:
-        members = [cast.fill(replace(seat, name=name)) for name in names]
+    def _replicas(self, builder: MemberBuilder, spec: RoleSpec, names: Sequence[str]) -> list[Member]:
+        members = [builder.fill(replace(spec, name=name)) for name in names]
         if self.shared:
             first, *others = members
             if not (type(first) is Agent and all(type(other) is Agent and first.is_like(other) for other in others)):
@@ -69,19 +71,19 @@ class VotingTeam(Team):
                 other.predict = first.predict
         return members
 
-    def _prepare_vote(self, cast: Cast, voters: Sequence[Member]) -> None:
-        """Check the weights, and seat a selector if the answers are free text."""
+    def _prepare_vote(self, builder: MemberBuilder, voters: Sequence[Member]) -> None:
+        """Check the weights, and add a selector if the answers are free text."""
         self.weights = weights_for([voter.name for voter in voters], self.weights)
         self.selector: Member | None = None
         if self.free_text != "first" and any(self.signature.fields[name].annotation is str for name in self.vote_on):
             if self.free_text == "synthesize":
-                self.selector = cast.fill(Seat("selector", Synthesize, works=False))
+                self.selector = builder.fill(RoleSpec("selector", Synthesize, works=False))
             else:
                 numbers = Literal[tuple(range(1, len(voters) + 1))]  # type: ignore[valid-type]
                 best = typed(numbers, dspy.OutputField(desc="the number of the best answer"))
                 signature = build(self.signature.input_fields | {unused_name("best", self.signature): best})
-                self.selector = cast.lone(Seat("selector", Select, works=False, answers=False), signature)
-        cast.finish(self)
+                self.selector = builder.lone(RoleSpec("selector", Select, works=False, answers=False), signature)
+        builder.finish(self)
 
     def _fewest(self, voters: list[Member], count: int) -> list[Member]:
         """The first `count` voters if all are replicas on one model with one weight, and otherwise all of them."""
@@ -108,7 +110,7 @@ class VotingTeam(Team):
         """The team's result: the winning side's first, or the selector's where the vote settles nothing."""
         require_any(results)
         tally = self._count(results)
-        standing = [name for name, result in results.items() if not isinstance(result, Lost)]
+        standing = [name for name, result in results.items() if not isinstance(result, FailedResult)]
         winners = [results[name] for name in (tally.options[0].voters if tally.options else standing)]
         if self.selector and tally.tied and all(len(option.voters) == 1 for option in tally.options):
             tally, winners = self._select(self.selector, query, results, tally)
@@ -123,9 +125,9 @@ class VotingTeam(Team):
     ) -> tuple[Tally, list[Result]]:
         options = shuffled([option for option in tally.options if option.votes == tally.options[0].votes], query)
         candidates = [results[option.voters[0]] for option in options]
-        heard = [(f"Answer {number}", candidate) for number, candidate in enumerate(candidates, 1)]
-        verdict = attempt(self, partial(ask, selector, query, heard))
-        if self.free_text == "synthesize" and not isinstance(verdict, Lost):
+        peer_messages = [(f"Answer {number}", candidate) for number, candidate in enumerate(candidates, 1)]
+        verdict = attempt(self, partial(ask, selector, query, peer_messages))
+        if self.free_text == "synthesize" and not isinstance(verdict, FailedResult):
             return tally, [verdict]
         number = verdict.get(list(selector.signature.output_fields)[-1])
         if number not in range(1, len(options) + 1):
@@ -146,7 +148,7 @@ def count_votes(
 ) -> Tally:
     def ballot(result: Result) -> Any:
         values = {name: result.get(name) for name in outputs}
-        return None if isinstance(result, Lost) else values if len(values) > 1 else values[outputs[0]]
+        return None if isinstance(result, FailedResult) else values if len(values) > 1 else values[outputs[0]]
 
     # Fixed choices have been spelled one way already, and two of them may differ only in form.
     closed = all(choices_of(signature.fields[name]) for name in outputs)

@@ -17,7 +17,7 @@ from hmaw.team import Headcount, Team
 from hmaw.teamfile.fields import parse_signature
 from hmaw.teamfile.models import record_for
 from hmaw.teamfile.outline import Mistake, Value, suggestion
-from hmaw.teamfile.supplies import Supplies
+from hmaw.teamfile.resolver import Resolver
 from hmaw.teams import KINDS, kind_named, options_of
 
 _OWN_KEYS = ("kind", "signature", "task", "api_base", "message_fields")
@@ -28,11 +28,11 @@ _TEXTS = ("name", "instructions", "role", "setting", "embedder")
 _SWITCHES = ("frozen", "reverse", "shared", "stop_early", "stop_on_consensus", "stop_when_settled")
 
 
-class Handwritten:
-    """Builds the team that a document describes, from built-in classes and the caller's `supplies` alone."""
+class YamlTeamReader:
+    """Builds the team that a document describes, from built-in classes and the caller's `resolver` alone."""
 
-    def __init__(self, supplies: Supplies) -> None:
-        self._supplies, self._headcount = supplies, Headcount()
+    def __init__(self, resolver: Resolver) -> None:
+        self._resolver, self._headcount = resolver, Headcount()
 
     def team(
         self,
@@ -107,7 +107,7 @@ class Handwritten:
         signature = inherited
         if given := entries.get("signature"):
             with placed(given):
-                signature = parse_signature(given.text(), self._supplies.classes)
+                signature = parse_signature(given.text(), self._resolver.classes)
         task = entries["task"].text() if "task" in entries else instructions_of(inherited)
         return build(signature.fields, task)
 
@@ -120,22 +120,22 @@ class Handwritten:
 
     def _option(self, key: str, value: Value, base: str | None) -> Any:
         def model(entry: Value) -> dspy.BaseLM:
-            return self._supplies.model(record_for(entry.text(), base))
+            return self._resolver.model(record_for(entry.text(), base))
 
         readers: dict[str, Callable[[], Any]] = {
             "model": lambda: model(value),
             "chair_model": lambda: model(value),
             **dict.fromkeys(_TIERS, lambda: model(value)),
             "checker": lambda: (
-                value.data() if isinstance(value.data(), bool) else self._supplies.function(value.text())
+                value.data() if isinstance(value.data(), bool) else self._resolver.function(value.text())
             ),
             "models": lambda: (
                 list(map(model, value.items()))
                 if value.is_list
                 else {name: model(entry) for name, entry in value.entries().items()}
             ),
-            "tools": lambda: [self._supplies.function(item.text()) for item in value.items()],
-            "equivalent": lambda: self._supplies.function(value.text()),
+            "tools": lambda: [self._resolver.function(item.text()) for item in value.items()],
+            "equivalent": lambda: self._resolver.function(value.text()),
         }
         if key == "strategy":
             check_choice(key, value.text(), STRATEGIES)

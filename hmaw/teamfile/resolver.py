@@ -19,7 +19,7 @@ from hmaw.teamfile.schema import ModelRecord
 _OURS = {"Judge": "hmaw.judge", "RubricJudge": "hmaw.judge", "PromptGenerator": "hmaw.workshop"}
 
 
-class Supplies:
+class Resolver:
     def __init__(
         self,
         classes: Iterable[type] = (),

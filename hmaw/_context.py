@@ -1,0 +1,59 @@
+"""What hmaw passes down a call without arguments.
+
+The values live in DSPy's settings rather than in context variables, because only those follow work into
+`dspy.Parallel`'s threads.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+import dspy
+
+if TYPE_CHECKING:
+    from hmaw.agent import TurnHook
+    from hmaw.bridges.recorder import Recorder
+    from hmaw.models.gate import Gate
+    from hmaw.models.journal import Journal
+    from hmaw.recording import Recording
+    from hmaw.transcript import Turn
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Key(Generic[T]):
+    """One typed value in DSPy's settings."""
+
+    name: str
+    default: T
+
+    def get(self) -> T:
+        return dspy.settings.get(self.name, self.default)
+
+    def set(self, value: T, **settings: Any) -> AbstractContextManager[None]:
+        """Hold `value`, and any of DSPy's own `settings`, for the length of a `with` block."""
+        return dspy.context(**{self.name: value}, **settings)
+
+
+# The gates that each request passes, outermost first.
+GATES: "Key[tuple[Gate, ...]]" = Key("hmaw_gates", ())
+# The record from which a long run resumes.
+JOURNAL: "Key[Journal | None]" = Key("hmaw_journal", None)
+# Whether replies may be kept on disk. A server's may not, unless it was told to.
+MAY_CACHE: Key[bool] = Key("hmaw_cache", True)
+# Whether the request in flight has a token limit of hmaw's or an agent's own, so that a cut reply is no surprise.
+IS_CAPPED: Key[bool] = Key("hmaw_capped", False)
+# The stretch of a run that collects turns.
+RECORDING: "Key[Recording | None]" = Key("hmaw_recording", None)
+# What is told of each turn as it ends.
+WATCHER: "Key[Callable[[Turn], None] | None]" = Key("hmaw_watcher", None)
+# What may change each turn's options before it is sent.
+TURN_HOOK: "Key[TurnHook | None]" = Key("hmaw_turn_hook", None)
+# The tools that a task lends to its team.
+LENT_TOOLS: Key[Sequence[dspy.Tool]] = Key("hmaw_tools", ())
+# What a bridged framework reports its model calls to.
+BRIDGE_RECORDER: "Key[Recorder | None]" = Key("hmaw_recorder", None)
+# A command's own arguments, to log with the run that it starts.
+TRACKED_PARAMS: Key[Mapping[str, Any]] = Key("hmaw_params", {})
