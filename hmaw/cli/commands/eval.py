@@ -9,7 +9,6 @@ from hmaw.cli.groups import DataFlags, LimitFlags, MetricFlags, ModelFlags, Team
 
 if TYPE_CHECKING:
     from hmaw import Team
-    from hmaw._context import TRACKED_PARAMS
 
 
 def evaluate(
@@ -37,6 +36,7 @@ def evaluate(
     """Score a team on data, or compare two."""
 
     from hmaw import evals
+    from hmaw._context import TRACKED_PARAMS
     from hmaw._util.progress import say
     from hmaw.cli import display, outputs
     from hmaw.cli.builders.data import Data

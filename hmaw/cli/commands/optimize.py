@@ -15,7 +15,6 @@ from hmaw.errors import InputError, RunError
 
 if TYPE_CHECKING:
     from hmaw import Team
-    from hmaw._context import TRACKED_PARAMS
     from hmaw.optimizers import Optimization
 
 
@@ -47,6 +46,7 @@ def optimize(
     Ctrl-C ends the search and tests the best so far.
     """
 
+    from hmaw._context import TRACKED_PARAMS
     from hmaw._util.progress import say
     from hmaw.bridges import External
     from hmaw.cli import display, outputs
