@@ -26,6 +26,7 @@ def benchmark_of(
     inputs: Sequence[str] = (),
     label: str | None = None,
     part: str | None = None,
+    encoding: str | None = None,
     task: str | None = None,
     signature: str | Signature | None = None,
     metric: Metric | None = None,
@@ -38,7 +39,7 @@ def benchmark_of(
     if (splits := splits_of(source)) is not None:
         source, part = splits, part or next((name for name in ("test", "validation") if name in splits), None)
         has_training = "train" in splits and part not in (None, "train")
-    rows, label = _read(source, inputs, label, part, given)
+    rows, label = _read(source, inputs, label, part, encoding, given)
     if isinstance(metric, Preference):  # Whatever looked like a label, it is no right answer.
         rows, label = [Row.of(row, _label=None) for row in rows], None
     given = given or _infer_signature(rows, label, metric or (exact_match if label else None))
@@ -54,16 +55,21 @@ def benchmark_of(
 
 
 def _read(
-    source: Any, inputs: Sequence[str], label: str | None, part: str | None, signature: Signature | None
+    source: Any,
+    inputs: Sequence[str],
+    label: str | None,
+    part: str | None,
+    encoding: str | None,
+    signature: Signature | None,
 ) -> tuple[list[dspy.Example], str | None]:
     """Read the columns that the signature names, if the data has them all, and otherwise the obvious ones."""
     if signature is not None:
         by_name = inputs or list(signature.input_fields), label or list(signature.output_fields)[-1]
         try:
-            return read_examples(source, *by_name, part)
+            return read_examples(source, *by_name, part, encoding)
         except InputError:
             pass
-    return read_examples(source, inputs, label, part)
+    return read_examples(source, inputs, label, part, encoding)
 
 
 def _infer_signature(rows: list[dspy.Example], label: str | None, metric: Metric | None) -> Signature:

@@ -11,7 +11,8 @@ from pathlib import Path
 
 import dspy
 
-from hmaw._util.files import cache_dir, read_bytes
+from hmaw._util.decoding import read_text
+from hmaw._util.files import cache_dir
 from hmaw.errors import InputError
 from hmaw.evals.data.readers import Record, read_records
 from hmaw.evals.data.readers.frames import dataset_records
@@ -136,7 +137,7 @@ def hashed_id(prefix: str, question: str) -> str:
 
 def read_ids(file: str | os.PathLike[str]) -> list[str]:
     """The ids in a file: a JSON list, an object with such a list under "ids", or one id a line."""
-    text = read_bytes(Path(file).expanduser(), 64 << 20).decode("utf-8-sig", errors="replace").strip()
+    text = read_text(Path(file).expanduser(), 64 << 20).strip()
     try:
         listed = json.loads(text) if text.startswith(("[", "{")) else text.splitlines()
     except (ValueError, RecursionError) as error:

@@ -16,7 +16,12 @@ from hmaw.evals.examples import Row
 
 
 def load(
-    source: Any, *, inputs: str | Sequence[str] | None = None, label: str | None = None, part: str | None = None
+    source: Any,
+    *,
+    inputs: str | Sequence[str] | None = None,
+    label: str | None = None,
+    part: str | None = None,
+    encoding: str | None = None,
 ) -> list[dspy.Example]:
     """Read your own rows as examples.
 
@@ -29,15 +34,20 @@ def load(
         inputs: The column or columns that the team reads. Needed only where that is not obvious.
         label: The column with the right answer. Needed only where that is not obvious.
         part: A workbook's sheet, one of a JSON object's lists, or a data set's split, where the default is "train".
+        encoding: A text file's, such as "cp1250". The default is Unicode, or else a guess that a warning names.
     """
-    return read_examples(source, inputs, label, part)[0]
+    return read_examples(source, inputs, label, part, encoding)[0]
 
 
 def read_examples(
-    source: Any, inputs: str | Sequence[str] | None, label: str | None, part: str | None = None
+    source: Any,
+    inputs: str | Sequence[str] | None,
+    label: str | None,
+    part: str | None = None,
+    encoding: str | None = None,
 ) -> tuple[list[dspy.Example], str | None]:
     """The examples, and the name of their label's field if they have one."""
-    records, origin = read_origin(source, part)
+    records, origin = read_origin(source, part, encoding)
     fields = {column: field_name(column) for record in records for column in record}
     for record in records:
         if len({fields[column] for column in record}) < len(record):

@@ -18,14 +18,14 @@ _HUB_ID = re.compile(r"(?P<repo>(?P<owner>\w[\w.-]*)/[\w.-]+)(?::(?P<config>[\w.
 _FILE_ENDING = re.compile(r"\.[a-zA-Z]{2,7}$")
 
 
-def read_origin(source: Any, part: str | None) -> tuple[list[Record], str]:
+def read_origin(source: Any, part: str | None, encoding: str | None = None) -> tuple[list[Record], str]:
     """The records in `source`, and what to call it in a message."""
     if (splits := splits_of(source)) is not None:
         part = chosen_part(list(splits), part or ("train" if "train" in splits else None), _name(source))
         records = list(dataset_records(splits[part]))
     elif isinstance(source, str | os.PathLike):
         path = Path(__file__).with_name("sample.csv") if _name(source) == SAMPLE else Path(source).expanduser()
-        records = read_records(path, part)
+        records = read_records(path, part, encoding)
     elif is_instance(source, "pandas", "DataFrame"):
         records = frame_records(source)
     elif is_instance(source, "datasets", "Dataset"):

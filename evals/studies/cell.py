@@ -22,7 +22,7 @@ from hmaw.evals.outcome import Outcome
 from hmaw.evals.reports.export import row_record
 from hmaw.evals.reports.render.rows import TEXT_LIMIT
 from hmaw.evals.reports.results import per_query
-from hmaw.evals.studies.grid import Place
+from hmaw.evals.studies.grid import CellKey
 from hmaw.models.gate import Gate
 from hmaw.models.gated import through
 from hmaw.models.prices import guess_prices
@@ -42,7 +42,7 @@ ROWS_KEPT = 40  # The first test rows, whose transcripts a record keeps.
 class Cell:
     """All that is needed to measure it, in any process."""
 
-    place: Place
+    place: CellKey
     team: dspy.Module
     optimizer: Any
     lm: dspy.BaseLM

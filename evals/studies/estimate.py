@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 from hmaw.errors import InputError
 from hmaw.evals.reports.render.table import Table
 from hmaw.evals.studies.cell import Cell
-from hmaw.evals.studies.grid import Place
+from hmaw.evals.studies.grid import CellKey
 from hmaw.evals.studies.running import cause_of
 from hmaw.evals.studies.store import Store
 from hmaw.usage import guessed_dollars
 
 
 class Estimate(NamedTuple):
-    place: Place
+    place: CellKey
     state: str  # "to run", "finished", or why it cannot be run.
     calls: int = 0
     cost: float | None = 0.0
@@ -57,11 +57,11 @@ class StudyPlan:
         return f"{Table.of(self.cells, columns)}\n\n{self.summary}"
 
 
-def estimate(cells: Mapping[Place, Cell | str], store: Store) -> StudyPlan:
+def estimate(cells: Mapping[CellKey, Cell | str], store: Store) -> StudyPlan:
     return StudyPlan([_estimate(place, cell, store) for place, cell in cells.items()])
 
 
-def _estimate(place: Place, cell: Cell | str, store: Store) -> Estimate:
+def _estimate(place: CellKey, cell: Cell | str, store: Store) -> Estimate:
     if isinstance(cell, str) or store.get(cell):
         return Estimate(place, cell if isinstance(cell, str) else "finished")
     try:

@@ -15,7 +15,7 @@ from hmaw.teams import KINDS, kind_named, option_for, options_of, sampling_for
 from hmaw.teams._parts.members import AGENT_OPTIONS
 
 
-class Place(NamedTuple):
+class CellKey(NamedTuple):
     """A cell's value of each factor. None where a factor does not apply to its team."""
 
     benchmark: str
@@ -68,7 +68,7 @@ class Maker:
         return None if is_fixed else option
 
     def build(
-        self, signature: Signature | str, place: Place, options: Mapping[str, Any], lm: dspy.BaseLM | None
+        self, signature: Signature | str, place: CellKey, options: Mapping[str, Any], lm: dspy.BaseLM | None
     ) -> dspy.Module:
         if self.kind is None:
             return self.make(signature)

@@ -11,7 +11,7 @@ from hmaw.evals.reports.render.page import Page, diff, folded, paragraph, pictur
 from hmaw.evals.reports.render.rows import moved
 from hmaw.evals.reports.render.table import Table
 from hmaw.evals.reports.results import gain_text
-from hmaw.evals.studies.grid import Place
+from hmaw.evals.studies.grid import CellKey
 from hmaw.evals.studies.results import LEVEL, CellResult, mean_gain
 from hmaw.stats import Interval
 from hmaw.usage import Usage
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 MOVES_SHOWN = 3  # Of each kind, in each cell.
 _FACTORS = dict(
-    zip(Place._fields, ("Benchmark", "Team", "Protocol", "Size", "Optimiser", "Model", "Seed"), strict=True)
+    zip(CellKey._fields, ("Benchmark", "Team", "Protocol", "Size", "Optimiser", "Model", "Seed"), strict=True)
 )
 
 
@@ -97,7 +97,7 @@ class StudyReport(Page):
         if tested := sum(cell.gain is not None for cell in self.cells):
             allowing = f", allowing for {tested} gains (Holm, at {LEVEL})" if tested > 1 else f" (at {LEVEL})"
             lines.append(f"A gain marked ~ is one that noise explains{allowing}.")
-        causes: dict[str | None, list[Place]] = {}
+        causes: dict[str | None, list[CellKey]] = {}
         for cell in self.failures:
             causes.setdefault(cell.error, []).append(cell.place)
         for cause, (first, *others) in causes.items():

@@ -9,7 +9,7 @@ from typing import Any
 
 from hmaw import stats
 from hmaw.evals.studies.cell import Record
-from hmaw.evals.studies.grid import Place
+from hmaw.evals.studies.grid import CellKey
 
 LEVEL = 0.05  # The chance that noise alone gets any gain in a whole study marked as real.
 
@@ -28,7 +28,7 @@ class CellResult:
         seconds: For one query. None if the cache answered.
     """
 
-    place: Place
+    place: CellKey
     error: str | None = None
     n: int = 0
     before: float | None = None
@@ -63,7 +63,7 @@ class CellResult:
         return self.place._asdict() | {name: value for name, value in vars(self).items() if name not in hidden}
 
 
-def results_of(records: Mapping[Place, Record | str], baseline: str) -> list[CellResult]:
+def results_of(records: Mapping[CellKey, Record | str], baseline: str) -> list[CellResult]:
     references = defaultdict(list)
     for place, record in sorted(records.items(), key=lambda cell: cell[0].optimizer is not None):
         if place.team == baseline and not isinstance(record, str):
@@ -80,7 +80,7 @@ def results_of(records: Mapping[Place, Record | str], baseline: str) -> list[Cel
     return results
 
 
-def _result(place: Place, record: Record, reference: Record | None) -> CellResult:
+def _result(place: CellKey, record: Record, reference: Record | None) -> CellResult:
     own = record["after"] or record["before"]
     before = record["before"] if record["after"] else None if reference is own else reference
     costs = {name: own[name] for name in ("calls", "tokens", "cost", "seconds")}

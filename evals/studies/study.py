@@ -22,7 +22,7 @@ from hmaw.evals.runner import CONCURRENCY
 from hmaw.evals.studies.cell import Cell, Record, needs_a_pool
 from hmaw.evals.studies.cluster import run_on_ray
 from hmaw.evals.studies.estimate import StudyPlan, estimate
-from hmaw.evals.studies.grid import Maker, Place, by_label, name_of
+from hmaw.evals.studies.grid import CellKey, Maker, by_label, name_of
 from hmaw.evals.studies.report import StudyReport
 from hmaw.evals.studies.results import results_of
 from hmaw.evals.studies.running import cause_of, run_here
@@ -174,24 +174,24 @@ class Study:
             check_choice("baseline", self.baseline, self._teams)
         for label, maker in self._teams.items():
             for protocol, size in self._shapes(maker) if maker.kind else ():
-                maker.build("question -> answer", Place("", label, protocol, size, None, "", 0), self.options, None)
+                maker.build("question -> answer", CellKey("", label, protocol, size, None, "", 0), self.options, None)
 
     def _shapes(self, maker: Maker) -> list[tuple[str | None, int | None]]:
         protocols: Sequence[str | None] = self.protocols if maker.option("protocol") else ()
         sizes: Sequence[int | None] = self.sizes if maker.option("size") else ()
         return list(dict.fromkeys(product(protocols or [None], sizes or [None])))
 
-    def _cells(self) -> Iterator[tuple[Place, Cell | str]]:
+    def _cells(self) -> Iterator[tuple[CellKey, Cell | str]]:
         """Each cell, or why it cannot be run."""
         models: dict[str, Any] = self._models or {configured_model().model: configured_model()}
         for benchmark, (model, lm), (team, maker) in product(self._benchmarks, models.items(), self._teams.items()):
             for (protocol, size), (label, optimizer), seed in product(
                 self._shapes(maker), self._optimizers.items(), dict.fromkeys(self.seeds)
             ):
-                place = Place(benchmark, team, protocol, size, None if optimizer is None else label, model, seed)
+                place = CellKey(benchmark, team, protocol, size, None if optimizer is None else label, model, seed)
                 yield place, self._cell(place, optimizer, lm.copy(rollout_id=seed) if seed else lm)
 
-    def _cell(self, place: Place, optimizer: Any, lm: dspy.BaseLM) -> Cell | str:
+    def _cell(self, place: CellKey, optimizer: Any, lm: dspy.BaseLM) -> Cell | str:
         if isinstance(loaded := self._load(place.benchmark), str):
             return loaded
         benchmark, train, test, data = loaded

@@ -35,7 +35,7 @@ def read_bytes(path: Path, limit: int) -> bytes:
     try:
         with path.open("rb") as file:
             size = os.fstat(file.fileno()).st_size
-            content = b"" if size > limit else file.read(limit + 1)
+            content = b"" if size > limit else file.read(-1 if size else limit + 1)  # A pipe has no size.
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     if max(size, len(content)) > limit:

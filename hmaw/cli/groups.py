@@ -49,6 +49,7 @@ class DataFlags(Group):
     inputs: options.Input = None
     label: options.Label = None
     part: options.Part = None
+    encoding: options.Encoding = None
 
 
 @dataclass(frozen=True)

@@ -48,6 +48,9 @@ DataPath = Annotated[
 Option = Annotated[list[str] | None, flag("--option", "A benchmark's own, as NAME=VALUE. Repeat for more.", "none")]
 TestIds = Annotated[Path | None, flag("--test-ids", "A file that lists the ids of the test rows.", "none")]
 Part = Annotated[str | None, flag("--part", "A workbook's sheet, a JSON file's list, or a hub split.", "inferred")]
+Encoding = Annotated[
+    str | None, flag("--encoding", "That of your data file, such as cp1250.", "Unicode, else a guess that is named")
+]
 Input = Annotated[list[str] | None, flag("--input", "A column that the team reads. Repeat for more.", "inferred")]
 Label = Annotated[str | None, flag("--label", "The column with the right answer.", "inferred")]
 Metric = Annotated[

@@ -21,17 +21,22 @@ class Shortfall(NamedTuple):
 
 def shortfall_of(report: "Evaluation | Comparison") -> Shortfall | None:
     from hmaw.evals import Evaluation
-    from hmaw.evals.studies.cell import MOST_LOST
 
     lost = report.errors + report.unreadable_verdicts
     if report.stop_reason == "budget":
         return Shortfall("the budget ran out")
-    if lost > MOST_LOST * (report.n + lost):
-        return Shortfall(f"{lost} of {report.n + lost} rows were lost")
+    if shortfall := shortfall_from_losses(lost, report.n + lost):
+        return shortfall
     side = report if isinstance(report, Evaluation) else report.team
     if side.unreadable == side.n:
         return Shortfall("no row had a readable answer")
     return None
+
+
+def shortfall_from_losses(lost: int, rows: int) -> Shortfall | None:
+    from hmaw.evals.studies.cell import MOST_LOST
+
+    return Shortfall(f"{lost} of {rows} rows were lost") if lost > MOST_LOST * rows else None
 
 
 def is_taken(path: Path) -> bool:
@@ -39,14 +44,17 @@ def is_taken(path: Path) -> bool:
     return path.is_file() and path.stat().st_size > 0
 
 
-def write(writer: Callable[[Path], None], path: Path, shortfall: Shortfall | None) -> None:
-    """Write to `path`, or beside it if it is taken and this run fell short."""
+def write(writer: Callable[[Path], None], path: Path, shortfall: Shortfall | None) -> Path:
+    """Write to `path`, or to a free name beside it if it is taken and this run fell short."""
     path = path.expanduser()
     if shortfall and is_taken(path):
         say(f"Left {path} as it was, because {shortfall.reason}.")
         path = path.with_stem(f"{path.stem}.{shortfall.mark}")
+        if is_taken(path):
+            path = _numbered(path, first=2)
     writer(path)
     say(f"Wrote {path}.")
+    return path
 
 
 def write_reports(report: "Page", paths: Iterable[Path] | None, shortfall: Shortfall | None = None) -> None:
@@ -56,7 +64,11 @@ def write_reports(report: "Page", paths: Iterable[Path] | None, shortfall: Short
 
 def set_aside(path: Path, stem: str) -> None:
     """Rename an earlier run's file to `stem` and the first free number, so that it cannot pass for this run's."""
-    names = (path.with_stem(f"{stem}-{number}") for number in count(1))
-    free = next(name for name in names if not name.exists())
+    free = _numbered(path.with_stem(stem), first=1)
     path.rename(free)
     say(f"Moved an earlier run's {path} to {free}.")
+
+
+def _numbered(path: Path, first: int) -> Path:
+    names = (path.with_stem(f"{path.stem}-{number}") for number in count(first))
+    return next(name for name in names if not name.exists())

@@ -1,5 +1,6 @@
 """Nothing good is replaced by something worse, and no figure is shown on the wrong scale."""
 
+import io
 import sys
 from pathlib import Path
 
@@ -68,6 +69,8 @@ def test_an_evaluation_that_fell_short_is_written_beside_the_files(run, world, s
         assert f"Left rows.jsonl as it was, because {reason}" in run(*command, *flags, *on(server)).err
     assert [Path(name).read_text() for name in ("rows.jsonl", "r.md")] == ["good", "good"]
     assert all(Path(name).exists() for name in ("rows.partial.jsonl", "r.partial.md"))
+    with LoopbackServer("Hmm?") as server:
+        assert "Wrote rows.partial-2.jsonl" in run(*command, *on(server)).err
     with LoopbackServer("red") as server:
         run(*command, *on(server))
     assert len(Path("rows.jsonl").read_text().splitlines()) == 12
@@ -101,3 +104,26 @@ def test_scores_on_another_scale_are_no_percentages(run, world, configure, monke
         assert "%" not in text.replace("95%", "")
     assert f"range from {wrong} to {right}" in printed
     assert "a full score" not in reports[0].to_html()
+
+
+def test_a_pool_from_a_run_that_lost_rows_is_written_beside_the_team(run, world):
+    Path("o.json").write_text("good")
+    reply = {"plan": "So.", "colour": "red"}
+    with LoopbackServer(lambda chat: Fault(400) if chat.last[-1] in "456" else reply) as server:
+        flags = "--out", "o.json", "--json", "--model", "m", "--api-base", server.url
+        result = run("compile", world("nobody").csv(count=12), *flags)
+    assert "Left o.json as it was, because 3 of 12 rows were lost" in result.err
+    assert (Path("o.json").read_text(), len(hmaw.load(result.json()["out"]).pool)) == ("good", 2)
+
+
+def test_a_team_whose_notes_did_not_change_replaces_nothing(run):
+    Path("o.json").write_text("good")
+    assert "Left o.json as it was" in run("prompt", "notes", "--team", "single", "--out", "o.json").err
+    assert Path("o.json").read_text() == "good"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
+def test_a_piped_query_is_not_read_in_the_console_s_code_page(run, monkeypatch, encoding):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO("Größe".encode(encoding)), "cp1252"))
+    with LoopbackServer(lambda chat: chat.last) as server:
+        assert run("ask", "-", "--team", "single", "--model", "m", "--api-base", server.url).out == "Größe\n"

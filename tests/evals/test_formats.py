@@ -1,6 +1,6 @@
 import datetime
 import json
-import time
+import tracemalloc
 import zipfile
 from pathlib import Path
 
@@ -133,6 +133,34 @@ def test_a_range_merged_down_a_million_rows_costs_nothing(extent):
         book.active.append(list(cells))
     book.active.merged_cells.add(extent)
     book.save("data.xlsx")
-    started = time.process_time()
-    assert [row.toDict() for row in load("data.xlsx")] == ROWS
-    assert time.process_time() - started < 3
+    tracemalloc.start()
+    try:
+        assert [row.toDict() for row in load("data.xlsx")] == ROWS
+        assert tracemalloc.get_traced_memory()[1] < 20 << 20
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("text", ["£5 fee", "25°C", "Où est ma carte ?", "don\u2019t", "blåbær", "Größe"])
+def test_a_few_western_accents_are_not_taken_for_another_alphabet(text):
+    with pytest.warns(UserWarning, match="read as Windows-1252"):
+        assert read(f"text,label\n{text},x\n".encode("cp1252"))[0]["text"] == text
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_stated_encoding_is_not_guessed(run):
+    content = "text,label\nZażółć,gęślą\n".encode("cp1250")
+    assert read(content, encoding="cp1250") == [{"text": "Zażółć", "label": "gęślą"}]
+    Path("said.jsonl").write_text(json.dumps({"prediction": "gęślą"}))
+    assert (
+        run("score", "data.csv", "--encoding", "cp1250", "--predictions", "said.jsonl", "--json").json()["score"] == 1
+    )
+    for encoding, message in (("utf-8", "not a text file in utf-8"), ("klingon", "not an encoding")):
+        with pytest.raises(hmaw.InputError, match=message):
+            read(content, encoding=encoding)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+def test_excel_s_unicode_text_is_a_table(encoding):
+    content = "text\tlabel\r\nGröße, \x1b[1m\t大\r\n".encode(encoding)
+    assert read(content, "data.txt") == [{"text": "Größe, \x1b[1m", "label": "大"}]

@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from hmaw._util.decoding import read_text
 from hmaw._util.text import clip
 from hmaw.errors import InputError
-from hmaw.evals.data.readers import read_records, read_text
+from hmaw.evals.data.readers import SIZE_LIMIT, read_records
 
 HITS = 5
 OPENING, PAGE = 160, 6000  # The most characters of a page that a search shows, and that reading it does.
@@ -57,7 +58,7 @@ def read_pages(path: Path) -> dict[str, str]:
         files = [file for file in sorted(path.rglob("*")) if file.suffix in (".md", ".txt") and file.is_file()]
         if not files:
             raise InputError(f"{path} holds no .txt or .md file to search.")
-        return {file.relative_to(path).as_posix(): read_text(file) for file in files}
+        return {file.relative_to(path).as_posix(): read_text(file, SIZE_LIMIT) for file in files}
     pages: dict[str, str] = {}
     for number, record in enumerate(read_records(path), 1):
         fields = {name.lower(): value for name, value in record.items()}

@@ -39,7 +39,7 @@ def write_predictions(evaluation: Evaluation, path: str | os.PathLike[str], *, m
         for row in evaluation.rows
         if row.score is not None
     ]
-    write_atomically(Path(path), "".join(f"{json.dumps(record)}\n" for record in records))
+    write_atomically(Path(path).expanduser(), "".join(f"{json.dumps(record)}\n" for record in records))
 
 
 def read_report(path: str | os.PathLike[str]) -> Evaluation:

@@ -50,12 +50,13 @@ class Data(DataFlags):
                 inputs=columns,
                 label=self.label,
                 part=self.part,
+                encoding=self.encoding,
                 task=task,
                 signature=signature,
                 metric=metric,
             )
         flags = {"--input": self.inputs, "--label": self.label, "--part": self.part, "--signature": signature}
-        self._refuse(flags, "your own data")
+        self._refuse(flags | {"--encoding": self.encoding}, "your own data")
         if strays := [option for option in self.settings or () if not re.match(r"(?!data=|name=)\w+=", option)]:
             raise InputError(f"--option takes a benchmark's own option, as NAME=VALUE; got {strays[0]!r}.")
         benchmark = load_benchmark(self.source, self.path, **dict(pair.split("=", 1) for pair in self.settings or ()))

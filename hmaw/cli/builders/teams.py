@@ -11,13 +11,13 @@ from typing import Any
 import dspy
 
 from hmaw import teamfile
+from hmaw._util.decoding import read_text
 from hmaw.bridges import External
 from hmaw.bridges.detection import bridge_for, needs_no_arguments
 from hmaw.cli.builders.imports import import_function, import_module, import_object
 from hmaw.cli.builders.models import Models
 from hmaw.cli.groups import ModelFlags, TeamFlags
 from hmaw.errors import InputError, check_count
-from hmaw.evals.data.readers import read_text
 from hmaw.models.weights import is_local
 from hmaw.signatures import Signature, as_signature, build, choices_of
 from hmaw.team import Team
@@ -28,6 +28,7 @@ from hmaw.teams._parts.titles import MAX_DEPTH
 
 # The embedded model writes about 15 tokens a second on two cores, and a label needs little guidance.
 LOCAL_GUIDANCE, LOCAL_GUIDANCE_FOR_LABELS = 64, 16
+PROMPTS_LIMIT = 64 << 20
 _OPTIONS = ("size", "rounds", "protocol", "setting", "guidance_tokens")
 
 
@@ -96,7 +97,7 @@ class Teams(TeamFlags):
             if not isinstance(team, External):
                 raise InputError("--prompts is for a team of another framework. A team file holds its own.")
             try:
-                team.prompts = json.loads(read_text(self.prompts.expanduser()))
+                team.prompts = json.loads(read_text(self.prompts.expanduser(), PROMPTS_LIMIT))
             except (ValueError, RecursionError) as error:
                 raise InputError(f"Cannot use {self.prompts}: {error}") from error
         return team

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from hmaw.signatures import Signature
     from hmaw.transcript import Turn
 
+QUERY_LIMIT = 512 << 20
+
 
 def ask(
     *,
@@ -35,6 +37,7 @@ def ask(
 ) -> None:
     """Answer one query with a team, showing each turn as it arrives."""
     import hmaw
+    from hmaw._util.decoding import read_stdin
     from hmaw._util.progress import say
     from hmaw.cli import display
     from hmaw.cli.builders.teams import Teams
@@ -47,7 +50,7 @@ def ask(
     program = Teams.of(shape, model).for_queries(team)
     if prompt_only and not isinstance(program, Hierarchy):
         raise InputError("--prompt-only needs a hierarchy. Leave it out, or name another --team.")
-    inputs = _inputs(sys.stdin.read() if query == "-" else query, program.signature)
+    inputs = _inputs(read_stdin(QUERY_LIMIT) if query == "-" else query, program.signature)
     outputs = program.signature.output_fields.keys()
 
     writers = [name for name, agent in program.agents.items() if agent.signature.output_fields.keys() >= outputs]

@@ -1,6 +1,7 @@
 """`hmaw compile`."""
 
 import shlex
+from functools import partial
 
 from hmaw.cli import options
 from hmaw.cli.groups import DataFlags, LimitFlags, MetricFlags, ModelFlags, TeamFlags
@@ -30,7 +31,7 @@ def compile_team(
     import hmaw
     from hmaw import teamfile
     from hmaw._util.progress import say
-    from hmaw.cli import display
+    from hmaw.cli import display, outputs
     from hmaw.cli.builders.data import Data
     from hmaw.cli.builders.metrics import Metrics
     from hmaw.cli.builders.teams import Teams
@@ -44,19 +45,26 @@ def compile_team(
     teamfile.dumps(program)  # Find out now if this team cannot be saved.
     rows, grade = source.training_rows(benchmark, split, limit, seed), grader(benchmark.metric)
     warm_up(program, announce=True)
-    pools = {}
+    pools, scores = {}, []
+
+    def score(row: dspy.Example, result: dspy.Prediction) -> float:
+        scores.append(given := grade(row, result).score)
+        return given or 0
+
     with hmaw.limits(**vars(limits)) as gate, dspy.context(lm=program.default_model):
         program = hmaw.draft_roles(program) if draft_roles else program
         for name, member in [(program.name, program), *named_members(program)]:
             if isinstance(member, hmaw.Medprompt):
                 say(f"{name} is solving {len(rows)} rows of {program.signature.signature}.")
-                compiled = member.compile(rows, lambda *run: grade(*run)[0] or 0, concurrency=limits.concurrency)
+                compiled = member.compile(rows, score, concurrency=limits.concurrency)
                 member.pool, pools[name] = compiled.pool, len(compiled.pool)
-    teamfile.save(program, out)
+    asked = len(rows) * len(pools)
+    shortfall = outputs.shortfall_from_losses(asked - sum(given is not None for given in scores), asked)
+    out = outputs.write(partial(teamfile.save, program), out, shortfall)
 
     if as_json:
         display.print_json({"pools": pools, "n": len(rows), "usage": gate.usage, "out": str(out)})
     else:
         lines = [f"{name} solved {size} of {len(rows)} rows." for name, size in pools.items()]
-        hint = f'Wrote the team. Try: hmaw ask --team {shlex.quote(str(out))} "..."'
+        hint = f'Try: hmaw ask --team {shlex.quote(str(out))} "..."'
         display.print_text("\n".join([*lines, f"Spent {gate.usage}.", hint]))

@@ -11,7 +11,7 @@ import hmaw
 from hmaw import tracking
 from hmaw.bridges import External
 from hmaw.evals import Benchmark, Study
-from hmaw.evals.studies.grid import Place
+from hmaw.evals.studies.grid import CellKey
 from hmaw.evals.studies.results import results_of
 from hmaw.optimizers import MASGEPA
 from hmaw.testing import Fault, ScriptedLM
@@ -111,7 +111,7 @@ def test_a_gain_is_marked_as_noise_allowing_for_the_number_of_cells():
         return {"before": {"scores": [0] * 20}, "after": {"scores": [1] * wins + [0] * (20 - wins), **costs}}
 
     def marks(*wins):
-        records = {Place("b", "t", None, None, "o", "m", seed): record(each) for seed, each in enumerate(wins)}
+        records = {CellKey("b", "t", None, None, "o", "m", seed): record(each) for seed, each in enumerate(wins)}
         return [cell.is_noise for cell in results_of(records, "t")]
 
     assert marks(6) == [False]

@@ -1,5 +1,6 @@
 """`hmaw prompt compare`."""
 
+import io
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -100,6 +101,8 @@ def _typed() -> Iterator[str]:
         say("Type a message. End with exit or Ctrl-D.")
         with suppress(ImportError):
             import_module("readline")  # It gives `input` line editing.
+    elif isinstance(sys.stdin, io.TextIOWrapper):
+        sys.stdin.reconfigure(encoding="utf-8", errors="replace")  # A pipe is not in the console's code page.
     while True:
         try:
             line = input("> " if is_person and sys.stdout.isatty() else "").removeprefix("\ufeff").strip()

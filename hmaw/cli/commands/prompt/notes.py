@@ -45,7 +45,7 @@ def notes(
     import hmaw
     from hmaw import teamfile
     from hmaw._util.progress import say
-    from hmaw.cli import display
+    from hmaw.cli import display, outputs
     from hmaw.cli.builders.models import Models
     from hmaw.cli.builders.teams import Teams
     from hmaw.cli.commands.prompt import sources
@@ -74,7 +74,9 @@ def notes(
             new, kept = NoteTaker(member).take(said) if lines else [], member.notes
         else:
             new = list(kept := write_notes(said, current))
-    if program and out:
+    if out and outputs.is_taken(out) and not (new or remove):
+        say(f"Left {out} as it was, because no note changed.")
+    elif program and out:
         teamfile.save(program, out)
     if as_json:
         display.print_json({"notes": list(kept), "new": new, "prompt": kept.appended_to(current), "usage": gate.usage})

@@ -3,14 +3,14 @@
 import json
 import os
 import re
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from hmaw._util.decoding import read_stdin, read_text
 from hmaw.errors import InputError
 from hmaw.evals.data.loading import read_examples
-from hmaw.evals.data.readers import SUFFIXES, read_text
+from hmaw.evals.data.readers import SIZE_LIMIT, SUFFIXES
 from hmaw.transcript import fields_as_text
 
 STDIN, LIMIT = "-", 8 << 20
@@ -24,14 +24,13 @@ def is_file(source: str) -> bool:
 
 def text_of(source: str) -> str:
     if source == STDIN:
-        text = sys.stdin.read(LIMIT + 1).removeprefix("\ufeff").replace("\r\n", "\n")
+        text = read_stdin(LIMIT)
     elif is_file(source):
         text = read_text(Path(source).expanduser(), LIMIT)
     else:
         return source
-    if not text.strip() or len(text) > LIMIT:
-        fault = f"over the limit of {LIMIT >> 20} MB" if text.strip() else "empty"
-        raise InputError(f"{'Standard input' if source == STDIN else source} is {fault}.")
+    if not text.strip():
+        raise InputError(f"{'Standard input' if source == STDIN else source} is empty.")
     return text
 
 
@@ -43,13 +42,13 @@ def check_stdin(*sources: object) -> None:
 def queries_in(source: str, columns: Sequence[str]) -> list[str]:
     """A table's input columns, a JSON list of texts, or any other file's lines."""
     path = Path(source).expanduser()
-    if path.suffix.lower() == ".json" and (listed := _texts_in(read_text(path))):
+    if path.suffix.lower() == ".json" and (listed := _texts_in(read_text(path, SIZE_LIMIT))):
         return listed
-    if path.suffix.lower() in SUFFIXES:
+    if path.suffix.lower() in SUFFIXES and (columns or path.suffix.lower() != ".txt"):
         return [fields_as_text(dict(row.inputs().items())) for row in read_examples(path, columns, None, None)[0]]
     if columns:
         raise InputError(f"--input names a table's column, and {source} has a query on each line. Leave it out.")
-    text = text_of(source) if source == STDIN else read_text(path)
+    text = text_of(source) if source == STDIN else read_text(path, SIZE_LIMIT)
     if not text.strip():
         raise InputError(f"{source} is empty. Put a query on each line.")
     return [line.strip() for line in text.split("\n") if line.strip()]
