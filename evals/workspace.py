@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import dspy
 
-from hmaw.tools import lend
+from hmaw.tools.toolbox import as_tools, lend
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,12 @@ def run_with_tools(program: dspy.Module, inputs: dict[str, Any], row: dspy.Examp
         for name, value in workspace.outputs().items():
             prediction[name] = value
     return prediction
+
+
+def tools_of(row: dspy.Example) -> list[dspy.Tool]:
+    """The tools that `row` lends, to be read and not called. This opens the row's workspace, if it has one."""
+    with _opened(getattr(row, "_tools", ()), row) as workspace:
+        return as_tools(workspace.tools)
 
 
 @contextmanager

@@ -32,6 +32,11 @@ def normalise(value: Any) -> str:
     return text.removesuffix(".") or text
 
 
+def sentences(text: str) -> list[str]:
+    """`text` cut at the end of each sentence and of each line."""
+    return [part.strip() for part in re.split(r"(?<=[.!?]) +|(?<=[\u3002\uff01\uff1f])|\n", text) if part.strip()]
+
+
 def clip(text: str, limit: int) -> str:
     """At most `limit` characters of `text`, with its middle left out."""
     if len(text) <= limit:

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager
 from typing import Any, BinaryIO
 
 from hmaw import _context
-from hmaw.models.cache import Reply
+from hmaw.models.cache import Reply, unpack
 from hmaw.usage import Usage
 
 
@@ -17,21 +17,27 @@ class Journal:
 
     Attributes:
         spent: What the `earlier` lines say was sent.
+        unanswered: The requests that were sent and got no reply, the earlier ones included.
+        failing_streak: The requests that this run has sent since its last reply.
+        damaged: How many of the `earlier` lines could not be read, and are left out.
         faulty: The keys of bad replies. A killed run needs them, to take the same path again.
     """
 
     def __init__(self, file: BinaryIO | None = None, earlier: Iterable[bytes] = ()) -> None:
         self.spent = Usage()
-        self._file, self._lock = file, threading.Lock()
-        self._replies: dict[str, Reply | None] = {}
+        self.unanswered = self.failing_streak = self.damaged = 0
         self.faulty: set[str] = set()
+        self._file = file
+        self._lock = threading.Lock()
+        self._replies: dict[str, Reply | None] = {}
         for line in earlier:
             try:
-                entry = json.loads(line)
-                self.spent += Usage(**entry.get("usage", {}))
-                self._replies |= entry.get("replies", {})
-            except (AttributeError, TypeError, ValueError):
-                continue  # The process died while it wrote this line.
+                self._read(json.loads(line))
+            except json.JSONDecodeError:
+                is_torn = line.startswith(b"{") and not line.endswith(b"\n")  # The process died while it wrote this.
+                self.damaged += not is_torn
+            except (AttributeError, LookupError, TypeError, ValueError):
+                self.damaged += 1
 
     def __len__(self) -> int:
         return len(self._replies)
@@ -48,6 +54,8 @@ class Journal:
 
     def charge(self, usage: Usage) -> None:
         if not usage.cache_hits:
+            self._count(usage)
+            self.failing_streak = self.failing_streak + usage.calls if usage.calls else 0
             self._write({"usage": vars(usage)})
 
     def erase_faulty(self) -> None:
@@ -58,6 +66,22 @@ class Journal:
         """Stop writing. A request that was abandoned may yet return."""
         with self._lock:
             self._file = None
+
+    def _read(self, entry: dict[str, Any]) -> None:
+        if not entry.keys() <= {"usage", "replies"}:
+            raise ValueError("The entry is of no known kind.")
+        if "usage" in entry:
+            usage = Usage(**entry["usage"])
+            self.spent += usage
+            self._count(usage)
+        for key, reply in entry.get("replies", {}).items():
+            if reply is not None:
+                unpack(reply)
+            self._replies[key] = reply
+
+    def _count(self, usage: Usage) -> None:
+        """A request is charged as one call when it is sent, and as its tokens alone when it is answered."""
+        self.unanswered = max(0, self.unanswered + (usage.calls or -1))
 
     def _write(self, entry: dict[str, Any]) -> None:
         with self._lock:

@@ -1,10 +1,9 @@
 """How two teams differ, agent by agent."""
 
 import difflib
-import re
 from typing import Any
 
-from hmaw._util.text import clip, to_text
+from hmaw._util.text import clip, sentences, to_text
 from hmaw.team import Team
 from hmaw.teamfile.writer import Writer
 from hmaw.views.terminal import print_section
@@ -73,5 +72,5 @@ def _brief(item: Any) -> str:
 
 def unified(before: str, after: str) -> str:
     """The difference between two instructions, in unified form, with a sentence to a line. Empty if there is none."""
-    old, new = (list(filter(None, re.split(r"(?<=[.!?]) +|\n", text))) for text in (before, after))
+    old, new = sentences(before), sentences(after)
     return "\n".join(difflib.unified_diff(old, new, "before", "after", n=len(old), lineterm=""))

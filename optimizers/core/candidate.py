@@ -1,4 +1,4 @@
-"""A version of a team: each agent's instructions and demonstrations."""
+"""A candidate is a team with some of its components changed. A component is one agent's value of one kind."""
 
 import copy
 import json
@@ -10,59 +10,125 @@ from typing import Any
 import dspy
 
 from hmaw._util.text import to_json
+from hmaw.agent import Agent
 from hmaw.models.gated import ungated
-from hmaw.predictors import agents_of
+from hmaw.predictors import agents_of, tunable_predictors
+
+
+class Kind:
+    """A kind of component, such as instructions: how to read it, apply it, compare it and show it.
+
+    Attributes:
+        name: The attribute of an agent that holds it.
+    """
+
+    name: str
+
+    def read(self, agent: Agent) -> Any:
+        return getattr(agent, self.name)
+
+    def apply(self, agent: Agent, value: Any) -> None:
+        setattr(agent, self.name, value)
+
+    def key(self, value: Any) -> str:
+        """A text that two values share if an agent would send the same requests with either."""
+        return json.dumps(to_json(value), sort_keys=True)
+
+    def describe(self, value: Any) -> str:
+        """A few words for a report on a change to `value`."""
+        return f"new {self.name.replace('_', ' ')}"
+
+    def show(self, value: Any) -> str:
+        """The text from which a report draws the difference between two values."""
+        return ""
+
+
+@dataclass(frozen=True)
+class _Component:
+    key: str
+    value: Any = field(compare=False)
 
 
 @dataclass(frozen=True)
 class Prompt:
-    """What an optimiser may change in one agent."""
+    """One agent's components in a candidate, as attributes: `instructions`, `demos` and so on."""
 
-    instructions: str
-    demos: tuple[dspy.Example, ...] = field(default=(), compare=False)
-    _content: str = field(init=False, repr=False)
+    _agent: Agent
+    _kinds: Mapping[str, Kind]
+    _changed: Mapping[str, _Component]
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "_content", json.dumps(to_json([dict(demo.items()) for demo in self.demos])))
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        if name in self._changed:
+            return self._changed[name].value
+        return self._kinds[name].read(self._agent) if name in self._kinds else getattr(self._agent, name)
 
 
 class Candidate(Mapping[str, Prompt]):
     """A `team`, with a prompt for each agent that is not frozen. Of agents that share one, only the first is named.
 
     Equal candidates send equal requests.
+
+    Attributes:
+        kinds: The kinds of component that may be changed, by name.
     """
 
-    def __init__(self, team: dspy.Module, prompts: Mapping[str, Prompt]) -> None:
-        self.team, self._prompts = team, dict(prompts)
-        self._hash = hash((id(team), frozenset(self._prompts.items())))
+    def __init__(self, team: dspy.Module, kinds: Mapping[str, Kind], prompts: Mapping[str, Prompt]) -> None:
+        self.team = team
+        self.kinds = kinds
+        self._prompts = dict(prompts)
+        self._changes = frozenset(
+            (name, kind, component) for name, prompt in prompts.items() for kind, component in prompt._changed.items()
+        )
+        self._hash = hash((id(team), self._changes))
 
     @classmethod
-    def of(cls, team: dspy.Module) -> "Candidate":
+    def of(cls, team: dspy.Module, kinds: Iterable[Kind] = ()) -> "Candidate":
+        """The team as it is."""
         agents = agents_of(team)
-        names = dict.fromkeys(owners_in(team).values())
-        return cls(team, {name: Prompt(agents[name].instructions, tuple(agents[name].demos)) for name in names})
+        named = {kind.name: kind for kind in kinds}
+        return cls(team, named, {name: Prompt(agents[name], named, {}) for name in owners_in(team).values()})
 
-    def changed(self, names: Iterable[str], **parts: Any) -> "Candidate":
-        """This candidate, with new `instructions` or `demos` for the agents named."""
-        return Candidate(self.team, self._prompts | {name: replace(self[name], **parts) for name in names})
+    def changed(self, names: Iterable[str], **values: Any) -> "Candidate":
+        """This candidate, with new values for the agents named, such as `instructions` or `demos`."""
+        keys = {kind: self.kinds[kind].key(value) for kind, value in values.items()}
+        prompts = dict(self._prompts)
+        for name in names:
+            components = dict(self[name]._changed)
+            for kind, value in values.items():
+                components[kind] = _Component(keys[kind], value)
+                if keys[kind] == self.kinds[kind].key(self.kinds[kind].read(self[name]._agent)):
+                    del components[kind]
+            prompts[name] = replace(self[name], _changed=components)
+        return Candidate(self.team, self.kinds, prompts)
+
+    def reverted(self, names: Iterable[str]) -> "Candidate":
+        """This candidate, without its changes to the agents named."""
+        originals = {name: replace(self[name], _changed={}) for name in names}
+        return Candidate(self.team, self.kinds, self._prompts | originals)
 
     def on(self, team: dspy.Module) -> "Candidate":
         """These prompts in another team, which may lack some of the agents."""
-        return Candidate(team, self._prompts)
+        return Candidate(team, self.kinds, self._prompts)
 
     def differences(self, other: "Candidate") -> list[str]:
-        """The agents whose prompts are not the same in `other`."""
-        return [name for name, prompt in self.items() if prompt != other.get(name)]
+        """The agents that `other`, a candidate from the same seed, has changed otherwise."""
+        differing = {name for name, _, _ in self._changes ^ other._changes}
+        return [name for name in self if name in differing]
+
+    def differing_kinds(self, other: "Candidate", agent: str) -> list[Kind]:
+        differing = {kind for name, kind, _ in self._changes ^ other._changes if name == agent}
+        return [kind for name, kind in self.kinds.items() if name in differing]
 
     @cached_property
     def program(self) -> dspy.Module:
         """A copy of the team, with these prompts."""
         program = copy_of(self.team)
         for name, agent in agents_of(program).items():
-            if prompt := self.get(name):
-                agent.demos = list(prompt.demos)
-                if agent.instructions != prompt.instructions:
-                    agent.instructions = prompt.instructions
+            if name in self._prompts:
+                for kind, component in self[name]._changed.items():
+                    self.kinds[kind].apply(agent, component.value)
         return program
 
     def __getitem__(self, name: str) -> Prompt:
@@ -75,7 +141,7 @@ class Candidate(Mapping[str, Prompt]):
         return len(self._prompts)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Candidate) and self.team is other.team and self._prompts == other._prompts
+        return isinstance(other, Candidate) and self.team is other.team and self._changes == other._changes
 
     def __hash__(self) -> int:
         return self._hash
@@ -83,7 +149,8 @@ class Candidate(Mapping[str, Prompt]):
 
 def owners_in(team: dspy.Module) -> dict[str, str]:
     """For each agent that is not frozen, the name under which a candidate holds its prompt."""
-    tuned, agents = {id(predictor) for predictor in team.predictors()}, agents_of(team)
+    tuned = {id(predictor) for predictor in tunable_predictors(team)}
+    agents = agents_of(team)
     first = {id(agent.predict): name for name, agent in reversed(agents.items())}
     return {name: first[id(agent.predict)] for name, agent in agents.items() if id(agent.predict) in tuned}
 

@@ -21,6 +21,7 @@ from hmaw.evals.fingerprints import fingerprint
 from hmaw.models.journal import Journal
 
 FORMAT, VERSION = "hmaw-checkpoint", 1
+LONGEST_HEADER = 1000  # Bytes.
 
 
 @dataclass
@@ -41,7 +42,7 @@ def opened(
     with ExitStack() as stack:
         try:
             file = _lock_and_open(own, stack, is_named=path is not None)
-            checkpoint = Checkpoint(_read(own, file, header))
+            checkpoint = Checkpoint(_read(own, file, header, is_named=path is not None))
         except (OSError, Timeout) as error:
             cause = "another run is using it" if isinstance(error, Timeout) else error.strerror
             if path:
@@ -70,21 +71,34 @@ def _lock_and_open(path: Path, stack: ExitStack, is_named: bool) -> BinaryIO:
     return stack.enter_context(path.open("ab", buffering=0))
 
 
-def _read(path: Path, file: BinaryIO, header: dict[str, Any]) -> Journal:
+def _read(path: Path, file: BinaryIO, header: dict[str, Any], is_named: bool) -> Journal:
     with path.open("rb") as earlier:
-        if not (first := earlier.readline(1000)):
-            file.write(json.dumps(header).encode())
-            return Journal(file)
-        try:
-            found = dict(json.loads(first))
-        except (TypeError, ValueError):
-            found = {}
-        if found.get("format") != FORMAT:
+        first = earlier.readline(LONGEST_HEADER)
+        if _is_header(first):
+            _check_header(path, json.loads(first), header)
+            journal = Journal(file, earlier)
+            if journal.damaged:
+                message = f"The checkpoint {path} is damaged. The run goes on without {journal.damaged} of its entries."
+                warnings.warn(message, stacklevel=2)
+            return journal
+    if first:
+        if is_named and first.strip(b"\0"):  # It may be some other file of the user's.
             raise InputError(f"{path} is not a checkpoint. Name another file.")
-        if found.get("version") != VERSION:
-            raise InputError(f"The checkpoint {path} is from a newer hmaw. Upgrade, or delete it.")
-        if other := [name for key, name in (("team", "team"), ("data", "data set")) if found.get(key) != header[key]]:
-            raise InputError(
-                f"The checkpoint {path} is from another {' and '.join(other)}. Name another, or delete it."
-            )
-        return Journal(file, earlier)
+        warnings.warn(f"The checkpoint {path} is damaged. The run starts again without it.", stacklevel=2)
+        file.truncate(0)
+    file.write(json.dumps(header).encode())
+    return Journal(file)
+
+
+def _is_header(line: bytes) -> bool:
+    try:
+        return json.loads(line)["format"] == FORMAT
+    except (KeyError, TypeError, ValueError):
+        return False
+
+
+def _check_header(path: Path, found: dict[str, Any], header: dict[str, Any]) -> None:
+    if found.get("version") != VERSION:
+        raise InputError(f"The checkpoint {path} is from a newer hmaw. Upgrade, or delete it.")
+    if other := [name for key, name in (("team", "team"), ("data", "data set")) if found.get(key) != header[key]]:
+        raise InputError(f"The checkpoint {path} is from another {' and '.join(other)}. Name another, or delete it.")

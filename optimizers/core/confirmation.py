@@ -28,7 +28,7 @@ PROBE = 12  # If a second draw changes no score on so many rows, no more are pai
 
 
 def confirm(
-    job: OptimizationRun,
+    run: OptimizationRun,
     seed: dspy.Module,
     challenger: dspy.Module,
     calls_per_draw: int,
@@ -45,20 +45,20 @@ def confirm(
         margin: The loss that the challenger may have, which makes `p_value` that of a test of non-inferiority.
         reserve: Calls that no further draw may spend.
     """
-    rows = job.splits.holdout[: job.calls_left // calls_per_draw]
+    rows = run.splits.holdout[: run.calls_left // calls_per_draw]
     if not rows:
         return None
-    may_repeat = job.stop_reason != "interrupted" and (is_sampled(seed) or is_sampled(challenger))
-    draws = min(most_draws, (job.calls_left - reserve) // (calls_per_draw * len(rows))) if may_repeat else 1
-    samples, early = _Samples(job, seed, challenger, seed_samples, margin), FIRST_LOOK * job.plan.significance
-    with job.confirming(len(rows)):
+    may_repeat = run.stop_reason != "interrupted" and (is_sampled(seed) or is_sampled(challenger))
+    draws = min(most_draws, (run.calls_left - reserve) // (calls_per_draw * len(rows))) if may_repeat else 1
+    samples, early = _Samples(run, seed, challenger, seed_samples, margin), FIRST_LOOK * run.plan.significance
+    with run.confirming(len(rows)):
         samples.draw(range(1), rows)
         first = samples.comparison()
         if draws < 2 or first is None or first.p_value <= early or first.gain_ci[1] < -(margin or 0):
             return first
         samples.draw(range(1, 2), rows[:PROBE])
         if samples.have_varied:
-            job.arena.note(f"too close to call, so sampling each row {draws} times")
+            run.evaluator.note(f"too close to call, so sampling each row {draws} times")
             samples.draw(range(1, 2), rows[PROBE:])
             samples.draw(range(2, draws), rows)
         final = samples.comparison() or first
@@ -77,10 +77,10 @@ class _Samples:
     """Both sides' outcomes so far. A side's score on a row is the mean of its samples."""
 
     def __init__(
-        self, job: OptimizationRun, seed: dspy.Module, challenger: dspy.Module, seed_samples: int, margin: float | None
+        self, run: OptimizationRun, seed: dspy.Module, challenger: dspy.Module, seed_samples: int, margin: float | None
     ) -> None:
-        self._sides, self._margin, self._shown = [(seed, seed_samples), (challenger, 1)], margin, job.arena.shown
-        self._runner = Runner(job.arena.metric, job.limits, proven=True)
+        self._sides, self._margin, self._shown = [(seed, seed_samples), (challenger, 1)], margin, run.evaluator.shown
+        self._runner = Runner(run.evaluator.metric, run.limits, proven=True)
         self._runs: list[dict[int, list[Outcome]]] = [defaultdict(list), defaultdict(list)]  # By the row's identity.
 
     @property

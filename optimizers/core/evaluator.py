@@ -1,5 +1,6 @@
 """Run candidates on rows, each pair once, within a number of calls."""
 
+import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -8,7 +9,7 @@ from statistics import fmean
 import dspy
 
 from hmaw._util.progress import counter, say
-from hmaw.errors import BudgetExceeded, OutOfTime
+from hmaw.errors import BudgetExceeded, InputError, OutOfTime
 from hmaw.evals.examples import inputs_for
 from hmaw.evals.metrics.grading import Metric, calls_of
 from hmaw.evals.outcome import Outcome
@@ -29,6 +30,7 @@ class CandidateEvaluator:
     def __init__(self, metric: Metric, gate: Gate, calls: int, shown: bool) -> None:
         self.metric, self.gate, self.calls, self.shown = metric, gate, calls, shown
         self.runner = Runner(metric, gate)
+        self.lost_rows = 0
         self._runs: dict[int, dict[Candidate, Outcome]] = defaultdict(dict)  # By the row's identity.
         self._teams: dict[dspy.Module, _Costs] = {}
 
@@ -56,10 +58,16 @@ class CandidateEvaluator:
             for place, (each, row) in enumerate(jobs):
                 self._runs[id(row)][each] = ended[place]
                 self._costs(each).note(ended[place])
+                self.lost_rows += ended[place].is_lost
+                check_range(ended[place].score)
         return {each: [self._runs[id(row)][each] for row in rows] for each in candidates}
 
     def runs_on(self, row: dspy.Example) -> dict[Candidate, Outcome]:
         return self._runs[id(row)]
+
+    def outcomes_of(self, candidate: Candidate, rows: Iterable[dspy.Example]) -> list[Outcome]:
+        """The outcomes that `candidate` has on any of `rows` so far."""
+        return [runs[candidate] for row in rows if (runs := self._runs.get(id(row))) and candidate in runs]
 
     def calls_per_row(self, candidate: Candidate) -> int:
         """The most that a whole run of its team has taken, or before any, what the team says."""
@@ -134,6 +142,18 @@ class _Costs:
         return (
             max(0, outcome.worth.calls + self._metric_calls - len(outcome.transcript) + len(reached)) if reached else 0
         )
+
+
+def check_range(score: float | None) -> None:
+    """Refuse a score above 1, by which a search could not tell a right answer from a wrong one."""
+    if score is not None and round(score, 9) > PERFECT:
+        raise InputError(
+            f"The metric returned {score:g}, but an optimiser needs scores from 0 to 1, where 1 is a right answer. "
+            "Divide the metric by its highest score."
+        )
+    if score is not None and score < 0:
+        message = "The metric returned a negative score. Scores should be from 0 to 1, where 1 is a right answer."
+        warnings.warn(message, stacklevel=1)
 
 
 def differences(outcomes: Sequence[Outcome], baseline: Sequence[Outcome]) -> list[float]:

@@ -11,7 +11,7 @@ import dspy
 from dspy.teleprompt import Teleprompter
 
 from hmaw._util.progress import is_wanted, say
-from hmaw.errors import InputError, check_count
+from hmaw.errors import InputError, check_choice, check_count
 from hmaw.evals.examples import as_examples
 from hmaw.evals.metrics.grading import Metric, calls_of, grader
 from hmaw.evals.metrics.labelled import metric_for
@@ -21,22 +21,19 @@ from hmaw.models.gate import Gate, any_has_refused, check_limits
 from hmaw.models.gated import ungated
 from hmaw.models.prices import guess_prices
 from hmaw.optimizers.core import checkpoint
-from hmaw.optimizers.core.candidate import Candidate, copy_of
-from hmaw.optimizers.core.plan import Plan, call_prices, share_out
-from hmaw.optimizers.core.replicas import stand_in
+from hmaw.optimizers.core.candidate import copy_of
+from hmaw.optimizers.core.plan import AUTO_SCALES, Plan, call_prices
 from hmaw.optimizers.core.report import Optimization
 from hmaw.optimizers.core.run import OptimizationRun
-from hmaw.optimizers.core.splits import MIN_HOLDOUT, Splits, cut, distinct
+from hmaw.optimizers.core.splits import MIN_HOLDOUT, Splits, distinct, make_splits
 from hmaw.optimizers.core.tracking import optimization_entry
-from hmaw.optimizers.core.verdict import conclude
-from hmaw.optimizers.prompts.proposer import Proposer
-from hmaw.optimizers.prompts.search import Search
-from hmaw.predictors import agents_of, calls_per_query
 from hmaw.team import Team
 from hmaw.tracking.runs import track
 from hmaw.warmup import warm_up
 
-_NOT_SETTINGS = ("metric", "reflection_model", "concurrency", "checkpoint", "progress", "track")
+_NOT_SETTINGS = ("metric", "reflection_model", "concurrency", "checkpoint", "progress", "track", "proposer")
+# A checkpoint written before these options existed must still be found by its name.
+_UNNAMED_IF_UNSET = ("auto", "guidance", "max_words", "locked")
 
 
 @dataclass(eq=False)
@@ -48,6 +45,7 @@ class TeamOptimizer(Teleprompter):
             1 is a perfect score. The default is the metric of the rows' benchmark, else exact match.
         max_calls: The most requests to send: search, proposals, retries, confirmation and hmaw's judges. The default
             is enough to run the team 200 times, and at least 600.
+        auto: A budget by name, in place of `max_calls`: "light" is the default, "medium" 3 times that, "heavy" 10.
         max_cost: The most US dollars to spend. Half is kept for confirmation.
         max_seconds: The most time to take. Half is kept for confirmation.
         reflection_model: The model that writes instructions, or its name. The default is the configured model.
@@ -63,6 +61,7 @@ class TeamOptimizer(Teleprompter):
     metric: Metric | None = None
     _: KW_ONLY
     max_calls: int | None = None
+    auto: str | None = None
     max_cost: float | None = None
     max_seconds: float | None = None
     reflection_model: str | dspy.BaseLM | None = None
@@ -78,7 +77,11 @@ class TeamOptimizer(Teleprompter):
         if self.metric is not None:
             grader(self.metric)
         check_limits(self.concurrency, self.max_calls, self.max_cost, self.max_seconds)
-        check_count("confirm_rows", self.confirm_rows, 0 if self._is_published else MIN_HOLDOUT)
+        check_count("confirm_rows", self.confirm_rows, self._fewest_confirm_rows)
+        if self.auto is not None:
+            check_choice("auto", self.auto, AUTO_SCALES)
+            if self.max_calls is not None:
+                raise InputError("auto and max_calls both set the budget. Give only one of them.")
         if not (isinstance(self.significance, float) and 0 < self.significance <= 0.5):
             raise InputError(f"significance must be above 0 and at most 0.5; got {self.significance!r}.")
         self.reflection_model = as_lm(self.reflection_model)
@@ -88,7 +91,7 @@ class TeamOptimizer(Teleprompter):
     ) -> Plan:
         """What `compile` would spend its budget on, without sending a request. It refuses what `compile` would."""
         rows = as_examples(trainset, "trainset")
-        return self._share_out(self._working_copy(student), rows, valset, random.Random(self.seed))[0]
+        return self._plan(self._working_copy(student), rows, valset, random.Random(self.seed))[0]
 
     def compile(
         self, student: dspy.Module, *, trainset: Iterable[dspy.Example], valset: Iterable[dspy.Example] | None = None
@@ -100,21 +103,27 @@ class TeamOptimizer(Teleprompter):
             trainset: The rows. Some are kept back from the search, to confirm its winner.
             valset: Rows to choose candidates by. The default is to cut them from `trainset` too.
         """
-        rng, shown = random.Random(self.seed), is_wanted(self.progress)
-        team, rows = self._working_copy(student), as_examples(trainset, "trainset")
+        rng = random.Random(self.seed)
+        shown = is_wanted(self.progress)
+        team = self._working_copy(student)
+        rows = as_examples(trainset, "trainset")
         given = None if valset is None else as_examples(valset, "valset")
-        metric, (plan, splits) = self.metric or metric_for(rows), self._share_out(team, rows, given, rng)
+        metric = self.metric or metric_for(rows)
+        plan, splits = self._plan(team, rows, given, rng)
         path = None if self.checkpoint is None else Path(self.checkpoint).expanduser()
         with (
             dspy.context(lm=getattr(team, "default_model", dspy.settings.lm)),
-            checkpoint.opened(path, team, rows + (given or []), self._settings) as saved,
+            checkpoint.opened(path, team, rows + (given or []), self._checkpoint_settings) as saved,
         ):
             if shown:
                 say(str(plan))
             warm_up(team, announce=shown)
             ceilings: dict[str, Any] = {"max_cost": self.max_cost, "max_seconds": self.max_seconds}
             limits = Gate(concurrency=self.concurrency, max_calls=plan.max_calls, **ceilings)
-            chosen, report = self._run(team, OptimizationRun(plan, splits, metric, limits, saved, rng, shown))
+            run = OptimizationRun(plan, splits, metric, limits, saved, rng, shown)
+            chosen, report = self._run(team, run)
+            if not report.accepted:
+                run.raise_if_starved()
             saved.is_finished &= not any_has_refused()  # Such as a study's, which the next run may raise.
             result = copy_of(chosen)
             result.report = report
@@ -124,37 +133,39 @@ class TeamOptimizer(Teleprompter):
         return result
 
     @property
-    def _is_published(self) -> bool:
-        """Whether it follows a paper's procedure, with that paper's rows and its rule for keeping a result."""
-        return False
-
-    @property
     def _settings(self) -> dict[str, Any]:
-        named = {option.name: getattr(self, option.name) for option in fields(self) if option.name not in _NOT_SETTINGS}
+        """The options that name the automatic checkpoint, and that MLflow is told."""
+        named = {
+            option.name: getattr(self, option.name)
+            for option in fields(self)
+            if option.name not in _NOT_SETTINGS and (option.name not in _UNNAMED_IF_UNSET or getattr(self, option.name))
+        }
         return named | {"optimizer": type(self).__name__}
 
-    def _search(self, search: Search, proposer: Proposer) -> str:
-        """Add trials to `search`, and return the reason for stopping. `BudgetExceeded` may end it at any step."""
+    @property
+    def _checkpoint_settings(self) -> dict[str, Any]:
+        return self._settings
+
+    @property
+    def _budget_scale(self) -> int:
+        return AUTO_SCALES[self.auto or "light"]
+
+    @property
+    def _fewest_confirm_rows(self) -> int:
+        return MIN_HOLDOUT
+
+    def _allocate_budget(
+        self, team: dspy.Module, rows: list[dspy.Example], given: list[dspy.Example], metric_calls: int
+    ) -> Plan:
+        """The plan for these distinct `rows`, and those `given` to choose by."""
         raise NotImplementedError
 
-    def _run(self, team: dspy.Module, job: OptimizationRun) -> tuple[dspy.Module, Optimization]:
+    def _run(self, team: dspy.Module, run: OptimizationRun) -> tuple[dspy.Module, Optimization]:
         """The team to return, and the report."""
-        search = Search(team, self._stand_in(team), job.arena, job.splits, job.rng)
+        raise NotImplementedError
 
-        def body() -> str:
-            search.start()
-            spared = calls_per_query(team) - calls_per_query(search.seed.team)
-            job.replan(job.arena.calls_per_row(search.seed) + spared)
-            job.say_pace()
-            proposer = Proposer(search, as_lm(self.reflection_model), self._is_published)
-            return self._search(search, proposer)
-
-        job.search(body)
-        report = conclude(job, search, keeps_any=self._is_published)
-        return report.challenger if report.accepted else team, report
-
-    def _stand_in(self, team: dspy.Module) -> dspy.Module:
-        return team if self._is_published else stand_in(team)
+    def _check(self, team: dspy.Module) -> None:
+        """Refuse a team that this optimiser cannot work on."""
 
     def _working_copy(self, student: dspy.Module) -> dspy.Module:
         if not isinstance(student, dspy.Module):
@@ -166,34 +177,15 @@ class TeamOptimizer(Teleprompter):
         self._check(team)
         return team
 
-    def _check(self, team: dspy.Module) -> None:
-        """Refuse a team that it cannot work on."""
-        if not Candidate.of(team):
-            raise InputError("This team has no agent to optimise: it has no predictor, or they are all frozen.")
-        has_model = dspy.settings.lm or getattr(team, "default_model", None) or self.reflection_model
-        if not (has_model or all(agent.own_model for agent in agents_of(team).values())):
-            raise InputError("No model is configured to write instructions. Configure one, or give reflection_model.")
-
     def _call_prices(self, teams: Iterable[dspy.Module], rows: list[dspy.Example]) -> tuple[float, float] | None:
         """The agents'. The reflecting model makes few calls, and counts only in that it must have a price."""
         writer = as_lm(self.reflection_model)
         return None if writer and not guess_prices(writer, rows) else call_prices(teams, rows)
 
-    def _share_out(
+    def _plan(
         self, team: dspy.Module, rows: list[dspy.Example], valset: Iterable[Any] | None, rng: random.Random
     ) -> tuple[Plan, Splits]:
-        judging = calls_of(self.metric or metric_for(rows))
+        metric_calls = calls_of(self.metric or metric_for(rows))
         rows, given = distinct(team, rows, None if valset is None else as_examples(valset, "valset"), rng)
-        blank = Plan(
-            max_calls=self.max_calls or 0,
-            calls_per_row=calls_per_query(team) + judging,
-            search_calls_per_row=calls_per_query(self._stand_in(team)) + judging,
-            train_rows=0,
-            validation_rows=0,
-            holdout_rows=self.confirm_rows,
-            significance=self.significance,
-            max_cost=self.max_cost,
-            call_prices=self._call_prices([team], rows),
-        )
-        plan = share_out(blank, len(rows), len(given), self._is_published)
-        return plan, cut(rows, given, plan.train_rows, plan.validation_rows, plan.holdout_rows)
+        plan = self._allocate_budget(team, rows, given, metric_calls)
+        return plan, make_splits(rows, given, plan.train_rows, plan.validation_rows, plan.holdout_rows)

@@ -19,7 +19,8 @@ from hmaw.usage import guessed_dollars
 CONFIRMATION_SHARE = 0.5  # The most of the calls, the cost and the time.
 HOLDOUT_SHARE, VALIDATION_SHARE = 0.4, 0.5  # Of all rows, and of those left to the search.
 FEWEST_DEFAULT_CALLS, DEFAULT_RUNS = 600, 200
-PUBLISHED_ROWS, PUBLISHED_ROLLOUTS = 25, 250
+AUTO_SCALES = {"light": 1, "medium": 3, "heavy": 10}  # Multiples of the default budget.
+FEWEST_VALIDATIONS = 3  # The search's calls must pay to run the validation rows so many times.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,9 +68,9 @@ class Plan:
 
     @property
     def candidates(self) -> int:
-        """About how many can be tried. On average, one costs two thirds of a validation."""
+        """About how many can be tried. One costs about two validations: to find mistakes, and to test its edits."""
         runs = self.search_calls / self.search_calls_per_row
-        return max(1, int(1.5 * (runs - self.validation_rows) / self.validation_rows))
+        return max(1, int(runs / (2 * self.validation_rows)))
 
     @property
     def detectable_gain(self) -> float | None:
@@ -139,31 +140,31 @@ def call_prices(teams: Iterable[dspy.Module], rows: Sequence[dspy.Example]) -> t
 
 def rows_for(runs: float, rows: int) -> int:
     """How many of the search's `rows` to choose by. More `runs` buy both more candidates and a surer choice."""
-    return max(MIN_VALIDATION, int(min(runs / 3, 2 * math.sqrt(max(0, runs)), rows * VALIDATION_SHARE)))
+    return max(
+        MIN_VALIDATION, int(min(runs / FEWEST_VALIDATIONS, 2 * math.sqrt(max(0, runs)), rows * VALIDATION_SHARE))
+    )
 
 
-def share_out(blank: Plan, rows: int, given: int, is_published: bool) -> Plan:
+def allocate_budget(blank: Plan, rows: int, given: int, scale: int) -> Plan:
     """Fill in the rows of a `blank` plan, whose `holdout_rows` is the most allowed, and any missing `max_calls`.
 
-    It has `rows`, and `given` further ones to choose by.
+    Args:
+        rows: How many there are to share out.
+        given: How many further rows the user gave to choose by.
+        scale: The multiple of the default budget to take, where the plan has none.
     """
-    if is_published:
-        validation = min(PUBLISHED_ROWS, given or rows // 2)
-        spare = rows - (0 if given else validation) - PUBLISHED_ROWS
-        holdout = min(blank.holdout_rows, spare if spare >= MIN_HOLDOUT else 0)
-        default = (PUBLISHED_ROLLOUTS + 2 * PUBLISHED_ROWS + 2 * holdout) * blank.calls_per_row + PUBLISHED_ROLLOUTS
-        plan = replace(blank, max_calls=blank.max_calls or default, holdout_rows=holdout, validation_rows=validation)
-    else:
-        holdout = max(MIN_HOLDOUT, min(blank.holdout_rows, int(rows * HOLDOUT_SHARE)))
-        default = max(FEWEST_DEFAULT_CALLS, DEFAULT_RUNS * blank.calls_per_row)
-        plan = replace(
-            blank, max_calls=blank.max_calls or default, holdout_rows=holdout, validation_rows=MIN_VALIDATION
-        )
-    # It must score the seed, find a mistake, and score one candidate.
-    plan.check((2 * plan.validation_rows + 2 * MIN_TRAIN) * plan.search_calls_per_row + 1, default)
-    left = rows - holdout
-    if not is_published:
-        runs = plan.search_calls / plan.search_calls_per_row
-        validation = min(given, max(MIN_VALIDATION, int(runs / 3))) if given else rows_for(runs, left)
-    left -= 0 if given else validation
-    return replace(plan, validation_rows=validation, train_rows=min(left, PUBLISHED_ROWS) if is_published else left)
+    holdout = max(MIN_HOLDOUT, min(blank.holdout_rows, int(rows * HOLDOUT_SHARE)))
+    default = max(FEWEST_DEFAULT_CALLS, DEFAULT_RUNS * blank.calls_per_row)
+    plan = replace(blank, max_calls=blank.max_calls or scale * default, holdout_rows=holdout)
+    plan.check(least_search_calls(plan, MIN_VALIDATION), default)
+    runs = plan.search_calls / plan.search_calls_per_row
+    if given:
+        validation = min(given, max(MIN_VALIDATION, int(runs / FEWEST_VALIDATIONS)))
+        return replace(plan, validation_rows=validation, train_rows=rows - holdout)
+    validation = rows_for(runs, rows - holdout)
+    return replace(plan, validation_rows=validation, train_rows=rows - holdout - validation)
+
+
+def least_search_calls(plan: Plan, validation_rows: int) -> int:
+    """A search must score the seed, find a mistake, and write and score one candidate."""
+    return (2 * validation_rows + 2 * MIN_TRAIN) * plan.search_calls_per_row + 1

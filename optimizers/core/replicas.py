@@ -25,7 +25,7 @@ def groups_in(seed: Candidate) -> list[Group]:
     return [tuple(group) for group in groups]
 
 
-def stand_in(team: dspy.Module) -> dspy.Module:
+def proxy_team(team: dspy.Module) -> dspy.Module:
     """A copy whose votes have as few replicas as they can, or `team` itself if it has none to spare."""
     smaller = copy_of(team)
     for member in [smaller, *(member for _, member in named_members(smaller))]:

@@ -7,14 +7,15 @@ from typing import Any
 import dspy
 from markupsafe import Markup
 
+from hmaw._util.text import sentences
 from hmaw.evals.reports.render.page import Page, diff, paragraph, picture, section, verbatim
 from hmaw.evals.reports.render.table import Table
 from hmaw.evals.reports.results import Evaluation, gain_text, moved_rows, score_text, scores_table
-from hmaw.optimizers.prompts.credit import Credit
 from hmaw.stats import Interval
 from hmaw.usage import Usage
 from hmaw.views.difference import unified
 
+REMOVALS_SHOWN = 10  # In a terminal.
 VERDICTS = {
     "confirmed": "Kept: the gain is confirmed.",
     "likely": "Kept: it is likely better, though the 95% interval includes zero.",
@@ -32,29 +33,60 @@ STOP_REASONS = {
     "perfect": "a team was right on every row that it was shown",
     "no_mistakes": "the training rows held no mistake to learn from",
     "stagnation": "its latest attempts brought nothing better",
+    "exhausted": "every mistake on the training rows had been studied",
+    "outage": "the model that writes instructions stopped answering",
     "finished": "it ran all its trials",
 }
 
 
 @dataclass(frozen=True)
 class Change:
-    """One agent's prompt before and after. Demonstrations are counted."""
+    """One agent's prompt before and after. Demonstrations are counted.
+
+    Attributes:
+        summary: The kinds of component that changed, in a few words.
+        diffs: The difference in each of them that has a text, in unified form.
+    """
 
     instructions_before: str
     instructions_after: str
     demos_before: int
     demos_after: int
+    summary: str = "a new prompt"
+    diffs: tuple[str, ...] = ()
 
     @property
     def diff(self) -> str:
-        """Of the instructions, in unified form."""
-        return unified(self.instructions_before, self.instructions_after)
+        """Of the instructions and any tool descriptions, in unified form."""
+        return "\n".join(self.diffs) or unified(self.instructions_before, self.instructions_after)
+
+    @property
+    def removed(self) -> list[str]:
+        """The sentences of the instructions that are gone or reworded."""
+        return [each for each in sentences(self.instructions_before) if each not in self.instructions_after]
 
     def __str__(self) -> str:
-        parts = ["new instructions"] if self.instructions_after != self.instructions_before else []
-        if self.demos_after != self.demos_before or not parts:
-            parts.append(f"{self.demos_after} new demonstration{'' if self.demos_after == 1 else 's'}")
-        return " and ".join(parts)
+        return self.summary
+
+
+@dataclass(frozen=True)
+class Credit:
+    """One agent's part in a search.
+
+    Attributes:
+        turns: How many it took in the search. 0 for an agent that never ran.
+        blame: Its share of the blame for the seed's failures on the validation rows.
+        findings: In how many of those it was `first_wrong`, `overruled` a right answer, was `misled`, `outvoted` or
+            `unreadable`, or `diverged` from a better run.
+        tried: The candidates that changed it.
+        improved: Those of them that became the best.
+    """
+
+    turns: int
+    blame: float
+    findings: dict[str, int]
+    tried: int
+    improved: int
 
 
 @dataclass(frozen=True)
@@ -80,7 +112,10 @@ class Attempt:
 
     def __str__(self) -> str:
         what = ", ".join(self.changes) or ("the seed" if self.parent is None else "with all its replicas")
-        fate = f"dropped after {self.rows} validation rows" if self.score is None else f"{self.score:.1%}"
+        if self.score is not None:
+            fate = f"{self.score:.1%}"
+        else:
+            fate = f"{'chosen' if self.improved else 'dropped'} after {self.rows} validation rows"
         return f"{self.number}. {what}: {fate}" + (", the best so far" if self.improved and self.changes else "")
 
 
@@ -105,6 +140,7 @@ class Optimization(Page):
         rejected: The proposals that were never run, by their flaw.
         challenger: The challenger, kept or not.
         run_id: The MLflow run, if one was recorded.
+        notes: What the search had to leave out, such as evidence too long for the model that writes instructions.
     """
 
     accepted: bool
@@ -124,11 +160,22 @@ class Optimization(Page):
     rejected: dict[str, int]
     challenger: dspy.Module | None = field(repr=False)
     run_id: str | None = None
+    notes: tuple[str, ...] = ()
 
     @property
     def curve(self) -> list[tuple[int, float]]:
         """For each candidate scored on all the validation rows, the search's nominal calls until then and its score."""
         return [(each.calls, each.score) for each in self.candidates if each.score is not None]
+
+    @property
+    def best_curve(self) -> list[tuple[int, float]]:
+        """The points of `curve` at which a candidate became the best."""
+        return [(each.calls, each.score) for each in self.candidates if each.improved and each.score is not None]
+
+    @property
+    def removals(self) -> list[str]:
+        """A line for each sentence of the seed's that the challenger lacks."""
+        return [f"Removed from {name}: {text}" for name, change in self.changes.items() for text in change.removed]
 
     @property
     def never_ran(self) -> list[str]:
@@ -151,7 +198,7 @@ class Optimization(Page):
         return summary | {
             "before": self.before and self.before.to_dict(),
             "after": self.after and self.after.to_dict(),
-            "changes": {name: asdict(change) for name, change in self.changes.items()},
+            "changes": {name: asdict(change) | {"removed": change.removed} for name, change in self.changes.items()},
             "usage": self.usage.to_dict(),
             "candidates": [asdict(each) for each in self.candidates],
             "credit": {name: asdict(credit) for name, credit in self.credit.items()},
@@ -170,7 +217,9 @@ class Optimization(Page):
         lines = [verdict, f"The search stopped because {STOP_REASONS[self.stop_reason]}."]
         if self.rows_needed:
             lines.insert(1, f"Such a result would take about {self.rows_needed:,} untouched rows to confirm.")
-        return "\n".join(lines + ([f"Never ran: {', '.join(self.never_ran)}."] if self.never_ran else []))
+        if self.never_ran:
+            lines.append(f"Never ran: {', '.join(self.never_ran)}.")
+        return "\n".join([*lines, *self.notes])
 
     @property
     def table(self) -> Table:
@@ -194,7 +243,7 @@ class Optimization(Page):
         if len(self.candidates) > 1:
             from hmaw.evals.reports.render.charts import curves
 
-            best = [(each.calls, each.score or 0) for each in self.candidates if each.improved]
+            best = self.best_curve
             figure = curves({"the best so far": best}, [point for point in self.curve if point not in best])
             note = "These scores chose the candidates, so they overstate. The rows change, so a new best may be lower."
             yield section(
@@ -216,7 +265,13 @@ class Optimization(Page):
             gain = gain_text(self.gain, self.gain_ci)
             scores = [f"{score_text(self.before)} before, {score_text(self.after)} after: {gain}."]
         changes = [f"{name}: {change}." for name, change in self.changes.items()]
-        return "\n".join([*scores, self.conclusion, *changes, f"Spent {self.usage}."])
+        return "\n".join([*scores, self.conclusion, *changes, *self._first_removals(), f"Spent {self.usage}."])
+
+    def _first_removals(self) -> list[str]:
+        shown = self.removals[:REMOVALS_SHOWN]
+        if more := len(self.removals) - len(shown):
+            shown.append(f"{more} more sentences were removed. The report's page shows them all.")
+        return shown
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Optimization":
         return self  # It holds every row's transcript, and copies of a team have no need of their own.

@@ -7,13 +7,17 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from hmaw._util.progress import duration
-from hmaw.errors import BudgetExceeded, OutOfTime
+from hmaw.errors import BudgetExceeded, OutOfTime, RunError
 from hmaw.evals.metrics import Metric
 from hmaw.models.gate import Gate
 from hmaw.optimizers.core.checkpoint import Checkpoint
 from hmaw.optimizers.core.evaluator import CandidateEvaluator
 from hmaw.optimizers.core.plan import CONFIRMATION_SHARE, Plan
 from hmaw.optimizers.core.splits import Splits
+
+RETRY_SHARE = 0.25  # Of the confirmation's calls.
+STARVING_SHARE = 1 / 3  # A search that lost more of its requests than this says nothing about the team.
+STARVING_STREAK = 3  # Nor does one whose last requests, so many of them, all failed.
 
 
 class OptimizationRun:
@@ -42,12 +46,15 @@ class OptimizationRun:
             max_seconds=limits.seconds_left * share,
             within=limits,
         )
-        self.arena = CandidateEvaluator(metric, gate, plan.search_calls, shown)
+        self.evaluator = CandidateEvaluator(metric, gate, plan.search_calls, shown)
+        # Requests that an earlier run sent in vain are in the usage, but the same command must still be able to finish.
+        self._refunded = checkpoint.journal.unanswered
+        limits.max_calls = plan.max_calls + self._refunded
         self.replan(plan.calls_per_row)
         limits.usage = gate.usage = spent = checkpoint.journal.spent
         limits.on_usage = checkpoint.journal.charge
         if spent.calls:
-            self.arena.note(f"resuming: {spent.calls:,} calls are paid for, and are not sent again")
+            self.evaluator.note(f"resuming: {spent.calls:,} calls are paid for, and are not sent again")
 
     @property
     def seconds(self) -> float:
@@ -60,14 +67,15 @@ class OptimizationRun:
     def replan(self, calls_per_row: int) -> None:
         """Share out the calls again, now that a run's real cost is known."""
         self.plan = replace(self.plan, calls_per_row=calls_per_row)
-        self.arena.calls = self.plan.search_calls
+        self.evaluator.calls = self.plan.search_calls
         # Retries may borrow a little from the confirmation, so that they seldom change the search's course.
-        self.arena.gate.max_calls = max(1, self.arena.calls + (self.plan.max_calls - self.arena.calls) // 4)
+        borrowed = int(RETRY_SHARE * (self.plan.max_calls - self.evaluator.calls))
+        self.evaluator.gate.max_calls = max(1, self.evaluator.calls + borrowed) + self._refunded
 
     def say_pace(self) -> None:
         if sent := self.limits.usage.calls - self._checkpoint.journal.spent.calls:
             rest = self.seconds / sent * (self.plan.max_calls - self.limits.usage.calls)
-            self.arena.note(f"at this pace, the rest takes up to {duration(min(rest, self.limits.seconds_left))}")
+            self.evaluator.note(f"at this pace, the rest takes up to {duration(min(rest, self.limits.seconds_left))}")
 
     def search(self, body: Callable[[], str]) -> None:
         """Run a search, which returns why it stopped. A ceiling or Ctrl-C ends it with what it has found."""
@@ -79,13 +87,29 @@ class OptimizationRun:
             self.stop_reason = "interrupted"
         self._checkpoint.is_finished = self.stop_reason != "interrupted"
 
+    def raise_if_starved(self) -> None:
+        """Fail a run that kept nothing, where failed requests may be the reason. Its checkpoint stays."""
+        if self.stop_reason in ("time", "interrupted"):
+            return
+        journal = self._checkpoint.journal
+        sent = self.limits.usage.calls - journal.spent.calls
+        failed = journal.unanswered - self._refunded
+        is_cut_short = self.limits.has_refused or self.evaluator.gate.has_refused or self.evaluator.lost_rows
+        is_down = self.stop_reason == "outage" or journal.failing_streak >= STARVING_STREAK
+        if is_down or (is_cut_short and failed > STARVING_SHARE * sent):
+            self._checkpoint.is_finished = False
+            raise RunError(
+                f"There is no verdict, because {failed:,} of {sent:,} requests failed. "
+                "Once the server is well, run the same command again: it goes on from here."
+            )
+
     @contextmanager
     def confirming(self, rows: int) -> Iterator[None]:
         """Ctrl-C ends this block quietly, and leaves the run to be resumed."""
         skip = "; Ctrl-C again skips this" if self.stop_reason == "interrupted" else ""
         self._checkpoint.is_finished = False
         try:
-            self.arena.note(f"confirming the best candidate on {rows} untouched rows{skip}")
+            self.evaluator.note(f"confirming the best candidate on {rows} untouched rows{skip}")
             yield
             self._checkpoint.is_finished = True
         except KeyboardInterrupt:

@@ -50,7 +50,9 @@ def distinct(
     return rows, given
 
 
-def cut(rows: list[dspy.Example], given: list[dspy.Example], train: int, validation: int, holdout: int) -> Splits:
+def make_splits(
+    rows: list[dspy.Example], given: list[dspy.Example], train: int, validation: int, holdout: int
+) -> Splits:
     """So many rows of each kind. Those to choose by come from `given`, if there are any."""
     end = holdout + (0 if given else validation)
     return Splits(rows[end : end + train], given[:validation] or rows[holdout:end], rows[:holdout], bool(given))

@@ -1,41 +1,14 @@
-"""Confirm a search's winner, and write the report."""
+"""The verdict on a confirmation, and the parts that every optimiser's report has."""
 
-from collections import Counter
-from collections.abc import Sequence
 from typing import Any
 
 from hmaw.evals.reports.results import Comparison, Evaluation
 from hmaw.optimizers.core.candidate import Candidate
-from hmaw.optimizers.core.confirmation import MOST_DRAWS, confirm
 from hmaw.optimizers.core.evaluator import differences
-from hmaw.optimizers.core.report import Attempt, Change, Optimization
+from hmaw.optimizers.core.report import Change
 from hmaw.optimizers.core.run import OptimizationRun
-from hmaw.optimizers.prompts.credit import Credit
-from hmaw.optimizers.prompts.search import Search, Trial
-from hmaw.predictors import agents_of
 from hmaw.stats import rows_to_confirm
-
-
-def conclude(job: OptimizationRun, search: Search, keeps_any: bool) -> Optimization:
-    """With `keeps_any`, a winner on the validation rows is kept whatever the untouched rows say."""
-    seed = search.seed.on(search.team)
-    best = search.best.candidate.on(search.team) if search.has_improved else None
-    if best is None:
-        comparison, verdict = None, "no_gain" if len(search.trials) > 1 else "never_searched"
-    else:
-        draws = 1 if keeps_any else MOST_DRAWS
-        comparison = confirm(job, seed.program, best.program, _calls_per_pair(job, search), most_draws=draws)
-        verdict = verdict_on(comparison, job.plan.significance)
-        verdict = "unconfirmed" if keeps_any and verdict not in ("confirmed", "likely") else verdict
-    on_validation = [trial.outcomes for trial in search.trials if trial.candidate == seed]
-    return Optimization(
-        **measures(job, comparison, verdict, Evaluation.of(on_validation[0]) if on_validation else None),
-        changes=changes(seed, best) if best else {},
-        challenger=best.program if best else None,
-        candidates=(tried := attempts(search.trials)),
-        credit=_credit(search, tried) if search.trials else {},
-        rejected=dict(search.rejected),
-    )
+from hmaw.views.difference import unified
 
 
 def verdict_on(comparison: Comparison | None, significance: float, margin: float | None = None) -> str:
@@ -50,7 +23,7 @@ def verdict_on(comparison: Comparison | None, significance: float, margin: float
 
 
 def measures(
-    job: OptimizationRun,
+    run: OptimizationRun,
     comparison: Comparison | None,
     verdict: str,
     otherwise: Evaluation | None,
@@ -60,7 +33,7 @@ def measures(
     needed = None
     if comparison and verdict in ("promising", "fitted") and comparison.gain + (margin or 0) > 0:
         gains = differences(comparison.team.rows, comparison.against.rows)
-        needed = rows_to_confirm(gains, job.plan.significance, margin or 0)
+        needed = rows_to_confirm(gains, run.plan.significance, margin or 0)
     return {
         "accepted": verdict not in ("promising", "no_gain", "never_searched"),
         "verdict": verdict,
@@ -70,54 +43,21 @@ def measures(
         "rows_needed": needed,
         "before": comparison.against if comparison else otherwise,
         "after": comparison.team if comparison else None,
-        "stop_reason": job.stop_reason,
-        "usage": job.limits.usage,
-        "seconds": job.seconds,
+        "stop_reason": run.stop_reason,
+        "usage": run.limits.usage,
+        "seconds": run.seconds,
     }
 
 
 def changes(before: Candidate, after: Candidate) -> dict[str, Change]:
-    pairs = {name: (before[name], after[name]) for name in after.differences(before)}
-    return {
-        name: Change(old.instructions, new.instructions, len(old.demos), len(new.demos))
-        for name, (old, new) in pairs.items()
-    }
+    return {name: _change(before, after, name) for name in after.differences(before)}
 
 
-def attempts(trials: Sequence[Trial]) -> list[Attempt]:
-    def changed(trial: Trial) -> dict[str, Change]:
-        return {} if trial.parent is None else changes(trials[trial.parent].candidate, trial.candidate)
-
-    return [
-        Attempt(
-            trial.number, trial.parent, changed(trial), len(trial.outcomes), trial.score, trial.improved, trial.calls
-        )
-        for trial in trials
-    ]
-
-
-def _calls_per_pair(job: OptimizationRun, search: Search) -> int:
-    """The challenger repeats none of the seed's turns that its changes do not reach."""
-    whole, first = job.plan.calls_per_row, search.trials[0]
-    if first.candidate.team is not search.team:
-        return 2 * whole
-    changed = search.best.candidate.differences(search.seed)
-    return whole + max(job.arena.calls_after(search.seed, outcome, changed) for outcome in first.outcomes)
-
-
-def _credit(search: Search, tried: list[Attempt]) -> dict[str, Credit]:
-    accounts, failures = search.accounts, search.trials[0].outcomes
-    runs = [run for row in (*search.train, *search.validation) for run in search.arena.runs_on(row).values()]
-    turns = Counter(turn.agent for run in runs for turn in run.transcript)
-    blame, found = accounts.blame(failures), Counter(pair for run in failures for pair in accounts.findings(run))
-    total = sum(blame.values()) or 1
-    return {
-        name: Credit(
-            turns=turns[name],
-            blame=blame[name] / total,
-            findings={finding: count for (agent, finding), count in found.items() if agent == name},
-            tried=sum(name in each.changes for each in tried),
-            improved=sum(name in each.changes and each.improved for each in tried),
-        )
-        for name in agents_of(search.best.candidate.team)
-    }
+def _change(before: Candidate, after: Candidate, agent: str) -> Change:
+    old, new = before[agent], after[agent]
+    kinds = after.differing_kinds(before, agent)
+    summary = " and ".join(kind.describe(getattr(new, kind.name)) for kind in kinds)
+    diffs = [unified(kind.show(getattr(old, kind.name)), kind.show(getattr(new, kind.name))) for kind in kinds]
+    return Change(
+        old.instructions, new.instructions, len(old.demos), len(new.demos), summary, tuple(filter(None, diffs))
+    )

@@ -5,17 +5,19 @@ from dataclasses import dataclass
 from hmaw.errors import check_count
 from hmaw.optimizers.core.candidate import Candidate
 from hmaw.optimizers.core.evaluator import gain
-from hmaw.optimizers.core.optimizer import TeamOptimizer
-from hmaw.optimizers.prompts.demos import answering_groups
-from hmaw.optimizers.prompts.proposer import Proposer
+from hmaw.optimizers.prompts.base import PromptOptimizer
+from hmaw.optimizers.prompts.reflection.rewriting import Rewriter
+from hmaw.optimizers.prompts.reflection.screening import PLACEHOLDER
 from hmaw.optimizers.prompts.search import Search
 
 RESAMPLED = 2  # The best instructions so far, which a round takes turns to reword.
+LONGEST_REPLACED = 60  # Words. Longer instructions are the user's own work, and what is inferred follows them.
+FEWEST_SCORINGS = 8  # The budget must pay to run the scoring rows so many times.
 
 
 @dataclass(eq=False, kw_only=True)
-class APE(TeamOptimizer):
-    """Searches for one instruction, for the agents that answer. It also takes `TeamOptimizer`'s options.
+class APE(PromptOptimizer):
+    """Searches for one instruction, for the agents that answer. It also takes `PromptOptimizer`'s options.
 
     The first round infers instructions from labelled rows, and each later one rewords the best. All are scored on the
     same training rows, and each round's leader on the validation rows.
@@ -37,39 +39,44 @@ class APE(TeamOptimizer):
         for option in ("candidates", "rounds", "examples", "scoring_rows"):
             check_count(option, getattr(self, option))
 
-    def _search(self, search: Search, proposer: Proposer) -> str:
-        if search.is_perfect:
+    def search(self, search: Search) -> str:
+        if search.is_perfect():
             return "perfect"
-        arena, seed = search.arena, search.seed
-        agents = tuple(name for group in answering_groups(search) or search.groups[-1:] for name in group)
+        evaluator, seed = search.evaluator, search.seed
+        agents = tuple(name for group in search.answering_groups or search.groups[-1:] for name in group)
+        own = seed[agents[-1]].instructions
+        is_kept = len(own.split()) > LONGEST_REPLACED or PLACEHOLDER.search(own) or self.locked
+        rewriter = Rewriter(search, kept=own if is_kept else "", is_told_flaws=True)
         # A small budget scores on fewer rows, so that there are still several instructions to choose from.
-        affordable = arena.calls_left // (8 * arena.calls_per_row(seed))
-        cut = max(1, min(self.scoring_rows, affordable, len(search.train) // 2))
-        rows, pairs = search.train[:cut], search.train[cut:] or search.train
-        gains: dict[Candidate, float] = {}
+        size = max(1, min(self.scoring_rows, search.runs_left // FEWEST_SCORINGS, len(search.train) // 2))
+        rows = search.train[:size]
+        pairs = search.train[size:] or search.train
+        baseline = search.run(seed, rows, "Scoring the seed on training rows")
 
-        baseline, is_short = search.run(seed, rows, "Scoring the seed on training rows"), False
-        unseen = seed.changed(agents, instructions=f"{seed[agents[-1]].instructions}!")
-        each, check = 1 + arena.cost(unseen, rows), arena.cost(unseen, search.validation)
+        unseen = seed.changed(agents, instructions=f"{own}!")
+        calls_for_each = 1 + evaluator.cost(unseen, rows)
+        calls_to_validate = evaluator.cost(unseen, search.validation)
+        gains: dict[Candidate, float] = {}
+        is_short = False
         for number in range(self.rounds):
             # An equal share of what is left, unless that would buy nothing.
-            spare = arena.calls_left - check
-            count = min(self.candidates, spare // each, max(2, spare // (each * (self.rounds - number))))
+            affordable = (evaluator.calls_left - calls_to_validate) // calls_for_each
+            count = min(self.candidates, affordable, max(2, affordable // (self.rounds - number)))
             is_short = is_short or count < self.candidates
             if best := sorted(gains, key=lambda candidate: -gains[candidate])[:RESAMPLED]:
-                briefs = [proposer.reword(best[attempt % len(best)], agents) for attempt in range(count)]
+                requests = [rewriter.reword(best[attempt % len(best)], agents) for attempt in range(count)]
             else:
                 shown = min(self.examples, len(pairs))
-                briefs = [proposer.infer(seed, agents, search.rng.sample(pairs, shown)) for _ in range(count)]
-            for candidate, runs in arena.run(proposer.write(briefs), rows, "Scoring instructions").items():
+                requests = [rewriter.infer(seed, agents, search.rng.sample(pairs, shown)) for _ in range(count)]
+            for candidate, runs in evaluator.run(rewriter.write(requests), rows, "Scoring instructions").items():
                 gains[candidate] = gain(runs, baseline)
                 search.add(candidate, search.trials[0])
                 search.note(f"round {number + 1}: {100 * gains[candidate]:+.0f} points on {len(rows)} training rows")
             leader = max(gains, key=gains.__getitem__, default=None)
             # A tie with the seed is worth the validation rows only once there is nothing else to spend on.
             is_worthy = leader and (gains[leader] > 0 or (gains[leader] == 0 and number == self.rounds - 1))
-            if leader and is_worthy and arena.cost(leader, search.validation):
+            if leader and is_worthy and evaluator.cost(leader, search.validation):
                 search.validate(leader, f"round {number + 1}'s best", search.trials[0])
-            if search.is_perfect:
+            if search.is_perfect():
                 return "perfect"
         return "budget" if is_short else "finished"

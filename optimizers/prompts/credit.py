@@ -1,9 +1,8 @@
-"""Which agents to spend rewrites on."""
+"""Which agents to spend reflections on."""
 
 import random
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 
 import dspy
 
@@ -13,47 +12,26 @@ from hmaw.optimizers.core.evaluator import CandidateEvaluator, is_failure
 from hmaw.optimizers.core.replicas import Group
 from hmaw.optimizers.prompts.blame import FINDINGS, findings
 
-EXPLORATION = 0.2  # The share of rewrites that ignores blame, so that a wrong guess is not fatal.
-TRUST = 0.75  # What each fruitless round leaves of the rest.
-FAIR_TRIAL = 3  # Failed rewrites, after which an agent has had its chance.
+EXPLORATION = 0.2  # The share of draws that ignores blame, so that a wrong guess is not fatal.
+BLAME_DECAY = 0.75  # What each fruitless round leaves of the rest.
 CAUSED = 0.3  # The least share of a failure's blame that makes it an agent's own.
-FOCUS = 2  # Blame counts to this power, because every agent draws some by chance.
-FADE = 0.85  # What each failed rewrite leaves of an agent's weight, until one succeeds.
-
-
-@dataclass(frozen=True)
-class Credit:
-    """One agent's part in a search.
-
-    Attributes:
-        turns: How many it took in the search. 0 for an agent that never ran.
-        blame: Its share of the blame for the seed's failures on the validation rows.
-        findings: In how many of those it was `first_wrong`, `overruled` a right answer, was `misled`, `outvoted` or
-            `unreadable`, or `diverged` from a better run.
-        tried: The candidates that changed it.
-        improved: Those of them that became the best.
-    """
-
-    turns: int
-    blame: float
-    findings: dict[str, int]
-    tried: int
-    improved: int
+BLAME_EXPONENT = 2  # Blame counts to this power, because every agent draws some by chance.
+MISS_DECAY = 0.85  # What each failed round leaves of an agent's weight, until one succeeds.
 
 
 class CreditAssigner:
-    """Reads failed runs, and draws the agents to rewrite."""
+    """Reads failed runs, and draws the agents to edit."""
 
     def __init__(
-        self, arena: CandidateEvaluator, team: dspy.Module, outputs: Sequence[str], rng: random.Random
+        self, evaluator: CandidateEvaluator, team: dspy.Module, outputs: Sequence[str], rng: random.Random
     ) -> None:
         self._rng = rng
-        self._arena, self._outputs, self._owners = arena, outputs, owners_in(team)
+        self._evaluator, self._outputs, self._owners = evaluator, outputs, owners_in(team)
         self._found: dict[tuple[int, int], list[tuple[str, str]]] = {}
         self._misses, self._fruitless = Counter[str](), 0
 
     def findings(self, outcome: Outcome) -> list[tuple[str, str]]:
-        others = self._arena.runs_on(outcome.example).values()
+        others = self._evaluator.runs_on(outcome.example).values()
         key = id(outcome), any((other.score or 0) > (outcome.score or 0) for other in others)
         if key not in self._found:
             self._found[key] = findings(outcome, others, self._outputs) if is_failure(outcome) else []
@@ -72,25 +50,25 @@ class CreditAssigner:
         """The agents that use the group's prompts."""
         return [agent for agent, owner in self._owners.items() if owner in group]
 
-    def cases(self, group: Group, mistakes: list[Outcome], count: int) -> list[Outcome]:
-        """Up to `count` of the `mistakes` that the group caused, or if it caused none, that it took part in."""
-        own, members = self._involving(group, self._rng.sample(mistakes, len(mistakes))), self.members(group)
-        caused = [run for run in own if sum(self.blame([run])[agent] for agent in members) >= CAUSED]
-        return (caused or own)[:count]
+    def has_caused(self, group: Group, failure: Outcome) -> bool:
+        shares = self.blame([failure])
+        return sum(shares[agent] for agent in self.members(group)) >= CAUSED
 
-    def suspects(
-        self, groups: Sequence[Group], mistakes: list[Outcome], more: list[Outcome], count: int
-    ) -> list[Group]:
-        """`count` draws of the groups that took part in the `mistakes`, by their blame for those and for `more` runs.
+    def first_turn(self, group: Group, outcome: Outcome) -> int | None:
+        """The place of the group's first turn in a run, or None if it took no part."""
+        members = self.members(group)
+        return next((place for place, turn in enumerate(outcome.transcript) if turn.agent in members), None)
 
-        One whose rewrites have lately failed is drawn less.
+    def sample_agents(self, groups: Sequence[Group], failures: list[Outcome], count: int) -> list[Group]:
+        """The groups that `count` draws fall on, by their blame for the `failures`.
+
+        A group whose edits have lately failed is drawn less.
         """
-        groups = [group for group in groups if self._involving(group, mistakes)]
-        shares = self.blame([*mistakes, *more])
-        blame = [sum(shares[agent] for agent in self.members(group)) ** FOCUS for group in groups]
-        trust = (1 - EXPLORATION) * TRUST**self._fruitless
+        shares = self.blame(failures)
+        blame = [sum(shares[agent] for agent in self.members(group)) ** BLAME_EXPONENT for group in groups]
+        trust = (1 - EXPLORATION) * BLAME_DECAY**self._fruitless
         weights = [
-            ((1 - trust) / len(groups) + trust * own / (sum(blame) or 1)) * FADE ** self._misses[group[0]]
+            ((1 - trust) / len(groups) + trust * own / (sum(blame) or 1)) * MISS_DECAY ** self._misses[group[0]]
             for group, own in zip(groups, blame, strict=True)
         ]
         # Evenly spaced draws, so that a few of them still follow the weights.
@@ -101,18 +79,15 @@ class CreditAssigner:
             while point < 0 and len(drawn) < count:
                 drawn.append(group)
                 point += step
-        return self._rng.sample(drawn, len(drawn))
+        return list(dict.fromkeys(drawn))
 
-    def settle(self, tried: Iterable[Sequence[str]], improved: Sequence[str]) -> None:
-        """Note the agents that each challenger changed, and those that the winner did."""
-        self._misses.update(agent for agents in tried for agent in agents)
-        self._fruitless = 0 if improved else self._fruitless + 1
-        for agent in improved:
-            del self._misses[agent]
+    def note_attempt(self, groups: Iterable[Group]) -> None:
+        """Count a round against the groups that it reflects on, until `note_success` clears them."""
+        self._misses.update(agent for group in groups for agent in group)
+        self._fruitless += 1
 
-    def has_tried_all(self, groups: Sequence[Group], runs: list[Outcome]) -> bool:
-        return all(self._misses[group[0]] >= FAIR_TRIAL for group in groups if self._involving(group, runs))
-
-    def _involving(self, group: Group, runs: list[Outcome]) -> list[Outcome]:
-        members = self.members(group)
-        return [run for run in runs if any(turn.agent in members for turn in run.transcript)]
+    def note_success(self, groups: Iterable[Group]) -> None:
+        self._fruitless = 0
+        for group in groups:
+            for agent in group:
+                del self._misses[agent]

@@ -1,34 +1,101 @@
-"""MAS-GEPA as MAS-PromptBench publishes it."""
+"""MAS-GEPA and MAS-MIPRO as MAS-PromptBench publishes them."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import cycle
 
+import dspy
+
+from hmaw.evals.reports.results import Comparison
+from hmaw.optimizers.core.candidate import Candidate
 from hmaw.optimizers.core.evaluator import Rows, gain, is_failure
-from hmaw.optimizers.core.plan import PUBLISHED_ROLLOUTS
-from hmaw.optimizers.prompts.proposer import Proposer
+from hmaw.optimizers.core.plan import Plan, least_search_calls
+from hmaw.optimizers.core.replicas import title_of
+from hmaw.optimizers.core.splits import MIN_HOLDOUT
+from hmaw.optimizers.prompts.components.demonstrations import bootstrapped_sets
+from hmaw.optimizers.prompts.procedure import Procedure
+from hmaw.optimizers.prompts.reflection.rewriting import Rewriter
 from hmaw.optimizers.prompts.search import Search, Trial
+from hmaw.optimizers.prompts.tpe import suggest
 
-PRESETS = ("default", "paper")
+PUBLISHED_ROWS = 25  # To learn from, and as many to choose by.
+PUBLISHED_ROLLOUTS = 250
 PUBLISHED_PATIENCE = 3
+PUBLISHED_TRIALS = 3
+EXAMPLES_SHOWN = 6  # To the model that proposes instructions.
 
 
-def published_gepa(search: Search, proposer: Proposer, minibatch: int, patience: int) -> str:
+class PublishedProcedure(Procedure):
+    """The paper's rows, its whole team, and its rule that the winner on the validation rows is kept."""
+
+    fewest_confirm_rows = 0
+    most_draws = 1
+    refuses_copies = False
+
+    def proxy_team(self, team: dspy.Module) -> dspy.Module:
+        return team
+
+    def allocate_budget(self, blank: Plan, rows: int, given: int, scale: int) -> Plan:
+        validation = min(PUBLISHED_ROWS, given or rows // 2)
+        left = rows if given else rows - validation
+        spare = left - PUBLISHED_ROWS
+        holdout = min(blank.holdout_rows, spare if spare >= MIN_HOLDOUT else 0)
+        default = (PUBLISHED_ROLLOUTS + 2 * PUBLISHED_ROWS + 2 * holdout) * blank.calls_per_row + PUBLISHED_ROLLOUTS
+        plan = replace(
+            blank,
+            max_calls=blank.max_calls or scale * default,
+            train_rows=min(left - holdout, PUBLISHED_ROWS),
+            validation_rows=validation,
+            holdout_rows=holdout,
+        )
+        plan.check(least_search_calls(plan, validation), default)
+        return plan
+
+    def verdict(self, comparison: Comparison | None, significance: float) -> str:
+        verdict = super().verdict(comparison, significance)
+        return verdict if verdict in ("confirmed", "likely") else "unconfirmed"
+
+
+def published_mipro(search: Search, candidates: int, most_demos: int) -> str:
+    """Every agent gets `candidates` instructions and sets of demonstrations, and a few trials combine them."""
+    search.groups = [(name,) for name in search.seed]
+    rewriter = Rewriter(search)
+    offers: list[Candidate] = []
+    if most_demos:
+        runs = search.run(search.seed, search.train, "Bootstrapping demonstrations")
+        for group, sets in bootstrapped_sets(search, runs, candidates, most_demos).items():
+            offers += [search.seed.changed(group, demos=demos) for demos in sets]
+    shown = min(EXAMPLES_SHOWN, len(search.train))
+    groups = search.groups * (candidates - 1)
+    offers += rewriter.write(
+        [rewriter.propose(search.seed, each, search.rng.sample(search.train, shown)) for each in groups]
+    )
+    for number in range(1, PUBLISHED_TRIALS + 1):
+        for candidate in suggest(search, 1, offers):
+            changed = title_of(candidate.differences(search.seed))
+            search.validate(candidate, f"trial {number}, changing {changed}", search.trials[0])
+    return "finished"
+
+
+def published_gepa(search: Search, minibatch: int, patience: int | None) -> str:
     """Each agent in turn draws a parent from its own pool, and is rewritten while the others keep their best."""
+    rewriter = Rewriter(search)
+    patience = patience or PUBLISHED_PATIENCE
     pools = {name: [search.best] for name in search.seed}
     agents, batches = cycle(pools), _batches(search, minibatch)
     rollouts, stale = len(search.validation), 0
     while rollouts < PUBLISHED_ROLLOUTS and stale < patience:
-        if search.is_perfect:
+        if search.is_perfect():
             return "perfect"
         agent, rows = next(agents), next(batches)
         origin = _draw_parent(search, pools[agent])
         parent = search.best.candidate.changed([agent], instructions=origin.candidate[agent].instructions)
-        before, members = search.run(parent, rows), search.accounts.members((agent,))
+        before, members = search.run(parent, rows), search.credit.members((agent,))
         rollouts += len(rows)
         cases = [run for run in before if run.score is not None and any(map(run.transcript.by, members))]
         if not any(map(is_failure, cases)):
             continue
-        for child in proposer.write([proposer.reflect(parent, (agent,), cases)]):
+        for child in rewriter.write([rewriter.reflect(parent, (agent,), cases)]):
             rollouts += len(rows)
             if gain(search.run(child, rows), before) <= 0:
                 search.add(child, origin)

@@ -3,10 +3,10 @@
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
-from hmaw.optimizers.core.candidate import Candidate, Prompt
+from hmaw.optimizers.core.candidate import Candidate
+from hmaw.optimizers.core.evaluator import mean_score
 from hmaw.optimizers.prompts.search import Search, Trial
 
 ASKS = 5  # For each suggestion wanted, since the sampler may repeat itself.
@@ -21,33 +21,40 @@ def suggest(search: Search, count: int, offers: Sequence[Candidate] = ()) -> lis
 
     best = search.best.candidate
     trials = [trial for trial in search.trials if trial.candidate.team is best.team]
-    tried, found = [trial.candidate for trial in trials], list[Candidate]()
-    axes = {f"{group[0]} {part}": (group, part) for group in search.groups for part in ("instructions", "demos")}
-    values = {key: [_part(each[group[0]], part) for each in (*tried, *offers)] for key, (group, part) in axes.items()}
-    options = {key: list(dict.fromkeys(parts)) for key, parts in values.items()}
-    kinds: Any = {key: optuna.distributions.CategoricalDistribution(range(len(options[key]))) for key in axes}
+    tried = [trial.candidate for trial in trials]
+    axes = {f"{group[0]} {kind.name}": (group, kind) for group in search.groups for kind in best.kinds.values()}
+    options: dict[str, list[Any]] = {}  # The distinct values on each axis.
+    choices: list[dict[str, int]] = [{} for _ in tried]  # Each trial's place among them.
+    for axis, (group, kind) in axes.items():
+        values = [getattr(each[group[0]], kind.name) for each in (*tried, *offers)]
+        keys = [kind.key(value) for value in values]
+        distinct = dict(zip(keys, values, strict=True))
+        if len(distinct) > 1:
+            options[axis] = list(distinct.values())
+            for choice, key in zip(choices, keys, strict=False):
+                choice[axis] = list(distinct).index(key)
+    spaces: Any = {axis: optuna.distributions.CategoricalDistribution(range(len(options[axis]))) for axis in options}
+    found: list[Candidate] = []
     with _study(search.rng.getrandbits(32)) as study:
-        for place, trial in enumerate(trials):
-            choice = {key: options[key].index(values[key][place]) for key in axes}
-            study.add_trial(optuna.trial.create_trial(params=choice, distributions=kinds, value=_value(trial)))
+        for choice, trial in zip(choices, trials, strict=True):
+            study.add_trial(optuna.trial.create_trial(params=choice, distributions=spaces, value=_value(trial)))
         for _ in range(ASKS * count):
             candidate = best
-            for key, place in study.ask(kinds).params.items():
-                group, part = axes[key]
-                candidate = candidate.changed(group, **{part: getattr(options[key][place], part)})
-            found += [] if candidate in tried or candidate in found else [candidate]
+            for axis, place in study.ask(spaces).params.items():
+                group, kind = axes[axis]
+                candidate = candidate.changed(group, **{kind.name: options[axis][place]})
+            if candidate not in tried and candidate not in found:
+                found.append(candidate)
             if len(found) == count:
                 break
     return found
 
 
-def _part(prompt: Prompt, part: str) -> Prompt:
-    return replace(prompt, instructions="") if part == "demos" else Prompt(prompt.instructions)
-
-
 def _value(trial: Trial) -> float:
     """The sampler reads only ranks. One that was dropped ranks below all that finished, by how long it lasted."""
-    return len(trial.outcomes) - 1e6 if trial.score is None else trial.score
+    if trial.score is None and not trial.improved:
+        return len(trial.outcomes) - 1e6
+    return mean_score(trial.outcomes)
 
 
 @contextmanager

@@ -1,25 +1,19 @@
 """What the optimisers that choose among whole teams have in common."""
 
-import random
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import dspy
 
 from hmaw.errors import InputError
-from hmaw.evals.examples import as_examples
-from hmaw.evals.metrics.grading import calls_of
-from hmaw.evals.metrics.labelled import metric_for
 from hmaw.evals.reports.results import Comparison, Evaluation
 from hmaw.optimizers.core.candidate import Candidate
 from hmaw.optimizers.core.confirmation import confirm, is_sampled
 from hmaw.optimizers.core.optimizer import TeamOptimizer
 from hmaw.optimizers.core.plan import HOLDOUT_SHARE, Plan
 from hmaw.optimizers.core.run import OptimizationRun
-from hmaw.optimizers.core.splits import MIN_HOLDOUT, MIN_VALIDATION, Splits, cut, distinct
+from hmaw.optimizers.core.splits import MIN_HOLDOUT, MIN_VALIDATION
 from hmaw.optimizers.core.verdict import changes, measures
-from hmaw.optimizers.structure.leaderboard import FIRST_LAP, Field
+from hmaw.optimizers.structure.leaderboard import FIRST_RUNG, Leaderboard
 from hmaw.optimizers.structure.report import Selection
 from hmaw.predictors import calls_per_query
 
@@ -73,37 +67,32 @@ class StructureOptimizer(TeamOptimizer):
         """The designs that it begins with, by name, the baseline first."""
         raise NotImplementedError
 
-    def _choose(self, team: dspy.Module, field: Field, job: OptimizationRun) -> tuple[Candidate, Selection]:
-        """The design to return, and the report. The entrants are in the `field`, and have not run."""
+    def _choose(self, team: dspy.Module, board: Leaderboard, run: OptimizationRun) -> tuple[Candidate, Selection]:
+        """The design to return, and the report. The entrants are in the `board`, and have not run."""
         raise NotImplementedError
 
     def _calls_for_all(self, calls: list[int]) -> int:
         """For the entrants to run one row, given each one's calls."""
         return sum(calls)
 
-    def _run(self, team: dspy.Module, job: OptimizationRun) -> tuple[dspy.Module, Selection]:
-        field = Field(job.arena, job.splits.validation)
+    def _run(self, team: dspy.Module, run: OptimizationRun) -> tuple[dspy.Module, Selection]:
+        board = Leaderboard(run.evaluator, run.splits.validation)
         for name, design in self._entrants(team).items():
-            field.enter(name, design)
-        chosen, report = self._choose(team, field, job)
+            board.enter(name, design)
+        chosen, report = self._choose(team, board, run)
         return chosen.program, report
 
-    def _check(self, team: dspy.Module) -> None:
-        """Frozen agents are no obstacle, and no model need write instructions."""
-
-    def _share_out(
-        self, team: dspy.Module, rows: list[dspy.Example], valset: Iterable[Any] | None, rng: random.Random
-    ) -> tuple[Plan, Splits]:
-        judging = calls_of(self.metric or metric_for(rows))
-        rows, given = distinct(team, rows, None if valset is None else as_examples(valset, "valset"), rng)
+    def _allocate_budget(
+        self, team: dspy.Module, rows: list[dspy.Example], given: list[dspy.Example], metric_calls: int
+    ) -> Plan:
         designs = self._entrants(team).values()
         calls = [calls_per_query(design) for design in designs]
         holdout = max(MIN_HOLDOUT, min(self.confirm_rows, len(rows) if given else int(len(rows) * HOLDOUT_SHARE)))
         plan = DesignPlan(
             max_calls=0,
-            calls_per_row=max(calls) + judging,
-            baseline_calls=calls[0] + judging,
-            search_calls_per_row=self._calls_for_all(calls) + judging * len(calls),
+            calls_per_row=max(calls) + metric_calls,
+            baseline_calls=calls[0] + metric_calls,
+            search_calls_per_row=self._calls_for_all(calls) + metric_calls * len(calls),
             designs=len(calls),
             train_rows=0,
             validation_rows=len(given) or len(rows) - holdout,
@@ -114,27 +103,27 @@ class StructureOptimizer(TeamOptimizer):
         )
         ample = self._default_rows * plan.search_calls_per_row
         confirming = holdout * plan.calls_per_pair
-        plan = replace(plan, max_calls=self.max_calls or ample + confirming)
+        plan = replace(plan, max_calls=self.max_calls or self._budget_scale * ample + confirming)
         plan.check(
-            max(MIN_VALIDATION, min(plan.validation_rows, FIRST_LAP // 2)) * plan.search_calls_per_row,
+            max(MIN_VALIDATION, min(plan.validation_rows, FIRST_RUNG // 2)) * plan.search_calls_per_row,
             ample + confirming,
         )
-        return plan, cut(rows, given, 0, plan.validation_rows, holdout)
+        return plan
 
 
 def compared(
-    job: OptimizationRun, baseline: Candidate, challenger: Candidate, margin: float | None, **options: int
+    run: OptimizationRun, baseline: Candidate, challenger: Candidate, margin: float | None, **options: int
 ) -> Comparison | None:
     """On the untouched rows. A much cheaper baseline is sampled several times, which takes most of its noise away."""
-    cheap, costly = (job.arena.calls_per_row(each) for each in (baseline, challenger))
+    cheap, costly = (run.evaluator.calls_per_row(each) for each in (baseline, challenger))
     samples = max(1, min(BASELINE_SAMPLES, costly // (2 * cheap))) if is_sampled(baseline.program) else 1
     teams, calls = (baseline.program, challenger.program), samples * cheap + costly
-    return confirm(job, *teams, calls, seed_samples=samples, margin=margin, **options)
+    return confirm(run, *teams, calls, seed_samples=samples, margin=margin, **options)
 
 
 def selection(
-    job: OptimizationRun,
-    field: Field,
+    run: OptimizationRun,
+    board: Leaderboard,
     comparison: Comparison | None,
     verdict: str,
     chosen: Candidate,
@@ -143,18 +132,18 @@ def selection(
     margin: float | None = None,
 ) -> Selection:
     """`margin` is that of the test, if it was one of non-inferiority."""
-    runs = field.runs(field.baseline)
+    runs = board.runs(board.baseline)
     return Selection(
-        **measures(job, comparison, verdict, Evaluation.of(runs) if runs else None, margin),
+        **measures(run, comparison, verdict, Evaluation.of(runs) if runs else None, margin),
         changes=changes(Candidate.of(challenger.team), challenger) if challenger else {},
         candidates=[],
         credit={},
         rejected={},
         challenger=None if challenger is None else challenger.program,
-        designs=field.table(chosen),
+        designs=board.table(chosen),
         recommendation=recommendation,
     )
 
 
-def has_run(field: Field) -> bool:
-    return any(field.runs(each) for each in field.names if each != field.baseline)
+def has_run(board: Leaderboard) -> bool:
+    return any(board.runs(each) for each in board.names if each != board.baseline)

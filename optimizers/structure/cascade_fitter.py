@@ -11,7 +11,7 @@ from hmaw.optimizers.core.candidate import Candidate
 from hmaw.optimizers.core.run import OptimizationRun
 from hmaw.optimizers.core.verdict import verdict_on
 from hmaw.optimizers.structure.base import StructureOptimizer, compared, has_run, selection
-from hmaw.optimizers.structure.leaderboard import FIRST_LAP, Field
+from hmaw.optimizers.structure.leaderboard import FIRST_RUNG, Leaderboard
 from hmaw.optimizers.structure.report import Selection
 from hmaw.teams import Cascade
 from hmaw.teams._parts.voting_team import VotingTeam
@@ -46,43 +46,46 @@ class CascadeFitter(StructureOptimizer):
     def _calls_for_all(self, calls: list[int]) -> int:
         return max(calls)  # The others' turns are among those of the costliest.
 
-    def _choose(self, team: dspy.Module, field: Field, job: OptimizationRun) -> tuple[Candidate, Selection]:
-        arena, costly = field.arena, field.baseline
+    def _choose(self, team: dspy.Module, board: Leaderboard, run: OptimizationRun) -> tuple[Candidate, Selection]:
+        evaluator, costly = board.evaluator, board.baseline
 
         def body() -> str:
             done = 0
-            while done < len(field.rows):  # In steps, because one that a ceiling cuts short counts for nothing.
+            while done < len(board.rows):  # In steps, because one that a ceiling cuts short counts for nothing.
                 step = max(
-                    1, min(len(field.rows) - done, done + FIRST_LAP, arena.calls_left // job.plan.search_calls_per_row)
+                    1,
+                    min(
+                        len(board.rows) - done, done + FIRST_RUNG, evaluator.calls_left // run.plan.search_calls_per_row
+                    ),
                 )
-                arena.run(
-                    field.names, field.rows[: (done := done + step)], "Fitting", step * job.plan.search_calls_per_row
+                evaluator.run(
+                    board.names, board.rows[: (done := done + step)], "Fitting", step * run.plan.search_calls_per_row
                 )
-            if not field.runs(costly):
-                raise arena.runner.why_nothing_finished()
+            if not board.runs(costly):
+                raise evaluator.runner.why_nothing_finished()
             return "finished"
 
-        job.search(body)
-        if not has_run(field):
+        run.search(body)
+        if not has_run(board):
             words, given = "The cascade is unchanged, because the fitting ended too early.", Candidate.of(team)
-            return given, selection(job, field, None, "never_searched", given, None, words)
-        costs = field.costs(
-            [each for each in field.names if each == costly or self._is_safe(field.paired(each, costly))]
+            return given, selection(run, board, None, "never_searched", given, None, words)
+        costs = board.costs(
+            [each for each in board.names if each == costly or self._is_safe(board.paired(each, costly))]
         )
-        fitted = min(costs, key=lambda each: (costs[each], -field.gain(each)))
+        fitted = min(costs, key=lambda each: (costs[each], -board.gain(each)))
         if fitted == costly:
             words = "Use the costly member alone: no threshold saves anything within the margin."
-            return costly, selection(job, field, None, "no_gain", costly, None, words)
-        comparison = compared(job, costly, fitted, self.margin, most_draws=1)  # A close result is kept in any case.
+            return costly, selection(run, board, None, "no_gain", costly, None, words)
+        comparison = compared(run, costly, fitted, self.margin, most_draws=1)  # A close result is kept in any case.
         verdict = verdict_on(comparison, self.significance, self.margin)
         if comparison and comparison.gain_ci[1] < -self.margin:
             words = "Use the costly member alone: on untouched rows, the fitted cascade lost more than the margin."
-            return costly, selection(job, field, comparison, "no_gain", costly, fitted, words, self.margin)
-        saving = f"{field.calls_text(fitted)}, not {field.calls(costly):.3g}"
+            return costly, selection(run, board, comparison, "no_gain", costly, fitted, words, self.margin)
+        saving = f"{board.calls_text(fitted)}, not {board.calls(costly):.3g}"
         measured = f", and scores {gain_text(comparison.gain, comparison.gain_ci)}" if comparison else ""
-        words = f"Use the cascade with '{field.names[fitted]}': it takes {saving}{measured}."
+        words = f"Use the cascade with '{board.names[fitted]}': it takes {saving}{measured}."
         verdict = verdict if verdict == "no_worse" else "fitted"
-        return fitted, selection(job, field, comparison, verdict, fitted, fitted, words, self.margin)
+        return fitted, selection(run, board, comparison, verdict, fitted, fitted, words, self.margin)
 
     def _is_safe(self, gains: list[float]) -> bool:
         """A few lucky rows can hide a loss. So the loss that was seen is averaged with the loss if the costly member

@@ -11,14 +11,14 @@ from hmaw.optimizers.core.evaluator import CandidateEvaluator, Rows, differences
 from hmaw.optimizers.structure.report import Design
 from hmaw.stats import Interval, gain_interval, mean_interval
 
-FIRST_LAP = 12
+FIRST_RUNG = 12
 
 
-class Field:
+class Leaderboard:
     """The first team to enter is the baseline, which the others' gains are measured from."""
 
-    def __init__(self, arena: CandidateEvaluator, rows: Rows) -> None:
-        self.arena, self.rows = arena, rows
+    def __init__(self, evaluator: CandidateEvaluator, rows: Rows) -> None:
+        self.evaluator, self.rows = evaluator, rows
         self.names: dict[Candidate, str] = {}
         self._rows: dict[Candidate, Rows] = {}
 
@@ -27,9 +27,9 @@ class Field:
         return next(iter(self.names))
 
     @property
-    def laps(self) -> list[int]:
+    def rungs(self) -> list[int]:
         """Each has twice the rows of the one before."""
-        ends = [FIRST_LAP << step for step in range(len(self.rows).bit_length())]
+        ends = [FIRST_RUNG << step for step in range(len(self.rows).bit_length())]
         return [*(end for end in ends if 1.5 * end <= len(self.rows)), len(self.rows)]
 
     def enter(self, name: str, team: dspy.Module | Candidate, rows: Rows = ()) -> Candidate:
@@ -40,13 +40,13 @@ class Field:
 
     def runs(self, candidate: Candidate) -> list[Outcome]:
         """Those that it has finished."""
-        found = (self.arena.runs_on(row).get(candidate) for row in self._rows[candidate])
+        found = (self.evaluator.runs_on(row).get(candidate) for row in self._rows[candidate])
         return [run for run in found if run and run.score is not None]
 
     def paired(self, candidate: Candidate, other: Candidate) -> list[float]:
         """The differences in score, on the rows that both have finished."""
         pairs = [
-            (run, theirs) for run in self.runs(candidate) if (theirs := self.arena.runs_on(run.example).get(other))
+            (run, theirs) for run in self.runs(candidate) if (theirs := self.evaluator.runs_on(run.example).get(other))
         ]
         return differences([ours for ours, _ in pairs], [theirs for _, theirs in pairs])
 

@@ -12,7 +12,7 @@ from hmaw.optimizers.core.run import OptimizationRun
 from hmaw.optimizers.core.verdict import verdict_on
 from hmaw.optimizers.structure.ablations import ablations_of
 from hmaw.optimizers.structure.base import StructureOptimizer, compared, has_run, selection
-from hmaw.optimizers.structure.leaderboard import Field
+from hmaw.optimizers.structure.leaderboard import Leaderboard
 from hmaw.optimizers.structure.report import Selection
 from hmaw.team import Team
 
@@ -36,46 +36,46 @@ class Pruner(StructureOptimizer):
             raise InputError(f"This {type(team).__name__} has no agent or round that hmaw knows how to leave out.")
         return {"the whole team": team} | {f"without {name}": smaller for name, smaller in cuts.items()}
 
-    def _choose(self, team: dspy.Module, field: Field, job: OptimizationRun) -> tuple[Candidate, Selection]:
-        whole, path = field.baseline, [field.baseline]
+    def _choose(self, team: dspy.Module, board: Leaderboard, run: OptimizationRun) -> tuple[Candidate, Selection]:
+        whole, path = board.baseline, [board.baseline]
 
         def body() -> str:
-            cuts = list(field.names)[1:]
+            cuts = list(board.names)[1:]
             # The first pass may spend half, and later ones have fewer and smaller teams to run.
-            everyone = sum(map(field.arena.calls_per_row, field.names))
-            rows = max(min(field.laps[0], field.arena.calls // everyone), field.arena.calls // (2 * everyone))
-            while dropped := self._least_missed(field, cuts, min(rows, len(field.rows))):
+            everyone = sum(map(board.evaluator.calls_per_row, board.names))
+            rows = max(min(board.rungs[0], board.evaluator.calls // everyone), board.evaluator.calls // (2 * everyone))
+            while dropped := self._least_missed(board, cuts, min(rows, len(board.rows))):
                 path.append(dropped)
-                field.arena.note(f"it does as well {field.names[dropped]}")
+                board.evaluator.note(f"it does as well {board.names[dropped]}")
                 smaller = ablations_of(dropped.team).items()
-                cuts = [field.enter(f"{field.names[dropped]}, {name}", each) for name, each in smaller]
+                cuts = [board.enter(f"{board.names[dropped]}, {name}", each) for name, each in smaller]
             return "finished"
 
-        job.search(body)
+        run.search(body)
         if (pruned := path[-1]) == whole:
-            verdict = "no_gain" if has_run(field) else "never_searched"
-            words = "every part of it pays" if job.stop_reason == "finished" else "the search ended early"
-            return whole, selection(job, field, None, verdict, whole, None, f"Keep the whole team: {words}.")
-        comparison, name = compared(job, whole, pruned, self.margin), field.names[pruned]
+            verdict = "no_gain" if has_run(board) else "never_searched"
+            words = "every part of it pays" if run.stop_reason == "finished" else "the search ended early"
+            return whole, selection(run, board, None, verdict, whole, None, f"Keep the whole team: {words}.")
+        comparison, name = compared(run, whole, pruned, self.margin), board.names[pruned]
         verdict = verdict_on(comparison, self.significance, self.margin)
         if comparison and verdict == "no_worse":
-            saving = f"{field.calls_text(pruned)}, not {field.calls(whole):.3g}"
+            saving = f"{board.calls_text(pruned)}, not {board.calls(whole):.3g}"
             words = f"Use it {name}: that takes {saving}, and scores {gain_text(comparison.gain, comparison.gain_ci)}."
-            return pruned, selection(job, field, comparison, verdict, pruned, pruned, words, self.margin)
+            return pruned, selection(run, board, comparison, verdict, pruned, pruned, words, self.margin)
         words = f"Keep the whole team: {name}, it may lose more than {100 * self.margin:g} points."
-        return whole, selection(job, field, comparison, verdict, whole, pruned, words, self.margin)
+        return whole, selection(run, board, comparison, verdict, whole, pruned, words, self.margin)
 
-    def _least_missed(self, field: Field, cuts: list[Candidate], rows: int) -> Candidate | None:
+    def _least_missed(self, board: Leaderboard, cuts: list[Candidate], rows: int) -> Candidate | None:
         """Of those that lose at most half the margin. One that is plainly worse than that runs no further."""
-        whole = field.baseline
+        whole = board.baseline
 
-        def survivors(lap: Results) -> list[Candidate]:
-            if not field.runs(whole):
-                raise field.arena.runner.why_nothing_finished()
-            close = [each for each in lap if each != whole and field.interval(each, whole)[1] >= -self.margin]
-            return [whole, *sorted(close, key=lambda each: -field.gain(each))] if close else []
+        def survivors(rung: Results) -> list[Candidate]:
+            if not board.runs(whole):
+                raise board.evaluator.runner.why_nothing_finished()
+            close = [each for each in rung if each != whole and board.interval(each, whole)[1] >= -self.margin]
+            return [whole, *sorted(close, key=lambda each: -board.gain(each))] if close else []
 
-        laps = [*(end for end in field.laps if end < rows), rows]
-        alive = race(field.arena, [whole, *cuts], field.rows, laps, survivors)[0] if cuts else []
-        gains = {each: field.gain(each) for each in alive[1:] if field.gain(each) >= -self.margin / 2}
-        return field.cheapest_within(0, gains) if gains else None
+        rungs = [*(end for end in board.rungs if end < rows), rows]
+        alive = race(board.evaluator, [whole, *cuts], board.rows, rungs, survivors)[0] if cuts else []
+        gains = {each: board.gain(each) for each in alive[1:] if board.gain(each) >= -self.margin / 2}
+        return board.cheapest_within(0, gains) if gains else None

@@ -15,7 +15,7 @@ from hmaw.optimizers.core.verdict import verdict_on
 from hmaw.optimizers.prompts.mas_gepa import MASGEPA
 from hmaw.optimizers.prompts.mas_mipro import MASMIPRO
 from hmaw.optimizers.structure.base import StructureOptimizer, compared, has_run, selection
-from hmaw.optimizers.structure.leaderboard import Field
+from hmaw.optimizers.structure.leaderboard import Leaderboard
 from hmaw.optimizers.structure.report import Selection
 from hmaw.optimizers.structure.search_space import Space, is_same
 from hmaw.optimizers.structure.stages import Tournament
@@ -103,47 +103,47 @@ class TeamSearch(StructureOptimizer):
     def _calls_for_all(self, calls: list[int]) -> int:
         return sum(calls) + max(calls)  # Self-consistency's smaller sizes are part of its largest.
 
-    def _choose(self, team: dspy.Module, field: Field, job: OptimizationRun) -> tuple[Candidate, Selection]:
+    def _choose(self, team: dspy.Module, board: Leaderboard, run: OptimizationRun) -> tuple[Candidate, Selection]:
         tuner = TUNERS[self.tuner](reflection_model=self.reflection_model) if self.tuner else None
         ceilings = self.max_calls_per_query, self.max_cost_per_query
-        tournament = Tournament(field, team, self._space, job.rng, self.margin, *ceilings)
-        job.search(lambda: tournament.play(self.finalists, tuner))
-        plain, (single, best) = field.baseline, tournament.winners()
+        tournament = Tournament(board, team, self._space, run.rng, self.margin, *ceilings)
+        run.search(lambda: tournament.play(self.finalists, tuner))
+        plain, (single, best) = board.baseline, tournament.winners()
 
         # A team must beat the best single agent. Failing that, the best single agent must beat the plain one.
         doubtful: tuple[Candidate, Comparison | None] | None = None
         for baseline, challenger in ((single, best), (plain, single)):
             if challenger == baseline:
                 continue
-            costs = field.costs([baseline, challenger])
+            costs = board.costs([baseline, challenger])
             margin = self.margin if costs[challenger] < costs[baseline] else None  # A cheaper one need only keep up.
             # The calls that the second comparison would need.
-            reserve = 0 if baseline == plain else 2 * job.arena.calls_per_row(plain) * len(job.splits.holdout)
-            is_skipped = doubtful and job.stop_reason == "interrupted"
-            comparison = None if is_skipped else compared(job, baseline, challenger, margin, reserve=reserve)
+            reserve = 0 if baseline == plain else 2 * run.evaluator.calls_per_row(plain) * len(run.splits.holdout)
+            is_skipped = doubtful and run.stop_reason == "interrupted"
+            comparison = None if is_skipped else compared(run, baseline, challenger, margin, reserve=reserve)
             verdict = verdict_on(comparison, self.significance, margin)
             keeps_up = margin is not None and comparison is not None and comparison.gain >= -margin
             if verdict in KEPT or keeps_up or not tournament.is_allowed(baseline):
-                verdict, use = verdict if verdict in KEPT else "fitted", _use(field, challenger, baseline, comparison)
-                return challenger, selection(job, field, comparison, verdict, challenger, challenger, use, margin)
+                verdict, use = verdict if verdict in KEPT else "fitted", _use(board, challenger, baseline, comparison)
+                return challenger, selection(run, board, comparison, verdict, challenger, challenger, use, margin)
             doubtful = doubtful or (challenger, comparison)
         runner_up, comparison = doubtful or (None, None)
         verdict = (
-            verdict_on(comparison, self.significance) if doubtful else "no_gain" if has_run(field) else "never_searched"
+            verdict_on(comparison, self.significance) if doubtful else "no_gain" if has_run(board) else "never_searched"
         )
         words = {
             "no_gain": "One agent is enough: no design that was allowed did better.",
             "never_searched": "There is no recommendation, because the search ended before any design had run.",
-            "promising": f"Use one agent for now: {field.names[runner_up or plain]} leads, on too few rows to tell.",
+            "promising": f"Use one agent for now: {board.names[runner_up or plain]} leads, on too few rows to tell.",
         }
         advice = words[verdict] if tournament.is_allowed(plain) else "No design keeps the ceiling, not even one agent."
-        return plain, selection(job, field, comparison, verdict, plain, runner_up, advice)
+        return plain, selection(run, board, comparison, verdict, plain, runner_up, advice)
 
 
-def _use(field: Field, chosen: Candidate, baseline: Candidate, comparison: Comparison | None) -> str:
+def _use(board: Leaderboard, chosen: Candidate, baseline: Candidate, comparison: Comparison | None) -> str:
     if comparison is None:
-        return f"Use {field.names[chosen]}, which keeps the ceiling. It was not measured on untouched rows."
-    gain = f"{gain_text(comparison.gain, comparison.gain_ci)} over {field.names[baseline]} on untouched rows"
+        return f"Use {board.names[chosen]}, which keeps the ceiling. It was not measured on untouched rows."
+    gain = f"{gain_text(comparison.gain, comparison.gain_ci)} over {board.names[baseline]} on untouched rows"
     if type(chosen.team) is Single:
-        return f"One agent is enough: use {field.names[chosen]}, which gains {gain}."
-    return f"Use {field.names[chosen]}: for {field.calls_text(chosen)}, it gains {gain}."
+        return f"One agent is enough: use {board.names[chosen]}, which gains {gain}."
+    return f"Use {board.names[chosen]}: for {board.calls_text(chosen)}, it gains {gain}."

@@ -9,11 +9,15 @@ import dspy
 from pydantic.fields import FieldInfo
 
 from hmaw.adapter import read_value
+from hmaw.agent import Agent
 from hmaw.evals.data.sampling import class_of, grouped
 from hmaw.evals.examples import inputs_for, labels_for
 from hmaw.evals.outcome import Outcome
+from hmaw.optimizers.core.candidate import Candidate
 from hmaw.optimizers.core.evaluator import PERFECT
 from hmaw.optimizers.core.replicas import Group
+from hmaw.optimizers.prompts.components.base import Edit, Failures, ProposableKind
+from hmaw.optimizers.prompts.reflection.evidence import without_media
 from hmaw.optimizers.prompts.search import Search
 from hmaw.transcript import Turn
 from hmaw.voting import same_answer
@@ -23,19 +27,30 @@ Demos = tuple[dspy.Example, ...]
 
 FEWEST_LABELLED = 4  # In a set, where there are no classes to cover.
 SET_CHARACTERS = 12_000  # A set stops growing here, so that long rows do not fill the model's context.
+MEDIA_CHARACTERS = 1000  # What an image or a file counts for, whatever its bytes.
 
 
-def answering_groups(search: Search) -> list[Group]:
-    """Those that read the team's inputs and write its outputs. Only they can use a labelled row."""
-    inputs, signatures = (
-        inputs_for(search.team, search.train[0]),
-        [search.agents[name].signature for name, *_ in search.groups],
-    )
-    return [
-        group
-        for group, signature in zip(search.groups, signatures, strict=True)
-        if signature.input_fields.keys() >= inputs.keys() and signature.output_fields.keys() >= set(search.outputs)
-    ]
+class Demonstrations(ProposableKind):
+    """The worked examples that precede each request. A proposal is a set of at most `most` of the agent's own turns."""
+
+    name = "demos"
+
+    def __init__(self, most: int = 0) -> None:
+        self._most = most
+
+    def read(self, agent: Agent) -> Demos:
+        return tuple(agent.demos)
+
+    def key(self, value: Demos) -> str:
+        return super().key([dict(demo.items()) for demo in value])
+
+    def describe(self, value: Demos) -> str:
+        return f"{len(value)} new demonstration{'' if len(value) == 1 else 's'}"
+
+    def propose(self, search: Search, parent: Candidate, group: Group, batches: Sequence[Failures]) -> list[Edit]:
+        runs = search.evaluator.outcomes_of(parent, search.train)
+        sets = bootstrapped_sets(search, runs, 1, self._most)[group]
+        return [Edit(group, self.name, lambda _: sets[0], self.describe(sets[0]))] if sets else []
 
 
 def labelled_sets(search: Search, agent: str, count: int, most: int) -> list[Demos]:
@@ -65,7 +80,7 @@ def bootstrapped_sets(search: Search, outcomes: Sequence[Outcome], count: int, m
     for _ in range(count):
         runs = _covering(grouped(successes, lambda run: label(run.example), search.rng))[:most]
         for group in sets:
-            members = search.accounts.members(group)
+            members = search.credit.members(group)
             owns = ([turn for turn in run.transcript if turn.agent in members and _agrees(turn, run)] for run in runs)
             turns = [search.rng.choice(own) for own in owns if own]
             examples = [dspy.Example(turn.inputs | turn.outputs) for turn in turns if turn.outputs]
@@ -99,10 +114,16 @@ def _finished(demos: list[dspy.Example], rng: random.Random) -> Demos:
     """Those that fit, shuffled, so that a model cannot take their order for a pattern."""
     kept, size = [], 0
     for demo in demos:
-        if size + (length := sum(len(str(value)) for value in demo.values())) <= SET_CHARACTERS:
+        if size + (length := _size(demo)) <= SET_CHARACTERS:
             kept.append(demo)
             size += length
     return tuple(rng.sample(kept, len(kept)))
+
+
+def _size(demo: dspy.Example) -> int:
+    attachments: dict[str, dspy.Type] = {}
+    text = sum(len(str(without_media(value, attachments))) for value in demo.values())
+    return text + MEDIA_CHARACTERS * len(attachments)
 
 
 def _typed(label: Any, field: FieldInfo) -> Any:

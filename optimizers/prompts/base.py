@@ -1,0 +1,137 @@
+"""The base of every optimiser that changes prompts, hmaw's own and anyone else's."""
+
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import dspy
+
+from hmaw._util.text import clip, to_text
+from hmaw.errors import InputError, check_count
+from hmaw.evals.examples import inputs_for
+from hmaw.models.factory import as_lm
+from hmaw.optimizers.core.candidate import Candidate
+from hmaw.optimizers.core.evaluator import CandidateEvaluator
+from hmaw.optimizers.core.optimizer import TeamOptimizer
+from hmaw.optimizers.core.plan import Plan
+from hmaw.optimizers.core.report import STOP_REASONS, Optimization
+from hmaw.optimizers.core.run import OptimizationRun
+from hmaw.optimizers.core.splits import Splits
+from hmaw.optimizers.prompts.components.demonstrations import Demonstrations
+from hmaw.optimizers.prompts.components.instructions import Instructions
+from hmaw.optimizers.prompts.components.tool_descriptions import ToolDescriptions
+from hmaw.optimizers.prompts.conclusion import conclude
+from hmaw.optimizers.prompts.procedure import Procedure
+from hmaw.optimizers.prompts.reflection.evidence import without_media
+from hmaw.optimizers.prompts.reflection.reflector import Reflector, ReflectorDown
+from hmaw.optimizers.prompts.reflection.screening import ProposalFilter
+from hmaw.optimizers.prompts.search import Search
+from hmaw.predictors import agents_of, calls_per_query
+
+KINDS = (Instructions, Demonstrations, ToolDescriptions)
+
+
+@dataclass(eq=False, kw_only=True)
+class PromptOptimizer(TeamOptimizer):
+    """Subclass this and write `search`, to get hmaw's budget, resuming, confirmation, report and tracking.
+
+    It also takes `TeamOptimizer`'s options.
+
+    Args:
+        guidance: What the model that writes instructions should know or respect, in your own words.
+        max_words: The most words that an agent's instructions may grow to. The default is no limit.
+        locked: Passages of the instructions that no edit may change.
+    """
+
+    guidance: str = ""
+    max_words: int | None = None
+    locked: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.guidance, str):
+            raise InputError(f"guidance must be text; got {self.guidance!r}.")
+        if self.max_words is not None:
+            check_count("max_words", self.max_words)
+        if not (isinstance(self.locked, list | tuple) and all(isinstance(each, str) and each for each in self.locked)):
+            raise InputError(f"locked must be a list of passages from the instructions; got {self.locked!r}.")
+
+    def search(self, search: Search) -> str | None:
+        """Try candidates, by `search.race` or `search.validate`. The seed has been scored already.
+
+        It may return a key of `STOP_REASONS`. Once the budget is spent, `BudgetExceeded` ends it, and the best
+        candidate so far is confirmed all the same.
+        """
+        raise NotImplementedError
+
+    @property
+    def _procedure(self) -> Procedure:
+        return Procedure()
+
+    @property
+    def _fewest_confirm_rows(self) -> int:
+        return self._procedure.fewest_confirm_rows
+
+    def _check(self, team: dspy.Module) -> None:
+        seed = Candidate.of(team)
+        if not seed:
+            raise InputError("This team has no agent to optimise: it has no predictor, or they are all frozen.")
+        has_model = dspy.settings.lm or getattr(team, "default_model", None) or self.reflection_model
+        if not (has_model or all(agent.own_model for agent in agents_of(team).values())):
+            raise InputError("No model is configured to write instructions. Configure one, or give reflection_model.")
+        for passage in self.locked:
+            if not any(passage in agent.instructions for agent in agents_of(team).values()):
+                raise InputError(f"No agent's instructions hold the locked {clip(passage, 80)!r}. Copy it exactly.")
+
+    def _allocate_budget(
+        self, team: dspy.Module, rows: list[dspy.Example], given: list[dspy.Example], metric_calls: int
+    ) -> Plan:
+        blank = Plan(
+            max_calls=self.max_calls or 0,
+            calls_per_row=calls_per_query(team) + metric_calls,
+            search_calls_per_row=calls_per_query(self._procedure.proxy_team(team)) + metric_calls,
+            train_rows=0,
+            validation_rows=0,
+            holdout_rows=self.confirm_rows,
+            significance=self.significance,
+            max_cost=self.max_cost,
+            call_prices=self._call_prices([team], rows),
+        )
+        return self._procedure.allocate_budget(blank, len(rows), len(given), self._budget_scale)
+
+    def _run(self, team: dspy.Module, run: OptimizationRun) -> tuple[dspy.Module, Optimization]:
+        search = self._new_search(team, run.evaluator, run.splits, run.rng)
+        run.search(partial(self._start_and_search, run, search))
+        report = conclude(run, search, self._procedure)
+        return report.challenger if report.accepted else team, report
+
+    def _new_search(
+        self, team: dspy.Module, evaluator: CandidateEvaluator, splits: Splits, rng: random.Random
+    ) -> Search:
+        seed = Candidate.of(team, [kind() for kind in KINDS]).on(self._procedure.proxy_team(team))
+        own_models = [agent.own_model for agent in agents_of(team).values() if agent.own_model]
+        model = as_lm(self.reflection_model) or dspy.settings.lm or own_models[-1]
+        rows = splits.train + splits.validation if self._procedure.refuses_copies else []
+        inputs = [to_text(without_media(value, {})) for row in rows for value in inputs_for(team, row).values()]
+        rules = ProposalFilter(inputs, self.locked, self.max_words)
+        return Search(team, seed, evaluator, splits, rng, Reflector(model, evaluator, self.guidance), rules)
+
+    def _start_and_search(self, run: OptimizationRun, search: Search) -> str:
+        search.start()
+        spared = calls_per_query(search.team) - calls_per_query(search.seed.team)
+        run.replan(run.evaluator.calls_per_row(search.seed) + spared)
+        run.say_pace()
+        return self._search_until_outage(search)
+
+    def _search_until_outage(self, search: Search) -> str:
+        """A dead reflector is an error, unless raising it would throw away a candidate that has been paid for."""
+        try:
+            reason = self.search(search) or "finished"
+        except ReflectorDown as outage:
+            if search.has_improved:
+                return "outage"
+            raise outage.failure from None
+        if reason not in STOP_REASONS:
+            raise InputError(f"search must return None, or one of {', '.join(STOP_REASONS)}; got {reason!r}.")
+        return reason

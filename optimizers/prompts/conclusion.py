@@ -1,0 +1,77 @@
+"""Confirm a search's winner, and write the report."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from hmaw.evals.reports.results import Evaluation
+from hmaw.optimizers.core.confirmation import confirm
+from hmaw.optimizers.core.report import Attempt, Change, Credit, Optimization
+from hmaw.optimizers.core.run import OptimizationRun
+from hmaw.optimizers.core.verdict import changes, measures
+from hmaw.optimizers.prompts.procedure import Procedure
+from hmaw.optimizers.prompts.search import Search, Trial
+from hmaw.predictors import agents_of
+
+
+def conclude(run: OptimizationRun, search: Search, procedure: Procedure) -> Optimization:
+    seed = search.seed.on(search.team)
+    best = search.winner() if search.has_improved else None
+    if best is None:
+        comparison = None
+        verdict = "no_gain" if len(search.trials) > 1 else "never_searched"
+    else:
+        calls = _calls_per_pair(run, search)
+        comparison = confirm(run, seed.program, best.program, calls, most_draws=procedure.most_draws)
+        verdict = procedure.verdict(comparison, run.plan.significance)
+    on_validation = next((Evaluation.of(trial.outcomes) for trial in search.trials if trial.candidate == seed), None)
+    tried = _attempts(search.trials)
+    return Optimization(
+        **measures(run, comparison, verdict, on_validation),
+        changes=changes(seed, best) if best else {},
+        challenger=best.program if best else None,
+        candidates=tried,
+        credit=_credit(search, tried) if search.trials else {},
+        rejected=dict(+search.filter.rejected),
+        notes=tuple(sorted(search.reflector.notes)),
+    )
+
+
+def _attempts(trials: Sequence[Trial]) -> list[Attempt]:
+    def changed(trial: Trial) -> dict[str, Change]:
+        return {} if trial.parent is None else changes(trials[trial.parent].candidate, trial.candidate)
+
+    return [
+        Attempt(
+            trial.number, trial.parent, changed(trial), len(trial.outcomes), trial.score, trial.improved, trial.calls
+        )
+        for trial in trials
+    ]
+
+
+def _calls_per_pair(run: OptimizationRun, search: Search) -> int:
+    """The challenger repeats none of the seed's turns that its changes do not reach."""
+    whole = run.plan.calls_per_row
+    first = search.trials[0]
+    if first.candidate.team is not search.team:
+        return 2 * whole
+    changed = search.best.candidate.differences(search.seed)
+    return whole + max(run.evaluator.calls_after(search.seed, outcome, changed) for outcome in first.outcomes)
+
+
+def _credit(search: Search, tried: list[Attempt]) -> dict[str, Credit]:
+    outcomes = [each for row in (*search.train, *search.validation) for each in search.evaluator.runs_on(row).values()]
+    turns = Counter(turn.agent for outcome in outcomes for turn in outcome.transcript)
+    seed_outcomes = search.trials[0].outcomes
+    blame = search.credit.blame(seed_outcomes)
+    found = Counter(pair for outcome in seed_outcomes for pair in search.credit.findings(outcome))
+    total = sum(blame.values()) or 1
+    return {
+        name: Credit(
+            turns=turns[name],
+            blame=blame[name] / total,
+            findings={finding: count for (agent, finding), count in found.items() if agent == name},
+            tried=sum(name in each.changes for each in tried),
+            improved=sum(name in each.changes and each.improved for each in tried),
+        )
+        for name in agents_of(search.best.candidate.team)
+    }

@@ -1,0 +1,1 @@
+"""The default search: read the data, learn from every failure, and keep the edits that help."""

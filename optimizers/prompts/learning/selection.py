@@ -1,0 +1,178 @@
+"""Test a set of edits together, drop those that do nothing or do harm, and keep the rest if they gain."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Sequence
+from statistics import fmean, pvariance
+
+import dspy
+
+from hmaw.optimizers.core.candidate import Candidate
+from hmaw.optimizers.core.evaluator import Rows, differences, gain, is_failure
+from hmaw.optimizers.core.replicas import title_of
+from hmaw.optimizers.core.splits import MIN_VALIDATION
+from hmaw.optimizers.prompts.components.base import Edit, edited
+from hmaw.optimizers.prompts.search import Search
+
+CLEAR_STDERRS = 1.65  # A gain of so many standard errors needs no fresh rows.
+TAUGHT_WEIGHT = 0.5  # Of the gain on the rows that taught and chose the edits, against that on fresh rows.
+FEWEST_CHECKS = 8  # The validation rows on which edits must be seen to do no harm, where there are so many.
+HARM_SEARCHES = 3  # The most spoilt rows that are traced to an edit, in one test.
+
+
+class EditTest:
+    """One test of `edits` to the search's best candidate.
+
+    Attributes:
+        edits: Those that are left.
+    """
+
+    def __init__(self, search: Search, edits: Sequence[Edit]) -> None:
+        self.edits = list(edits)
+        self._search = search
+        self._evaluator = search.evaluator
+        self._parent = search.best
+        self._taught = _distinct([row for edit in edits for row in edit.rows])
+        self._tested: list[dspy.Example] = []
+        self._gains: dict[int, float] = {}  # By the row's identity, for the latest edits that ran there.
+
+    def run(self) -> bool:
+        """Return whether the edits that are left have become the best candidate."""
+        proposed = self._child
+        if self._search.has_tried(proposed):
+            self._search.filter.rejected["already tried"] += bool(self.edits)
+            return False
+        self._drop_ineffective()
+        if not self.edits:
+            self._search.add(proposed, self._parent)
+            self._search.note("the new edits mended none of the mistakes that taught them")
+            return False
+        with self._evaluator.keeping(self._evaluator.cost(self._child, self._search.validation)):
+            self._drop_passengers()
+        self._measure(self._rows_to_test())
+        if self._taught or not self._is_clear():
+            with self._evaluator.keeping(0):
+                self._drop_harmful()
+        is_better = self._is_better()
+        self._search.add(self._child, self._parent, is_better)
+        changed = title_of(self._child.differences(self._parent.candidate))
+        count = f"{len(self.edits)} edit{'' if len(self.edits) == 1 else 's'}"
+        self._search.note(f"a change to {changed} wins, with {count}" if is_better else f"{count} did no better")
+        return is_better
+
+    @property
+    def _child(self) -> Candidate:
+        return edited(self._parent.candidate, self.edits)
+
+    def _gains_of(self, edits: Sequence[Edit], rows: Rows) -> list[float]:
+        """Row by row, over the parent. A row that either side lost counts as a tie."""
+        parent = self._parent.candidate
+        child = edited(parent, edits)
+        runs = self._evaluator.run(dict.fromkeys([parent, child]), rows, "Testing edits")
+        return [sum(differences([ours], [theirs])) for ours, theirs in zip(runs[child], runs[parent], strict=True)]
+
+    def _measure(self, rows: Rows) -> None:
+        self._gains |= dict(zip(map(id, rows), self._gains_of(self.edits, rows), strict=True))
+        self._tested = _distinct([*self._tested, *rows])
+
+    def _drop_ineffective(self) -> None:
+        """Drop each edit that mended none of the rows that taught it."""
+        self._measure(self._taught)
+        self.edits = [edit for edit in self.edits if not edit.rows or self._mended([edit])]
+
+    def _mended(self, edits: Sequence[Edit]) -> list[dspy.Example]:
+        return _distinct([row for edit in edits for row in edit.rows if self._gains[id(row)] > 0])
+
+    def _drop_passengers(self) -> None:
+        """Drop an agent's additions, or a removal, where the other edits mend the same rows without them."""
+        units: dict[object, list[Edit]] = {}
+        for edit in sorted(self.edits, key=lambda edit: not edit.removes):
+            units.setdefault(edit if edit.removes else (edit.group, edit.kind), []).append(edit)
+        for unit in units.values():
+            others = [edit for edit in self.edits if edit not in unit]
+            rows = self._mended(unit)
+            if others and rows and sum(self._gains_of(others, rows)) >= sum(self._gains[id(row)] for row in rows):
+                self.edits = others
+
+    def _rows_to_test(self) -> list[dspy.Example]:
+        """The mended rows, and as many of the untaught validation rows as the budget pays for."""
+        child = self._child
+        mended = self._mended(self.edits)
+        checks = [row for row in self._search.validation if id(row) not in self._gains]
+        fewest = min(len(checks), FEWEST_CHECKS)
+        if self._evaluator.cost(child, mended + checks[:fewest]) > self._evaluator.calls_left:
+            mended = []
+        while len(checks) > fewest and self._evaluator.cost(child, mended + checks) > self._evaluator.calls_left:
+            checks.pop()
+        return mended + checks
+
+    def _drop_harmful(self) -> None:
+        """Trace spoilt rows to the edits that spoil them, and drop those unless they mend more."""
+        traced: set[int] = set()
+        while len(self.edits) > 1 and len(traced) < HARM_SEARCHES:
+            spoilt = [row for row in self._tested if self._gains[id(row)] < 0]
+            row = next((row for row in spoilt if id(row) not in traced), None)
+            if row is None:
+                return
+            traced.add(id(row))
+            if (culprit := self._culprit(row)) is None:
+                continue
+            others = [edit for edit in self.edits if edit is not culprit]
+            moved = [row for row in self._tested if self._gains[id(row)]]
+            if sum(self._gains_of(others, moved)) >= sum(self._gains.values()):
+                self._search.filter.warn(culprit.group[0], "did harm", culprit.text)
+                self.edits = others
+                self._measure(moved)
+
+    def _culprit(self, row: dspy.Example) -> Edit | None:
+        """The edit that spoils `row`, found by bisection. It must do so alone too, or the loss may be chance."""
+
+        def spoils(edits: Sequence[Edit]) -> bool:
+            return self._gains_of(edits, [row])[0] < 0
+
+        place = bisect_left(range(1, len(self.edits)), True, key=lambda count: spoils(self.edits[:count]))
+        return self.edits[place] if spoils([self.edits[place]]) else None
+
+    def _is_better(self) -> bool:
+        estimate, _ = self._estimate()
+        if estimate <= 0:
+            return False
+        if self._is_clear():
+            return True
+        search = self._search
+        if search.is_apart:
+            return False
+        if search.is_fixed:
+            return sum(self._gains.get(id(row), 0) for row in search.validation) > 0
+        count = min(len(search.validation), search.runs_left // 2)
+        if count < MIN_VALIDATION:
+            return True
+        rows = search.next_rows(count)
+        fresh = gain(
+            search.run(self._child, rows, "Testing edits on fresh rows"), search.run(self._parent.candidate, rows)
+        )
+        return fresh + TAUGHT_WEIGHT * estimate > 0
+
+    def _is_clear(self) -> bool:
+        estimate, error = self._estimate()
+        return estimate > 0 and (min(self._gains.values()) >= 0 or estimate >= CLEAR_STDERRS * error)
+
+    def _estimate(self) -> tuple[float, float]:
+        """The gain in score, and its standard error.
+
+        The tested rows hold more than their share of the parent's failures, so its failures and its successes are
+        averaged apart, and weighed as the validation rows have them.
+        """
+        baseline = self._search.run(self._parent.candidate, self._search.validation)
+        failure_rate = max(sum(map(is_failure, baseline)), 0.5) / len(baseline)
+        strata: dict[bool, list[float]] = {True: [], False: []}
+        for outcome in self._search.run(self._parent.candidate, self._tested):
+            strata[is_failure(outcome)].append(self._gains[id(outcome.example)])
+        weighted = [(failure_rate if failed else 1 - failure_rate, gains) for failed, gains in strata.items() if gains]
+        estimate = sum(weight * fmean(gains) for weight, gains in weighted)
+        variance = sum(weight**2 * pvariance(gains) / len(gains) for weight, gains in weighted)
+        return round(estimate, 9), math.sqrt(variance)
+
+
+def _distinct(rows: Rows) -> list[dspy.Example]:
+    return list({id(row): row for row in rows}.values())

@@ -1,0 +1,33 @@
+"""What surrounds a search for prompts: which team it runs, how its rows are shared out, and what is kept."""
+
+import dspy
+
+from hmaw.evals.reports.results import Comparison
+from hmaw.optimizers.core.confirmation import MOST_DRAWS
+from hmaw.optimizers.core.plan import Plan, allocate_budget
+from hmaw.optimizers.core.replicas import proxy_team
+from hmaw.optimizers.core.splits import MIN_HOLDOUT
+from hmaw.optimizers.core.verdict import verdict_on
+
+
+class Procedure:
+    """hmaw's own procedure. A paper's preset replaces it with a subclass.
+
+    Attributes:
+        most_draws: How many times a close confirmation may sample each row.
+        refuses_copies: Whether a proposal that quotes a row is refused.
+    """
+
+    fewest_confirm_rows = MIN_HOLDOUT
+    most_draws = MOST_DRAWS
+    refuses_copies = True
+
+    def proxy_team(self, team: dspy.Module) -> dspy.Module:
+        """The team that the search runs in place of `team`."""
+        return proxy_team(team)
+
+    def allocate_budget(self, blank: Plan, rows: int, given: int, scale: int) -> Plan:
+        return allocate_budget(blank, rows, given, scale)
+
+    def verdict(self, comparison: Comparison | None, significance: float) -> str:
+        return verdict_on(comparison, significance)

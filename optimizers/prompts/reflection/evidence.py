@@ -1,0 +1,138 @@
+"""What the reflector is shown. An agent's own turns are whole; what its teammates said afterwards is cut short."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from typing import Any
+
+import dspy
+
+from hmaw._util.text import clip, to_text
+from hmaw.agent import Agent
+from hmaw.evals.examples import inputs_for, labels_for
+from hmaw.evals.outcome import Outcome
+from hmaw.optimizers.core.candidate import Candidate
+from hmaw.optimizers.core.replicas import Group
+from hmaw.optimizers.prompts.blame import FINDINGS, best_of
+from hmaw.optimizers.prompts.reflection.feedback import feedback_for
+from hmaw.optimizers.prompts.reflection.reflector import Case
+from hmaw.optimizers.prompts.search import Search
+from hmaw.signatures import describe_outputs
+from hmaw.transcript import Transcript, Turn, fields_as_text
+
+MEDIA = (dspy.Image, dspy.Audio, dspy.File)
+TEAMMATE_LIMIT = 1500  # Characters of a teammate's turn, or of its instructions.
+TURNS_SHOWN = 4  # Of the agent's own in one case, and of those after it.
+NEIGHBOURS_SHOWN = 6
+RUNS_READ = 10  # To find who reads whom.
+
+
+def context(search: Search, parent: Candidate, group: Group) -> dict[str, str]:
+    """The inputs that say who an agent is: `agent`, `neighbours` and `current_instructions`."""
+    name = group[0]
+    return {
+        "agent": profile(name, search.agents[name]),
+        "neighbours": _neighbours(search, parent, group),
+        "current_instructions": parent[name].instructions or "(none)",
+    }
+
+
+def profile(name: str, agent: Agent) -> str:
+    writes = describe_outputs(agent.signature) or "the answer"
+    return "\n".join(filter(None, [f"{name}, who writes: {writes}", agent.role, agent.task]))
+
+
+def example(search: Search, row: dspy.Example, labels: Mapping[str, Any] | None = None) -> Case:
+    """A row's inputs, and its labels or the `labels` given."""
+    attachments: dict[str, dspy.Type] = {}
+    fields = {**inputs_for(search.team, row), **(labels_for(search.outputs, row) if labels is None else labels)}
+    return Case(_shown(fields, attachments), attachments)
+
+
+def numbered(cases: Sequence[Case]) -> list[Case]:
+    return [Case(f"Case {number}\n{case.text}", case.attachments) for number, case in enumerate(cases, 1)]
+
+
+def case(search: Search, group: Group, outcome: Outcome, with_blame: bool = True) -> Case:
+    """One run from an agent's side: its own turns, what followed them, and how the team fared."""
+    members = search.credit.members(group)
+    transcript = outcome.transcript
+    found = [pair for pair in search.credit.findings(outcome) if pair[0] in members and with_blame]
+    found.sort(key=lambda pair: -FINDINGS[pair[1]][0])
+    agent = found[0][0] if found else next(turn.agent for turn in transcript if turn.agent in members)
+    own = transcript.by(agent)
+
+    lines: list[str] = []
+    attachments: dict[str, dspy.Type] = {}
+    for turn in own[-TURNS_SHOWN:]:
+        lines.append(f"{agent} read:\n{_shown(turn.inputs, attachments)}")
+        lines += [f"{agent} used {call}" for call in turn.tool_calls]
+        lines.append(f"{agent} wrote: {_said(turn)}")
+    later = [turn for turn in transcript[transcript.index(own[0]) :] if turn.agent != agent]
+    lines += [f"Then {turn.agent} wrote: {clip(_said(turn), TEAMMATE_LIMIT)}" for turn in later[-TURNS_SHOWN:]]
+    lines += _result(search, agent, outcome)
+    if found and len(own) < len(transcript):
+        lines.append(f"{agent} {FINDINGS[found[0][1]][1]}.")
+    better = with_blame and best_of(search.evaluator.runs_on(outcome.example).values(), outcome)
+    if better and (theirs := better.transcript.by(agent)) and theirs[-1].outputs != own[-1].outputs:
+        lines.append(f"In a run that went better, {agent} wrote: {clip(_said(theirs[-1]), TEAMMATE_LIMIT)}")
+    return Case("\n".join(lines), attachments)
+
+
+def _result(search: Search, agent: str, outcome: Outcome) -> list[str]:
+    """The team's answer, the metric's feedback, and the right answer. None of them repeats another."""
+    lines = []
+    if outcome.prediction is not None:
+        answer = fields_as_text(dict(outcome.prediction.items()))
+        if answer != outcome.transcript.by(agent)[-1].text:
+            lines.append(f"The team's answer: {clip(answer, TEAMMATE_LIMIT)}")
+    feedback = feedback_for(search, agent, outcome)
+    lines.append(f"Score: {outcome.score:g}. {feedback}".strip())
+    labels = labels_for(search.outputs, outcome.example)
+    if not all(to_text(label) in feedback for label in labels.values()):
+        lines.append(f"The right answer: {fields_as_text(labels)}")
+    return lines
+
+
+def _neighbours(search: Search, parent: Candidate, group: Group) -> str:
+    """Whom the group reads and who reads it, as the seed's runs show, with their instructions in `parent`."""
+    own = search.credit.members(group)
+    lines = {}
+    for outcome in search.trials[0].outcomes[:RUNS_READ]:
+        for source, reader in _links(outcome.transcript):
+            other = reader if source in own else source if reader in own else None
+            if other in search.agents and source != reader:
+                told = (parent.get(other) or search.agents[other]).instructions
+                relation = f"{reader} reads {source}"
+                said = "They are told the same." if other in own else f"{other} is told: {clip(told, TEAMMATE_LIMIT)}"
+                lines[relation] = f"{relation}. {said}"
+    return "\n".join(list(lines.values())[-NEIGHBOURS_SHOWN:]) or "(none)"
+
+
+def _links(transcript: Transcript) -> list[tuple[str, str]]:
+    """Pairs of an agent and one that read it. Where a team does not say, each turn is taken to read the one before."""
+    agents = {turn.id: turn.agent for turn in transcript}
+    stated = [(agents[read], turn.agent) for turn in transcript for read in turn.reads if read in agents]
+    chained = [(before.agent, after.agent) for before, after in pairwise(transcript) if before.inputs != after.inputs]
+    return stated or chained
+
+
+def _said(turn: Turn) -> str:
+    return (turn.error or turn.text).strip() or "(not recorded)"
+
+
+def _shown(fields: Mapping[str, Any], attachments: dict[str, dspy.Type]) -> str:
+    return "\n".join(f"{name}: {to_text(without_media(value, attachments))}" for name, value in fields.items())
+
+
+def without_media(value: Any, attachments: dict[str, dspy.Type]) -> Any:
+    """`value` with a name in place of each image, sound or file. Those are added to `attachments`."""
+    if isinstance(value, MEDIA):
+        digest = hashlib.sha256(to_text(value).encode()).hexdigest()[:6]
+        attachments[f"attachment_{digest}"] = value
+        return f"(attachment {digest})"
+    if isinstance(value, list | tuple):
+        return [without_media(item, attachments) for item in value]
+    if isinstance(value, dict):
+        return {key: without_media(item, attachments) for key, item in value.items()}
+    return value
