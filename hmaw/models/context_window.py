@@ -1,8 +1,8 @@
 """How much a model can read."""
 
 import dspy
-from dspy.clients.model_metadata import model_info
 
+from hmaw._dspy import model_info
 from hmaw.models.local import CONTEXT_TOKENS, LocalEngine
 
 ASSUMED_TOKENS = 32_768  # For a model that DSPy's table does not list.

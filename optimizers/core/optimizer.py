@@ -10,6 +10,7 @@ from typing import Any
 import dspy
 from dspy.teleprompt import Teleprompter
 
+from hmaw._dspy import set_compiled
 from hmaw._util.progress import is_wanted, say
 from hmaw.errors import InputError, check_choice, check_count
 from hmaw.evals.examples import as_examples
@@ -171,7 +172,8 @@ class TeamOptimizer(Teleprompter):
         if not isinstance(student, dspy.Module):
             raise InputError(f"student must be a team or another dspy.Module; got {type(student).__name__}.")
         team = copy_of(student)
-        team._compiled, team.report = False, None
+        set_compiled(team, False)
+        team.report = None
         if dspy.settings.lm is not None and isinstance(team, Team):
             team.default_model = ungated(dspy.settings.lm)
         self._check(team)

@@ -1,7 +1,7 @@
 """A team's design as data, and the space of designs that a team search explores."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import dspy

@@ -91,7 +91,9 @@ def main():
     parser.add_argument("results", type=Path)
     parser.add_argument("--tasks", nargs="*", choices=NAMES, default=NAMES)
     parser.add_argument("--runs", nargs="*", choices=RUNS, default=RUNS)
-    parser.add_argument("--llama-server", help="A llama-server that holds the same GGUF, as one built for this CPU may.")
+    parser.add_argument(
+        "--llama-server", help="A llama-server that holds the same GGUF, as one built for this CPU may."
+    )
     options = parser.parse_args()
     options.results.mkdir(exist_ok=True)
     os.environ["HMAW_HOME"] = str(options.results / "home")

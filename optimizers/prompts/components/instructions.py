@@ -61,6 +61,7 @@ class Instructions(ProposableKind):
 
     def propose(self, search: Search, parent: Candidate, group: Group, batches: Sequence[Failures]) -> list[Edit]:
         name = group[0]
+        answers: Sequence[tuple[Reply | None, Rows]]
         if self._proposer:
             answers = [(_ask(self._proposer, search, parent, name, batch), _rows(batch)) for batch in batches]
         else:

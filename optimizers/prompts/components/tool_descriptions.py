@@ -36,6 +36,8 @@ class DescribeTools(dspy.Signature):
 
 
 class ToolDescriptions(ProposableKind):
+    """An agent's own descriptions of its tools, by the tool's name."""
+
     name = "tool_descriptions"
 
     def __init__(self) -> None:

@@ -120,7 +120,7 @@ class Rewriter:
         return children
 
     def _request(self, signature: Signature, parent: Candidate, group: Group, **cases: list[Case]) -> ProposalRequest:
-        known = {**evidence.context(self._search, parent, group), **cases}
+        known: dict[str, str | list[Case]] = {**evidence.context(self._search, parent, group), **cases}
         briefing = self._search.filter.briefing(group[0]) if self._is_told_flaws else ""
         inputs = {name: known[name] for name in signature.input_fields}
         return ProposalRequest(parent, group, Request(signature, group[0], inputs, briefing))
