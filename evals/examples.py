@@ -80,3 +80,9 @@ def labels_for(outputs: Iterable[str], example: dspy.Example) -> dict[str, Any]:
     lone = next(iter(labels)) if marked and len(labels) == 1 else None
     label = vars(example).get("_label", lone)
     return named | ({outputs[-1]: labels[label]} if label in labels and outputs and label not in outputs else {})
+
+
+def accepted_answers(label: Any) -> list[Any]:
+    """The values that are right for an output that is one value: a list's items, or else the label itself."""
+    is_list = isinstance(label, list | tuple) and label and not any(isinstance(item, list | dict) for item in label)
+    return list(label) if is_list else [label]

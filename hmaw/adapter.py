@@ -5,14 +5,12 @@ This one sends text as text, and asks for JSON only where the outputs are typed.
 """
 
 import json
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
 import dspy
-import json_repair
 from dspy import lm15
 from pydantic import PydanticUserError
 from pydantic.fields import FieldInfo
@@ -22,26 +20,24 @@ from hmaw._dspy import (
     Prompt,
     attributes,
     format_field_value,
-    parse_value,
     parts_from_text,
     strict_output_model,
 )
-from hmaw._util.text import fix_surrogates, normalise, to_json, to_text
+from hmaw._util.text import to_json, to_text
+from hmaw.answers import read_value as read_value
+from hmaw.answers import without_thoughts
+from hmaw.answers.outputs import read_outputs
 from hmaw.models.failures import Refused
 from hmaw.models.replies import refusal_in
 from hmaw.protocols import Protocol
 from hmaw.signatures import (
     Signature,
-    choices_of,
     describe,
     describe_outputs,
     description_of,
     extras_of,
     instructions_of,
 )
-
-# Some chat templates write the opening tag themselves, and then the reply holds only the closing one.
-_THOUGHTS = re.compile(r"\A\s*<think>.*?(?:</think>|\Z)|\A(?:(?!<think>).)*?^</think>$", re.DOTALL | re.MULTILINE)
 
 
 class PlainAdapter(dspy.JSONAdapter):
@@ -70,23 +66,19 @@ class PlainAdapter(dspy.JSONAdapter):
     def parse(self, signature: Signature, completion: str) -> dict[str, Any]:
         text = without_thoughts(completion)
         if not text:
-            raise dspy.AdapterParseError(type(self).__name__, signature, completion, "The reply holds no answer.")
+            reason = "It is all thoughts, with no answer after them." if completion.strip() else "It holds no answer."
+            raise self._unreadable(signature, completion, reason)
         if is_plain(signature):
             return dict.fromkeys(signature.output_fields, text)
-        message = {name: _unwrapped(text, name) or text for name in signature.output_fields if name == self._message}
         try:
-            outputs = super().parse(signature, text) | message
-            return {name: fix_surrogates(value) if type(value) is str else value for name, value in outputs.items()}
-        except dspy.AdapterParseError as error:
-            fields = {name: field for name, field in signature.output_fields.items() if name not in message}
-            if message:
-                fields.pop(next((name for name, field in fields.items() if _is_reasoning(field)), ""), None)
-            if len(fields) > 1:
-                raise
-            try:
-                return message | {name: _lone_value(text, name, field, bool(message)) for name, field in fields.items()}
-            except ValueError:
-                raise error from None
+            return read_outputs(text, signature.output_fields, self._message)
+        except ValueError as error:
+            raise self._unreadable(signature, text, str(error)) from None
+
+    def _unreadable(self, signature: Signature, reply: str, reason: str) -> dspy.AdapterParseError:
+        error = dspy.AdapterParseError(type(self).__name__, signature, reply, reason)
+        error.reason = reason
+        return error
 
     def _call_postprocess(self, shown: Signature, signature: Signature, responses: list[lm15.Response]) -> Any:
         for response in responses:
@@ -95,7 +87,7 @@ class PlainAdapter(dspy.JSONAdapter):
                 error.reason = refusal
                 raise error
             if response.finish_reason == "length" and not is_plain(shown):  # Repairing it would invent an answer.
-                raise dspy.AdapterParseError(type(self).__name__, signature, response.text or "", "It was cut off.")
+                raise self._unreadable(signature, response.text or "", "It was cut off.")
         return super()._call_postprocess(shown, signature, responses)
 
     def _prepare_response_format(self, lm: dspy.BaseLM, lm_kwargs: dict[str, Any], signature: Signature) -> None:
@@ -147,17 +139,9 @@ def settings_for(predictor: dspy.Predict, signature: Signature, plain: PlainAdap
     return {}
 
 
-def without_thoughts(reply: str) -> str:
-    return _THOUGHTS.sub("", reply).strip()
-
-
 def is_plain(signature: Signature) -> bool:
     """Whether the signature's only output is text."""
     return [field.annotation for field in signature.output_fields.values()] == [str]
-
-
-def _is_reasoning(field: FieldInfo) -> bool:
-    return field.annotation is dspy.Reasoning
 
 
 def _needs_dspy(field: FieldInfo) -> bool:
@@ -209,33 +193,6 @@ def _reply(signature: Signature, demo: Mapping[str, Any]) -> str:
     if not outputs:
         return ""
     return to_text(*outputs.values()) if is_plain(signature) else json.dumps(to_json(outputs), ensure_ascii=False)
-
-
-def _unwrapped(text: str, name: str) -> str | None:
-    """The value of `name` as text, where `text` is a JSON object that has it: 1 will do for the label "1"."""
-    data = json_repair.loads(text)
-    return to_text(data[name]) if isinstance(data, dict) and name in data else None
-
-
-def _lone_value(text: str, name: str, field: FieldInfo, beside_message: bool) -> Any:
-    """The one output that matters, from a reply that is not the object asked for."""
-    value = _unwrapped(text, name)
-    try:
-        if value is None and beside_message and text.startswith(("{", "```json", "<status>")):
-            raise ValueError("The reply is a message, and holds no answer.")
-        return read_value(text if value is None else value, field)
-    except ValueError:
-        if beside_message and not field.is_required():
-            return field.default
-        raise
-
-
-def read_value(text: str, field: FieldInfo) -> Any:
-    """Read a typed value from bare text, as from a model that left out the JSON object around it."""
-    if text in choices_of(field):
-        return parse_value(text, field.annotation)
-    matches = [choice for choice in choices_of(field) if normalise(choice) == normalise(text)]
-    return parse_value(matches[0] if len(matches) == 1 else text, field.annotation)
 
 
 class _TaggedStream:

@@ -1,21 +1,17 @@
 """Voting over equivalent answers."""
 
-import json
 import math
-import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from decimal import Decimal
 from typing import Any, TypeAlias
 
-from hmaw._util.text import clip, normalise, to_json, to_text
+from hmaw._util.text import clip, to_text
+from hmaw.answers.sameness import same_answer
 from hmaw.errors import InputError
 
-Equivalence: TypeAlias = Callable[[Any, Any], bool]
+__all__ = ["Equivalence", "Option", "Tally", "same_answer", "vote", "weights_for"]
 
-# "007" is a label rather than a number, and "1,2" is a list.
-_NUMBER = re.compile(r"[+-]?(?:(?:0|[1-9]\d{0,2}(?:,\d{3})+|[1-9]\d*)(?:\.\d+)?|\.\d+)", re.ASCII)
-_LETTER = re.compile(r"(?:option |choice )?[(\[]?([a-z])[)\]:]?")
+Equivalence: TypeAlias = Callable[[Any, Any], bool]
 
 
 @dataclass(frozen=True)
@@ -103,29 +99,3 @@ def weights_for(voters: Iterable[str], weights: Mapping[str, float] | Iterable[f
         if not (isinstance(weight, int | float) and math.isfinite(weight) and weight >= 0):
             raise InputError(f"weights must be numbers of at least 0; got {weight!r} for {voter}.")
     return result | dict(weights)
-
-
-def same_answer(first: Any, second: Any) -> bool:
-    """Whether two answers differ only in form: `1,000` and `1000.0`, `B` and `(b)`, or typed values part by part."""
-    return _canonical(first) == _canonical(second)
-
-
-def letter_of(answer: Any) -> str | None:
-    """The capital letter of an answer that is only an option's letter."""
-    found = _LETTER.fullmatch(normalise(answer))
-    return found[1].upper() if found else None
-
-
-def _canonical(answer: Any) -> Any:
-    if isinstance(answer, set | frozenset):
-        return sorted(map(_canonical, answer), key=json.dumps)
-    value = to_json(answer)
-    if isinstance(value, dict):
-        return {key: _canonical(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_canonical(item) for item in value]
-    text = normalise(value).replace("\u2212", "-")
-    if type(value) is float or _NUMBER.fullmatch(text):
-        digits = f"{Decimal(text.replace(',', '')) or Decimal(0):f}"
-        return digits.rstrip("0").rstrip(".") if "." in digits else digits
-    return letter_of(text) or text

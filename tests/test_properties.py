@@ -13,9 +13,8 @@ from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 import hmaw
-from hmaw import teamfile
+from hmaw import answers, teamfile
 from hmaw.evals import load
-from hmaw.evals.metrics import extraction as answers
 from hmaw.testing import ScriptedLM
 from hmaw.voting import same_answer
 

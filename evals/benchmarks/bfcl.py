@@ -1,7 +1,7 @@
 """The Berkeley Function-Calling Leaderboard (Patil et al., 2025): its single-turn Python tasks, scored by matching."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any, Literal, get_args
 
@@ -104,8 +104,19 @@ def _row(record: Record) -> dspy.Example:
     truth = record.get("ground_truth", [])
     wanted = []
     for key, options in truth.items() if isinstance(truth, dict) else (pair for call in truth for pair in call.items()):
-        function = key if key in schemas else re.sub(r"[_ ]\d+$", "", key)  # The first version numbers repeated calls.
+        function = _offered_name(key, schemas)
         wanted.append(Wanted(function, options, schemas[function]))
     request = question if isinstance(question, str) else "\n\n".join(message["content"] for message in question[0])
     inputs = {"functions": "\n".join(map(to_text, functions)), "request": request}
     return make_row(inputs, id=name, wanted=wanted, first_version=isinstance(question, str))
+
+
+def _offered_name(key: str, offered: Collection[str]) -> str:
+    """The function that an answer means. The first version numbers repeated calls, and a few answers drop a prefix."""
+    name = key if key in offered else re.sub(r"[_ ]\d+$", "", key)
+    if name in offered:
+        return name
+    meant = [function for function in offered if function.endswith(f".{name}")]
+    if len(meant) != 1 and len(offered) != 1:
+        raise ValueError(f"its answer calls {name}, which it does not offer")
+    return next(iter(meant or offered))

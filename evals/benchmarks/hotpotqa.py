@@ -14,8 +14,7 @@ from hmaw.evals.data.download import Source, hub_records
 from hmaw.evals.data.readers import Record
 from hmaw.evals.examples import make_row
 from hmaw.evals.metrics import answer_of, verdict
-from hmaw.evals.metrics.extraction import plain_words
-from hmaw.evals.metrics.labelled import overlap
+from hmaw.evals.metrics.labelled import overlap, plain_words
 from hmaw.evals.workspace import Workspace
 
 ROWS = Source("hotpot_dev_*.json", lambda: hub_records("hotpotqa/hotpot_qa", "distractor", "validation"))

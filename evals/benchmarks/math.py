@@ -5,14 +5,14 @@ from typing import Any
 
 import dspy
 
+from hmaw.answers import boxed, marked_answer
+from hmaw.answers.mathematics import is_equivalent
 from hmaw.errors import InputError
 from hmaw.evals.benchmark import Benchmark
-from hmaw.evals.benchmarks.support.equivalence import is_equivalent
 from hmaw.evals.data.download import Source, hashed_id, hub_records
 from hmaw.evals.data.readers import Record
 from hmaw.evals.examples import make_row
 from hmaw.evals.metrics import answer_of, verdict
-from hmaw.evals.metrics.extraction import boxed, marked_answer
 
 MATH_500 = Source("test.jsonl", lambda: hub_records("HuggingFaceH4/MATH-500", None, "test"))
 FULL = Source("train*.parquet", lambda: hub_records("qwedsacf/competition_math", None, "train"))
@@ -37,7 +37,7 @@ def load(data: Path | None, *, full: bool = False, subject: str | None = None, l
 
 def same_result(example: dspy.Example, prediction: dspy.Prediction, *_: Any, **__: Any) -> dspy.Prediction:
     reply = answer_of(prediction).strip()
-    stated = marked_answer(reply) or reply.rpartition("\n")[2]
+    stated = boxed(reply) or marked_answer(reply) or reply.rpartition("\n")[2]
     readings = [rf"\boxed{{{stated.rstrip('.').strip('$')}}}", *([] if boxed(reply) else [stated])]
     if stated and (stated == example.result or is_equivalent(rf"\boxed{{{example.result}}}", readings)):
         return verdict(1, "Right.")

@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 import dspy
 
 from hmaw._util.text import normalise
+from hmaw.answers import final_number, marked_answer
 from hmaw.evals.benchmark import Benchmark
 from hmaw.evals.data.download import Source, hub_file
 from hmaw.evals.data.readers import Record, read_records
 from hmaw.evals.examples import make_row
 from hmaw.evals.metrics import answer_of, verdict
-from hmaw.evals.metrics.extraction import final_number, marked_answer
 from hmaw.evals.sandbox import Sandbox
 from hmaw.evals.workspace import Workspace
 

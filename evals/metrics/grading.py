@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import dspy
 
 from hmaw._util.text import to_text
+from hmaw.answers import without_thoughts
 from hmaw.errors import InputError
 
 Metric = Callable[..., Any]
@@ -29,7 +30,13 @@ def verdict(score: float, feedback: str, **details: float | None) -> dspy.Predic
 def answer_of(prediction: dspy.Prediction) -> str:
     """A prediction's last field as text, whatever the team calls it."""
     answer = prediction.values()[-1] if prediction.keys() else None
-    return "" if answer is None else to_text(answer)
+    return "" if answer is None else _said(to_text(answer))
+
+
+def _said(reply: str) -> str:
+    """A recorded reply may still hold its thoughts. One that has none keeps its spacing, which a patch needs."""
+    said = without_thoughts(reply)
+    return reply if said == reply.strip() else said
 
 
 def calls_of(metric: Metric) -> int:

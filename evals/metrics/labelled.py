@@ -4,16 +4,21 @@ import json
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from enum import Enum
 from statistics import fmean
-from string import ascii_uppercase
+from string import ascii_uppercase, punctuation
 from typing import Any
 
 import dspy
+from pydantic import BaseModel
 
 from hmaw._util.text import clip, normalise, to_json, to_text
+from hmaw.answers import chosen_letter, final_json, final_number, marked_answer, number_in, without_thoughts
+from hmaw.answers.sameness import parts_of
+from hmaw.answers.values import as_type
 from hmaw.errors import InputError
-from hmaw.evals.examples import labels_for
-from hmaw.evals.metrics.extraction import chosen_letter, final_json, final_number, marked_answer, number_in, plain_words
+from hmaw.evals.examples import accepted_answers, labels_for
 from hmaw.evals.metrics.grading import Metric, verdict
 
 _UNSPACED = re.compile("[\u3040-\u30ff\u3400-\u9fff]")  # Chinese and Japanese, where each character counts as a word.
@@ -47,7 +52,9 @@ def number(example: dspy.Example, prediction: dspy.Prediction, *_: Any, **__: An
     """1 if the output's final number has the label's value."""
 
     def is_equal(answer: Any, label: Any) -> bool:
-        if (wanted := number_in(to_text(label))) is None:
+        text = to_text(label)
+        wanted = final_number(text) if marked_answer(text) else number_in(text)  # It may be a worked solution.
+        if wanted is None:
             raise InputError(
                 f"The label {clip(to_text(label), 60)!r} is not a number like 1234.5. Mend it, or the metric."
             )
@@ -57,12 +64,13 @@ def number(example: dspy.Example, prediction: dspy.Prediction, *_: Any, **__: An
 
 
 def choice(example: dspy.Example, prediction: dspy.Prediction, *_: Any, **__: Any) -> dspy.Prediction:
-    """1 if the output picks the label's option: by its letter, or by its text in the field `options` or `choices`."""
+    """1 if the output picks the label's option: by its key, or by its text in the field `options` or `choices`."""
     options = example.get("options", example.get("choices"))
     if isinstance(options, list | tuple):
         options = dict(zip(ascii_uppercase, options, strict=False))
     if not isinstance(options, dict):
         options = dict.fromkeys(ascii_uppercase, "")
+    options = {str(key): text for key, text in options.items() if text is not None}
 
     def is_picked(answer: Any, label: Any) -> bool:
         if wanted := chosen_letter(to_text(label), options):
@@ -82,13 +90,18 @@ def json_match(example: dspy.Example, prediction: dspy.Prediction, *_: Any, **__
             raise InputError(f"The label {clip(to_text(label), 60)!r} is not JSON. Use another metric.") from error
         return any(_typed(given) == _typed(wanted) for given in final_json(to_text(answer)))
 
-    return _by_labels(example, prediction, is_equal)
+    return _by_labels(example, prediction, is_equal, lists_alternatives=False)
 
 
 def overlap(given: Sequence[str], wanted: Sequence[str]) -> float:
     """The F1 of two lists of words, repeats included."""
     common = (Counter(given) & Counter(wanted)).total()
     return common and 2 * common / (len(given) + len(wanted))
+
+
+def plain_words(text: str) -> list[str]:
+    """The words of `text` as SQuAD and HotpotQA compare them: in lower case, without punctuation or articles."""
+    return re.sub(r"\b(?:a|an|the)\b", " ", text.lower().translate(str.maketrans("", "", punctuation))).split()
 
 
 def metric_for(rows: Sequence[dspy.Example]) -> Metric:
@@ -101,17 +114,60 @@ def _by_labels(
     prediction: dspy.Prediction,
     match: Callable[[Any, Any], float],
     combine: Callable[[list[float]], float] = min,
+    lists_alternatives: bool = True,
 ) -> dspy.Prediction:
+    """With `lists_alternatives`, a label that is a list holds the accepted answers for an output that is one value."""
     labels = labels_for(prediction, example)
     if not labels:
         raise InputError("Cannot tell which field is the label. Name it with --label or label=, or give a metric.")
-    scores = {name: float(match(prediction[name], label)) for name, label in labels.items()}
-    faults = [
-        f"{'Partly right' if score else 'Wrong'}: the right {name} is {to_text(labels[name])}."
-        for name, score in scores.items()
-        if score < 1
-    ]
-    return verdict(combine(list(scores.values())), " ".join(faults) or "Right.")
+    scores, faults = [], []
+    for name, label in labels.items():
+        answer = without_thoughts(prediction[name]) if isinstance(prediction[name], str) else prediction[name]
+        is_one_value = not isinstance(parts_of(answer), list | dict)
+        accepted = accepted_answers(label) if lists_alternatives and is_one_value else [label]
+        score = 1.0 if len(accepted) > 1 and _is_same(answer, label) else _best_score(answer, accepted, match)
+        scores.append(score)
+        if score < 1:
+            right = " or ".join(map(to_text, accepted))
+            faults.append(f"{'Partly right' if score else 'Wrong'}: the right {name} is {right}.")
+    return verdict(combine(scores), " ".join(faults) or "Right.")
+
+
+def _best_score(answer: Any, accepted: Sequence[Any], match: Callable[[Any, Any], float]) -> float:
+    """The score against the nearest accepted answer, of those that the metric can read."""
+    scores, refusals = [], []
+    for label in accepted:
+        try:
+            is_absent = answer is None or label is None
+            scores.append(float(_is_same(answer, label) if is_absent else match(*_comparable(answer, label))))
+        except InputError as refusal:
+            refusals.append(refusal)
+    if not scores:
+        raise refusals[0]
+    return max(scores)
+
+
+def _comparable(answer: Any, label: Any) -> tuple[Any, Any]:
+    """Both as JSON data, with the label in the answer's type where it can be, and each set in one order."""
+    if isinstance(answer, BaseModel | Enum | list | set | frozenset | tuple | dict):
+        with suppress(ValueError):
+            label = as_type(label, list if isinstance(answer, set | frozenset | tuple) else type(answer))
+    ours, theirs = parts_of(answer), parts_of(label)
+    is_set = isinstance(answer, set | frozenset) or isinstance(label, set | frozenset)
+    if isinstance(ours, list) and isinstance(theirs, list) and is_set:
+        return _in_one_order(ours), _in_one_order(theirs)
+    if isinstance(ours, list) and isinstance(theirs, list) and len(ours) == len(theirs):
+        pairs = list(map(_comparable, ours, theirs))
+        return [pair[0] for pair in pairs], [pair[1] for pair in pairs]
+    if isinstance(ours, dict) and isinstance(theirs, dict) and ours.keys() == theirs.keys():
+        by_key = {key: _comparable(ours[key], theirs[key]) for key in ours}
+        return {key: pair[0] for key, pair in by_key.items()}, {key: pair[1] for key, pair in by_key.items()}
+    return to_json(answer), to_json(label)
+
+
+def _in_one_order(items: list[Any]) -> list[Any]:
+    distinct = {normalise(item): to_json(item) for item in items}
+    return [distinct[key] for key in sorted(distinct)]
 
 
 def _is_same(answer: Any, label: Any) -> bool:
@@ -121,6 +177,10 @@ def _is_same(answer: Any, label: Any) -> bool:
     sides = [to_json(answer), to_json(label)]
     if all(isinstance(side, str) for side in sides):
         return False
+    if any(type(side) in (int, float) for side in sides):
+        first, second = (number_in(to_text(side)) for side in sides)
+        if first is not None and first == second:
+            return True
     try:
         first, second = (json.loads(side) if isinstance(side, str) else side for side in sides)
     except (ValueError, RecursionError):

@@ -14,7 +14,7 @@ from pydantic.fields import FieldInfo
 
 from hmaw import _context
 from hmaw._util.thread_pool import Loop
-from hmaw.adapter import read_value
+from hmaw.answers import read_value
 from hmaw.bridges.faults import is_own_doing, model_failure
 from hmaw.bridges.prompts import Prompt
 from hmaw.bridges.recorder import Recorder

@@ -11,7 +11,7 @@ from starlette.responses import Response
 from starlette.types import Send
 
 from hmaw._util.text import to_text
-from hmaw.adapter import without_thoughts
+from hmaw.answers.thoughts import may_open_thoughts, without_thoughts
 from hmaw.errors import RunError
 from hmaw.serving.refusals import Refusal, json_response
 from hmaw.serving.runs import Job, Runs
@@ -81,7 +81,7 @@ class _Stream:
             raise RunError("Nobody waits for this reply.")  # It closes the connection to the model.
         self._held += "".join(choice.delta.content or "" for choice in getattr(chunk, "choices", ()))
         if not self.is_open:
-            if "<think>".startswith(visible := without_thoughts(self._held)):
+            if may_open_thoughts(visible := without_thoughts(self._held)):
                 return
             self._held = self._held[self._held.rindex(visible) :]
         if text := self._held.rstrip():

@@ -10,8 +10,8 @@ from dspy import lm15
 
 from hmaw._dspy import Prompt, build_request
 from hmaw._util.concurrency import fan_out
-from hmaw.adapter import without_thoughts
 from hmaw.agent import configured_model
+from hmaw.answers import without_thoughts
 from hmaw.errors import InputError, check_count
 from hmaw.models.factory import as_lm
 from hmaw.models.failures import is_bad_reply, is_row_level

@@ -7,7 +7,7 @@ from string import ascii_uppercase
 from typing import Any
 
 from hmaw._util.text import normalise, to_text
-from hmaw.voting import letter_of
+from hmaw.answers import letter_of
 
 _INPUTS = ("options", "choices")
 _LINE = re.compile(r"^([ \t]*\(?([A-Z])[).:][ \t]+)(\S.*)$", re.MULTILINE)

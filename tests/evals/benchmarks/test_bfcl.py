@@ -108,6 +108,13 @@ def test_a_reply_is_never_run(value):
     assert not Path("made").exists()
 
 
+def test_an_answer_may_drop_its_function_s_prefix(graded):
+    path = tasks("simple", [{"city": ["Oslo"]}])
+    answers = Path("possible_answer", path.name)
+    answers.write_text(answers.read_text().replace("trip.plan", "plan"))
+    assert graded(load_benchmark("bfcl", path), "[trip.plan(city='Oslo')]").score == 1
+
+
 def test_tasks_without_their_answers_are_refused():
     path = tasks("simple", [{"city": ["Oslo"]}])
     Path("possible_answer", path.name).unlink()

@@ -8,8 +8,8 @@ import dspy
 import pytest
 
 import hmaw
+from hmaw.answers import mathematics as equivalence
 from hmaw.evals import evaluate, load_benchmark, score
-from hmaw.evals.benchmarks.support import equivalence
 from hmaw.evals.benchmarks.support.corpus import Corpus
 from hmaw.evals.data.readers import read_records
 from hmaw.testing import UseTool

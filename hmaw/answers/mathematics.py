@@ -1,4 +1,4 @@
-"""Whether two mathematical expressions are equal, by math-verify, in a process of its own.
+"""The value of an expression, and whether two are equal, by math-verify, in a process of its own.
 
 SymPy may never finish an expression such as 9^{9^{9^9}}, and math-verify's own time limit works only in a main thread.
 This file is also that process's program, so it imports nothing from hmaw at its top.
@@ -10,9 +10,13 @@ import subprocess
 import sys
 import threading
 from contextlib import suppress
+from fractions import Fraction
+from functools import lru_cache
+from typing import Any
 
 SECONDS = 10.0
 MEMORY = 2 << 30
+LARGEST = 10**100
 
 
 class _Verifier:
@@ -20,18 +24,18 @@ class _Verifier:
         self._process: subprocess.Popen[str] | None = None
         self._lock = threading.Lock()
 
-    def ask(self, right: str, readings: list[str]) -> bool:
+    def ask(self, expression: str, readings: list[str] | None) -> str:
         with self._lock:
             process = self._process = self._process or self._start()
             timer = threading.Timer(SECONDS, process.kill)
             timer.start()
             try:
-                reply = _exchange(process, right, readings)
+                reply = _exchange(process, expression, readings)
             finally:
                 timer.cancel()
             if not reply:
                 self.stop()
-            return reply == "True"
+            return reply
 
     def stop(self) -> None:
         if self._process:
@@ -53,12 +57,12 @@ class _Verifier:
         return process
 
 
-def _exchange(process: "subprocess.Popen[str]", right: str, readings: list[str]) -> str:
+def _exchange(process: "subprocess.Popen[str]", expression: str, readings: list[str] | None) -> str:
     """The process's reply, or nothing if it has ended."""
     assert process.stdin
     assert process.stdout
     with suppress(OSError):
-        print(json.dumps([right, readings]), file=process.stdin, flush=True)
+        print(json.dumps([expression, readings]), file=process.stdin, flush=True)
     return process.stdout.readline().strip()
 
 
@@ -67,7 +71,25 @@ _verifier = _Verifier()
 
 def is_equivalent(right: str, readings: list[str]) -> bool:
     """Whether any of an answer's `readings` equals `right`. One that cannot be decided in time does not."""
-    return _verifier.ask(right, readings)
+    return _verifier.ask(right, readings) == "True"
+
+
+@lru_cache(maxsize=1024)
+def rational_value(expression: str) -> Fraction | None:
+    """The value of an expression in LaTeX or plain text, if it is a rational number that can be found in time."""
+    try:
+        return Fraction(_verifier.ask(rf"\boxed{{{expression}}}", None))
+    except ValueError:
+        return None
+
+
+def _rational(parsed: list[Any]) -> str | None:
+    import sympy
+
+    with suppress(Exception):  # SymPy raises whatever the parts of an expression do.
+        value = sympy.nsimplify(parsed[0], rational=True).doit()
+        return str(value) if value.is_Rational and abs(value.p) + value.q < LARGEST else None
+    return None
 
 
 def _serve() -> None:
@@ -78,9 +100,13 @@ def _serve() -> None:
 
         resource.setrlimit(resource.RLIMIT_DATA, (MEMORY, MEMORY))
     for line in sys.stdin:
-        right, readings = json.loads(line)
-        given = [value for text in readings for value in parse(text, parsing_timeout=None)]
-        print(verify(parse(right, parsing_timeout=None), given, timeout_seconds=None), flush=True)
+        expression, readings = json.loads(line)
+        parsed = parse(expression, parsing_timeout=None)
+        if readings is None:
+            print(_rational(parsed), flush=True)
+        else:
+            given = [value for text in readings for value in parse(text, parsing_timeout=None)]
+            print(verify(parsed, given, timeout_seconds=None), flush=True)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,125 @@
+"""Read the number that a reply gives as its answer. Patterns read plain numbers, and math-verify all others."""
+
+import re
+import unicodedata
+from fractions import Fraction
+
+from hmaw.answers import mathematics
+from hmaw.answers.statements import last_line, statements
+
+LONGEST = 100  # The most characters in a number or an expression.
+
+_SCALES = {"thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12, "万": 10**4, "亿": 10**8}
+_SCALE = "|".join(_SCALES)
+_PLAIN = re.compile(
+    r"(?P<sign>[-+]?)(?:(?P<whole>\d+) (?=\d+/))?"
+    r"(?P<digits>(?:\d{1,3}(?:(?:,\d{3})+|(?: \d{3})+)|\d+|(?=\.\d))(?:\.\d+)?(?:[eE][-+]?\d\d?)?)"
+    rf"(?:/(?P<below>[1-9]\d*))? ?(?P<scale>{_SCALE})?"
+)
+_DIGITS = rf"(?:\d{{1,3}}(?: \d{{3}})+(?!\d)|\.?\d+)(?:[.,:]\d+)*(?:[eE][-+]?\d+)?(?: ?(?:{_SCALE}))?"
+_SYMBOL = r"\\[a-zA-Z]+|[{}π√²³¼-¾⅐-⅞]|sqrt\(\d+\)|(?<=\d)(?:pi|[ixyz])\b"
+_OPERATOR = r"[-+*/^\u00d7·÷\u2013]"
+_TERM = rf"(?:{_DIGITS}|{_SYMBOL})"
+# A number with all that belongs to it, so that no part of an expression is taken for its value.
+_QUANTITY = re.compile(
+    rf"(?<![A-Za-z\d_.)])-?{_TERM}(?:\)? ?{_OPERATOR} ?\(?-?{_TERM}| ?(?:{_SYMBOL})|(?<=\D) ?{_DIGITS}| \d+/\d+)*+"
+)
+_MARKUP = [
+    (re.compile(pattern), plain)
+    for pattern, plain in {
+        r"(?<=\d)(?:\\[,!;: ]|[\u00a0\u2009\u202f])(?=\d{3}(?!\d))|\{,\}|,\\!": ",",
+        r"\\(?:text\w*|math(?:rm|bf)|mbox) ?\{([^{}]*)\}": r" \1 ",
+        r"\\[dt]?frac\{(\d+)\}\{(\d+)\}": r" \1/\2",
+        r"\^\{?\\circ\}?|(?<=[a-z]) ?(?:\^(?:\{-?\d\}|-?\d)|[²³])": "",  # Degrees, and a unit's power.
+        r"\\?[$€£¥₹]|\\(?:left|right|displaystyle)\b": "",
+        r"\\[,!;: ()\[\]]|\\q?quad|\\(?=%)": " ",
+        r"\\approx|≈": "=",
+        r"(?<=\d)\*\*(?=\d)": "^",
+        "\u2212": "-",
+        r"[ \t]+": " ",
+        r"(?<![\w)] )(?<![\w)])- (?=\d+/)": "-",
+    }.items()
+]
+_OPENING = re.compile(r"[\W_]*(?:(?:about|approximately|around|exactly) )?", re.IGNORECASE)
+_ALTERNATIVES = re.compile(r"\d[%)*]*,? (?:or|to) \W{0,2}\d|\bbetween \d[\d.,]* and \d|\b(?:not|n't) \W{0,2}\d", re.I)
+_TIME_SPAN = re.compile(
+    r"\b(?:in|after|for|over|within|during|every) (?:the )?\d+ (?:second|minute|hour|day|week|month|year)s?\b", re.I
+)
+_SENTENCE_END = re.compile(r"(?<=[^\d\s][.!?])\s+|(?<=\d[.!?])\s+(?=[A-Z])|(?<=[\u3002\uff01])|\n")
+_ENDING = re.compile(r"[.!\u3002\uff01][\W_]*$|[:=][\W_]*\d[\d.,/]*(?: ?[^\W\d]+)?[\s*%)]*$|^[\W_]*\d[\d.,/]*[\s*%]*$")
+_GOES_ON = re.compile(r"(?:\b(?:and|or|so|but|then|the|an?|of|to|is|x|times|plus|minus)|[-+/=,])\s*$")
+
+
+def final_number(reply: str) -> Fraction | None:
+    """The number given as the answer, or else the last one. Working that breaks off in mid-sentence gives none."""
+    ending = last_line(reply)
+    for statement in [ending[2:]] if ending.startswith("A:") else statements(reply):
+        text = _plain(statement).rpartition("=")[2]
+        if _quantities(text):
+            return _stated_number(text)
+    lines = _plain(reply).strip()
+    ending = last_line(lines)
+    if "\n" in lines and (not _ENDING.search(ending) or _GOES_ON.search(ending)):
+        return None
+    sentence = next((each for each in reversed(_SENTENCE_END.split(lines)) if _quantities(each)), "")
+    found = _candidates(sentence.rpartition("=")[2]) or _candidates(sentence)
+    return _value(found[-1]) if found and not _ALTERNATIVES.search(sentence.rpartition("=")[2]) else None
+
+
+def number_in(text: str) -> Fraction | None:
+    """The value of a text that is one plain number, perhaps with a currency or a percent sign."""
+    return _plain_value(_plain(text).strip().rstrip(" %")) if len(text) < LONGEST else None
+
+
+def _stated_number(statement: str) -> Fraction | None:
+    """The number that a statement opens with, or else its only one."""
+    sentence = next(each for each in _SENTENCE_END.split(statement) if _quantities(each))
+    if _ALTERNATIVES.search(sentence):
+        return None
+    first = _quantities(sentence)[0]
+    if _OPENING.fullmatch(sentence, 0, first.start()):
+        return _value(first[0])
+    found = set(_candidates(sentence))
+    return _value(found.pop()) if len(found) == 1 else None
+
+
+def _candidates(sentence: str) -> list[str]:
+    """Its quantities in bold; else those that are not a span of time or an aside, as in "in 3 days"; else all."""
+    bold = " ; ".join(sentence.split("**")[1::2])
+    main = re.sub(r"(?<= )\([^()]*\)(?=[\s.]*$)", ";", _TIME_SPAN.sub(";", sentence))
+    found = _quantities(bold) or _quantities(main) or _quantities(sentence)
+    return [quantity[0] for quantity in found]
+
+
+def _quantities(text: str) -> list[re.Match[str]]:
+    return [quantity for quantity in _QUANTITY.finditer(text) if re.search(r"[\d¼-¾⅐-⅞]", quantity[0])]
+
+
+def _value(quantity: str) -> Fraction | None:
+    if len(quantity) >= LONGEST:
+        return None
+    quantity = re.sub(r"[¼-¾⅐-⅞]", _as_fraction, quantity).strip("{ " if "}" not in quantity else " ")
+    if (value := _plain_value(quantity)) is not None:
+        return value
+    # Digits that are joined only by punctuation are a range, a date, a time, a list or another country's decimal.
+    if re.fullmatch(r"[-\u2013\d.,:/ ]+", quantity):
+        return None
+    return mathematics.rational_value(quantity.replace("²", "^2").replace("³", "^3"))
+
+
+def _as_fraction(character: re.Match[str]) -> str:
+    return " " + unicodedata.normalize("NFKC", character[0]).replace("\u2044", "/")
+
+
+def _plain_value(text: str) -> Fraction | None:
+    if not (parts := _PLAIN.fullmatch(text)):
+        return None
+    value = int(parts["whole"] or 0) + Fraction(re.sub("[, ]", "", parts["digits"])) / int(parts["below"] or 1)
+    return value * _SCALES.get(parts["scale"], 1) * (-1 if parts["sign"] == "-" else 1)
+
+
+def _plain(text: str) -> str:
+    """`text` without the currencies and the LaTeX that only lay a number out."""
+    for pattern, plain in _MARKUP:
+        text = pattern.sub(plain, text)
+    return text

@@ -1,0 +1,56 @@
+"""Read which of a question's options a reply picks."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from hmaw._util.text import normalise
+from hmaw.answers.statements import statements
+
+_KEY = r"[A-Z]|\d{1,2}"
+_ONLY_A_LETTER = re.compile(r"(?:option |choice )?[(\[]?([a-z])[)\]:]?")
+_LEADING_KEY = re.compile(
+    rf"(?i:(?:so,? |therefore,? )?(?:I (?:would )?(?:choose|pick|select) )?(?:option |choice )?)[(\[\uff08]?({_KEY})"
+    r"(?:[)\]:,\uff09\uff0c\u3002]|\.(?!\d)|$| [-\u2013\u2014(]| (?:because|as|is|since)\b(?! (?:not|wrong|incorrect)))"
+)
+_ANOTHER_KEY = re.compile(rf"[)\]]?\s*(?:,|/|&|,? ?(?:or|and)\b)\s*\(?(?:{_KEY})(?:[).,]|$| or\b| and\b)")
+_MARKUP = re.compile(r"\\(?:text\w*|math\w+)\{|\\[()]|[*`$}]")
+
+
+def chosen_letter(reply: str, options: Mapping[str, Any]) -> str | None:
+    """The key of the option that `reply` settles on, by that key or by the option's text."""
+    if stated := statements(reply):
+        for statement in stated:
+            if key := _picked(statement, options):
+                return key
+            if any(word in options for word in re.findall(r"\b[A-Z]\b", statement)):
+                return None  # It speaks of an option, and so takes back any earlier statement.
+        return None
+    lines = [line for line in reply.splitlines() if line.strip()]
+    picks = [_picked(line, options) for line in lines]
+    if lines and letter_of(lines[-1]):
+        return picks[-1]
+    # A reply that goes through the options in turn picks none of them.
+    return picks[-1] or picks[0] if len(set(filter(None, picks))) == 1 else None
+
+
+def letter_of(answer: Any) -> str | None:
+    """The capital letter of an answer that is only an option's letter."""
+    found = _ONLY_A_LETTER.fullmatch(normalise(answer))
+    return found[1].upper() if found else None
+
+
+def _picked(line: str, options: Mapping[str, Any]) -> str | None:
+    text = _MARKUP.sub("", line).strip()
+    if (letter := letter_of(text)) in options:
+        return letter
+    leading = _LEADING_KEY.match(text)
+    if not (leading and leading[1] in options):
+        return _by_text(line, options) or _by_text(text, options)
+    names_another = _by_text(text[leading.end() :], options) not in (None, leading[1])
+    return None if names_another or _ANOTHER_KEY.match(text, leading.end(1)) else leading[1]
+
+
+def _by_text(text: str, options: Mapping[str, Any]) -> str | None:
+    wanted = normalise(text)
+    return next((key for key, option in options.items() if option != "" and normalise(option) == wanted), None)

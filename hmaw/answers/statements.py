@@ -1,0 +1,59 @@
+"""Find where a reply that also holds its working states its answer."""
+
+import re
+
+_ANSWER = "answer|antwort|antwoord|réponse|respuesta|resposta|risposta|ответ"
+_CHOICE = "(?:correct|right|best|final) (?:option|choice)"
+_IS = "is|would be|ist|lautet|est|es|é|è"
+_MARK = re.compile(
+    r"####(?= *[^\sa-z]{0,3}\d)|<answer>"
+    rf"|(?<!this )(?<!that )\b(?:{_ANSWER}|{_CHOICE})\b[ *]{{0,4}}(?::|(?:{_IS})\b[ *]{{0,4}}:?)"
+    r"|(?:答案|答え|정답)[ *]{0,4}(?:[是为為は은][:\uff1a]?|[:\uff1a])",
+    re.IGNORECASE,
+)
+_BOX = re.compile(r"\\(?:boxed|fbox) *\{")
+_BRACE = re.compile(r"\\.|[{}]")
+_LINE = re.compile(r"[\s*]*(?:\\\[\s*|\$\$\s*)?(.*?)(?:\*{1,3}\.$|</answer>|$)", re.MULTILINE)
+
+
+def boxed(reply: str) -> str | None:
+    r"""What the last \boxed{…} holds."""
+    span = _last_box(reply)
+    return reply[slice(*span)] if span else None
+
+
+def statements(reply: str) -> list[str]:
+    r"""The last \boxed{…}, and the line after the last mark, such as "Answer:" or "####".
+
+    The one that begins later comes first, so a box within a marked line is read before that line.
+    """
+    spans = [span for span in (_last_box(reply), _last_marked_line(reply)) if span]
+    texts = (reply[start:end].strip(" *\r") for start, end in sorted(spans, reverse=True))
+    return [text for text in texts if text]
+
+
+def marked_answer(reply: str) -> str | None:
+    """The answer that a reply states last, if it states any."""
+    return next(iter(statements(reply)), None)
+
+
+def last_line(reply: str) -> str:
+    return reply.strip().rpartition("\n")[2]
+
+
+def _last_box(reply: str) -> tuple[int, int] | None:
+    starts = [match.end() for match in _BOX.finditer(reply)]
+    if not starts:
+        return None
+    depth = 1
+    for brace in _BRACE.finditer(reply, starts[-1]):
+        depth += {"{": 1, "}": -1}.get(brace[0], 0)
+        if not depth:
+            return starts[-1], brace.start()
+    return None
+
+
+def _last_marked_line(reply: str) -> tuple[int, int] | None:
+    ends = [mark.end() for mark in _MARK.finditer(reply)]
+    line = _LINE.match(reply, ends[-1]) if ends else None
+    return line.span(1) if line else None
