@@ -45,6 +45,8 @@ JOURNAL: "Key[Journal | None]" = Key("hmaw_journal", None)
 MAY_CACHE: Key[bool] = Key("hmaw_cache", True)
 # Whether the request in flight has a token limit of hmaw's or an agent's own, so that a cut reply is no surprise.
 IS_CAPPED: Key[bool] = Key("hmaw_capped", False)
+# Whether this turn has demonstrations of its own, so that a provider gains nothing by caching them.
+DEMOS_VARY: Key[bool] = Key("hmaw_demos_vary", False)
 # The stretch of a run that collects turns.
 RECORDING: "Key[Recording | None]" = Key("hmaw_recording", None)
 # What is told of each turn as it ends.

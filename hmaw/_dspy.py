@@ -4,16 +4,21 @@ Two uses cannot be moved here. `PlainAdapter` overrides private hooks of DSPy's 
 `hmaw.models` follow DSPy's protocol for engines.
 """
 
+import traceback
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import dspy
+from dspy import lm15
 from dspy._vendor.lm15 import serde
+from dspy._vendor.lm15.providers.base import HttpResponse
 from dspy._vendor.lm15.transports import StdlibTransport
+from dspy._vendor.lm15.types import EFFORT_THINKING_BUDGETS as THINKING_BUDGETS
 from dspy.adapters.base import Prompt, prompt_to_openai_messages
 from dspy.adapters.json_adapter import _get_structured_outputs_response_format as strict_output_model
 from dspy.adapters.types.base_type import parts_from_text
 from dspy.adapters.utils import format_field_value, parse_value
+from dspy.clients.backend_selection import select_backend
 from dspy.clients.cache import Cache
 from dspy.clients.call_context import adapter_fallback_scope
 from dspy.clients.call_result import CallResult, attributes
@@ -31,6 +36,7 @@ from dspy.utils.callback import BaseCallback
 __all__ = [
     "CLIENT_KEYS",
     "PYDANTIC_CONSTRAINT_MAP",
+    "THINKING_BUDGETS",
     "BaseCallback",
     "Cache",
     "CallResult",
@@ -74,6 +80,36 @@ def set_compiled(module: dspy.Module, compiled: bool) -> None:
 def caches_responses(lm: dspy.BaseLM) -> bool:
     """Whether `lm` lets its replies be reused. DSPy's own dummy models never do."""
     return bool(lm.cache and getattr(lm, "_cache_responses", True))
+
+
+def is_native(lm: dspy.BaseLM, options: dict[str, Any], request: lm15.Request) -> bool:
+    """Whether `request` is sent by an engine that reads DSPy's own types, rather than through LiteLLM."""
+    try:
+        return not isinstance(lm.engine, str) or select_backend(lm, options, request).native
+    except lm15.LM15Error:
+        return False  # Sending it raises the same, as DSPy's public error.
+
+
+def error_body(error: dspy.LMError) -> str:
+    """The body of the response behind `error`. DSPy keeps only its message, but the frame that read it has it all."""
+    frames = traceback.walk_tb(error.__cause__.__traceback__ if error.__cause__ else None)
+    responses = (frame.f_locals.get("resp") for frame, _ in frames)
+    return next((response.text() for response in responses if isinstance(response, HttpResponse)), "")
+
+
+class HeaderTransport(StdlibTransport):
+    """DSPy's HTTP client, with further headers on every request."""
+
+    def __init__(self, headers: Mapping[str, str], timeout: float | None, connections: int) -> None:
+        limits = {} if timeout is None else {"read_timeout": timeout, "write_timeout": timeout}
+        super().__init__(max_connections=connections, **limits)
+        self._extra_headers = dict(headers)
+
+    def stream(self, request: Any) -> Any:
+        replaced = {name.lower() for name in self._extra_headers}
+        kept = [header for header in request.headers if header[0].lower() not in replaced]
+        request.headers = [*kept, *self._extra_headers.items()]
+        return super().stream(request)
 
 
 def chat_messages(

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import nullcontext
 from typing import Any, TypeAlias
 
 import dspy
@@ -196,7 +197,8 @@ class Agent(Member):
             number, date, started = run.next_round(name), time.time(), time.perf_counter()
             outputs, error = dspy.Prediction(), None
             try:
-                outputs = self._call(lm, inputs, writes, self.demos if demos is None else demos, f"{name}#{number}")
+                with nullcontext() if demos is None else _context.DEMOS_VARY.set(True):
+                    outputs = self._call(lm, inputs, writes, self.demos if demos is None else demos, f"{name}#{number}")
             except BaseException as failure:
                 error = describe_failure(failure)
                 raise

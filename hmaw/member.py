@@ -75,12 +75,12 @@ class Member(dspy.Module):
                 state.setdefault(_TOOL_DESCRIPTIONS, {})[name] = dict(agent.tool_descriptions)
         return state
 
-    def load_state(self, state: dict[str, Any], *, allow_unsafe_lm_state: bool = False) -> None:
+    def load_state(self, state: dict[str, Any], **options: Any) -> None:
         with self._thawed():
             predictors = dict(self.named_predictors())
-            models = {} if allow_unsafe_lm_state else _own_models_in(state, predictors)
+            models = {} if options.get("allow_unsafe_lm_state") else _own_models_in(state, predictors)
             state = state | {path: state[path] | {"lm": None} for path in models}
-            super().load_state(state, allow_unsafe_lm_state=allow_unsafe_lm_state)
+            super().load_state(state, **options)
         for path, model in models.items():
             predictors[path].lm = model
         for name, agent in self._agents_within().items():

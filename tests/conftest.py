@@ -34,7 +34,7 @@ import pytest
 
 import hmaw
 from hmaw import cli
-from hmaw.models import gated, pace
+from hmaw.models import gated, pace, route
 from hmaw.testing import ScriptedLM
 
 UNSET = ("MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_ID", "HMAW_DEBUG", "HMAW_SERVE_KEY")
@@ -53,6 +53,7 @@ def isolated(request, tmp_path, monkeypatch):
     monkeypatch.setenv("HMAW_UNSAFE_NO_SANDBOX", "")  # So that a command which sets it is undone.
     monkeypatch.setattr(gated, "FIRST_DELAY", 0.001)
     monkeypatch.setattr(pace, "_limiters", {})
+    monkeypatch.setattr(route, "_routes", {})
     if not request.node.get_closest_marker("model"):
         resolve = socket.getaddrinfo
 

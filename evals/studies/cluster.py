@@ -36,7 +36,7 @@ def run_on_ray(cells: Sequence[Cell], limits: gate.Gate, address: str) -> Iterat
         def submit(cell: Cell) -> None:
             tries[id(cell)] += 1
             holder = uuid.uuid4().hex
-            running[task.remote(cell, actor, holder, limits.concurrency)] = cell, holder
+            running[task.remote(cell, actor, holder, limits.concurrency, limits.limits_cost)] = cell, holder
 
         try:
             for cell in cells:
@@ -93,22 +93,23 @@ class GateActor:
         self._gone: set[str] = set()
         self._numbers, self._lock = itertools.count(), threading.Lock()
 
-    async def borrow(self, holder: str) -> int | Exception:
-        """Wait for a slot, and charge one call. Returns the loan's number, or the refusal."""
-        return await in_thread(partial(self._lend, holder))  # A threaded actor would start all its threads at once.
+    async def borrow(self, holder: str, quote: gate.Quote) -> tuple[int, int | None] | Exception:
+        """Wait for a slot, and charge one call. Returns the loan's number and its reply's limit, or the refusal."""
+        # A threaded actor would start all its threads at once.
+        return await in_thread(partial(self._lend, holder, quote))
 
-    def _lend(self, holder: str) -> int | Exception:
+    def _lend(self, holder: str, quote: gate.Quote) -> tuple[int, int | None] | Exception:
         slot = ExitStack()
         try:
             with self._gate.applied():
-                slot.enter_context(gate.admitted())
+                cap = slot.enter_context(gate.admitted(quote))
         except (BudgetExceeded, InputError) as refusal:
             return refusal
         with self._lock:
             self._loans[holder, (number := next(self._numbers))] = slot
         if holder in self._gone:
             self.give_back(holder, number, Usage(), is_sent=False)
-        return number
+        return number, cap
 
     def give_back(self, holder: str, number: int, usage: Usage, is_sent: bool) -> None:
         self.note(usage + Usage(calls=0 if is_sent else -1))
@@ -133,27 +134,33 @@ class GateActor:
 class _WorkerGate(gate.Gate):
     """A worker's gate, whose slots are the actor's."""
 
-    def __init__(self, actor: Any, holder: str, concurrency: int) -> None:
+    def __init__(self, actor: Any, holder: str, concurrency: int, limits_cost: bool) -> None:
         super().__init__(concurrency=concurrency, plans=False)
         self._actor, self._holder, self.on_usage = actor, holder, self._note
         self._unreported, self._lock = Usage(), threading.Lock()
+        self._limits_cost = limits_cost
+
+    @property
+    def limits_cost(self) -> bool:
+        return self._limits_cost
 
     @contextmanager
-    def slot(self) -> Iterator[None]:
+    def slot(self, quote: gate.Quote) -> Iterator[int | None]:
         import ray
 
-        with super().slot():
-            if isinstance(loan := ray.get(self._actor.borrow.remote(self._holder)), Exception):
+        with super().slot(quote):
+            if isinstance(loan := ray.get(self._actor.borrow.remote(self._holder, quote)), Exception):
                 self.has_refused = isinstance(loan, BudgetExceeded)
                 raise loan
+            number, cap = loan
             is_sent = True
             try:
-                yield
+                yield cap
             except (BudgetExceeded, Stopped):  # An optimiser's own gate has refused it since.
                 is_sent = False
                 raise
             finally:
-                ray.get(self._actor.give_back.remote(self._holder, loan, self.settle(), is_sent))
+                ray.get(self._actor.give_back.remote(self._holder, number, self.settle(), is_sent))
 
     def settle(self) -> Usage:
         """The tokens, cost and cache hits that the actor has not been told of."""
@@ -166,10 +173,10 @@ class _WorkerGate(gate.Gate):
             self._unreported += replace(usage, calls=0)
 
 
-def _measure(cell: Cell, actor: Any, holder: str, concurrency: int) -> Record | str:
+def _measure(cell: Cell, actor: Any, holder: str, concurrency: int, limits_cost: bool) -> Record | str:
     import ray
 
-    limits = _WorkerGate(actor, holder, concurrency)
+    limits = _WorkerGate(actor, holder, concurrency, limits_cost)
     try:
         return attempt(cell, limits)
     finally:

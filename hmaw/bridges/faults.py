@@ -5,16 +5,8 @@ import re
 import dspy
 
 from hmaw._util.redaction import redact
-from hmaw.models.gated import OVERFLOW
+from hmaw.models.failures import named_by_cause, of_status
 
-_BY_STATUS = {
-    401: dspy.LMAuthError,
-    402: dspy.LMBillingError,
-    403: dspy.LMAuthError,
-    404: dspy.LMUnsupportedModelError,
-    408: dspy.LMTimeoutError,
-    429: dspy.LMRateLimitError,
-}
 # The frameworks' errors for a team that goes round in circles, or whose model breaks the rules.
 _OWN_DOING = re.compile(r"GraphRecursion|MaxTurns|ModelBehavior|ModelRefusal|OutputParser|StructuredOutput|Tripwire")
 _AFTER_A_REPLY = re.compile(r"ValidationError|JSONDecodeError|ConverterError|LengthFinishReason|guardrail validation")
@@ -28,10 +20,9 @@ def model_failure(error: BaseException, model: str) -> dspy.LMError | None:
             return cause
         message, status, name = redact(str(cause)), getattr(cause, "status_code", None), type(cause).__name__
         if isinstance(status, int) and status >= 400:
-            if getattr(cause, "code", None) == "context_length_exceeded" or OVERFLOW.search(message):
+            if getattr(cause, "code", None) == "context_length_exceeded":
                 return dspy.ContextWindowExceededError(model=model, message=message)
-            kind = _BY_STATUS.get(status, dspy.LMServerError if status >= 500 else dspy.LMInvalidRequestError)
-            return kind(message, model=model, status=status)
+            return named_by_cause(of_status(status, message, model))
         if "Timeout" in name or "Connect" in name:
             return (dspy.LMTimeoutError if "Timeout" in name else dspy.LMTransportError)(message, model=model)
         cause = cause.__cause__ or cause.__context__

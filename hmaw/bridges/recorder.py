@@ -17,7 +17,8 @@ from hmaw.bridges.faults import model_failure
 from hmaw.bridges.turns import Draft, Turns
 from hmaw.errors import HmawError, RunError
 from hmaw.models import gate
-from hmaw.models.server import list_price
+from hmaw.models.prices import list_price
+from hmaw.models.quotes import outside_quote
 from hmaw.recording import Recording
 from hmaw.transcript import describe_failure
 from hmaw.usage import Usage
@@ -65,9 +66,11 @@ class Recorder:
 
     def begin(self, agent: str, messages: Messages, model: str = "") -> ModelCall:
         """Wait for a slot, and charge one call. The call must then `end` or `fail`."""
+        messages = messages if isinstance(messages, str) else list(messages)
+        quote = outside_quote(model, messages) if self._context.copy().run(gate.limits_cost) else gate.UNPRICED
         with ExitStack() as slots:
             try:
-                self._context.copy().run(slots.enter_context, gate.admitted())
+                self._context.copy().run(slots.enter_context, gate.admitted(quote))
             except (HmawError, Stopped) as refusal:
                 self.fatal = self.fatal or refusal
                 raise RunError(str(refusal) or "The run was stopped.") from None

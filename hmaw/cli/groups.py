@@ -24,6 +24,8 @@ class ModelFlags(Group):
     requests_per_minute: options.RequestsPerMinute = None
     tokens_per_minute: options.TokensPerMinute = None
     request_timeout: options.RequestTimeout = None
+    max_outage: options.MaxOutage = None
+    prices: options.Price = None
 
 
 @dataclass(frozen=True)

@@ -151,6 +151,13 @@ NoThinking = Annotated[bool, flag("--no-thinking", "Turn a reasoning model's thi
 NoCache = Annotated[bool, flag("--no-cache", "Neither reuse replies nor keep them.")]
 RequestsPerMinute = Annotated[float | None, flag("--requests-per-minute", "The most to send each model.", "no limit")]
 TokensPerMinute = Annotated[float | None, flag("--tokens-per-minute", "The same, in tokens.", "no limit")]
+MaxOutage = Annotated[
+    float | None, flag("--max-outage", "Seconds to wait for a failing server, once the retries are spent.", "none")
+]
+Price = Annotated[
+    list[str] | None,
+    flag("--price", "Dollars for a million tokens: IN,OUT for --model, or MODEL=IN,OUT.", "the list price"),
+]
 RequestTimeout = Annotated[
     float | None, flag("--request-timeout", "Seconds to wait for a model's server, before a retry.", "600")
 ]

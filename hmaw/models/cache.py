@@ -7,7 +7,9 @@ sync from async. These keys do the opposite.
 import hashlib
 import json
 import os
+import sqlite3
 import warnings
+from contextlib import closing
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -60,7 +62,22 @@ def provider_address(model: str) -> list[str | None]:
 
 
 def get(key: str) -> Reply | None:
-    return store().get({"hmaw": key})
+    """The reply kept under `key`, unless there is none or it is damaged."""
+    reply = read({"hmaw": key})
+    try:
+        return reply if reply and unpack(reply) else None
+    except (AttributeError, KeyError, TypeError, ValueError):
+        _warn_of_damage(cache_dir() / "replies")
+        return None
+
+
+def read(identity: dict[str, Any]) -> Any:
+    """Whatever is kept for `identity`. A damaged database has nothing."""
+    try:
+        return store().get(identity)
+    except Exception:  # SQLite's errors, and whatever unpickling garbage raises.
+        _warn_of_damage(cache_dir() / "replies")
+        return None
 
 
 def put(key: str, reply: Reply) -> None:
@@ -87,5 +104,25 @@ def _open(folder: Path) -> Cache:
     try:
         return Cache(True, False, str(folder), DISK_LIMIT)
     except Exception as error:
-        warnings.warn(f"Replies are cached in memory only, because {folder} cannot be used: {error}", stacklevel=2)
+        culprit = ", ".join(_damaged_files(folder)) or folder
+        warnings.warn(f"Replies are cached in memory only, because {culprit} cannot be used: {error}", stacklevel=2)
         return Cache(False, True, None, memory_max_entries=10_000)
+
+
+@cache
+def _warn_of_damage(folder: Path) -> None:
+    culprit = ", ".join(_damaged_files(folder)) or folder
+    warnings.warn(f"The reply cache is damaged, so some requests are sent again. Delete {culprit}.", stacklevel=2)
+
+
+def _damaged_files(folder: Path) -> list[str]:
+    """The cache is several databases. This reads them all, so it is for use only after a failure."""
+    return [str(path) for path in sorted(folder.glob("*/cache.db")) if not _is_sound(path)]
+
+
+def _is_sound(database: Path) -> bool:
+    try:
+        with closing(sqlite3.connect(database)) as connection:
+            return connection.execute("PRAGMA quick_check(1)").fetchone() == ("ok",)
+    except sqlite3.Error:
+        return False

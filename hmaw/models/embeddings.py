@@ -40,7 +40,7 @@ def embed(texts: Sequence[str], embedder: Embedder = "local") -> "NDArray[Any]":
 
     name = encoders.REPOS.get(embedder, embedder) if isinstance(embedder, str) else None
     source = [name, replies.provider_address(name)] if name and replies.is_allowed() else None
-    vectors = {text: source and replies.store().get({"embedder": source, "text": text}) for text in texts}
+    vectors = {text: source and replies.read({"embedder": source, "text": text}) for text in texts}
     missing = [text for text, vector in vectors.items() if vector is None]
     for start in range(0, len(missing), BATCH):
         batch = missing[start : start + BATCH]

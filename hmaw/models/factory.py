@@ -8,20 +8,28 @@ import dspy
 from hmaw.errors import InputError
 from hmaw.models.local import LocalEngine
 from hmaw.models.pace import Rates
+from hmaw.models.prices import Price
+from hmaw.models.providers import CHAT_SERVERS, SERVER, Provider, first_set, provider_of
 from hmaw.models.server import NO_KEY, ServerEngine, ThreadedEngine
+from hmaw.models.settings import CONNECTION, SETTINGS
 from hmaw.models.weights import is_local
 
 RETRIES = 5
+_DSPY_LM = "dspy.clients.lm.LM"
 LOCAL_DEFAULTS = {"temperature": 0.0, "max_tokens": 256}
+# Any other, such as Ollama's `num_ctx`, needs the provider's own protocol, which LiteLLM speaks.
+_SERVER_SETTINGS = {*SETTINGS, *CONNECTION, "num_retries", "logprobs", "top_logprobs"} - {"base_url", "api_version"}
 
 
 def lm(
     name: str = "local",
     *,
     api_base: str | None = None,
-    thinking: bool | None = None,
+    thinking: bool | dict[str, Any] | None = None,
     requests_per_minute: float | None = None,
     tokens_per_minute: float | None = None,
+    max_outage: float | None = None,
+    price: tuple[float, float] | None = None,
     **settings: Any,
 ) -> dspy.LM:
     """Make a `dspy.LM`. Nothing is fetched or sent until its first request.
@@ -29,31 +37,82 @@ def lm(
     Args:
         name: "local" for the small embedded model, "local/PATH.gguf" or "local/OWNER/REPO/FILE.gguf" for any other
             GGUF, "provider/model" for whatever DSPy or LiteLLM reaches, or the name that `api_base` knows.
-        api_base: The address of an OpenAI-compatible chat-completions server, such as "http://localhost:8000/v1".
-            Its key is `api_key`, else `HMAW_API_KEY`, else `OPENAI_API_KEY`.
-        thinking: False turns a reasoning model's thinking off. Otherwise the model does as it does by default.
+        api_base: The address of an OpenAI-compatible chat-completions server, such as "http://localhost:8000/v1", or
+            of a gateway to the provider in `name`. Its key is `api_key`, else `HMAW_API_KEY`, else `OPENAI_API_KEY`.
+        thinking: False turns a reasoning model's thinking off, or as low as it goes. A dictionary is the provider's
+            own `thinking` object. Otherwise the model does as it does by default.
         requests_per_minute: The most that this process sends to the model, retries included.
         tokens_per_minute: The same, in tokens read and written.
+        max_outage: The seconds for which a request waits for a failing server, once its retries are spent.
+        price: US dollars for a million tokens in, and for a million out, in place of the list price.
         **settings: Passed to `dspy.LM`: `temperature`, `max_tokens`, `cache`, `num_retries`, `timeout` and so on.
     """
     if not isinstance(name, str) or not name.strip() or name.endswith("/"):
         raise InputError(f"A model's name looks like 'local' or 'provider/model'; got {name!r}.")
     settings.setdefault("num_retries", RETRIES)
-    rates = Rates(requests_per_minute, tokens_per_minute)
+    if isinstance(thinking, dict):
+        settings["thinking"] = thinking
+    rates = Rates(requests_per_minute, tokens_per_minute, max_outage)
+    model = rates.set_on(_reach(name, api_base, thinking is not False, settings))
+    return model if price is None else Price.of(price).set_on(model)
+
+
+def _reach(name: str, api_base: str | None, thinks: bool, settings: dict[str, Any]) -> dspy.LM:
+    provider = provider_of(name)
     engine: LocalEngine | ServerEngine
     if is_local(name):
         if api_base is not None:
             raise InputError(f"{name!r} runs in this process and takes no api_base. Name the server's model instead.")
-        engine, settings = LocalEngine(name, thinking=thinking is not False), LOCAL_DEFAULTS | settings
-    elif api_base is not None:
-        connection = {key: settings.pop(key, None) for key in ("api_key", "timeout")}
-        engine = ServerEngine(_checked_address(api_base), thinking=thinking is not False, **connection)
+        engine, settings = LocalEngine(name, thinking=thinks), LOCAL_DEFAULTS | settings
+    elif api_base is not None and "api_version" not in settings:
+        engine = _server(_checked_address(api_base), provider, thinks, settings)
+    elif provider and provider.default_base and settings.keys() <= _SERVER_SETTINGS:
+        engine = _server(_checked_address(provider.base() or ""), provider, thinks, settings, is_default=True)
     else:
-        if thinking is False:
+        if api_base is not None:
+            settings["api_base"] = _checked_address(api_base)
+            if key := first_set("HMAW_API_KEY"):
+                settings.setdefault("api_key", key)
+        if not thinks:
             settings.setdefault("reasoning_effort", "none")
-        return rates.set_on(dspy.LM(name, **settings))
+        return dspy_lm(name, **settings)
     settings.setdefault("model_type", "chat")
-    return rates.set_on(dspy.LM(name, engine=engine, async_engine=ThreadedEngine(engine), **settings))
+    return dspy_lm(name, engine=engine, async_engine=ThreadedEngine(engine), **settings)
+
+
+def _server(
+    address: str, provider: Provider | None, thinks: bool, settings: dict[str, Any], *, is_default: bool = False
+) -> ServerEngine:
+    """The engine for a server. It takes the connection's settings out of `settings`."""
+    own = provider.key_variables if provider else ()
+    if is_default:
+        variables = own
+    elif provider in CHAT_SERVERS:
+        variables = ("HMAW_API_KEY", *own, *SERVER.key_variables)
+    else:
+        variables = (*SERVER.key_variables, *own)
+    return ServerEngine(
+        address,
+        thinking=thinks,
+        api_key=settings.pop("api_key", None),
+        timeout=settings.pop("timeout", None),
+        headers=(settings.pop("headers", None) or {}) | (settings.pop("extra_headers", None) or {}),
+        key_variables=variables,
+        is_default=is_default,
+    )
+
+
+def dspy_lm(name: str, **settings: Any) -> dspy.LM:
+    """`dspy.LM`, without its refusal of a temperature or a low token limit for OpenAI's reasoning models.
+
+    Each request is fitted to its model instead.
+    """
+    held: dict[str, Any] = {key: settings.pop(key) for key in ("temperature", "max_tokens") if key in settings}
+    model = dspy.LM(name, **settings)
+    if "max_tokens" in held and "max_tokens" not in model.kwargs:  # DSPy's own spelling, for those models.
+        held["max_completion_tokens"] = held.pop("max_tokens")
+    model.kwargs |= held
+    return model
 
 
 def lm_on(name: str, api_base: str | None, **settings: Any) -> dspy.LM:
@@ -86,10 +145,21 @@ def from_state(state: dict[str, Any]) -> dspy.BaseLM | None:
         case {"class": "hmaw.models.server:ServerEngine", "state": options}:
             address = _checked_address(options["api_base"])
             engine = ServerEngine(**options | {"api_key": None if is_on_this_machine(address) else NO_KEY})
+        case None | str() if not state.keys() & {"api_base", "base_url", "model_list"}:
+            return _from_plain_state(state) if state.get("_dspy_lm_class", _DSPY_LM) == _DSPY_LM else None
         case _:
             return None
-    plain = dspy.BaseLM.load_state({key: value for key, value in state.items() if not key.endswith("engine")})
+    plain = _from_plain_state({key: value for key, value in state.items() if not key.endswith("engine")})
     return plain.copy(engine=engine, async_engine=ThreadedEngine(engine))
+
+
+def _from_plain_state(state: dict[str, Any]) -> dspy.BaseLM:
+    """As `dspy_lm`, for a saved model."""
+    held = ("temperature", "max_tokens", "max_completion_tokens")
+    model = dspy.BaseLM.load_state({key: value for key, value in state.items() if key not in held})
+    limit = "max_tokens" if "max_tokens" in model.kwargs else "max_completion_tokens"
+    model.kwargs |= {"temperature": state.get("temperature"), limit: state.get("max_tokens") or state.get(held[2])}
+    return model
 
 
 def is_on_this_machine(api_base: str) -> bool:

@@ -3,16 +3,49 @@
 import math
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass
 
 from hmaw import _context
 from hmaw._util.concurrency import raise_if_stopped
 from hmaw.errors import BudgetExceeded, InputError, OutOfTime, check_count, check_positive
 from hmaw.usage import Usage
 
-_ledger = threading.Condition(threading.Lock())
+_ledger = threading.Lock()
 _ONE_CALL = Usage(calls=1)
+_ROUNDING = 1e-12
+# A request may always reserve this share of the money that is free, so that a high ceiling limits no reply.
+FAIR_SHARE = 1 / 16
+
+
+@dataclass(frozen=True)
+class Quote:
+    """The most that a request can cost.
+
+    Attributes:
+        reading: US dollars for its prompt, or None if its model's price is unknown.
+        per_token: US dollars for each token of its reply.
+        least_tokens: The lowest limit on its reply with which it is worth sending.
+        ample_tokens: A limit that its reply is unlikely to reach.
+        most_tokens: The limit that it has already, of its own or of its model's.
+    """
+
+    reading: float | None = None
+    per_token: float = 0.0
+    least_tokens: int = 1
+    ample_tokens: int = 1
+    most_tokens: int | None = None
+
+    def cost(self, tokens: int) -> float:
+        return (self.reading or 0) + self.per_token * self.within_limit(tokens)
+
+    def within_limit(self, tokens: int) -> int:
+        return min(tokens, self.most_tokens or tokens)
+
+
+UNPRICED = Quote()
 
 
 class Gate:
@@ -46,7 +79,12 @@ class Gate:
         self.on_usage: Callable[[Usage], None] | None = None
         self._deadline = time.monotonic() + (max_seconds or math.inf)
         self._in_flight = 0
-        self._dearest: float | None = None
+        self._reserved = 0.0
+        self._queue = deque[threading.Condition]()  # Requests are admitted in turn, or the cheap would starve the dear.
+        self._has_reply = False
+        self._longest_reply = 0
+        self._dearest = 0.0
+        self._unpriced_in_flight = 0
         self._slots = threading.Semaphore(concurrency) if concurrency else nullcontext()
         self._seen: set[str] = set()
         self._plans = plans
@@ -58,9 +96,15 @@ class Gate:
         with _context.GATES.set((*_gates(), *self._chain)):
             yield self
 
-    def slot(self) -> AbstractContextManager[object]:
-        """Held while a request is in flight."""
-        return self._slots
+    @contextmanager
+    def slot(self, quote: Quote) -> Iterator[int | None]:
+        """Held while a request is in flight. A gate that keeps its money elsewhere yields the limit for the reply."""
+        with self._slots:
+            yield None
+
+    @property
+    def limits_cost(self) -> bool:
+        return self.max_cost is not None
 
     @property
     def seconds_left(self) -> float:
@@ -72,13 +116,30 @@ class Gate:
             self.on_usage(usage)
 
     @property
-    def _must_wait(self) -> bool:
-        """Whether the requests in flight, at the highest price so far, might leave too little for one more."""
-        if self.max_cost is None or not self._in_flight or self.usage.cost is None:
-            return False
-        return self._dearest is None or self.usage.cost + (self._in_flight + 1) * self._dearest > self.max_cost
+    def _free(self) -> float:
+        """The money that is neither spent nor reserved."""
+        return (self.max_cost or math.inf) - (self.usage.cost or 0) - self._reserved + _ROUNDING
 
-    def _check_budget(self) -> None:
+    def _ample_tokens(self, quote: Quote) -> int:
+        return max(quote.ample_tokens, 2 * self._longest_reply)
+
+    def _must_wait(self, quote: Quote, ticket: threading.Condition) -> bool:
+        """Whether a request should let others end first. The first goes alone, to show that replies have a price."""
+        if self._queue[0] is not ticket:
+            return True
+        if not self._in_flight or self.usage.cost is None:
+            return False
+        if quote.reading is None:
+            return not self._has_reply or self._unpriced_in_flight > 0 or self._dearest > self._free
+        return not self._has_reply or quote.cost(self._ample_tokens(quote)) > self._free
+
+    def _tokens_for(self, quote: Quote) -> int:
+        """The longest reply that a request may reserve."""
+        affordable = int((self._free - quote.cost(0)) / quote.per_token)
+        fair = int(affordable * FAIR_SHARE) if quote.most_tokens else 0
+        return quote.within_limit(min(affordable, max(fair, self._ample_tokens(quote))))
+
+    def _check_budget(self, quote: Quote) -> None:
         if time.monotonic() > self._deadline:
             raise OutOfTime("The time allowed has passed.")
         if self.max_calls is not None and self.usage.calls >= self.max_calls:
@@ -88,10 +149,14 @@ class Gate:
         if self.usage.cost is None:
             raise InputError(
                 "max_cost cannot be kept, because this model's price is unknown, or its server reports no usage. "
-                "Use max_calls instead."
+                "Give its price with --price or hmaw.lm(price=), or use max_calls instead."
             )
-        if round(self.usage.cost + (self._dearest or 0), 12) > self.max_cost:
-            raise BudgetExceeded(f"The limit of ${self.max_cost:g} is spent. Raise max_cost to go further.")
+        least = self._dearest if quote.reading is None else quote.cost(quote.least_tokens)
+        if least > self._free:
+            raise BudgetExceeded(
+                f"The limit of ${self.max_cost:g} is spent: the next request could cost ${least:.2g} or more. "
+                "Raise max_cost to go further."
+            )
 
 
 def check_limits(
@@ -115,36 +180,76 @@ def announce(key: str | None) -> None:
 
 
 @contextmanager
-def admitted(turn: AbstractContextManager[None] | None = None) -> Iterator[None]:
-    """Wait for a slot in every gate and for `turn`, and charge each gate one call, or raise without charging any."""
+def admitted(quote: Quote = UNPRICED, turn: AbstractContextManager[None] | None = None) -> Iterator[int | None]:
+    """Wait for a slot in every gate and for `turn`, and charge each gate one call, or raise without charging any.
+
+    The most that the request can cost is reserved until the block ends. This yields the token limit that its reply must
+    have for that to hold, or None if it needs no new one.
+    """
     gates = _gates()
     with ExitStack() as held:
-        for gate in reversed(gates):
-            if gate.concurrency:
-                held.enter_context(gate.slot())
+        caps = [held.enter_context(gate.slot(quote)) for gate in reversed(gates) if gate.concurrency]
         if turn:
             held.enter_context(turn)
         raise_if_stopped()
         with _ledger:
-            while any(gate._must_wait for gate in gates):
-                _ledger.wait(0.05)
-                raise_if_stopped()
-            for gate in gates:
-                try:
-                    gate._check_budget()
-                except BudgetExceeded:
-                    gate.has_refused = True
-                    raise
+            paying = [gate for gate in gates if gate.max_cost is not None]
+            _wait_for_money(paying, quote)
+            _check(gates, quote)
+            if quote.per_token > 0:
+                caps += [gate._tokens_for(quote) for gate in paying]
+            cap = min(filter(None, caps), default=None)
+            reserved = quote.cost(cap or 0)
+            if quote.reading is None:
+                reserved = max((gate._dearest for gate in paying), default=0)
             for gate in gates:
                 gate._add(_ONE_CALL)
-                gate._in_flight += 1
+            _reserve(paying, quote, reserved, 1)
         try:
-            yield
+            yield None if cap == quote.most_tokens else cap
         finally:
             with _ledger:
-                for gate in gates:
-                    gate._in_flight -= 1
-                _ledger.notify()
+                _reserve(paying, quote, reserved, -1)
+                _wake_next(paying)
+
+
+def _wait_for_money(gates: list[Gate], quote: Quote) -> None:
+    if not gates:
+        return
+    ticket = threading.Condition(_ledger)
+    for gate in gates:
+        gate._queue.append(ticket)
+    try:
+        while any(gate._must_wait(quote, ticket) for gate in gates):
+            ticket.wait(0.25)
+            raise_if_stopped()
+    finally:
+        for gate in gates:
+            gate._queue.remove(ticket)
+        _wake_next(gates)
+
+
+def _wake_next(gates: list[Gate]) -> None:
+    for gate in gates:
+        if gate._queue:
+            gate._queue[0].notify()
+
+
+def _check(gates: tuple[Gate, ...], quote: Quote) -> None:
+    for gate in gates:
+        try:
+            gate._check_budget(quote)
+        except BudgetExceeded:
+            gate.has_refused = True
+            raise
+
+
+def _reserve(gates: list[Gate], quote: Quote, dollars: float, sign: int) -> None:
+    """Add a request to those in flight, or with a `sign` of -1, take it away."""
+    for gate in gates:
+        gate._in_flight += sign
+        gate._unpriced_in_flight += sign * (quote.reading is None)
+        gate._reserved = gate._reserved + sign * dollars if gate._in_flight else 0.0
 
 
 def record(usage: Usage, worth: Usage | None = None) -> None:
@@ -153,8 +258,15 @@ def record(usage: Usage, worth: Usage | None = None) -> None:
         for gate in _gates():
             gate._add(usage)
             gate.worth += worth or usage
-            if usage.cost is not None and (usage.cost or not usage.cache_hits):
-                gate._dearest = max(gate._dearest or 0, usage.cost)
+            if usage.cost or not usage.cache_hits:
+                gate._has_reply = True
+                gate._dearest = max(gate._dearest, usage.cost or 0)
+                gate._longest_reply = max(gate._longest_reply, usage.output_tokens)
+
+
+def limits_cost() -> bool:
+    """Whether a gate around this code needs a quote for each request."""
+    return any(gate.limits_cost for gate in _gates())
 
 
 def any_has_refused() -> bool:

@@ -5,9 +5,7 @@ and done here instead, one request at a time.
 """
 
 import copy
-import logging
 import random
-import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,18 +16,14 @@ import dspy
 from dspy import lm15
 
 from hmaw import _context
-from hmaw._dspy import CLIENT_KEYS, LM_LOGGER, CallResult, adapter_fallback_scope, build_request
-from hmaw._util.concurrency import in_thread, one_at_a_time, sleep, wait_for
-from hmaw._util.redaction import redact
-from hmaw.errors import HmawError
-from hmaw.models import cache, gate, journal, pace, replies
-from hmaw.models.failures import is_retryable
+from hmaw._dspy import CLIENT_KEYS, CallResult, build_request
+from hmaw._util.concurrency import in_thread, one_at_a_time, sleep
+from hmaw.models import cache, gate, journal, prices, replies
+from hmaw.models.delivery import Delivery
 from hmaw.usage import Usage
 
 FIRST_DELAY = 0.25
 LONGEST_DELAY = 60.0
-# DSPy knows an overflow only by OpenAI's error code, which llama.cpp and vLLM do not send.
-OVERFLOW = re.compile(r"exceeds the available context size|maximum context length")
 
 _latest = threading.local()
 
@@ -78,9 +72,9 @@ class GatedLM(dspy.BaseLM):
         with one_at_a_time(key):
             if kept := next(filter(None, (store.get(key) for store in stores)), None):
                 response, cost = cache.unpack(kept)
-                gate.record(Usage(cache_hits=1), _worth(response, cost))
+                gate.record(Usage(cache_hits=1), prices.tokens_of(response, cost))
             else:
-                response, cost = self._send_with_retries(prompt, options)
+                response, cost = deliver(self.lm, prompt, options)
                 for store in stores:
                     if store is not cache or replies.is_worth_keeping(prompt, response):
                         store.put(key, cache.pack(response, cost))
@@ -100,55 +94,10 @@ class GatedLM(dspy.BaseLM):
         samples = [(settings.get("rollout_id"), index) for index in range(settings.get("n") or 1)]
         return [CallResult.native(self(request, **controls, rollout_id=sample)).outputs[0] for sample in samples]
 
-    def _send_with_retries(self, request: lm15.Request, options: dict[str, Any]) -> tuple[lm15.Response, float | None]:
-        server, rates = pace.limiter_of(self.lm), pace.rates_of(self.lm)
-        attempt, guess = 0, pace.tokens_in(request) if rates.tokens_per_minute else 0
-        while True:
-            with adapter_fallback_scope() as stream:
-                try:
-                    with gate.admitted(server.turn(rates, guess)):
-                        response, cost = self._send(request, options)
-                        server.correct(rates, (response.usage.total_tokens or guess) - guess)
-                    if attempt >= self.lm.num_retries or stream.emitted or not replies.is_blank(response):
-                        return response, cost
-                    sleep(_delay(None, attempt))
-                except dspy.LMError as error:
-                    self._redact(error)
-                    if isinstance(error.__cause__, HmawError):
-                        raise error.__cause__ from None  # DSPy wraps whatever an engine raises.
-                    # A reply that has begun to stream cannot be taken back.
-                    if stream.emitted or attempt >= self.lm.num_retries or not is_retryable(error):
-                        if (plainer := _named_by_cause(error)) is None:
-                            raise
-                        raise plainer from error
-                    sleep(_delay(error, attempt))
-            attempt += 1
 
-    def _redact(self, error: dspy.LMError) -> None:
-        """Here, so that no transcript, report or log that quotes the error can quote a key."""
-        own = [*self.lm.kwargs.items(), ("api_key", getattr(self.lm.engine, "_api_key", None))]
-        error.message = redact(error.message, own)
-        error.args = tuple(redact(part, own) if isinstance(part, str) else part for part in error.args)
-
-    def _send(self, request: lm15.Request, options: dict[str, Any]) -> tuple[lm15.Response, float | None]:
-        """Send exactly one request, and record what it cost."""
-        entries: list[dict[str, Any]] = []
-        once = self.lm.copy(num_retries=0)
-        once.update_history = entries.append  # The history entry is the only place where DSPy reports a price.
-        logging.getLogger(LM_LOGGER).addFilter(_hide_intended_truncation)
-        with _context.IS_CAPPED.set(request.config.max_tokens != _own_limit(self.lm), disable_history=False):
-            if once.engine is None and once.async_engine is not None:
-                response = wait_for(partial(once.acall, request, cache=False, **options))
-            else:
-                response = once(request, cache=False, **options)
-        cost = None
-        for entry in entries:
-            if price := getattr(once.engine, "price", None):
-                entry["cost"] = price(request, response)
-            cost = entry["cost"]
-            self.lm.update_history(entry)
-        gate.record(_worth(response, cost))
-        return replies.mended(response), cost
+def deliver(lm: dspy.BaseLM, request: lm15.Request, options: dict[str, Any]) -> tuple[lm15.Response, float | None]:
+    """Send `request` through the gates, with retries and without the cache. Returns the reply and its cost."""
+    return Delivery(lm, request, options, _pause).run()
 
 
 @contextmanager
@@ -160,7 +109,7 @@ def limits(
     Args:
         concurrency: The most requests in flight at once.
         max_calls: The most requests to send, retries included. The next one raises `BudgetExceeded`.
-        max_cost: The most US dollars to spend. A request is sent only if it fits at the highest price seen so far.
+        max_cost: The most US dollars to spend. Each request reserves the most that it can cost.
     """
     bounds = gate.Gate(concurrency=concurrency, max_calls=max_calls, max_cost=max_cost)
     with through(bounds):
@@ -196,33 +145,10 @@ def ungated(lm: dspy.BaseLM) -> dspy.BaseLM:
     return lm.lm if isinstance(lm, GatedLM) else lm
 
 
-def _own_limit(lm: dspy.BaseLM) -> int | None:
-    return lm.kwargs.get("max_tokens") or lm.kwargs.get("max_completion_tokens")
-
-
-def _hide_intended_truncation(entry: logging.LogRecord) -> bool:
-    """DSPy warns of every reply that is cut off. Where an agent set the limit itself, its turn says so instead."""
-    return not (_context.IS_CAPPED.get() and "truncated" in entry.getMessage())
-
-
-def _worth(response: lm15.Response, cost: float | None) -> Usage:
-    tokens = response.usage
-    return Usage(input_tokens=tokens.input_tokens or 0, output_tokens=tokens.output_tokens or 0, cost=cost)
-
-
-def _named_by_cause(error: dspy.LMError) -> dspy.LMError | None:
-    """A more specific error, where the message shows one that DSPy missed."""
-    if type(error) is dspy.LMInvalidRequestError and OVERFLOW.search(error.message):
-        return dspy.ContextWindowExceededError(model=error.model, message=error.message)
-    if isinstance(error, dspy.LMTransportError) and error.message.startswith("read timed out"):
-        return dspy.LMTimeoutError(error.message.partition(";")[0], model=error.model)
-    return None
-
-
-def _delay(error: dspy.LMError | None, attempt: int) -> float:
-    """What the server asked for, else exponential backoff with jitter, slower after a rate limit."""
+def _pause(error: dspy.LMError | None, attempt: int) -> None:
+    """Wait for what the server asked for, else exponential backoff with jitter, slower after a rate limit."""
     asked = error and error.retry_after
     if not (isinstance(asked, int | float) and asked >= 0):
         first = FIRST_DELAY * (4 if isinstance(error, dspy.LMRateLimitError) else 1)
         asked = first * 2 ** min(attempt, 10) * random.SystemRandom().uniform(0.5, 1)
-    return min(asked, LONGEST_DELAY)
+    sleep(min(asked, LONGEST_DELAY))

@@ -86,6 +86,8 @@ def with_reply_begun(request: lm15.Request) -> lm15.Request:
 class _DirectClient(ServerEngine):
     """Ignores `HTTP_PROXY`: a proxy cannot reach this process, and must not see its prompts."""
 
+    is_listed = False
+
     def _connection(self, **address: Any) -> lm15.RouterConfig:
         return lm15.RouterConfig(**address, transport=StdlibTransport(trust_env=False, read_timeout=QUEUE_SECONDS))
 

@@ -17,14 +17,19 @@ from hmaw.models.cache import server_of
 
 RECOVERY = 0.25  # The further requests allowed in flight, for each that succeeds.
 FORGIVEN_AFTER = 60.0  # Seconds without a 429.
+PROBE_SECONDS = 15.0  # Between requests to a server that is down.
+MOST_RECOVERIES = 2  # A request that fails so often while others succeed is at fault itself.
 
 _limiters: dict[tuple[str | None, ...], "RateLimiter"] = {}
 
 
 @dataclass(frozen=True)
 class Rates:
+    """How fast to send a model requests, and for how many seconds of an outage to keep trying."""
+
     requests_per_minute: float | None = None
     tokens_per_minute: float | None = None
+    max_outage: float | None = None
 
     def __post_init__(self) -> None:
         for rate in vars(self).items():
@@ -40,6 +45,14 @@ class Rates:
 UNLIMITED = Rates()
 
 
+@dataclass
+class Outage:
+    """One request's wait for its server."""
+
+    deadline: float
+    recoveries: int = 0
+
+
 class RateLimiter:
     """Shared by every request that this process sends to one model on one server.
 
@@ -50,6 +63,7 @@ class RateLimiter:
         self._changed = threading.Condition(threading.Lock())
         self._next_request = self._next_tokens = 0.0
         self._in_flight, self._window, self._last_cut = 0, math.inf, -math.inf
+        self._successes, self._next_probe = 0, 0.0
 
     @contextmanager
     def turn(self, rates: Rates, tokens: int) -> Iterator[None]:
@@ -71,10 +85,31 @@ class RateLimiter:
         else:
             with self._changed:
                 self._window += RECOVERY
+                self._successes += 1
         finally:
             with self._changed:
                 self._in_flight -= 1
                 self._changed.notify(2)
+
+    def wait_out(self, outage: Outage) -> bool:
+        """Wait until a failing request should be sent again, and return False if it should be given up.
+
+        While the server is down, one request at a time tries it, so that an outage spends few calls.
+        """
+        with self._changed:
+            successes, now = self._successes, time.monotonic()
+            if now >= outage.deadline:
+                return False
+            if self._next_probe < now:
+                self._next_probe = now + PROBE_SECONDS
+            while self._successes == successes and (now := time.monotonic()) < min(self._next_probe, outage.deadline):
+                self._changed.wait(min(0.25, self._next_probe - now))
+                raise_if_stopped()
+            if self._successes > successes:
+                outage.recoveries += 1
+                return outage.recoveries <= MOST_RECOVERIES
+            self._next_probe = now + PROBE_SECONDS
+            return True
 
     def correct(self, rates: Rates, tokens: int) -> None:
         """Allow for the tokens by which a request passed its estimate."""

@@ -1,24 +1,21 @@
 """A DSPy engine for any OpenAI-compatible chat-completions server."""
 
-import os
 import pkgutil
-import re
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, Self
 
 from dspy import lm15
 
-from hmaw._dspy import LM15Engine, timeouts_for
+from hmaw._dspy import HeaderTransport, LM15Engine, request_kwargs, timeouts_for
 from hmaw._util.concurrency import in_thread
 from hmaw.errors import InputError
-from hmaw.models.prices import price_of, reply_of
+from hmaw.models.catalog import look_up_served
+from hmaw.models.providers import ANTHROPIC, SERVER, Provider, first_set, served_name
 
 NO_KEY = "none"  # Servers that check no key still expect the header.
-# vLLM and llama.cpp read the first field, and Ollama the second.
-THINKING_OFF = {"chat_template_kwargs": {"enable_thinking": False}, "reasoning_effort": "none"}
-REASONERS = re.compile(r"gpt-[5-9]|o\d")  # OpenAI's, which refuse `max_tokens`.
+CONNECTIONS = 1024
 
 
 class SharedEngine:
@@ -32,19 +29,42 @@ class SharedEngine:
 
 
 class ServerEngine(SharedEngine):
-    """Posts to `api_base`. Settings that DSPy does not know, such as `min_p`, go into the body as they are."""
+    """Posts to `api_base`. Settings that DSPy does not know, such as `min_p`, go into the body as they are.
+
+    Args:
+        key_variables: The environment variables to look in for a key, where there is no `api_key`.
+        is_default: Whether `api_base` is only where its provider was found, and so is no part of a saved team.
+    """
 
     supports_function_calling = True  # A server that turns out to lack it is asked in text instead.
+    is_listed = True  # Whether to look its models up in DSPy's table, which is downloaded on first use.
+    # An older pickle has none of these.
+    is_default = False
+    _key_variables = SERVER.key_variables
+    _headers: Mapping[str, str] | None = None
 
     def __init__(
-        self, api_base: str, *, api_key: str | None = None, thinking: bool = True, timeout: float | None = None
+        self,
+        api_base: str,
+        *,
+        api_key: str | None = None,
+        thinking: bool = True,
+        timeout: float | None = None,
+        headers: Mapping[str, str] | None = None,
+        key_variables: tuple[str, ...] = SERVER.key_variables,
+        is_default: bool = False,
     ) -> None:
-        self.api_base, self.thinking = api_base, thinking
-        self._api_key, self._timeout = api_key, timeout
+        self.api_base, self.thinking, self.is_default = api_base, thinking, is_default
+        self._api_key, self._timeout, self._headers = api_key, timeout, headers
+        self._key_variables = key_variables
 
     @property
     def cache_namespace(self) -> str:
         return f"{self.api_base} thinking={self.thinking}"
+
+    @property
+    def secrets(self) -> list[tuple[str, Any]]:
+        return [("api_key", self._api_key), ("headers", self._headers)]
 
     def complete(self, request: lm15.Request) -> lm15.Response:
         return self._client.complete(self._on_the_wire(request))
@@ -52,12 +72,16 @@ class ServerEngine(SharedEngine):
     def stream(self, request: lm15.Request) -> Iterator[Any]:
         yield from self._client.stream(self._on_the_wire(request))
 
-    def price(self, request: lm15.Request, response: lm15.Response) -> float | None:
-        """OpenAI's list price where the server answers under one of OpenAI's model names, as a proxy does."""
-        return price_of(response, _served_name(request.model))
-
     def with_timeout(self, seconds: float) -> Self:
-        return type(self)(self.api_base, api_key=self._api_key, thinking=self.thinking, timeout=seconds)
+        engine = type(self)(self.api_base)
+        vars(engine).update(self._settings(), _timeout=seconds)
+        return engine
+
+    def gateway_to(self, provider: Provider) -> "GatewayEngine":
+        """The same server, reached in `provider`'s own protocol."""
+        if "_gateway" not in vars(self):
+            self._gateway = GatewayEngine(self, provider)
+        return self._gateway
 
     def dump_state(self) -> dict[str, Any]:
         return {"api_base": self.api_base, "thinking": self.thinking, "timeout": self._timeout}
@@ -67,42 +91,80 @@ class ServerEngine(SharedEngine):
         return cls(**state)
 
     def __getstate__(self) -> dict[str, Any]:
-        """A pickle holds neither the key nor the connections."""
-        return {name: value for name, value in vars(self).items() if name != "_client"} | {"_api_key": None}
+        """A pickle holds no key, no headers and no connections."""
+        return self._settings() | {"_api_key": None, "_headers": None}
+
+    def _settings(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in ("_client", "_gateway")}
 
     @cached_property
     def _client(self) -> LM15Engine:
-        key = self._api_key or os.environ.get("HMAW_API_KEY") or os.environ.get("OPENAI_API_KEY") or NO_KEY
-        key = key.strip()  # A `.env` file saved on Windows leaves a carriage return.
+        # DSPy's vLLM dialect is the plain one: `max_tokens`, a system role, and no OpenAI-only fields.
+        return LM15Engine(self._connection(api_keys={"vllm": self._key()}, base_urls={"vllm": self.api_base}))
+
+    def _key(self) -> str:
+        key = (self._api_key or first_set(*self._key_variables) or NO_KEY).strip()
         if not (key.isascii() and key.isprintable()):
             raise InputError("The API key holds a line break or a character that is not ASCII. Copy it again.")
-        # DSPy's vLLM dialect is the plain one: `max_tokens`, a system role, and no OpenAI-only fields.
-        return LM15Engine(self._connection(api_keys={"vllm": key}, base_urls={"vllm": self.api_base}))
+        return key
 
     def _connection(self, **address: Any) -> lm15.RouterConfig:
-        return lm15.RouterConfig(**address, timeouts=timeouts_for(self._timeout), max_connections=1024)
+        if self._headers:
+            return lm15.RouterConfig(**address, transport=HeaderTransport(self._headers, self._timeout, CONNECTIONS))
+        return lm15.RouterConfig(**address, timeouts=timeouts_for(self._timeout), max_connections=CONNECTIONS)
 
     def _on_the_wire(self, request: lm15.Request) -> lm15.Request:
         extras = dict(request.config.extensions or {})
         extra_body = extras.pop("extra_body", {})
-        extras = {**({} if self.thinking else THINKING_OFF), **extras, **extra_body}
-        name, limit = _served_name(request.model), request.config.max_tokens
-        if limit and REASONERS.match(name):
-            limit, extras = None, {"max_completion_tokens": limit} | extras
+        extras = {**({} if self.thinking else SERVER.thinking_off), **extras, **extra_body}
+        extras = {name: value for name, value in extras.items() if value is not None or name in extra_body}
+        entry, limit = look_up_served(request.model) if self.is_listed else None, request.config.max_tokens
+        maker = entry and entry.maker
+        if limit and entry and entry.can_reason and maker and maker.reasoners_limit_field != "max_tokens":
+            limit, extras = None, {maker.reasoners_limit_field: limit} | extras
+        marks = request.config.cache if maker is ANTHROPIC else None
+        if marks or any(part.type in ("document", "audio") for each in request.messages for part in each.parts):
+            extras = {"messages": _chat_messages(request, marks)} | extras
+            request = replace(request, messages=(lm15.Message.user("-"),))
         config = replace(request.config, max_tokens=limit, extensions=extras or None)
-        return replace(request, model=f"hosted_vllm/{name}", config=config)
+        return replace(request, model=f"hosted_vllm/{served_name(request.model)}", config=config)
 
 
-def list_price(model: str, input_tokens: int, output_tokens: int) -> float | None:
-    """For a request that another client sent."""
-    name = _served_name(model) or "unknown"
-    return price_of(reply_of(name, input_tokens, output_tokens), name)
+class GatewayEngine(ServerEngine):
+    """Posts to a server's address in the protocol of the provider whose models it passes on."""
+
+    def __init__(self, server: ServerEngine, provider: Provider) -> None:
+        vars(self).update(server._settings())
+        self.api_base = provider.versioned(server.api_base)
+        self._protocol = provider.protocol
+        self._key_variables = ("HMAW_API_KEY", *provider.key_variables, *server._key_variables)
+
+    @property
+    def cache_namespace(self) -> str:
+        return f"{super().cache_namespace} {self._protocol}"
+
+    @cached_property
+    def _client(self) -> LM15Engine:
+        address = {"api_keys": {self._protocol: self._key()}, "base_urls": {self._protocol: self.api_base}}
+        return LM15Engine(self._connection(**address))
+
+    def _on_the_wire(self, request: lm15.Request) -> lm15.Request:
+        extras = dict(request.config.extensions or {})
+        extra_body = extras.pop("extra_body", {})
+        return replace(request, config=replace(request.config, extensions=extras | extra_body or None))
 
 
-def _served_name(model: str) -> str:
-    """The name that the server knows: the user's, less a prefix that only says "OpenAI-compatible"."""
-    prefix, _, rest = model.partition("/")
-    return rest if rest and prefix in ("openai", "hosted_vllm", "ollama", "ollama_chat") else model
+def _chat_messages(request: lm15.Request, marks: lm15.CacheConfig | None) -> list[dict[str, Any]]:
+    """The messages with what DSPy's plain dialect cannot write: files, audio and Anthropic's mark for its cache."""
+    messages = request_kwargs(replace(request, config=lm15.Config()), "chat")["messages"]
+    if marks and marks.mode != "off":
+        last = marks.prefix_until_index
+        marked = messages[0 if last is None else min(last + bool(request.system), len(messages) - 1)]
+        if isinstance(marked["content"], str):
+            marked["content"] = [{"type": "text", "text": marked["content"]}]
+        if marked["content"]:
+            marked["content"][-1]["cache_control"] = {"type": "ephemeral"}
+    return messages
 
 
 class ThreadedEngine:

@@ -43,7 +43,8 @@ def write_model(lm: dspy.BaseLM) -> ModelRecord:
     engine = lm.engine
     api: Api
     if isinstance(engine, LocalEngine | ServerEngine):
-        api, address, thinking = "hmaw", getattr(engine, "api_base", None), None if engine.thinking else False
+        api, thinking = "hmaw", None if engine.thinking else False
+        address = engine.api_base if isinstance(engine, ServerEngine) and not engine.is_default else None
     elif type(lm) is dspy.LM and isinstance(engine, str):
         api, address, thinking = lm.model_type, lm.kwargs.get("api_base") or lm.kwargs.get("base_url"), None
     else:
@@ -68,8 +69,9 @@ def read_model(record: ModelRecord, trusted_base: str | None) -> dspy.BaseLM:
         is_named_by_caller = record.api_base.rstrip("/") == (trusted_base or "").rstrip("/")
         if not (is_named_by_caller or factory.is_on_this_machine(record.api_base)):
             settings["api_key"] = NO_KEY
-    if record.api == "hmaw":
-        return factory.lm(record.name, thinking=record.thinking, **settings)
     if "max_completion_tokens" in settings:  # DSPy's own spelling of `max_tokens`, for reasoning models.
         settings["max_tokens"] = settings.pop("max_completion_tokens")
-    return dspy.LM(record.name, model_type=record.api, num_retries=factory.RETRIES, **settings)
+    if record.api == "hmaw":
+        settings.setdefault("thinking", record.thinking)
+        return factory.lm(record.name, **settings)
+    return factory.dspy_lm(record.name, model_type=record.api, num_retries=factory.RETRIES, **settings)

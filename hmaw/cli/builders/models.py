@@ -10,6 +10,7 @@ from hmaw.cli.groups import ModelFlags
 from hmaw.errors import InputError, check_positive
 from hmaw.models import factory
 from hmaw.models.pace import Rates
+from hmaw.models.prices import Price
 from hmaw.models.weights import is_local
 from hmaw.team import Team
 from hmaw.teamfile.models import read_model, write_model
@@ -19,6 +20,8 @@ from hmaw.teamfile.models import read_model, write_model
 class Models(ModelFlags):
     def __post_init__(self) -> None:
         check_positive("--request-timeout", self.request_timeout)
+        check_positive("--max-outage", self.max_outage)
+        self._given_prices()
         logging.getLogger("dspy").setLevel(logging.ERROR)  # What it warns of, the commands report themselves.
 
     def build(self, name: str, api_base: str | None, **settings: Any) -> dspy.LM:
@@ -26,7 +29,7 @@ class Models(ModelFlags):
         return self._connected(factory.lm_on(name, api_base, **settings))
 
     def equip(self, team: Team) -> None:
-        """Apply --api-base, and the flags for the cache, the rates and the timeout, to the agents' own models."""
+        """Apply --api-base, and the flags about reaching and paying for a model, to the agents' own models."""
         agents = [(agent, agent.own_model) for agent in team.agents.values() if agent.own_model is not None]
         equipped = {lm: self._equipped(lm) for _, lm in agents}
         for agent, lm in agents:
@@ -38,9 +41,25 @@ class Models(ModelFlags):
             return self.build(record.name, self.api_base, **record.settings)
         return self._connected(lm)
 
-    def _connected(self, lm: dspy.BaseLM) -> dspy.BaseLM:
-        lm = Rates(self.requests_per_minute, self.tokens_per_minute).set_on(lm.copy(cache=not self.no_cache))
+    def _connected(self, lm: dspy.BaseLM, *, is_default: bool = False) -> dspy.BaseLM:
+        rates = Rates(self.requests_per_minute, self.tokens_per_minute, self.max_outage)
+        lm = rates.set_on(lm.copy(cache=not self.no_cache))
+        prices = self._given_prices()
+        if price := prices.get(lm.model) or (prices.get("") if is_default or lm.model == self.name else None):
+            price.set_on(lm)
         return factory.with_timeout(lm, self.request_timeout) if self.request_timeout else lm
+
+    def _given_prices(self) -> dict[str, Price]:
+        """The prices by their models' names. The one given with no name is under the empty one."""
+        prices = {}
+        for text in self.prices or ():
+            name, _, amounts = text.rpartition("=")
+            try:
+                prices[name] = Price.of([float(amount) for amount in amounts.split(",")])
+            except ValueError:
+                form = "dollars for a million tokens in and out, as 0.5,2 or MODEL=0.5,2"
+                raise InputError(f"--price takes {form}; got {text!r}.") from None
+        return prices
 
     def default(self, saved: dspy.BaseLM | None) -> dspy.BaseLM:
         """A team's default model: --model, else the one `saved` in a team file, else the embedded one."""
@@ -60,4 +79,4 @@ class Models(ModelFlags):
             record.thinking = False
         elif self.no_thinking:
             record.settings["reasoning_effort"] = "none"
-        return self._connected(read_model(record, self.api_base))
+        return self._connected(read_model(record, self.api_base), is_default=True)

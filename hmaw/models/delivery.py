@@ -1,0 +1,195 @@
+"""Get one reply from a model: fit the request, pass the gates, and send it again where that can help."""
+
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import dspy
+from dspy import lm15
+
+from hmaw import _context
+from hmaw._dspy import LM_LOGGER, adapter_fallback_scope, is_native
+from hmaw._util.concurrency import wait_for
+from hmaw._util.progress import duration
+from hmaw.errors import BudgetExceeded, HmawError
+from hmaw.models import failures, gate, pace, prices, quotes, replies, shaping
+from hmaw.models.route import alternative_to, route_of
+from hmaw.usage import Usage
+
+SMALLEST_CAP = 256  # Tokens. Below this, it is the prompt that does not fit, and not the room kept for the reply.
+
+
+class Delivery:
+    """One request, from its first attempt to its reply. `pause` waits before a retry."""
+
+    def __init__(
+        self,
+        lm: dspy.BaseLM,
+        request: lm15.Request,
+        options: dict[str, Any],
+        pause: Callable[[dspy.LMError | None, int], None],
+    ) -> None:
+        self._lm, self._request, self._options, self._pause = lm, request, options, pause
+        self._limiter, self._rates = pace.limiter_of(lm), pace.rates_of(lm)
+        self._target = (alternative_to(lm) if route_of(lm).needs_alternative else None) or lm
+        self._first_failure: dspy.LMError | None = None  # Why the alternative is being tried.
+        self._sent = request
+        self._dropped: set[str] = set()
+        self._retries = 0
+        self._outage: pace.Outage | None = None
+        # The token limit that `max_cost` put on the latest attempt, one that proved too low, and the most that fits.
+        self._cap: int | None = None
+        self._low_cap = 0
+        self._highest_cap: int | None = None
+
+    def run(self) -> tuple[lm15.Response, float | None]:
+        """Return the reply and its cost."""
+        while True:
+            with adapter_fallback_scope() as stream:  # A reply that has begun to stream cannot be taken back.
+                try:
+                    response, cost = self._attempt()
+                except dspy.LMError as error:
+                    if stream.emitted or not self._recovers_from(error):
+                        raise
+                else:
+                    if not self._asks_again(response, stream.emitted):
+                        return response, cost
+
+    def _attempt(self) -> tuple[lm15.Response, float | None]:
+        route = route_of(self._target)
+        native = is_native(self._target, self._options, self._request)
+        self._sent = shaping.fitted(self._request, route, is_native=native)
+        quote = self._quote() if gate.limits_cost() else gate.UNPRICED
+        guess = pace.tokens_in(self._sent) if self._rates.tokens_per_minute else 0
+        with gate.admitted(quote, self._limiter.turn(self._rates, guess)) as cap:
+            self._cap = cap or self._highest_cap
+            if self._cap:
+                self._sent = replace(self._sent, config=replace(self._sent.config, max_tokens=self._cap))
+            response, cost = self._send(shaping.with_limit_spelled(self._sent, route))
+            self._limiter.correct(self._rates, (response.usage.total_tokens or guess) - guess)
+        route.note_answer(response.model)
+        route_of(self._lm).needs_alternative = self._target is not self._lm
+        replies.warn_of_losses(self._sent, response, route)
+        return replies.mended(response), cost
+
+    def _quote(self) -> gate.Quote:
+        reasons = shaping.will_reason(self._sent.config, route_of(self._target))
+        quote = quotes.quote_for(self._target, self._sent, reasons=reasons)
+        quote = replace(quote, most_tokens=self._highest_cap or quote.most_tokens)
+        if dspy.settings.send_stream is not None:  # It will have only one attempt.
+            return replace(quote, ample_tokens=quote.most_tokens or quote.ample_tokens)
+        least, ample = max(quote.least_tokens, self._low_cap + 1), max(quote.ample_tokens, 4 * self._low_cap)
+        return replace(quote, least_tokens=least, ample_tokens=ample)
+
+    def _send(self, request: lm15.Request) -> tuple[lm15.Response, float | None]:
+        """Send exactly one request, and record what it cost."""
+        entries: list[dict[str, Any]] = []
+        once = self._target.copy(num_retries=0, **route_of(self._target).missing_key(self._target))
+        once.update_history = entries.append  # The history entry is the only place where DSPy reports a price.
+        logging.getLogger(LM_LOGGER).addFilter(_hide_intended_truncation)
+        try:
+            with _context.IS_CAPPED.set(request.config.max_tokens != _own_limit(self._lm), disable_history=False):
+                if once.engine is None and once.async_engine is not None:
+                    response = wait_for(partial(once.acall, request, cache=False, **self._options))
+                else:
+                    response = once(request, cache=False, **self._options)
+        except dspy.LMError as error:
+            return self._failed(request, error)
+        usage = prices.usage_of(self._target, request, response, entries[-1]["cost"] if entries else None)
+        for entry in entries:
+            self._lm.update_history(entry | {"cost": usage.cost})
+        gate.record(usage)
+        if broken := failures.broken_off(response, self._lm.model):
+            raise broken
+        return response, usage.cost
+
+    def _failed(self, request: lm15.Request, error: dspy.LMError) -> tuple[lm15.Response, float | None]:
+        """Raise `error` under the name of its cause. A content filter's error is a reply, which is a refusal."""
+        failures.remove_keys(error, self._lm)
+        if isinstance(error.__cause__, HmawError):
+            raise error.__cause__ from None  # DSPy wraps whatever an engine raises.
+        billed, usage = getattr(error, "partial", None), Usage()
+        if isinstance(billed, lm15.Response) and billed.usage.total_tokens:
+            usage = prices.usage_of(self._target, request, billed, prices.price_of(billed, self._lm.model))
+            gate.record(usage)
+        if failures.is_filtered(error):
+            return replies.withheld(request.model), usage.cost
+        named = failures.named_by_cause(error)
+        if named is error:
+            raise error
+        raise named from error
+
+    def _asks_again(self, response: lm15.Response, has_streamed: bool) -> bool:
+        """Whether another attempt may get a whole reply where this one did not."""
+        route = route_of(self._target)
+        if response.finish_reason == "length" and self._cap and self._cap != self._highest_cap:
+            if has_streamed:
+                raise BudgetExceeded("max_cost could not pay for the rest of this reply. Raise it to go further.")
+            self._low_cap = self._cap  # The gate refuses the next attempt, unless it can pay for a longer reply.
+            return True
+        if has_streamed:
+            return False
+        needs_room = self._request.config.max_tokens and replies.is_cut_by_reasoning(response)
+        if needs_room and route.is_remote and self._sent.config.max_tokens == self._request.config.max_tokens:
+            route.has_reasoned = True
+            route.warn_once("room", "spent its token limit on reasoning, so it gets more. --no-thinking is cheaper.")
+            return self._may_retry()
+        if replies.is_blank(response) and self._may_retry():
+            self._pause(None, self._retries - 1)
+            return True
+        return False
+
+    def _recovers_from(self, error: dspy.LMError) -> bool:
+        """Prepare another attempt, if one may succeed."""
+        route = route_of(self._target)
+        setting = shaping.refused_setting(error, self._sent, route)
+        if setting and setting not in self._dropped:
+            route.refused.add(setting)
+            self._dropped.add(setting)
+            return True
+        if isinstance(error, dspy.ContextWindowExceededError) and self._cap and self._cap > SMALLEST_CAP:
+            self._highest_cap, self._low_cap = self._cap // 4, 0  # Some servers count the limit against the context.
+            return True
+        if failures.may_be_wrong_protocol(error) and not route.has_answered:
+            return self._tries_alternative(error)
+        if not failures.is_retryable(error):
+            return False
+        if self._may_retry():
+            self._pause(error, self._retries - 1)
+            return True
+        return self._waits_out(error)
+
+    def _may_retry(self) -> bool:
+        self._retries += 1
+        return self._retries <= self._lm.num_retries
+
+    def _tries_alternative(self, error: dspy.LMError) -> bool:
+        if self._first_failure and error.status in failures.NOT_SERVED:
+            raise self._first_failure
+        if self._target is not self._lm or (alternative := alternative_to(self._lm)) is None:
+            return False
+        self._target, self._first_failure = alternative, error
+        return True
+
+    def _waits_out(self, error: dspy.LMError) -> bool:
+        """After the ordinary retries, wait for the server to come back, for as long as the user allows."""
+        seconds = self._rates.max_outage
+        if not seconds:
+            return False
+        if self._outage is None:
+            self._outage = pace.Outage(time.monotonic() + seconds)
+            cause = error.status or type(error).__name__
+            route_of(self._lm).warn_once("outage", f"is failing ({cause}). Waiting for up to {duration(seconds)}.")
+        return self._limiter.wait_out(self._outage)
+
+
+def _own_limit(lm: dspy.BaseLM) -> int | None:
+    return lm.kwargs.get("max_tokens") or lm.kwargs.get("max_completion_tokens")
+
+
+def _hide_intended_truncation(entry: logging.LogRecord) -> bool:
+    """DSPy warns of every reply that is cut off. Where an agent set the limit itself, its turn says so instead."""
+    return not (_context.IS_CAPPED.get() and "truncated" in entry.getMessage())

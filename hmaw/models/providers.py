@@ -1,0 +1,198 @@
+"""The one table of what differs by provider. What differs by model comes from DSPy's table, through `catalog`."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+from urllib.parse import urlsplit
+
+
+@dataclass(frozen=True)
+class Provider:
+    """How to reach a provider, and what it accepts. The defaults leave a request as DSPy made it.
+
+    Attributes:
+        prefixes: What stands before the slash in its models' names.
+        namespaces: Where DSPy's table lists its models.
+        key_variables: The environment variables that may hold its key, in order.
+        base_variables: Those that may hold its address.
+        version_path: What its requests' paths begin with. Its own SDK takes an address without this.
+        default_base: Where it listens, if it is a server that users run themselves.
+        protocol: DSPy's name for its protocol, if a gateway might speak that in place of plain chat completions.
+        cache_marks: Which of its models cache a prompt only up to a mark: all, those that DSPy's table says so of,
+            or those made by a provider that needs marks.
+        stores_by_default: Whether its Responses API keeps prompts and replies unless it is told not to.
+        can_stop_reasoning: Whether a model that reasons can be told not to, where DSPy's table does not say.
+        reasons_unasked: Whether a model that can reason does so by default, where DSPy's table does not say.
+        samples_while_reasoning: Whether a model that is reasoning accepts a temperature.
+        thinking_off: What to add to a request, so that a model that thinks by default does not.
+        reasoners_limit_field: Where a chat completion takes the token limit, for a model that reasons.
+        least_max_tokens: The lowest token limit that it accepts.
+        has_json_mode: Whether it can be asked for JSON with no schema.
+        refused_keywords: What an output's schema may not hold.
+        truncation_remedy: What to tell the user, if it silently drops the part of a prompt that does not fit.
+    """
+
+    prefixes: tuple[str, ...] = ()
+    namespaces: tuple[str, ...] = ()
+    key_variables: tuple[str, ...] = ()
+    base_variables: tuple[str, ...] = ()
+    version_path: str = ""
+    default_base: str | None = None
+    protocol: str | None = None
+    cache_marks: Literal["all", "listed", "by maker"] | None = None
+    stores_by_default: bool = False
+    can_stop_reasoning: bool = True
+    reasons_unasked: bool = True
+    samples_while_reasoning: bool = True
+    thinking_off: Mapping[str, Any] = field(default_factory=dict)
+    reasoners_limit_field: str = "max_tokens"
+    least_max_tokens: int = 1
+    has_json_mode: bool = True
+    refused_keywords: frozenset[str] = frozenset()
+    truncation_remedy: str = ""
+
+    def key(self) -> str | None:
+        """Its key, from the environment. A `.env` file saved on Windows leaves a carriage return, which is dropped."""
+        return first_set(*self.key_variables)
+
+    def base(self) -> str | None:
+        """Its address from the environment, else the one that it listens on by default."""
+        address = first_set(*self.base_variables)
+        if address is None:
+            return self.default_base
+        if self.default_base and "://" not in address:  # OLLAMA_HOST is often a bare host.
+            port = "" if urlsplit(f"//{address}").port else f":{urlsplit(self.default_base).port}"
+            address = f"http://{address}{port}"
+        return self.versioned(address)
+
+    def versioned(self, address: str) -> str:
+        """`address` with the API's version at its end, unless it has one."""
+        address = address.rstrip("/")
+        return address if re.search(r"/v\d\w*$", address) else address + self.version_path
+
+
+_OPENAI_RULES: dict[str, Any] = {
+    "cache_marks": "listed",
+    "stores_by_default": True,
+    "can_stop_reasoning": False,
+    "samples_while_reasoning": False,
+    "reasoners_limit_field": "max_completion_tokens",
+    "least_max_tokens": 16,
+}
+_NUMBER_BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf")
+_SIZE_BOUNDS = ("minLength", "maxLength", "minItems", "maxItems", "uniqueItems")
+
+OPENAI = Provider(prefixes=("openai",), namespaces=("openai",), key_variables=("OPENAI_API_KEY",), **_OPENAI_RULES)
+AZURE = Provider(
+    prefixes=("azure",),
+    namespaces=("azure",),
+    key_variables=("AZURE_OPENAI_API_KEY", "AZURE_API_KEY"),
+    protocol="azure-chat",
+    **_OPENAI_RULES,
+)
+ANTHROPIC = Provider(
+    prefixes=("anthropic",),
+    namespaces=("anthropic",),
+    key_variables=("ANTHROPIC_API_KEY",),
+    base_variables=("ANTHROPIC_API_BASE", "ANTHROPIC_BASE_URL"),
+    version_path="/v1",
+    protocol="anthropic",
+    cache_marks="all",
+    reasons_unasked=False,
+    samples_while_reasoning=False,
+    thinking_off={"thinking": {"type": "disabled"}},
+    has_json_mode=False,
+    refused_keywords=frozenset((*_NUMBER_BOUNDS, *_SIZE_BOUNDS)),
+)
+GEMINI = Provider(
+    prefixes=("gemini",),
+    namespaces=("gemini",),
+    key_variables=("GEMINI_API_KEY", "GOOGLE_API_KEY"),
+    base_variables=("GEMINI_API_BASE", "GEMINI_BASE_URL"),
+    version_path="/v1beta",
+    protocol="gemini",
+)
+OPENROUTER = Provider(
+    prefixes=("openrouter",),
+    namespaces=("openrouter",),
+    key_variables=("OPENROUTER_API_KEY",),
+    protocol="openrouter",
+    cache_marks="by maker",
+)
+BEDROCK = Provider(prefixes=("bedrock",), namespaces=("bedrock", "bedrock_converse"), cache_marks="by maker")
+VERTEX = Provider(
+    prefixes=("vertex_ai",),
+    namespaces=("vertex_ai", "vertex_ai-language-models", "vertex_ai-anthropic_models"),
+    cache_marks="by maker",
+)
+LITELLM_PROXY = Provider(prefixes=("litellm_proxy",), key_variables=("LITELLM_PROXY_API_KEY",), cache_marks="by maker")
+OLLAMA = Provider(
+    prefixes=("ollama", "ollama_chat"),
+    namespaces=("ollama",),
+    key_variables=("OLLAMA_API_KEY",),
+    base_variables=("OLLAMA_CHAT_API_BASE", "OLLAMA_API_BASE", "OLLAMA_BASE_URL", "OLLAMA_HOST"),
+    version_path="/v1",
+    default_base="http://localhost:11434/v1",
+)
+VLLM = Provider(
+    prefixes=("hosted_vllm",),
+    key_variables=("HOSTED_VLLM_API_KEY",),
+    base_variables=("HOSTED_VLLM_API_BASE", "HOSTED_VLLM_BASE_URL"),
+    version_path="/v1",
+    default_base="http://localhost:8000/v1",
+)
+# Any other chat-completions server. vLLM and llama.cpp read the first of these fields, and Ollama the second.
+SERVER = Provider(
+    key_variables=("HMAW_API_KEY", "OPENAI_API_KEY"),
+    cache_marks="by maker",
+    thinking_off={"chat_template_kwargs": {"enable_thinking": False}, "reasoning_effort": "none"},
+    truncation_remedy="Raise the server's context length: for Ollama, OLLAMA_CONTEXT_LENGTH.",
+)
+
+PROVIDERS = (OPENAI, AZURE, ANTHROPIC, GEMINI, OPENROUTER, BEDROCK, VERTEX, LITELLM_PROXY, OLLAMA, VLLM)
+# Those that make models, by the name that gateways put before a model's.
+MAKERS = {"openai": OPENAI, "anthropic": ANTHROPIC, "google": GEMINI, "gemini": GEMINI}
+# Their prefix says only that a server speaks chat completions, so it is no part of the name that the server knows.
+CHAT_SERVERS = (OPENAI, LITELLM_PROXY, OLLAMA, VLLM)
+
+# What providers say, in an error's code or message, of failures that DSPy takes for others.
+OVERFLOW = re.compile(
+    r"exceeds the available context size"  # llama.cpp
+    r"|maximum context length|longer than the maximum model length"  # vLLM, OpenRouter
+    r"|context length of only|greater than the context length|context length exceeded"  # LM Studio
+    r"|exceeds the (?:maximum )?context length"  # Ollama
+    r"|prompt is too long|ContextWindowExceededError",  # Anthropic, and any model, behind a gateway
+    re.IGNORECASE,
+)
+NO_CREDIT = re.compile(
+    r"credit balance is too low|reached your specified (?:workspace )?API usage limits"  # Anthropic
+    r"|credits are depleted|enable billing"  # Gemini
+    r"|budget_exceeded|Budget has been exceeded",  # A LiteLLM proxy
+    re.IGNORECASE,
+)
+FILTERED = re.compile(
+    r"\bcontent_filter\b|content_policy_violation|ContentPolicyViolation|\binvalid_prompt\b"  # Azure, OpenAI
+    r"|^(?:promptFeedback|SAFETY|RECITATION|BLOCKLIST|PROHIBITED_CONTENT|SPII|IMAGE_SAFETY) "  # Gemini
+    r"|requires moderation|input was flagged"  # OpenRouter
+    r"|blocked by content filtering policy"  # Anthropic
+)
+RATE_LIMITED = ("rate_limit_error", "RESOURCE_EXHAUSTED")  # Within a stream, an error has a code and no status.
+RETRY_DELAY = re.compile(r'"retryDelay":\s*"([\d.]+)s"|retry in ([\d.]+)s')  # Gemini sends no Retry-After.
+
+
+def provider_of(model: str) -> Provider | None:
+    """The provider that `model`'s prefix names, if the table has it."""
+    prefix, slash, _ = model.partition("/")
+    return next((provider for provider in PROVIDERS if slash and prefix in provider.prefixes), None)
+
+
+def served_name(model: str) -> str:
+    """The name by which a chat-completions server knows `model`."""
+    return model.partition("/")[2] if provider_of(model) in CHAT_SERVERS else model
+
+
+def first_set(*variables: str) -> str | None:
+    """The value of the first of these environment variables that has one."""
+    return next(filter(None, (os.environ.get(name, "").strip() for name in variables)), None)

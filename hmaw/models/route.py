@@ -1,0 +1,114 @@
+"""The way to one model: its provider, its entry in DSPy's table, and what its server's replies have shown."""
+
+import os
+import warnings
+from typing import Any
+
+import dspy
+
+from hmaw.models.cache import server_of
+from hmaw.models.catalog import Entry, look_up, look_up_served
+from hmaw.models.providers import SERVER, Provider, first_set, provider_of
+from hmaw.models.server import GatewayEngine, ServerEngine, ThreadedEngine
+
+_routes: dict[tuple[Any, ...], "Route"] = {}
+
+
+class Route:
+    """Shared by every request that this process sends to one model on one server.
+
+    Attributes:
+        is_remote: False for an embedded or scripted model and for a user's own engine, whose requests are left alone.
+        is_server: Whether it speaks plain chat completions to an address of the user's.
+        provider: Whose protocol it speaks.
+        thinks: False if its engine was made with thinking off.
+        is_stored: Whether the provider keeps prompts and replies unless it is told not to.
+        needs_alternative: Whether the server has answered only when it was reached as `alternative_to` does.
+        refused: The settings that the server has turned down, which are no longer sent.
+        has_reasoned: Whether reasoning has used up a token limit, so that later requests leave room for it.
+        has_answered: Whether any request has succeeded.
+    """
+
+    def __init__(self, lm: dspy.BaseLM) -> None:
+        self.model: str = lm.model
+        self.is_remote = isinstance(lm.engine, str | ServerEngine)
+        self.is_server = type(lm.engine) is ServerEngine
+        self.thinks = not self.is_remote or getattr(lm.engine, "thinking", True)
+        self.entry = Entry()
+        self.provider = Provider()
+        if self.is_server:
+            self.entry = look_up_served(lm.model)
+            self.provider = SERVER
+        elif self.is_remote:
+            self.entry = look_up(lm.model)
+            is_bare = "/" not in lm.model
+            self.provider = provider_of(lm.model) or (self.entry.maker if is_bare else None) or Provider()
+        self.is_stored = self.provider.stores_by_default and lm.model_type in ("auto", "responses")
+        self.needs_alternative = False
+        self.refused: set[str] = set()
+        self.has_reasoned = False
+        self.has_answered = False
+        self._said: set[str] = set()
+
+    @property
+    def rules(self) -> Provider:
+        """Whose rules the model follows: its maker's, wherever it is served."""
+        return self.entry.maker or self.provider
+
+    def effort(self, asked: str | None, thinking: object = None) -> str:
+        """How hard the model will reason, if it is `asked` for that effort, or given a provider's `thinking` object."""
+        if isinstance(thinking, dict):
+            return "off" if thinking.get("type") == "disabled" else "medium"
+        if not self.entry.can_reason:
+            return "off" if self.entry.facts else asked or "off"
+        if asked == "off":
+            return self.entry.lowest_effort(self.rules)
+        if asked is None and self.entry.reasons_by_default(self.rules):
+            return self.entry.facts.get("default_reasoning_effort", "medium")
+        return asked or "off"
+
+    def note_answer(self, answered_by: str) -> None:
+        """An alias, such as an Azure deployment, is priced and treated as the listed model that answers for it."""
+        self.has_answered = True
+        if self.is_remote and not self.entry.is_priced and answered_by != self.model:
+            prefix = self.model.partition("/")[0]
+            entry = look_up_served(answered_by) if self.is_server else look_up(f"{prefix}/{answered_by}")
+            if entry.is_priced:
+                self.entry = entry
+
+    def missing_key(self, lm: dspy.BaseLM) -> dict[str, str]:
+        """The key as a setting, where the environment has it in a form that DSPy would miss.
+
+        With no key for Azure, DSPy goes on to look for the machine's own identity.
+        """
+        has_own = lm.kwargs.get("api_key") or lm.kwargs.get("azure_ad_token_provider")
+        key = None if has_own or not isinstance(lm.engine, str) else self.provider.key()
+        return {"api_key": key} if key and key != os.environ.get(self.provider.key_variables[0]) else {}
+
+    def warn_once(self, topic: str, message: str) -> None:
+        if topic not in self._said:
+            self._said.add(topic)
+            warnings.warn(f"{self.model} {message}", stacklevel=2)
+
+
+def route_of(lm: dspy.BaseLM) -> Route:
+    server = tuple(server_of(lm))
+    return _routes.get(server) or _routes.setdefault(server, Route(lm))
+
+
+def alternative_to(lm: dspy.BaseLM) -> dspy.BaseLM | None:
+    """Another way to reach a gateway that has turned `lm`'s first request away.
+
+    At an `api_base`, that is the provider's own protocol in place of chat completions. At an address in the provider's
+    variable, it is that address as the provider's SDK reads it, with the API's version added.
+    """
+    provider = provider_of(lm.model)
+    if provider is None or provider.protocol is None:
+        return None
+    if type(lm.engine) is ServerEngine:
+        engine: GatewayEngine = lm.engine.gateway_to(provider)
+        return lm.copy(engine=engine, async_engine=ThreadedEngine(engine))
+    address = lm.kwargs.get("api_base") or lm.kwargs.get("base_url") or first_set(*provider.base_variables)
+    if isinstance(lm.engine, str) and address and provider.versioned(address) != address.rstrip("/"):
+        return lm.copy(api_base=provider.versioned(address))
+    return None
