@@ -46,8 +46,8 @@ _TIME_SPAN = re.compile(
     r"\b(?:in|after|for|over|within|during|every) (?:the )?\d+ (?:second|minute|hour|day|week|month|year)s?\b", re.I
 )
 _SENTENCE_END = re.compile(r"(?<=[^\d\s][.!?])\s+|(?<=\d[.!?])\s+(?=[A-Z])|(?<=[\u3002\uff01])|\n")
-_ENDING = re.compile(r"[.!\u3002\uff01][\W_]*$|[:=][\W_]*\d[\d.,/]*(?: ?[^\W\d]+)?[\s*%)]*$|^[\W_]*\d[\d.,/]*[\s*%]*$")
-_GOES_ON = re.compile(r"(?:\b(?:and|or|so|but|then|the|an?|of|to|is|x|times|plus|minus)|[-+/=,])\s*$")
+_ENDING = re.compile(r"[.!\u3002\uff01][\W_]*$|[:=][\W_]*\d[\d.,/]*(?: ?[^\W\d]+){0,6}+[\s*%)]*$|^[\W_]*\d[\d.,/]*[\s*%]*$")
+_GOES_ON = re.compile(r"(?:\b(?:and|or|so|but|then|the|an?|of|to|is|x|in|for|per|times|plus|minus)|[-+/=,])\s*$")
 
 
 def final_number(reply: str) -> Fraction | None:
@@ -58,7 +58,7 @@ def final_number(reply: str) -> Fraction | None:
         if _quantities(text):
             return _stated_number(text)
     lines = _plain(reply).strip()
-    ending = last_line(lines)
+    ending = last_line(lines)[-2 * LONGEST :]
     if "\n" in lines and (not _ENDING.search(ending) or _GOES_ON.search(ending)):
         return None
     sentence = next((each for each in reversed(_SENTENCE_END.split(lines)) if _quantities(each)), "")
