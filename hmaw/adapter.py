@@ -24,7 +24,6 @@ from hmaw._dspy import (
     strict_output_model,
 )
 from hmaw._util.text import to_json, to_text
-from hmaw.answers import read_value as read_value
 from hmaw.answers import without_thoughts
 from hmaw.answers.outputs import read_outputs
 from hmaw.models.failures import Refused

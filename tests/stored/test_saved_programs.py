@@ -141,11 +141,10 @@ def test_a_logged_model_sends_the_same_requests(samples, sent):
     assert requests_of_model(samples / "model") == sent["model"]
 
 
-def write_model(folder):
+def write_model(folder, team):
     """Log a model, and keep its files without the addresses of the store that it was logged to."""
     import mlflow
 
-    team = tuned()
     team.default_model = hmaw.lm("m", api_base=ADDRESS)
     mlflow.set_tracking_uri(hmaw.tracking.tracking_uri())
     mlflow.artifacts.download_artifacts(hmaw.tracking.log_model(team), dst_path=str(folder))
@@ -162,25 +161,29 @@ def write_samples(path):
     holder = dspy.Module()
     holder.programs = programs()
     hmaw.Team.save(holder, folder / "program", save_program=True)
-    # Bytecode names its source files. A pickle counts its bytes, so the stand-in has the same length.
-    pickle, libraries = folder / "program/program.pkl", sysconfig.get_path("purelib").encode()
-    pickle.write_bytes(pickle.read_bytes().replace(libraries, b"site-packages".rjust(len(libraries), b"_")))
     tuned().save(folder / "state.json")
     restored = hmaw.Hierarchy(QA, depth=2, protocol="structured")
     restored.load(folder / "state.json")
-    write_model(folder / "model")
+    write_model(folder / "model", tuned())
     requests = {
         "program": {name: requests_of(program) for name, program in programs().items()},
         "state": requests_of(restored),
         "model": requests_of_model(folder / "model"),
     }
     (folder / "requests.json").write_text(json.dumps(requests, indent=1))
+    write_archive(path, folder)
+    shutil.rmtree(folder)
+
+
+def write_archive(path, folder):
+    libraries = sysconfig.get_path("purelib").encode()
     with tarfile.open(path, "x:xz") as archive:
         for file in sorted(folder.rglob("*.*")) + sorted(folder.rglob("MLmodel")):
+            # Bytecode names its source files. A pickle counts its bytes, so the stand-in has the same length.
+            content = file.read_bytes().replace(libraries, b"site-packages".rjust(len(libraries), b"_"))
             entry = tarfile.TarInfo(file.relative_to(folder).as_posix())
-            entry.size = file.stat().st_size
-            archive.addfile(entry, io.BytesIO(file.read_bytes()))
-    shutil.rmtree(folder)
+            entry.size = len(content)
+            archive.addfile(entry, io.BytesIO(content))
 
 
 if __name__ == "__main__":

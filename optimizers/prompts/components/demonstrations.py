@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 import dspy
 from pydantic.fields import FieldInfo
 
-from hmaw.adapter import read_value
 from hmaw.agent import Agent
+from hmaw.answers import read_value
 from hmaw.evals.data.sampling import class_of, grouped
 from hmaw.evals.examples import inputs_for, labels_for
 from hmaw.evals.outcome import Outcome
