@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 from rich.console import Console
 from rich.progress import track
 
+from hmaw.models.convert_bert import convert_bert
+
 # By `model_type`: llama.cpp's names for the architecture, and for the rule that splits text before merging.
 FAMILIES = {"llama": (gguf.MODEL_ARCH.LLAMA, "smollm"), "smollm3": (gguf.MODEL_ARCH.SMOLLM3, "llama-bpe")}
 
@@ -20,6 +22,9 @@ FAMILIES = {"llama": (gguf.MODEL_ARCH.LLAMA, "smollm"), "smollm3": (gguf.MODEL_A
 def convert(source: Path, target: Path, quantisation: str) -> None:
     """Write the checkpoint in the folder `source` to `target`, quantised as "Q4_0" or "Q8_0"."""
     config = json.loads((source / "config.json").read_bytes())
+    if config["model_type"] == "bert":
+        convert_bert(source, target)
+        return
     architecture, pre_tokenizer = FAMILIES[config["model_type"]]
     writer = gguf.GGUFWriter(target, gguf.MODEL_ARCH_NAMES[architecture])
     _add_shape(writer, config)

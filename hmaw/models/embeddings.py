@@ -64,7 +64,7 @@ def _compute(texts: list[str], embedder: Embedder) -> Any:
     if callable(embedder):
         return embedder(texts)
     if embedder in encoders.REPOS:
-        return [encoders.encode(embedder, text) for text in texts]
+        return encoders.encode(embedder, texts)
 
     import litellm
 

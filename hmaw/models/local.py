@@ -1,8 +1,6 @@
 """The embedded model: llama.cpp inside this process, started by the first request."""
 
 import json
-import os
-import secrets
 import threading
 from collections.abc import Iterator
 from dataclasses import replace
@@ -12,8 +10,8 @@ from typing import Any, Self
 from dspy import lm15
 
 from hmaw._dspy import StdlibTransport
-from hmaw.errors import RunError
 from hmaw.models import weights
+from hmaw.models.llama_cpp import start_server
 from hmaw.models.server import ServerEngine, SharedEngine
 
 CONTEXT_TOKENS = 8192
@@ -93,31 +91,18 @@ class _DirectClient(ServerEngine):
 
 
 class _Embedded:
-    """llama.cpp's server on a free loopback port, behind a random key so that no web page can use it."""
+    """A language model in llama.cpp's server."""
 
     def __init__(self, path: Path) -> None:
-        # OpenMP's default is to spin, and then one busy neighbour cuts the speed by two thirds.
-        os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
-        try:
-            import xllamacpp
-        except ImportError as error:
-            raise RunError(
-                f"The embedded model's engine did not load: {error}\n"
-                "On Debian or Ubuntu, install libgomp1. Or name another model."
-            ) from error
-
-        self.key = secrets.token_urlsafe()
-        params = xllamacpp.CommonParams()
-        params.model.path = str(path)
-        # One request at a time. Parallel slots each read the same prompt prefix again, which on a CPU costs more than
-        # batching saves.
-        params.n_parallel, params.n_ctx, params.cache_ram_mib = 1, CONTEXT_TOKENS, PREFIX_CACHE_MB
-        # Always look among the saved prefixes. By default a prompt that begins like the previous one skips that, and
-        # then a seed and its challenger, taking turns, each read all their demonstrations again.
-        params.slot_prompt_similarity = 0.0
-        params.api_keys, params.ui, params.verbosity = [self.key], False, -1
-        try:
-            self._server = xllamacpp.Server(params)
-        except RuntimeError as error:
-            raise RunError(f"llama.cpp could not load {path}. Delete or replace that file, and try again.") from error
+        self._server, self.key = start_server(
+            path,
+            # One request at a time. Parallel slots each read the same prompt prefix again, which on a CPU costs more
+            # than batching saves.
+            n_parallel=1,
+            n_ctx=CONTEXT_TOKENS,
+            cache_ram_mib=PREFIX_CACHE_MB,
+            # Always look among the saved prefixes. By default a prompt that begins like the previous one skips that,
+            # and then a seed and its challenger, taking turns, each read all their demonstrations again.
+            slot_prompt_similarity=0.0,
+        )
         self.api_base = f"{self._server.listening_address}/v1"

@@ -53,7 +53,7 @@ def identify(name: str) -> str:
 def fetch(name: str) -> Path:
     """The GGUF file of the local model `name`."""
     if name in CHECKPOINTS:
-        return _converted(CHECKPOINTS[name])
+        return converted(CHECKPOINTS[name])
     if (path := _path(name)).is_file():
         return path
     if on_the_hub := re.fullmatch(r"local/(\w[\w.-]*/[\w.-]+)/(.+)", name):
@@ -69,7 +69,7 @@ def _converted_path(checkpoint: Checkpoint) -> Path:
     return models_dir() / f"{checkpoint.repo.partition('/')[2]}-{checkpoint.quantisation}.gguf"
 
 
-def _converted(checkpoint: Checkpoint) -> Path:
+def converted(checkpoint: Checkpoint) -> Path:
     """Convert once. A second process waits at the lock, and an interrupted one leaves only a draft behind."""
     target = _converted_path(checkpoint)
     if target.exists():
