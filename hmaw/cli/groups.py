@@ -82,6 +82,10 @@ class OptimizerFlags(Group):
     max_calls_per_query: options.CallsPerQuery = None
     max_cost_per_query: options.CostPerQuery = None
     tuner: options.Tuner = None
+    guidance: options.Guidance = None
+    max_words: options.MaxWords = None
+    locked: options.Lock = None
+    auto: options.Auto = None
     max_calls: options.SearchCalls = None
     max_cost: options.MaxCost = None
     max_seconds: options.MaxSeconds = None

@@ -167,12 +167,12 @@ MaxCalls = Annotated[int | None, flag("--max-calls", "The most requests to send.
 MaxCost = Annotated[float | None, flag("--max-cost", "The most US dollars to spend.", "no limit")]
 
 Optimizer = Annotated[
-    Literal["mipro", "gepa", "ape", "search", "prune", "cascade"],
+    str,
     flag(
         "--optimizer",
         "mipro searches instructions and demonstrations; gepa reflects on mistakes; "
         "ape infers one instruction from labelled rows; search races designs of team; "
-        "prune drops agents and rounds; cascade fits a cascade's threshold.",
+        "prune drops agents and rounds; cascade fits a cascade's threshold; module:Class is your own.",
     ),
 ]
 Preset = Annotated[
@@ -187,6 +187,17 @@ SearchCalls = Annotated[
         "200 runs, and at least 600; see --dry-run",
         min=1,
     ),
+]
+Auto = Annotated[
+    Literal["light", "medium", "heavy"] | None,
+    flag("--auto", "A budget by name, in place of --max-calls: 1, 3 or 10 times the default.", "light"),
+]
+Guidance = Annotated[str | None, flag("--guidance", "What the model that writes instructions should respect.", "none")]
+MaxWords = Annotated[
+    int | None, flag("--max-words", "The most words that an agent's instructions may grow to.", "no limit", min=1)
+]
+Lock = Annotated[
+    list[str] | None, flag("--lock", "A passage of the instructions that no edit may change. Repeat for more.", "none")
 ]
 MaxSeconds = Annotated[float | None, flag("--max-seconds", "The most time to take.", "no limit")]
 ConfirmRows = Annotated[

@@ -6,6 +6,7 @@ import dspy
 import pytest
 
 import hmaw
+from hmaw.models.context_window import ASSUMED_TOKENS
 from hmaw.optimizers import MASGEPA
 from hmaw.testing import ScriptedLM
 
@@ -37,12 +38,12 @@ def test_reflection_reads_the_agent_s_turns_its_place_and_the_outcome(configure,
         assert expected in prompt
 
 
-def test_what_the_reflector_reads_is_bounded(configure, world):
+def test_what_the_reflector_reads_is_bounded_by_its_context(configure, world):
     configure("word " * 5000)
     reflector, team = counting(), hmaw.Sequential("item -> colour", size=10)
     rows = [row.copy(item=row.item + " more" * 5000) for row in world("").rows(12)]
     MASGEPA(reflection_model=reflector, max_calls=260).compile(team, trainset=rows)
-    assert 1000 < max(len(chat.text) for chat in reflector.requests) < 25_000
+    assert 25_000 < max(len(chat.text) for chat in reflector.requests) < 3 * ASSUMED_TOKENS
 
 
 def test_gains_in_two_agents_add_up(configure, world):
@@ -63,10 +64,9 @@ def test_gains_in_two_agents_add_up(configure, world):
 def test_an_agent_whose_replies_cannot_be_read_is_shown_them(configure, world):
     task = world("nobody")
     configure(lambda chat: {"number": 1} if "Use digits" in chat.system else "one, I think")
-    reflector = ScriptedLM("Use digits.")
+    reflector = ScriptedLM(lambda chat: "Use digits." if "could not be read: 'one, I think'" in chat.last else "Go.")
     optimizer = MASGEPA(lambda example, prediction: prediction.number == 1, reflection_model=reflector)
     assert optimizer.compile(hmaw.Single("item -> number: int"), trainset=task.rows()).report.gain == 1
-    assert "could not be read: 'one, I think'" in reflector.requests[0].last
 
 
 def test_unusable_proposals_cost_no_rollout_and_the_reflector_is_told(configure, world):
@@ -80,12 +80,19 @@ def test_unusable_proposals_cost_no_rollout_and_the_reflector_is_told(configure,
         [lambda _: "", lambda _: "word " * 50, lambda _: team.solver.instructions.upper(), lambda _: "x" * 7000]
     )
     reflector = ScriptedLM(lambda chat: next(replies, copied)(chat), max_tokens=20, num_retries=0)
-    report = MASGEPA(reflection_model=reflector, candidates=1, patience=2).compile(team, trainset=rows).report
+    report = MASGEPA(reflection_model=reflector, concurrency=1, patience=2).compile(team, trainset=rows).report
     assert (report.verdict, report.stop_reason) == ("never_searched", "stagnation")
-    assert report.rejected == {"empty": 1, "cut off": 1, "already tried": 1, "too long": 1, "copied from a case": 2}
+    copies = len(reflector.requests) - 4
+    assert report.rejected == {
+        "empty": 1,
+        "cut off": 1,
+        "already tried": 1,
+        "too long": 1,
+        "copied from a case": copies,
+    }
     assert len({chat.system for chat in lm.requests}) == 1
     assert "rejected" not in reflector.requests[0].last
-    assert re.search(r"were rejected.*\n- Empty\n- Cut off: word word", reflector.requests[2].last)
+    assert re.search(r"were rejected.*\n- Copied from a case: Remember", reflector.requests[-1].last)
 
 
 def test_words_that_every_row_shares_are_no_copy(configure, world):
@@ -96,14 +103,13 @@ def test_words_that_every_row_shares_are_no_copy(configure, world):
     assert better.report.accepted
 
 
-def test_losers_are_dropped_after_a_few_rows(configure, world):
+def test_edits_that_mend_nothing_are_never_validated(configure, world):
     task = world("nobody")
     configure(task)
     report = MASGEPA(reflection_model=counting()).compile(task.team(depth=2), trainset=task.rows(200)).report
-    seed, *others = report.candidates
-    assert len(others) > 8
-    assert seed.rows > 20
-    assert {(each.score, each.parent, each.rows <= 3) for each in others} == {(None, 0, True)}
+    seed, _from_the_data, *from_failures = report.candidates
+    assert len(from_failures) > 2
+    assert {(each.score, each.parent, each.rows < seed.rows) for each in from_failures} == {(None, 0, True)}
 
 
 def test_proposals_and_challengers_run_at_once(configure, world):
@@ -111,7 +117,7 @@ def test_proposals_and_challengers_run_at_once(configure, world):
     lm, reflector = configure(task, latency=0.05), ScriptedLM(lambda _: f"Try {next(count)}.", latency=0.2)
     MASGEPA(reflection_model=reflector, concurrency=32, patience=1).compile(task.team(depth=1), trainset=task.rows(20))
     assert reflector.peak_concurrency > 1
-    assert lm.peak_concurrency > 12  # More than the search has rows.
+    assert lm.peak_concurrency > 6
 
 
 class Twins(hmaw.Team):

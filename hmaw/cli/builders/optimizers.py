@@ -3,10 +3,11 @@
 from dataclasses import replace
 from typing import Any
 
+from hmaw.cli.builders.imports import import_object
 from hmaw.cli.builders.metrics import other_model
 from hmaw.cli.builders.models import Models
 from hmaw.cli.groups import OptimizerFlags
-from hmaw.errors import InputError
+from hmaw.errors import InputError, check_choice
 from hmaw.optimizers import APE, MASGEPA, MASMIPRO, CascadeFitter, Pruner, TeamSearch
 from hmaw.optimizers.core.optimizer import TeamOptimizer
 from hmaw.optimizers.structure.team_search import AXES
@@ -20,18 +21,41 @@ KINDS: dict[str, type[TeamOptimizer]] = {
     "prune": Pruner,
     "cascade": CascadeFitter,
 }
-_SHARED = ("max_calls", "max_cost", "max_seconds", "concurrency", "significance", "checkpoint")
-_OWN = ("confirm_rows", "preset", "margin", "max_calls_per_query", "max_cost_per_query", "tuner")
+_SHARED = ("auto", "max_calls", "max_cost", "max_seconds", "concurrency", "significance", "checkpoint")
+_OWN = (
+    "confirm_rows",
+    "preset",
+    "margin",
+    "max_calls_per_query",
+    "max_cost_per_query",
+    "tuner",
+    "guidance",
+    "max_words",
+    "locked",
+)
+_FLAGS = {"locked": "lock"}  # Where a flag is not named as its option is.
+
+
+def optimizer_named(name: str) -> type[TeamOptimizer]:
+    """One of `KINDS`, or the user's own as module:Class."""
+    if ":" not in name:
+        check_choice("An optimiser", name, [*KINDS, "module:Class"])
+        return KINDS[name]
+    kind = import_object(name, "optimizer")
+    if not (isinstance(kind, type) and issubclass(kind, TeamOptimizer)):
+        raise InputError(f"The optimiser {name} must be a subclass of hmaw.optimizers.PromptOptimizer.")
+    return kind
 
 
 def optimizer_for(flags: OptimizerFlags, models: Models, student: Team, **options: Any) -> TeamOptimizer:
-    kind = KINDS[flags.name]
+    kind = optimizer_named(flags.name)
     own = {name: value for name in _OWN if (value := getattr(flags, name)) not in (None, "default")}
     strays = [name for name in own if name not in kind.__dataclass_fields__]
     strays += ["space"] if flags.space and kind is not TeamSearch else []
     strays += ["no_demos"] if flags.no_demos and kind is TeamSearch else []
     if strays:
-        raise InputError(f"--{strays[0].replace('_', '-')} does not apply to --optimizer {flags.name}. Leave it out.")
+        stray = _FLAGS.get(strays[0], strays[0]).replace("_", "-")
+        raise InputError(f"--{stray} does not apply to --optimizer {flags.name}. Leave it out.")
     options |= {name: getattr(flags, name) for name in _SHARED} | own
     options |= dict(_axis(given, models) for given in flags.space or ())
     options |= {"tuner": None} if flags.tuner == "none" else {}

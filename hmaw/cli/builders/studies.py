@@ -11,7 +11,7 @@ from hmaw.cli.builders.data import Data
 from hmaw.cli.builders.imports import import_module
 from hmaw.cli.builders.metrics import Metrics, judge_options, other_model, with_judge
 from hmaw.cli.builders.models import Models
-from hmaw.cli.builders.optimizers import KINDS as OPTIMIZERS
+from hmaw.cli.builders.optimizers import optimizer_named
 from hmaw.cli.builders.teams import Teams
 from hmaw.errors import InputError, check_choice
 from hmaw.evals.benchmark import Benchmark
@@ -123,10 +123,10 @@ class StudyFile:
     def _optimizer(self, label: str, value: Value) -> Any:
         given = {} if value.is_text else value.data()
         name = value.text() or label if value.is_text else given.pop("kind", label)
-        check_choice("An optimiser", name, ["none", *OPTIMIZERS])
         if name == "none":
             return None
-        allowed = set(OPTIMIZERS[name].__dataclass_fields__) - {"metric", "reflection_model", "checkpoint", "seed"}
+        kind = optimizer_named(name)
+        allowed = set(kind.__dataclass_fields__) - {"metric", "reflection_model", "checkpoint", "seed", "proposer"}
         if not value.is_text:
             value.entries(["kind", *sorted(allowed)])
         named = self._others["reflection"]
@@ -134,7 +134,7 @@ class StudyFile:
         settings: dict[str, Any] = {"progress": False} | given
         if isinstance(names := given.get("models"), list):
             settings["models"] = [replace(self._models, name=str(each)).default(None) for each in names]
-        return OPTIMIZERS[name](**settings, reflection_model=reflector)
+        return kind(**settings, reflection_model=reflector)
 
 
 def _is_unset(flag: object) -> bool:

@@ -175,9 +175,7 @@ def _print_report(report: "Optimization") -> None:
     if isinstance(report, Selection):
         print(f"On the rows that chose among them:\n{report.table}\n")
     for name, change in report.changes.items():
-        rewritten = change.instructions_after != change.instructions_before
-        text = f"Before: {change.instructions_before}\nAfter: {change.instructions_after}" if rewritten else ""
-        print_section(name, text, str(change) + ("" if report.accepted else ", not kept"))
+        print_section(name, change.diff, str(change) + ("" if report.accepted else ", not kept"))
     before, after = report.before, report.after
     if before:
         is_share = before.is_share and (after is None or after.is_share)

@@ -1,0 +1,217 @@
+"""The default search learns from the data and from every failure, by edits that keep what the user wrote."""
+
+import re
+
+import dspy
+import pytest
+
+import hmaw
+from hmaw.optimizers import APE, MASGEPA, MASMIPRO
+from hmaw.optimizers.prompts.components.text_edits import TextEdit, read_edits
+from hmaw.optimizers.prompts.learning import merging
+from hmaw.testing import ScriptedLM
+
+PRODUCTS = [f"p{number}x" for number in range(12)]
+SIGNATURE = "ticket -> queue: Literal['north', 'south', 'east', 'none']"
+POLICY = "\n".join(
+    [
+        "You work for {company}. Greet {{ customer.name }}.",
+        *(f"Policy {number}: never promise a refund of type {number} without asking first." for number in range(145)),
+    ]
+)
+
+
+def queue_of(product):
+    return ("north", "south", "east")[PRODUCTS.index(product) % 3]
+
+
+def tickets(count=96):
+    return [{"ticket": f"{n} {PRODUCTS[n % 12]}", "queue": queue_of(PRODUCTS[n % 12])} for n in range(count)]
+
+
+def follows_rules(chat):
+    rules = dict(re.findall(r"Send (p\d+x) to (\w+)", chat.system))
+    return rules.get(chat.last.split()[-1], "none")
+
+
+def rules_for(text):
+    return "\n".join(f"Send {product} to {queue_of(product)}." for product in dict.fromkeys(re.findall(r"p\d+x", text)))
+
+
+def from_failures(chat):
+    return rules_for(chat.last.partition("Cases:")[2])
+
+
+def optimised(reflect, instructions="Route it.", optimizer=MASGEPA, **options):
+    team = hmaw.Single(SIGNATURE)
+    team.solver.instructions = instructions
+    return optimizer(reflection_model=ScriptedLM(reflect), **options).compile(team, trainset=tickets())
+
+
+@pytest.fixture(autouse=True)
+def agent(configure):
+    return configure(follows_rules, cache=True)
+
+
+def test_each_label_is_described_from_its_rows_before_any_failure_is_studied():
+    asked = []
+
+    def describe(chat):
+        asked.append(chat.last.rpartition("Label:\n")[2])
+        return rules_for(chat.last.partition("Examples:")[2]).replace("\n", " ")
+
+    better = optimised(describe)
+    assert sorted(asked[:3]) == ["east", "north", "south"]
+    assert '- The queue "east": Send ' in better.solver.instructions
+    assert better.report.candidates[1].score > 0.8
+
+
+def test_many_rules_are_learned_with_no_word_limit():
+    better = optimised(lambda chat: from_failures(chat).replace(".", ", as the handbook of the house has it."))
+    assert (better.report.after.score, better.report.stop_reason) == (1, "perfect")
+    assert len(better.solver.instructions.split()) > 140
+
+
+def test_a_word_limit_holds():
+    better = optimised(from_failures, max_words=22)
+    assert better.report.accepted
+    assert 12 < len(better.solver.instructions.split()) <= 22
+
+
+@pytest.mark.parametrize("optimizer", [MASGEPA, MASMIPRO, APE])
+def test_a_long_seed_survives_a_reflector_that_writes_a_short_prompt_instead(optimizer):
+    better = optimised(lambda _: rules_for(" ".join(PRODUCTS[:6])), POLICY, optimizer)
+    assert len(POLICY.split()) > 1600
+    assert (better.report.accepted, better.report.removals) == (True, [])
+    assert better.solver.instructions.startswith(POLICY + "\n\n")
+
+
+def test_a_wrong_line_of_the_seed_is_replaced_by_name_and_the_report_shows_it():
+    seed = f"Be kind.\n{rules_for(' '.join(PRODUCTS[2:]))}\nSend p0x to east.\nSend p1x to east.\nBe brief."
+    edits = 'Replace: "p0x to east" -> "p0x to north"\nReplace: "p1x to east" -> "p1x to south"\nRemove: "Be kind."'
+    better = optimised(lambda chat: edits if "Cases:" in chat.last else "", seed)
+    assert better.solver.instructions == seed.replace("p0x to east", "p0x to north").replace(
+        "1x to east.\nBe", "1x to south.\nBe"
+    )
+    assert "Removed from solver: Send p0x to east." in str(better.report)
+
+
+@pytest.mark.parametrize(
+    ("seed", "options", "flaw"),
+    [
+        ("Say {none} always.", {}, "changes a placeholder"),
+        ("Say none always.", {"locked": ["none always"]}, "changes a locked passage"),
+    ],
+)
+def test_placeholders_and_locked_passages_cannot_be_edited_away(seed, options, flaw):
+    better = optimised(lambda chat: f'Replace: "{seed}" -> "Think."\n{from_failures(chat)}', seed, **options)
+    assert better.report.rejected[flaw] > 0
+    assert better.report.accepted
+    assert better.solver.instructions.startswith(seed)
+
+
+def test_a_lock_on_words_that_no_agent_has_is_refused(agent):
+    with pytest.raises(hmaw.InputError, match="Copy it exactly"):
+        optimised(from_failures, locked=["Rout it"])
+    assert not agent.requests
+
+
+def test_the_one_lesson_that_does_harm_is_removed_and_the_rest_are_kept():
+    known = rules_for(" ".join(PRODUCTS[:6]))
+    better = optimised(lambda chat: from_failures(chat) and f"{from_failures(chat)}\nSend p0x to east.", known)
+    assert better.report.after.score == 1
+    assert "Send p0x to east" not in better.solver.instructions
+
+
+def test_overlapping_lessons_are_merged_and_the_seed_is_not(monkeypatch):
+    monkeypatch.setattr(merging, "MERGE_WORDS", 30)
+
+    def wordy(chat):
+        if "Rules:" in chat.last:
+            return rules_for(chat.last.partition("Rules:")[2])
+        return from_failures(chat).replace(".", " and do so without any delay.")
+
+    better = optimised(wordy, "Route it without any delay.", max_calls=900)
+    assert better.report.after.score == 1
+    assert better.solver.instructions.startswith("Route it without any delay.")
+    assert better.solver.instructions.count("delay") < 6
+
+
+def test_a_change_spans_two_agents_where_one_must_pass_on_what_the_other_needs(configure):
+    class Relay(hmaw.Team):
+        def __init__(self):
+            super().__init__(SIGNATURE)
+            self.reader = hmaw.Agent("ticket -> notes", name="reader", instructions="Take notes.")
+            self.router = hmaw.Agent("notes -> queue", name="router")
+
+        def forward(self, ticket):
+            return self.router(notes=self.reader(ticket=ticket).notes)
+
+    def agents(chat):
+        if "Take notes" in chat.system:
+            return chat.last if "Pass it on" in chat.system else chat.last.split()[0]
+        return follows_rules(chat)
+
+    def metric(row, said):
+        return dspy.Prediction(score=said.queue == row.queue, feedback=f"It is about {row.ticket.split()[-1]}.")
+
+    configure(agents, cache=True)
+    reflector = ScriptedLM(
+        lambda chat: "Pass it on." if chat.last.startswith("Agent:\nreader") else from_failures(chat)
+    )
+    report = MASGEPA(metric, reflection_model=reflector).compile(Relay(), trainset=tickets()).report
+    assert (report.accepted, set(report.changes)) == (True, {"reader", "router"})
+
+
+def test_the_user_s_guidance_reaches_every_request():
+    told = []
+    optimised(
+        lambda chat: told.append("Write in Dutch." in chat.system) or from_failures(chat), guidance="Write in Dutch."
+    )
+    assert set(told) == {True}
+
+
+def test_the_user_s_proposer_takes_the_reflector_s_place():
+    def proposer(agent, instructions, failures):
+        return rules_for(" ".join(failure.example.ticket for failure in failures))
+
+    assert optimised([], proposer=proposer).report.after.score == 1
+
+
+def test_auto_names_a_budget():
+    plans = [MASGEPA(auto=name).plan(hmaw.Single(SIGNATURE), trainset=tickets()) for name in ("light", "heavy")]
+    assert [plan.max_calls for plan in plans] == [600, 6000]
+    with pytest.raises(hmaw.InputError, match="only one"):
+        MASGEPA(auto="light", max_calls=100)
+
+
+def test_the_flags_reach_the_optimiser(run, world):
+    command = "optimize", world("").csv(), "--team", "single", "--dry-run", "--json"
+    assert run(*command, "--auto", "medium", "--guidance", "Be brief.", "--max-words", 99).json()["max_calls"] == 1800
+    assert "Copy it exactly" in run(*command, "--lock", "No such words").err
+    assert "--lock does not apply" in run(*command, "--lock", "x", "--optimizer", "prune").err
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_mipro_finds_one_planted_rule_for_the_worker_among_many_rows(configure, world, seed):
+    task = world("worker")
+    configure(task, cache=True)
+    rows = [
+        dspy.Example(item=f"item {n}", colour=task.colour(f"item {n}")) for n in range(1000 * seed, 1000 * seed + 300)
+    ]
+    better = MASMIPRO().compile(task.team(), trainset=[row.with_inputs("item") for row in rows])
+    assert "Look closely" in better.agents["worker"].instructions
+
+
+@pytest.mark.parametrize(
+    ("reply", "edits"),
+    [
+        ("Rules:\n1. **Be kind.**\n- Be brief.", [TextEdit("Be kind.")]),
+        ("Be brief. Say why.\nSay why twice.", [TextEdit("Say why twice.")]),
+        ("replace \u201cbrief\u201d with \u201cshort\u201d.", [TextEdit("short", "brief")]),
+        ('Replace: "not there" -> "Be calm."', [TextEdit("Be calm.")]),
+        ('Remove: "Say why."\nRemove: "not there"\nRemove: the rest', [TextEdit("", "Say why.")]),
+    ],
+)
+def test_a_reply_is_read_as_edits(reply, edits):
+    assert read_edits(reply, "Be brief. Say why.") == edits
