@@ -18,7 +18,7 @@ from hmaw.optimizers import MASGEPA
 from hmaw.testing import ScriptedLM
 
 CALLS, SEEDS = 600, range(10)
-# Stock's selection, its validation rows for one agent, and its minibatch. In each world the best of these stands for it.
+# Stock's selection, its validation rows for one agent, and its minibatch. Its best in each world is reported.
 STOCK = (("pareto", 30, 3), ("current_best", 30, 3), ("current_best", 10, 3), ("current_best", 20, 8))
 
 
