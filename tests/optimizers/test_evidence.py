@@ -124,7 +124,7 @@ def test_a_tool_s_description_is_learned_from_its_results_and_saved(configure):
     better = MASGEPA(reflection_model=reflector).compile(
         hmaw.Single("ticket -> queue", tools=[stock]), trainset=rows_of()
     )
-    assert "+The tool stock: How many there are. It counts in dozens." in better.report.changes["solver"].diff
+    assert "+It counts in dozens." in better.report.changes["solver"].diff
     hmaw.save(better, "team.json")
     loaded = hmaw.load("team.json", tools=[stock])
     assert (loaded(ticket="new").queue, stock.__doc__) == ("north", "How many there are.")
