@@ -25,10 +25,10 @@ from hmaw.models.gated import GatedLM
 from hmaw.models.local import LocalEngine, _DirectClient
 from hmaw.optimizers import MASGEPA
 
-MODEL, CALLS = "local/3b", 300
+MODEL, CALLS = "local/3b", 200
 REFLECTION = {"temperature": 0.7, "max_tokens": 512}
-STOCK_VALIDATION_ROWS = 30  # For one agent. A team of two gets half as many, so that it can try as many candidates.
-RUNS = ("stock-pareto", "stock-current_best", "ours-300", "ours-150", "ours-60")
+STOCK_VALIDATION_ROWS = 25  # For one agent. A team of two gets half as many, so that it can try as many candidates.
+RUNS = ("stock-pareto", "stock-current_best", "ours-200", "ours-100", "ours-40")
 
 
 def stock(task, selection, reflector, gate):
