@@ -16,8 +16,8 @@ __all__ = ["OptimizerContract"]
 SIGNATURE = "item -> colour: Literal['red', 'green', 'blue']"
 COLOURS = ("red", "green", "blue")
 CURE = "Look closely"
-MAX_CALLS = 500
-ROWS = 60
+MAX_CALLS = 300
+ROWS = 30
 _ITEM = re.compile(r"item (\d+)")
 
 

@@ -46,7 +46,9 @@ _TIME_SPAN = re.compile(
     r"\b(?:in|after|for|over|within|during|every) (?:the )?\d+ (?:second|minute|hour|day|week|month|year)s?\b", re.I
 )
 _SENTENCE_END = re.compile(r"(?<=[^\d\s][.!?])\s+|(?<=\d[.!?])\s+(?=[A-Z])|(?<=[\u3002\uff01])|\n")
-_ENDING = re.compile(r"[.!\u3002\uff01][\W_]*$|[:=][\W_]*\d[\d.,/]*(?: ?[^\W\d]+){0,6}+[\s*%)]*$|^[\W_]*\d[\d.,/]*[\s*%]*$")
+_ENDING = re.compile(
+    r"[.!\u3002\uff01][\W_]*$|[:=][\W_]*\d[\d.,/]*(?: ?[^\W\d]+){0,6}+[\s*%)]*$|^[\W_]*\d[\d.,/]*[\s*%]*$"
+)
 _GOES_ON = re.compile(r"(?:\b(?:and|or|so|but|then|the|an?|of|to|is|x|in|for|per|times|plus|minus)|[-+/=,])\s*$")
 
 

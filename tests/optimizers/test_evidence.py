@@ -167,18 +167,14 @@ def test_a_predictor_is_found_inside_wrappers_and_containers(configure, build):
 
 def test_each_turn_of_react_is_shown_with_the_history_that_it_had(configure):
     def script(chat):
-        if "`next_tool_name`" not in chat.system:
-            return "<reasoning>So.</reasoning><queue>south</queue>"
-        tool, arguments = ("finish", "{}") if "4711" in chat.last else ("stock", '{"part": "pen"}')
-        return (
-            f"<next_thought>Thinking of {tool}.</next_thought><next_tool_name>{tool}</next_tool_name>"
-            f"<next_tool_args>{arguments}</next_tool_args>"
-        )
+        name, arguments = ("submit", {"queue": "south"}) if "4711" in chat.text else ("stock", {"part": "pen"})
+        return {"next_thought": "So.", "tool_calls": {"tool_calls": [{"name": name, "args": arguments}]}}
 
-    configure(script)
+    configure(script, native_tools=False)
     reflector = ScriptedLM("")
     rows = [dspy.Example(row).with_inputs("ticket") for row in rows_of(count=12)]
-    MASGEPA(reflection_model=reflector, patience=1).compile(dspy.ReAct("ticket -> queue", [stock]), trainset=rows)
-    case = next(chat.last for chat in reflections(reflector) if "react read" in chat.last).partition("Case 1")[2]
+    with dspy.context(adapter=dspy.JSONAdapter()):
+        MASGEPA(reflection_model=reflector, patience=1).compile(dspy.ReAct("ticket -> queue", [stock]), trainset=rows)
+    case = reflector.requests[-1].last.partition("Case 1")[2]
     first_turn, _, later = case.partition("react wrote")
     assert ("4711" in first_turn, "4711" in later) == (False, True)

@@ -65,7 +65,8 @@ def case(search: Search, group: Group, outcome: Outcome, with_blame: bool = True
     lines: list[str] = []
     attachments: dict[str, dspy.Type] = {}
     for turn in own[-TURNS_SHOWN:]:
-        lines.append(f"{agent} read:\n{_shown(turn.inputs, attachments)}")
+        inputs = turn.inputs or inputs_for(search.team, outcome.example)  # DSPy does not trace a turn that failed.
+        lines.append(f"{agent} read:\n{_shown(inputs, attachments)}")
         lines += [f"{agent} used {call}" for call in turn.tool_calls]
         lines.append(f"{agent} wrote: {_said(turn)}")
     later = [turn for turn in transcript[transcript.index(own[0]) :] if turn.agent != agent]

@@ -6,22 +6,24 @@ import dspy
 
 from hmaw.optimizers import MASGEPA, MASMIPRO
 from hmaw.testing import ScriptedLM
-from simulated import ablations, task, worlds
+from simulated import task, worlds
 from simulated.shortcut import shortcut
 from simulated.truth import true_score
 from simulated.writer import Writer
 
 VALIDATION = 50  # For stock GEPA, which needs a split. Stock MIPROv2 makes its own.
+VOTES = ("independent", "decentralized")  # Their replicas share one prompt for stock, which then tunes them together.
 
 
-def run(optimizer, world, topology, size, seed, without=None, **options):
+def run(optimizer, world, topology, size, seed, **options):
     team, model = worlds.build(world, topology, size, seed)
+    if optimizer.startswith("stock") and topology in VOTES:
+        team = worlds.TOPOLOGIES[topology](task.Colour, size=size, shared=True)
     writer, rows, started = Writer(seed), task.rows(seed), time.process_time()
     reflector = ScriptedLM(writer)
     with (
         dspy.context(lm=ScriptedLM(model, cache=True), disable_history=True),
         shortcut(model),
-        ablations.without(without),
     ):
         result = optimised(optimizer, team, rows, reflector, seed, 1, **options)
     found = {"calls": model.calls + writer.calls, "tokens": model.tokens + writer.tokens}
@@ -32,9 +34,16 @@ def run(optimizer, world, topology, size, seed, without=None, **options):
     return found
 
 
-def optimised(optimizer, team, rows, reflector, seed, concurrency, **options):
+def optimised(optimizer, team, rows, reflector, seed, concurrency, selection="pareto", **options):
     if optimizer == "stock GEPA":
-        stock = dspy.GEPA(task.metric, auto="light", reflection_lm=reflector, num_threads=concurrency, seed=seed)
+        stock = dspy.GEPA(
+            task.metric,
+            auto="light",
+            reflection_lm=reflector,
+            candidate_selection_strategy=selection,
+            num_threads=concurrency,
+            seed=seed,
+        )
         return stock.compile(team, trainset=rows[VALIDATION:], valset=rows[:VALIDATION])
     if optimizer == "stock MIPRO":
         stock = dspy.MIPROv2(_score, auto="light", prompt_model=reflector, num_threads=concurrency, seed=seed)

@@ -59,6 +59,7 @@ def shortcut(model):
         else:
             with gate.admitted():
                 reply = model.reply(prompt, request)
+                gate.record(Usage())  # So that the request counts as answered.
             replies[key] = reply if isinstance(reply, dict) else {output: reply}
         inputs |= {"briefing": briefing} if briefing else {}
         result = Result(replies[key])
