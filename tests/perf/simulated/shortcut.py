@@ -36,7 +36,7 @@ def shortcut(model):
 
     def call(agent, /, *values, reads=(), briefing="", writes=None, **inputs):
         if "question" not in inputs:
-            return real(agent, *values, **inputs)
+            return real(agent, *values, briefing=briefing, **inputs)
         state = vars(agent)
         predictor, writes = state["predict"], writes and tuple(writes)
         parts = vars(predictor)
