@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import dspy
 
+from hmaw._dspy import input_keys
 from hmaw.errors import InputError
 from hmaw.evals.data.download import read_ids
 from hmaw.evals.data.sampling import sample, stratified
@@ -102,7 +103,7 @@ class Benchmark:
         return [row for row in self.rows if self._key(row) in keys]
 
     def _key(self, row: dspy.Example) -> str:
-        return inputs_key({name: row[name] for name in row._input_keys or self.signature.input_fields if name in row})
+        return inputs_key({name: row[name] for name in input_keys(row) or self.signature.input_fields if name in row})
 
     def _adopted(self, rows: Iterable[dspy.Example]) -> list[dspy.Example]:
         return [

@@ -11,6 +11,7 @@ from hmaw._util.progress import counter, is_wanted
 from hmaw.errors import InputError
 from hmaw.evals.examples import as_examples
 from hmaw.evals.metrics import Metric
+from hmaw.evals.metrics.judged import models_of_metric
 from hmaw.evals.metrics.labelled import metric_for
 from hmaw.evals.outcome import Outcome
 from hmaw.evals.reports.results import Comparison, Evaluation
@@ -18,7 +19,9 @@ from hmaw.evals.reports.tracking import evaluation_entry
 from hmaw.evals.runner import CONCURRENCY, Runner
 from hmaw.models.gate import Gate
 from hmaw.tracking import runs
-from hmaw.warmup import warm_up
+from hmaw.warmup import check_models, models_of, warm_up
+
+LONG_RUN = 10  # Rows. A run of so many tries each of its models first.
 
 Report = TypeVar("Report", Evaluation, Comparison)
 
@@ -88,6 +91,8 @@ def _run(
     metric = metric_for(rows) if metric is None else metric
     runner = Runner(metric, gate)
     warm_up(*teams.values(), announce=is_wanted(progress))
+    if len(rows) >= LONG_RUN:
+        check_models([*models_of(*teams.values()), *models_of_metric(metric)], gate)
     started = time.perf_counter()
     with counter("Evaluating", len(rows), is_wanted(progress)) as advance:
         # A ceiling may leave rows unrun, and files are often sorted: those that do run must be a fair sample.

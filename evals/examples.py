@@ -6,6 +6,7 @@ from typing import Any
 
 import dspy
 
+from hmaw._dspy import input_keys
 from hmaw._util.text import to_text
 from hmaw.errors import InputError
 from hmaw.signatures import Signature, bind
@@ -45,7 +46,7 @@ def as_examples(data: Iterable[Any], name: str = "data") -> list[dspy.Example]:
 def inputs_for(program: dspy.Module, example: dspy.Example) -> dict[str, Any]:
     """What `program` is called with. Where the example marks its inputs, nothing else is ever passed."""
     signature: Signature | None = getattr(program, "signature", None)
-    marked = example._input_keys
+    marked = input_keys(example)
     offered = {name: example[name] for name in example if marked is None or name in marked}
     if signature is None:
         if marked is None:
@@ -74,7 +75,7 @@ def inputs_key(inputs: Mapping[str, Any]) -> str:
 
 def labels_for(outputs: Iterable[str], example: dspy.Example) -> dict[str, Any]:
     """The right values for the `outputs` that have one. A lone label of another name goes to the last."""
-    outputs, marked = list(outputs), example._input_keys
+    outputs, marked = list(outputs), input_keys(example)
     labels = {name: example[name] for name in example if name not in (marked or ())}
     named = {name: labels[name] for name in outputs if name in labels}
     lone = next(iter(labels)) if marked and len(labels) == 1 else None

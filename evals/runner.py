@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import dspy
 
+from hmaw._dspy import input_keys
 from hmaw._util.concurrency import fan_out
 from hmaw._util.text import clip
 from hmaw.errors import BudgetExceeded, HmawError, OutOfTime, RunError
@@ -189,5 +190,5 @@ def _blaming(culprit: str, row: dspy.Example) -> Iterator[None]:
     except Exception as failure:
         if culprit == "team" and isinstance(failure, dspy.AdapterParseError):
             raise
-        shown = fields_as_text(dict((row.inputs() if row._input_keys else row).items()))
+        shown = fields_as_text(dict((row.inputs() if input_keys(row) else row).items()))
         raise RunError(f"The {culprit} failed on the row {clip(shown, 80)!r}: {describe_failure(failure)}") from failure

@@ -27,7 +27,7 @@ from hmaw._util.text import to_json, to_text
 from hmaw.answers import without_thoughts
 from hmaw.answers.outputs import read_outputs
 from hmaw.models.failures import Refused
-from hmaw.models.replies import refusal_in
+from hmaw.models.replies import is_cut_by_reasoning, refusal_in
 from hmaw.protocols import Protocol
 from hmaw.signatures import (
     Signature,
@@ -85,6 +85,8 @@ class PlainAdapter(dspy.JSONAdapter):
                 error = Refused(type(self).__name__, signature, "", refusal)
                 error.reason = refusal
                 raise error
+            if is_cut_by_reasoning(response) and not without_thoughts(response.text or ""):
+                raise self._unreadable(signature, "", "It was cut off: reasoning used up its token limit.")
             if response.finish_reason == "length" and not is_plain(shown):  # Repairing it would invent an answer.
                 raise self._unreadable(signature, response.text or "", "It was cut off.")
         return super()._call_postprocess(shown, signature, responses)

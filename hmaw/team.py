@@ -127,9 +127,10 @@ class Team(Member, metaclass=_TeamMeta):
             yield run
 
     def _repr_html_(self) -> str:
-        from hmaw.views.notebook import team_to_html
+        from hmaw.views.notebook import roster_to_html
+        from hmaw.views.roster import entries_of
 
-        return team_to_html(self)
+        return roster_to_html(entries_of(self))
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.signature.signature!r}, agents={list(self.agents)})"

@@ -146,3 +146,18 @@ def test_a_judge_is_optimised_and_saved_like_any_team(configure):
     rows = [dspy.Example(PAIR | {"request": f"r{n}", "score": 1}).with_inputs(*PAIR) for n in range(16)]
     hmaw.save(MASGEPA(max_calls=100).compile(Judge(), trainset=rows), "judge.json")
     assert hmaw.load("judge.json", classes=[Judge])(**PAIR).score == 1
+
+
+@pytest.mark.parametrize(
+    ("metric", "verdict"),
+    [(Rubric(), {"reason": "So.", "grade": 5}), (Preference(baseline="old"), {"reason": "So.", "better": "tie"})],
+)
+def test_a_judge_is_shown_a_row_s_images(metric, verdict, configure):
+    lm, picture = configure(verdict), "data:image/png;base64,iVBORw0KGgo="
+    row = dspy.Example(photo=dspy.Image(picture), question="What?", answer="A dot.", old="A line.")
+    assert metric(row.with_inputs("photo", "question"), dspy.Prediction(answer="A spot.")).score > 0
+    for chat in lm.requests:
+        parts = chat.messages[-1]["content"]
+        assert [part["image_url"]["url"] for part in parts if part["type"] == "image_url"] == [picture]
+        texts = " ".join(part.get("text", "") for part in parts)
+        assert ("What?" in texts, "A spot." in texts, "base64" in texts) == (True, True, False)

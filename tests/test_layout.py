@@ -1,33 +1,81 @@
 import ast
+import graphlib
+import re
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parents[1]
+FILES = {
+    ".".join(["hmaw", *path.relative_to(ROOT).with_suffix("").parts])
+    .replace("hmaw.hmaw", "hmaw")
+    .removesuffix(".__init__"): path
+    for folder in ("hmaw", "evals", "optimizers")
+    for path in (ROOT / folder).rglob("*.py")
+    if path.stem != "__main__"
+}
 
 
-def imports(path):
-    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+@cache
+def imports(module):
+    """What it imports when it runs, inside its functions too."""
+
+    def within(parent):
+        for node in ast.iter_child_nodes(parent):
+            if isinstance(node, ast.Import):
+                yield from (alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                names = (f"{node.module}.{alias.name}" for alias in node.names)
+                yield from (name if name in FILES else node.module for name in names)
+            elif not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
+                yield from within(node)
+
+    return set(within(ast.parse(FILES[module].read_text(encoding="utf-8"))))
+
+
+def is_in(module, *packages):
+    return any(f"{module}.".startswith(f"hmaw.{package}.") for package in packages)
 
 
 @pytest.mark.parametrize(
-    ("folder", "forbidden"),
+    ("package", "allowed_in"),
     [
-        ("hmaw", ("hmaw.evals", "hmaw.optimizers", "hmaw.cli")),
-        ("evals", ("hmaw.optimizers", "hmaw.cli")),
-        ("optimizers", ("hmaw.cli",)),
+        ("cli", ["cli"]),
+        ("optimizers", ["cli", "optimizers"]),
+        ("evals", ["cli", "optimizers", "evals"]),
+        ("optimizers.structure", ["cli", "optimizers.structure"]),
+        ("optimizers.prompts", ["cli", "optimizers.structure", "optimizers.prompts", "optimizers.testing"]),
     ],
 )
-def test_imports_point_one_way(folder, forbidden):
-    files = [path for path in (ROOT / folder).rglob("*.py") if "cli" not in path.parts and path.stem != "__main__"]
-    assert files
-    assert [(path.name, name) for path in files for name in imports(path) if name.startswith(forbidden)] == []
+def test_imports_point_one_way(package, allowed_in):
+    users = {module for module in FILES if any(is_in(name, package) for name in imports(module))}
+    assert users
+    assert {module for module in users if not is_in(module, *allowed_in)} <= {"hmaw.optimizers"}
+
+
+def test_models_know_nothing_of_agents_or_teams():
+    used = {name for module in FILES if is_in(module, "models") for name in imports(module) if name in FILES}
+    assert {name for name in used if not is_in(name, "models", "_util", "_dspy", "_context")} == {
+        "hmaw.errors",
+        "hmaw.usage",
+    }
+
+
+def test_no_imports_form_a_cycle():
+    graphlib.TopologicalSorter({module: imports(module) & FILES.keys() for module in FILES}).prepare()
+
+
+def test_one_file_touches_dspy_s_internals_and_one_holds_our_context_keys():
+    def holding(pattern):
+        return {module for module, path in FILES.items() if re.search(pattern, path.read_text(encoding="utf-8"))}
+
+    public = {"dspy", "dspy.teleprompt"}
+    inside = {module for module in FILES if any(name.startswith("dspy") for name in imports(module) - public)}
+    assert inside == holding(r"\._(compiled|input_keys|cache_responses|call_preprocess)\b") == {"hmaw._dspy"}
+    assert holding(r"""(context\(|settings\.get\(|settings\.|Key\()["']?hmaw_""") == {"hmaw._context"}
 
 
 def loaded_after(code):

@@ -20,6 +20,7 @@ from typing import Any
 import dspy
 import pydantic
 
+from hmaw._dspy import input_keys
 from hmaw._util.redaction import without_secrets
 from hmaw.evals.examples import inputs_key
 from hmaw.evals.fingerprints.usercode import code_of, is_users
@@ -64,7 +65,7 @@ def _plain(value: Any, with_code: bool, depth: int = 0) -> Any:
 
 def _parts_of(value: Any, with_code: bool) -> list[Any]:
     if isinstance(value, dspy.Example):
-        if value._input_keys is None:
+        if input_keys(value) is None:
             return value.items()
         return [inputs_key(value.inputs().toDict()), value.labels().items()]
     if isinstance(value, dspy.BaseLM):

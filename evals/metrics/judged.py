@@ -6,6 +6,7 @@ from typing import Any
 
 import dspy
 
+from hmaw._dspy import input_keys
 from hmaw._util.text import to_text
 from hmaw.agent import configured_model
 from hmaw.errors import InputError
@@ -13,10 +14,12 @@ from hmaw.evals.examples import inputs_for, labels_for
 from hmaw.evals.metrics.grading import answer_of, verdict
 from hmaw.judge import Judge, RubricJudge
 from hmaw.judge.pairwise import TIE
+from hmaw.media import TextWithMedia, without_media
 from hmaw.member import named_members
 from hmaw.models.weights import is_local
 from hmaw.teams import Single
 from hmaw.transcript import fields_as_text
+from hmaw.warmup import models_of
 
 AGREES = "The answer means the same as the reference, however it is worded."
 
@@ -98,10 +101,22 @@ class Rubric:
         return verdict(ruling.score, " ".join(filter(None, notes)))
 
 
-def _request(example: dspy.Example, task: str) -> str:
-    if example._input_keys is None:
+def models_of_metric(metric: object) -> list[dspy.BaseLM]:
+    """The models that a judging metric asks, its baseline's included. Any other metric has none that we know of."""
+    if not isinstance(metric, Preference | Rubric):
+        return []
+    parts = [metric.judge, *([metric.baseline] if isinstance(metric, Preference) else [])]
+    models = models_of(*(part for part in parts if isinstance(part, dspy.Module)))
+    uses_configured = not isinstance(metric.judge, dspy.Module) or None in parts
+    return [*models, dspy.settings.lm] if uses_configured and dspy.settings.lm else models
+
+
+def _request(example: dspy.Example, task: str) -> str | TextWithMedia:
+    if input_keys(example) is None:
         raise InputError("A judge needs examples that mark their inputs. Call .with_inputs(...) on each.")
-    return f"{task}\n\n{fields_as_text(dict(example.inputs().items()))}".strip()
+    attachments: dict[str, dspy.Type] = {}
+    text = f"{task}\n\n{fields_as_text(without_media(dict(example.inputs().items()), attachments))}".strip()
+    return TextWithMedia(text=text, attachments=attachments) if attachments else text
 
 
 def _unreadable(score: float) -> dspy.Prediction:

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from hmaw._dspy import input_keys
 from hmaw._util.files import check_writable, write_atomically
 from hmaw._util.text import to_json, to_text
 from hmaw.errors import InputError
@@ -26,7 +27,7 @@ def row_record(outcome: Outcome, place: int) -> dict[str, Any]:
     labels = labels_for(outputs or ["answer"], row)
     record = {
         "id": id_of(row, place),
-        "inputs": {name: row[name] for name in row if name in (row._input_keys or row.keys() - labels.keys())},
+        "inputs": {name: row[name] for name in row if name in (input_keys(row) or row.keys() - labels.keys())},
         "label": [None, *labels.values()][-1],
         "prediction": [None, *outputs.values()][-1],
         "score": outcome.score,

@@ -18,11 +18,14 @@ from hmaw.errors import BudgetExceeded, InputError, RunError
 from hmaw.evals.evaluation import evaluate
 from hmaw.evals.fingerprints import fingerprint
 from hmaw.evals.metrics.grading import Metric, calls_of
+from hmaw.evals.metrics.judged import models_of_metric
 from hmaw.evals.outcome import Outcome
+from hmaw.evals.pricing import blended
 from hmaw.evals.reports.export import row_record
 from hmaw.evals.reports.render.rows import TEXT_LIMIT
 from hmaw.evals.reports.results import per_query
 from hmaw.evals.studies.grid import CellKey
+from hmaw.models.factory import as_lm
 from hmaw.models.gate import Gate
 from hmaw.models.gated import through
 from hmaw.models.prices import guess_prices
@@ -30,6 +33,7 @@ from hmaw.predictors import agents_of, calls_per_query
 from hmaw.teams import Medprompt
 from hmaw.transcript import fields_as_text
 from hmaw.views.difference import unified
+from hmaw.warmup import models_of
 
 Record = dict[str, Any]
 
@@ -55,11 +59,17 @@ class Cell:
     def key(self) -> str:
         return fingerprint(self.place.seed, self.team, self.optimizer, self.lm, self.metric, self.data)
 
+    def models(self) -> list[dspy.BaseLM | None]:
+        with dspy.context(lm=self.lm):
+            reflector = as_lm(getattr(self.optimizer, "reflection_model", None))
+            return [*models_of(self.team), reflector, *models_of_metric(self.metric)]
+
     def estimate(self) -> tuple[int, float | None]:
         """About the most calls that it takes, and a guess at their cost. An optimiser with no plan is not counted."""
         testing = len(self.test) * (calls_per_query(self.team) + calls_of(self.metric))
         calls = testing * (1 if self.optimizer is None else 2) + len(self.train) * needs_a_pool(self.team)
-        prices = guess_prices(self.lm, self.test)
+        with dspy.context(lm=self.lm):
+            prices = blended(guess_prices(self.lm, self.test), calls_per_query(self.team), self.test, self.metric)
         cost = prices and prices[1] * calls
         if not hasattr(self.optimizer, "plan"):
             return calls, cost

@@ -11,6 +11,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
+from unittest import mock
 
 from hmaw._util.concurrency import Stopped, in_thread
 from hmaw.errors import BudgetExceeded, InputError
@@ -25,7 +26,7 @@ WAITING = 1_000_000  # For a slot, at once. They must never keep out a request t
 
 def run_on_ray(cells: Sequence[Cell], limits: gate.Gate, address: str) -> Iterator[Ended]:
     """`limits.usage` is kept up with what the workers send."""
-    with _connected(address) as ray:
+    with connected(address) as ray:
         options = limits.concurrency, limits.max_calls, limits.max_cost
         here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
         # Beside the driver, so that losing a worker's machine cannot lose the ledger.
@@ -65,7 +66,8 @@ def run_on_ray(cells: Sequence[Cell], limits: gate.Gate, address: str) -> Iterat
 
 
 @contextmanager
-def _connected(address: str) -> Iterator[Any]:
+def connected(address: str, **options: Any) -> Iterator[Any]:
+    """Yield Ray, connected to `address` with Ray's own `options`, unless the caller has connected it already."""
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     try:
         import ray
@@ -74,8 +76,13 @@ def _connected(address: str) -> Iterator[Any]:
     if ray.is_initialized():
         yield ray
         return
+    if address == "local":
+        options["resources"] = {"TPU": 0}  # Ray asks a metadata address about any that it finds.
     try:
-        ray.init(address, logging_level=logging.ERROR, log_to_driver=False, include_dashboard=False)
+        # Even with no dashboard and no statistics, a new cluster starts the dashboard's process, which then asks three
+        # clouds' metadata addresses where it is. No setting stops that, and a study needs nothing of that process.
+        with mock.patch("ray._private.node.Node.start_api_server"):
+            ray.init(address, logging_level=logging.ERROR, log_to_driver=False, include_dashboard=False, **options)
     except (ConnectionError, ValueError) as error:
         raise InputError(f"Cannot reach Ray at {address}: {cause_of(error)}\nCheck `ray status`.") from error
     try:

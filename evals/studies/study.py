@@ -34,7 +34,7 @@ from hmaw.predictors import agents_of
 from hmaw.teams import KINDS, Medprompt, options_of
 from hmaw.teams._parts.members import AGENT_OPTIONS
 from hmaw.tracking import runs
-from hmaw.warmup import fetch_models
+from hmaw.warmup import check_models, fetch_models
 
 MAX_CELLS = 100_000
 Factor = Sequence[Any] | Mapping[str, Any]
@@ -123,6 +123,7 @@ class Study:
             say(estimate(cells, kept).summary)
         if not ray:
             fetch_models((cell.lm for cell in waiting), announce=shown)
+            check_models((lm for cell in waiting for lm in cell.models()), limits)
         for number, (cell, record) in enumerate(
             run_on_ray(waiting, limits, ray) if ray and waiting else run_here(waiting, limits), 1
         ):

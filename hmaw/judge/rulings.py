@@ -38,7 +38,8 @@ def rule(agent: Agent, **inputs: Any) -> Ruling | None:
     name, field = list(agent.signature.output_fields.items())[-1]
     choices = choices_of(field)
     try:
-        reply = dict(agent(**inputs).items())
+        with dspy.context(warn_on_type_mismatch=False):  # A request may be a text with its images.
+            reply = dict(agent(**inputs).items())
     except dspy.ContextWindowExceededError:
         return None
     except dspy.AdapterParseError as error:  # The choice may be clear all the same.

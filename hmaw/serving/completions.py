@@ -33,7 +33,8 @@ async def streamed(runs: Runs, job: Job, name: str, with_usage: bool, send: Send
     """Nothing is sent before the answer's first words, so that a failure until then has its own status."""
     stream = _Stream(send, _heading("chat.completion.chunk", name))
     try:
-        text, finish, usage = await _answer(runs, replace(job, listener=stream))
+        # Words that were sent could not be taken back if they proved to begin a stop sequence.
+        text, finish, usage = await _answer(runs, job if job.stop else replace(job, listener=stream))
         await stream.say(text.removeprefix(stream.said) if text.startswith(stream.said) else "")
         await stream.event(choices=[{"index": 0, "delta": {}, "finish_reason": finish}])
         if with_usage:
@@ -57,11 +58,11 @@ async def _answer(runs: Runs, job: Job) -> tuple[str, str, dict[str, int]]:
         raise
     outputs = {name: result[name] for name in runs.team.signature.output_fields}
     tokens = {"prompt_tokens": usage.input_tokens, "completion_tokens": usage.output_tokens}
-    return (
-        to_text(*outputs.values()) if len(outputs) == 1 else to_text(outputs),
-        "length" if any(turn.truncated for turn in result.transcript.final[:1]) else "stop",
-        tokens | {"total_tokens": sum(tokens.values())},
-    )
+    tokens["total_tokens"] = sum(tokens.values())
+    text = to_text(*outputs.values()) if len(outputs) == 1 else to_text(outputs)
+    if stops := [text.index(stop) for stop in job.stop if stop in text]:
+        return text[: min(stops)], "stop", tokens
+    return text, "length" if any(turn.truncated for turn in result.transcript.final[:1]) else "stop", tokens
 
 
 def _heading(kind: str, name: str) -> dict[str, Any]:

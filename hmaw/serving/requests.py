@@ -1,6 +1,7 @@
 """A chat-completions request as a job for the team."""
 
-from typing import Any
+import re
+from typing import Annotated, Any, get_args
 
 import dspy
 from pydantic import BaseModel, ConfigDict, Field
@@ -16,11 +17,13 @@ from hmaw.signatures import Signature
 _SAMPLING = ("temperature", "top_p", "frequency_penalty", "presence_penalty", "seed")
 # These change no answer.
 _CACHING = ("prompt_cache_key", "prompt_cache_options", "prompt_cache_retention")
-_IGNORED = ("metadata", "parallel_tool_calls", "safety_identifier", "service_tier", "user", *_CACHING)
+_TOOLS = ("tools", "functions", "parallel_tool_calls")  # A model is free not to call them, and a team never does.
+_IGNORED = ("metadata", "safety_identifier", "service_tier", "store", "user", *_CACHING, *_TOOLS)
 # Beside null, false and empty, the values that ask for nothing.
 _NEUTRAL: dict[str, list[Any]] = {
     "n": [1],
     "tool_choice": ["none", "auto"],
+    "function_call": ["none", "auto"],
     "response_format": [{"type": "text"}],
     "modalities": [["text"]],
 }
@@ -52,6 +55,7 @@ class ChatRequest(BaseModel):
     frequency_penalty: float | None = Field(None, ge=-2, le=2)
     presence_penalty: float | None = Field(None, ge=-2, le=2)
     seed: int | None = None
+    stop: str | Annotated[list[str], Field(max_length=16)] | None = None
     max_tokens: int | None = Field(None, ge=1)
     max_completion_tokens: int | None = Field(None, ge=1)
 
@@ -61,27 +65,75 @@ class ChatRequest(BaseModel):
                 name = clip(option, 60)
                 raise Refusal(400, "unsupported_parameter", f"A team cannot honour {name}. Leave it out.", name)
         try:
-            values, briefing = _read([read_message(message, text_only=True) for message in self.messages], signature)
+            messages, images = _without_images(self.messages, signature)
+            lines = [read_message(message, text_only=True) for message in messages]
+            values, briefing = _read(lines, signature, images)
             values = inputs.checked(values)
         except InputError as error:
             raise Refusal.bad(error, "messages") from None
         # Clients send penalties of 0 unasked, and some providers refuse them at any value.
         given = {name: value for name in _SAMPLING if (value := getattr(self, name)) is not None}
         sampling = {name: value for name, value in given.items() if value or not name.endswith("penalty")}
-        return Job(values, briefing, sampling, self.max_completion_tokens or self.max_tokens)
+        stop = tuple(filter(None, [self.stop] if isinstance(self.stop, str) else self.stop or ()))
+        return Job(values, briefing, sampling, self.max_completion_tokens or self.max_tokens, stop)
 
 
-def _read(lines: list[Line], signature: Signature) -> tuple[dict[str, Any], str]:
+def _without_images(messages: list[dict[str, Any]], signature: Signature) -> tuple[list[Any], dict[str, Any]]:
+    """The messages as text, and the inputs that the images of the latest message to have any fill, in order.
+
+    For a team that takes no image, the messages are left as they are.
+    """
+    fields = {name: field for name, field in signature.input_fields.items() if _takes_images(field.annotation)}
+    if not fields:
+        return messages, {}
+    texts = []
+    images: list[dspy.Image] = []
+    for message in messages:
+        if isinstance(parts := message.get("content"), list):
+            images = [_image(part) for part in parts if _is_image(part)] or images
+            message = message | {"content": [part for part in parts if not _is_image(part)]}
+        texts.append(message)
+    values: dict[str, Any] = {}
+    for name, field in fields.items():
+        if images and list[dspy.Image] in (field.annotation, *get_args(field.annotation)):
+            values[name], images = images, []
+        elif images:
+            values[name] = images.pop(0)
+    if images:
+        raise InputError(f"This team takes an image for each of {', '.join(fields)}, and the message has more.")
+    return texts, values
+
+
+def _takes_images(annotation: Any) -> bool:
+    return annotation is dspy.Image or any(map(_takes_images, get_args(annotation)))
+
+
+def _is_image(part: Any) -> bool:
+    return isinstance(part, dict) and part.get("type") == "image_url"
+
+
+def _image(part: dict[str, Any]) -> dspy.Image:
+    """The model's provider fetches an address. This server never does, and reads no file."""
+    given = part.get("image_url")
+    url = given.get("url") if isinstance(given, dict) else given
+    if not (isinstance(url, str) and re.match(r"data:image/[\w.+-]+;base64,.|https?://.", url)):
+        raise InputError("An image's url must be an http(s) address, or data:image/...;base64.")
+    return dspy.Image(url)
+
+
+def _read(lines: list[Line], signature: Signature, images: dict[str, Any]) -> tuple[dict[str, Any], str]:
     """The last message is the query. All the others are a briefing for every agent, or fill a `dspy.History`."""
     if strays := [line.role for line in lines if line.role not in (*SYSTEM_ROLES, "user", "assistant")]:
         raise InputError(f"A message's role must be system, developer, user or assistant; got {strays[0][:40]!r}.")
     system = "\n\n".join(line.text for line in lines if line.role in SYSTEM_ROLES and line.text.strip())
     *earlier, last = [line for line in lines if line.role not in SYSTEM_ROLES] or [Line("system", "")]
-    if last.role != "user" or not last.text.strip():
+    if last.role != "user" or not (last.text.strip() or images):
         raise InputError("The last message must be the user's, and not empty.")
     fields = {name: field for name, field in signature.input_fields.items() if field.annotation is not dspy.History}
-    values = from_text(last.text, fields or signature.input_fields)
-    if fields and (history := next((name for name in signature.input_fields if name not in fields), None)):
+    history = next((name for name in signature.input_fields if name not in fields), None)
+    fields = {name: field for name, field in fields.items() if name not in images}
+    values = images | (from_text(last.text, fields or signature.input_fields) if fields or not images else {})
+    if fields and history:
         names = {"user": next(iter(fields)), "assistant": list(signature.output_fields)[-1]}
         exchanges: list[dict[str, str]] = []
         for line in earlier:

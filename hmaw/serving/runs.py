@@ -34,6 +34,7 @@ class Job:
     Attributes:
         sampling: Settings for each agent that has none of its own by that name.
         max_tokens: For each turn that writes the team's outputs.
+        stop: The answer ends before the first of these.
         listener: Its `send` is given the chunks of the answer, where the team has an agent that always writes it.
     """
 
@@ -41,6 +42,7 @@ class Job:
     briefing: str = ""
     sampling: Mapping[str, Any] = field(default_factory=dict)
     max_tokens: int | None = None
+    stop: tuple[str, ...] = ()
     listener: Any = None
 
     def adjust(

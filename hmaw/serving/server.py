@@ -10,6 +10,7 @@ import uvicorn
 from hmaw._util.progress import say
 from hmaw.errors import InputError, check_count
 from hmaw.serving.app import create_app
+from hmaw.serving.connections import ImpatientProtocol
 from hmaw.serving.guard import is_loopback
 from hmaw.team import Team
 from hmaw.warmup import warm_up
@@ -34,6 +35,7 @@ def serve(team: Team, *, host: str = "127.0.0.1", port: int = 8000, api_key: str
         address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         config = uvicorn.Config(
             app,
+            http=ImpatientProtocol,
             log_level="warning",
             backlog=BACKLOG,
             timeout_keep_alive=KEEP_ALIVE_SECONDS,

@@ -82,7 +82,7 @@ def load(
     """
     resolver = Resolver(classes, tools, models, api_base, modules)
     if is_address(path):
-        from hmaw.tracking.models import download
+        from hmaw.tracking.download import download
 
         with tempfile.TemporaryDirectory() as folder:
             team = _read(download(str(path), Path(folder)), resolver)

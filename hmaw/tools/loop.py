@@ -1,5 +1,6 @@
 """The tool loop. It sits below the predictor, so a turn with tools is still one prediction, under any adapter."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -14,6 +15,7 @@ from hmaw.models.gated import GatedLM
 from hmaw.tools.toolbox import ToolCall, use
 
 NO_TOOL = "none"
+LONGEST_NAME = 64
 _refusers: WeakSet[dspy.BaseLM] = WeakSet()  # Models whose servers turned native tool calls down.
 
 
@@ -53,14 +55,16 @@ class ToolLoop(GatedLM):
         return self._in_text(prompt, options)
 
     def _natively(self, request: lm15.Request, options: dict[str, Any]) -> lm15.Response:
-        request = replace(request, tools=tuple(tool.as_function_tool() for tool in self.tools))
+        names = _wire_names(self.tools)
+        offered = (replace(tool.as_function_tool(), name=name) for name, tool in zip(names, self.tools, strict=True))
+        request = replace(request, tools=tuple(offered))
         for _ in range(self.steps):
             response = self._step(request, None, options)  # Many servers allow no tool call under a schema.
             if not response.tool_calls:
                 return response
             results = []
             for call in response.tool_calls:
-                used = self._use(call.name, call.input)
+                used = self._use(names.get(call.name, call.name), call.input)
                 results.append(lm15.ToolResultPart(call.id, (lm15.TextPart(used.reply),), call.name, bool(used.error)))
             request = replace(request, messages=(*request.messages, response.message, lm15.Message.tool(results)))
         messages = (*request.messages, lm15.Message.user(NoMoreTools.instructions))
@@ -91,6 +95,19 @@ class ToolLoop(GatedLM):
 
     def _results(self) -> str:
         return "\n".join(["Tool results:", *map(str, self.calls)]) if self.calls else ""
+
+
+def _wire_names(tools: Sequence[dspy.Tool]) -> dict[str, str]:
+    """The tools' own names, by names that every provider accepts. MCP allows dots, and twice the length."""
+    own = {tool.name for tool in tools}
+    names: dict[str, str] = {}
+    for tool in tools:
+        plain = name = tool.name.replace(".", "_")[:LONGEST_NAME]
+        numbers = itertools.count(2)
+        while name in names or (name != tool.name and name in own):
+            name = f"{plain[: LONGEST_NAME - 5]}_{next(numbers)}"
+        names[name] = tool.name
+    return names
 
 
 def _extended(request: lm15.Request, *paragraphs: str) -> lm15.Request:

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import dspy
 from anyio.from_thread import BlockingPortal, start_blocking_portal
+from dspy import lm15
 
 from hmaw.errors import InputError, RunError
 
@@ -48,10 +50,26 @@ def _connect(portal: BlockingPortal, connection: ExitStack, client: Any) -> list
         while isinstance(cause, BaseExceptionGroup):
             cause = cause.exceptions[0]
         raise RunError(f"The MCP server did not answer: {cause}. Check its command or its address.") from error
-    return [_blocking(portal, dspy.Tool.from_mcp_tool(client, tool)) for page in pages for tool in page.tools]
+    return [_blocking(portal, client, tool) for page in pages for tool in page.tools]
 
 
-def _blocking(portal: BlockingPortal, tool: dspy.Tool) -> dspy.Tool:
-    call = tool.func
-    tool.func = lambda **arguments: portal.call(partial(call, **arguments))
+class _McpTool(dspy.Tool):
+    """DSPy would require every argument that has no default. An MCP server says which it requires."""
+
+    required: list[str] = []  # noqa: RUF012 (Pydantic copies it)
+
+    def as_function_tool(self) -> lm15.FunctionTool:
+        declared = super().as_function_tool()
+        return replace(declared, parameters=declared.parameters | {"required": self.required})
+
+
+def _blocking(portal: BlockingPortal, client: Any, listed: Any) -> dspy.Tool:
+    converted = dspy.Tool.from_mcp_tool(client, listed)
+
+    def call(**arguments: Any) -> Any:
+        return portal.call(partial(converted.func, **arguments))
+
+    described = {name: getattr(converted, name) for name in ("name", "desc", "args", "arg_types", "arg_desc")}
+    tool = _McpTool(call, **described)
+    tool.required = list(listed.input_schema.get("required", ()))
     return tool

@@ -21,8 +21,8 @@ from hmaw.signatures import choices_of, is_required
 from hmaw.team import Team
 from hmaw.teamfile.writer import Writer
 from hmaw.tracking import store
+from hmaw.tracking.download import TEAM_FILE
 
-TEAM_FILE = "team.json"
 _CODE = """import mlflow
 
 from hmaw.tracking.pyfunc import TeamModel
@@ -136,17 +136,3 @@ def _schema(fields: Mapping[str, FieldInfo]) -> Any:
         return _COLUMNS.get(kinds.pop(), AnyType()) if len(kinds) == 1 else AnyType()
 
     return Schema([ColSpec(column(field), name, is_required(field)) for name, field in fields.items()])
-
-
-def download(address: str, folder: Path) -> Path:
-    """The team file at an MLflow address: a run, one of its files, or a model. No code of the model's is run."""
-    import mlflow
-
-    parts = address.rstrip("/").split("/")
-    source = "/".join([*parts, TEAM_FILE]) if parts[0] == "runs:" and len(parts) == 2 else address
-    with store.asking(f"fetch {address}"):
-        found = Path(mlflow.artifacts.download_artifacts(source, dst_path=str(folder)))
-    for file in (found, found / "artifacts" / TEAM_FILE, found / TEAM_FILE):
-        if file.is_file():
-            return file
-    raise InputError(f"There is no team at {address}. Name a model that hmaw logged, or a run's {TEAM_FILE}.")

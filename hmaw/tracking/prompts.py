@@ -71,8 +71,10 @@ def _names(team: Team, name: str) -> dict[str, str]:
         raise InputError(f"team must be an hmaw team; got {type(team).__name__}.")
     # Of agents that share one prompt, only the first has an entry.
     owners = prompt_owners(team)
-    prompts = {agent: f"{name}.{agent}" for agent in team.agents if agent in owners.values()}
-    for prompt in (name, *prompts.values()):
+    store.check_name(name)
+    with store.as_default():
+        prompts = {agent: store.prompt_name(name, agent) for agent in team.agents if agent in owners.values()}
+    for prompt in prompts.values():
         store.check_name(prompt)
     return prompts
 

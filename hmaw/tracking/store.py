@@ -42,7 +42,8 @@ def open_experiment() -> tuple[Any, str]:
         return mlflow.MlflowClient(), active.info.experiment_id
     if chosen := os.environ.get("MLFLOW_EXPERIMENT_ID"):  # `mlflow.set_experiment` sets it.
         return mlflow.MlflowClient(), chosen
-    uri, name = tracking_uri(), os.environ.get("MLFLOW_EXPERIMENT_NAME", EXPERIMENT)
+    uri = tracking_uri()
+    name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or (_workspace_path(uri) if _is_databricks(uri) else EXPERIMENT)
     data_dir().mkdir(parents=True, exist_ok=True)
     with FileLock(data_dir() / "mlflow.lock"):  # Two processes must not create the tables at once.
         client = mlflow.MlflowClient(uri)
@@ -50,6 +51,30 @@ def open_experiment() -> tuple[Any, str]:
             return client, existing.experiment_id
         artifacts = (data_dir() / "artifacts").as_uri() if uri == _own_store() else None
         return client, client.create_experiment(name, artifacts)
+
+
+def _is_databricks(uri: str) -> bool:
+    return uri.partition(":")[0] == "databricks"
+
+
+def _workspace_path(uri: str) -> str:
+    """On Databricks an experiment's name is a path. This one is in the user's own folder, since it holds prompts."""
+    from mlflow.utils.databricks_utils import get_databricks_host_creds
+    from mlflow.utils.rest_utils import http_request_safe
+
+    user = http_request_safe(get_databricks_host_creds(uri), "/api/2.0/preview/scim/v2/Me", "GET").json()["userName"]
+    return f"/Users/{user}/{EXPERIMENT}"
+
+
+def prompt_name(team: str, agent: str) -> str:
+    """An agent's name in the prompt registry. In Unity Catalog, dots part the catalog and the schema from a name."""
+    import mlflow
+
+    if mlflow.get_registry_uri().partition(":")[0] != "databricks-uc":
+        return f"{team}.{agent}"
+    if team.count(".") != 2:
+        raise InputError(f"In Unity Catalog, a name is CATALOG.SCHEMA.NAME; got {team!r}.")
+    return f"{team}__{agent.replace('.', '__').replace('-', '_')}"
 
 
 @contextmanager

@@ -1,12 +1,17 @@
 """A run or a team as a person sees it. Users' and models' text is never read as markup."""
 
+from __future__ import annotations
+
 from importlib import import_module
+from typing import TYPE_CHECKING
 
 from rich.console import Console
 
-from hmaw.transcript import Transcript
 from hmaw.views import terminal
 from hmaw.views.facts import note_on
+
+if TYPE_CHECKING:
+    from hmaw.transcript import Transcript
 
 
 def show(transcript: Transcript) -> None:

@@ -1,11 +1,14 @@
 """Who speaks to whom: a line for each agent, and a stroke from each speaker to those that read it."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from html import escape
+from typing import TYPE_CHECKING
 
-from hmaw.member import members_of
-from hmaw.team import Team
-from hmaw.transcript import Transcript
+if TYPE_CHECKING:
+    from hmaw.transcript import Transcript
+
 
 LEGEND = "● speaks   ▲▼ reads it"
 SYMBOLS = {"speaks": "●", "answers": "◆", "failed": "✕"}
@@ -34,7 +37,7 @@ class Diagram:
     strokes: list[Stroke]
 
     @classmethod
-    def of_run(cls, transcript: Transcript) -> "Diagram":
+    def of_run(cls, transcript: Transcript) -> Diagram:
         """A stroke for each turn, in order."""
         lines = {name: line for line, name in enumerate(dict.fromkeys(turn.agent for turn in transcript))}
         strokes = []
@@ -43,13 +46,6 @@ class Diagram:
             kind = "failed" if turn.error else "answers" if turn.final else "speaks"
             strokes.append(Stroke(lines[turn.agent], readers, kind))
         return cls(list(lines), strokes)
-
-    @classmethod
-    def of_team(cls, team: Team) -> "Diagram":
-        """A stroke for each member, to all that may read it."""
-        names, links = list(members_of(team)), team.links()
-        readers = [{names.index(reader.name) for speaker, reader in links if speaker.name == name} for name in names]
-        return cls(names, [Stroke(line, frozenset(lines)) for line, lines in enumerate(readers)])
 
     @property
     def legend(self) -> str:

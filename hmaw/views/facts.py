@@ -1,7 +1,13 @@
 """What every view of a run says, in words."""
 
-from hmaw.transcript import Transcript, Turn
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from hmaw.usage import dollars
+
+if TYPE_CHECKING:
+    from hmaw.transcript import Transcript, Turn
 
 HEADINGS = ("Agent", "Turns", "Used", "Failed", "Calls", "Tokens in", "Out", "Cost", "Seconds")
 

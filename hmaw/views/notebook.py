@@ -1,14 +1,18 @@
 """A run or a team in a notebook."""
 
-from collections.abc import Sequence
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
 from html import escape
+from typing import TYPE_CHECKING
 
 from hmaw._util.text import clip, to_text
-from hmaw.team import Team
-from hmaw.transcript import Result, Transcript, Turn
 from hmaw.views.diagram import Diagram
 from hmaw.views.facts import HEADINGS, contribution_rows, footer, note_on
-from hmaw.views.roster import Entry, entries_of
+
+if TYPE_CHECKING:
+    from hmaw.transcript import Result, Transcript, Turn
+    from hmaw.views.roster import Entry
 
 _TEXT = "white-space:pre-wrap;overflow-wrap:anywhere;font-family:inherit;margin:.2em 0 .8em 1.1em"
 
@@ -26,8 +30,8 @@ def result_to_html(result: Result) -> str:
     return _block(*outputs, _folded("Transcript", note, to_html(result.transcript), is_open=False))
 
 
-def team_to_html(team: Team) -> str:
-    first, *members = entries_of(team)
+def roster_to_html(entries: Iterable[Entry]) -> str:
+    first, *members = entries
 
     def shown(entry: Entry) -> str:
         return _folded(entry.title, entry.note, _text(entry.text) + _drawn(entry.diagram), is_open=entry is first)

@@ -1,17 +1,21 @@
 """What a team is for, who may speak to whom, and each member."""
 
+from __future__ import annotations
+
 import textwrap
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 from hmaw._util.text import clip, to_text
 from hmaw.agent import Agent
-from hmaw.member import named_members
+from hmaw.member import members_of, named_members
 from hmaw.signatures import describe_outputs, instructions_of
-from hmaw.team import Team, runs_here
 from hmaw.tools.toolbox import as_tools
-from hmaw.views.diagram import Diagram
+from hmaw.views.diagram import Diagram, Stroke
 from hmaw.views.terminal import print_section
+
+if TYPE_CHECKING:
+    from hmaw.team import Team
 
 DEMOS_SHOWN = 20
 
@@ -35,9 +39,9 @@ def entries_of(team: Team) -> Iterator[Entry]:
     yield _heading(type(team).__name__, team)
     seen: dict[str, Agent] = {}
     for name, member in named_members(team):
-        if isinstance(member, Team):
-            yield _heading(f"{name}: {type(member).__name__}", member)
-        elif isinstance(member, Agent):
+        if not isinstance(member, Agent):
+            yield _heading(f"{name}: {type(member).__name__}", cast("Team", member))
+        else:
             twin = next((other for other, agent in seen.items() if _are_twins(member, agent)), None)
             if twin:
                 yield Entry(
@@ -53,13 +57,21 @@ def _are_twins(first: Agent, second: Agent) -> bool:
 
 
 def _heading(title: str, team: Team) -> Entry:
+    runs_here = any(agent.runs_here for agent in team.agents.values())
     facts = {
         "Task": instructions_of(team.signature),
         "Outputs": describe_outputs(team.signature),
-        "Model": runs_here(team) and team.default_model and team.default_model.model,
+        "Model": runs_here and team.default_model and team.default_model.model,
         "Calls a query": f"at most {team.calls_per_query}, apart from tools",
     }
-    return Entry(title, _lines(facts), team.signature.signature, Diagram.of_team(team) if team.links() else None)
+    return Entry(title, _lines(facts), team.signature.signature, _diagram(team) if team.links() else None)
+
+
+def _diagram(team: Team) -> Diagram:
+    """A stroke for each member, to all that may read it."""
+    names, links = list(members_of(team)), team.links()
+    readers = [{names.index(reader.name) for speaker, reader in links if speaker.name == name} for name in names]
+    return Diagram(names, [Stroke(line, frozenset(lines)) for line, lines in enumerate(readers)])
 
 
 def _profile(agent: Agent) -> str:

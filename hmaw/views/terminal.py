@@ -1,14 +1,20 @@
 """A run in a terminal."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 from hmaw._util.text import clip, printable
-from hmaw.transcript import Transcript, Turn
 from hmaw.views.diagram import Diagram
 from hmaw.views.facts import HEADINGS, contribution_rows, footer
+
+if TYPE_CHECKING:
+    from hmaw.transcript import Transcript, Turn
 
 
 def print_section(title: str, body: str, note: str = "", *, stderr: bool = False) -> None:

@@ -15,12 +15,13 @@ from hmaw._util.progress import is_wanted, say
 from hmaw.errors import InputError, check_choice, check_count
 from hmaw.evals.examples import as_examples
 from hmaw.evals.metrics.grading import Metric, calls_of, grader
+from hmaw.evals.metrics.judged import models_of_metric
 from hmaw.evals.metrics.labelled import metric_for
+from hmaw.evals.pricing import blended
 from hmaw.evals.runner import CONCURRENCY
 from hmaw.models.factory import as_lm
 from hmaw.models.gate import Gate, any_has_refused, check_limits
 from hmaw.models.gated import ungated
-from hmaw.models.prices import guess_prices
 from hmaw.optimizers.core import checkpoint
 from hmaw.optimizers.core.candidate import copy_of
 from hmaw.optimizers.core.plan import AUTO_SCALES, Plan, call_prices
@@ -28,9 +29,10 @@ from hmaw.optimizers.core.report import Optimization
 from hmaw.optimizers.core.run import OptimizationRun
 from hmaw.optimizers.core.splits import MIN_HOLDOUT, Splits, distinct, make_splits
 from hmaw.optimizers.core.tracking import optimization_entry
+from hmaw.predictors import calls_per_query
 from hmaw.team import Team
 from hmaw.tracking.runs import track
-from hmaw.warmup import warm_up
+from hmaw.warmup import check_models, models_of, warm_up
 
 _NOT_SETTINGS = ("metric", "reflection_model", "concurrency", "checkpoint", "progress", "track", "proposer")
 # A checkpoint written before these options existed must still be found by its name.
@@ -122,6 +124,7 @@ class TeamOptimizer(Teleprompter):
             ceilings: dict[str, Any] = {"max_cost": self.max_cost, "max_seconds": self.max_seconds}
             limits = Gate(concurrency=self.concurrency, max_calls=plan.max_calls, **ceilings)
             run = OptimizationRun(plan, splits, metric, limits, saved, rng, shown)
+            check_models([*models_of(team), self.reflection_model, *models_of_metric(metric)], limits)
             chosen, report = self._run(team, run)
             if not report.accepted:
                 run.raise_if_starved()
@@ -180,9 +183,9 @@ class TeamOptimizer(Teleprompter):
         return team
 
     def _call_prices(self, teams: Iterable[dspy.Module], rows: list[dspy.Example]) -> tuple[float, float] | None:
-        """The agents'. The reflecting model makes few calls, and counts only in that it must have a price."""
-        writer = as_lm(self.reflection_model)
-        return None if writer and not guess_prices(writer, rows) else call_prices(teams, rows)
+        teams, metric = list(teams), self.metric or metric_for(rows)
+        calls = max(map(calls_per_query, teams))
+        return blended(call_prices(teams, rows), calls, rows, metric, as_lm(self.reflection_model))
 
     def _plan(
         self, team: dspy.Module, rows: list[dspy.Example], valset: Iterable[Any] | None, rng: random.Random

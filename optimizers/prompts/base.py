@@ -10,6 +10,7 @@ import dspy
 from hmaw._util.text import clip, to_text
 from hmaw.errors import InputError, check_count
 from hmaw.evals.examples import inputs_for
+from hmaw.media import without_media
 from hmaw.models.factory import as_lm
 from hmaw.optimizers.core.candidate import Candidate
 from hmaw.optimizers.core.evaluator import CandidateEvaluator
@@ -23,7 +24,6 @@ from hmaw.optimizers.prompts.components.instructions import Instructions
 from hmaw.optimizers.prompts.components.tool_descriptions import ToolDescriptions
 from hmaw.optimizers.prompts.conclusion import conclude
 from hmaw.optimizers.prompts.procedure import Procedure
-from hmaw.optimizers.prompts.reflection.evidence import without_media
 from hmaw.optimizers.prompts.reflection.reflector import Reflector, ReflectorDown
 from hmaw.optimizers.prompts.reflection.screening import ProposalFilter
 from hmaw.optimizers.prompts.search import Search

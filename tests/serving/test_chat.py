@@ -129,13 +129,39 @@ def test_what_a_subclass_changes_and_what_follows_a_tool_is_streamed_rightly(ser
     assert pieces(served(hmaw.Single(QA, tools=[look])).ask(stream=True)) == ["it is so"]
 
 
+def test_what_a_chat_client_sends_unasked_is_accepted(served, configure):
+    lm = configure("One. Two. Three.")
+    server, tool = served(hmaw.Single(QA)), {"type": "function", "function": {"name": "f"}}
+    assert server.ask(tools=[tool], store=True).choices[0].message.content == "One. Two. Three."
+    assert server.ask(tools=[tool], tool_choice="none", stop=["Three", " Two"]).choices[0].message.content == "One."
+    assert "".join(pieces(server.ask(stop=". Th", stream=True))) == "One. Two"
+    assert not any(chat.tools or "stop" in chat.body for chat in lm.requests)
+
+
+def test_a_message_s_images_fill_the_team_s_image_inputs(served, configure):
+    lm = configure("A dot.")
+    server = served(hmaw.Single("photo: dspy.Image, question -> answer"))
+
+    def message(*urls):
+        images = [{"type": "image_url", "image_url": {"url": url}} for url in urls]
+        return [{"role": "user", "content": [{"type": "text", "text": "What is it?"}, *images]}]
+
+    picture = "data:image/png;base64,iVBORw0KGgo="
+    assert server.ask(message(picture)).choices[0].message.content == "A dot."
+    parts = lm.requests[0].messages[-1]["content"]
+    assert [part["image_url"]["url"] for part in parts if part["type"] == "image_url"] == [picture]
+    assert "What is it?" in parts[-1]["text"]
+    for wrong in (message(), message(picture, picture), message("photo.png")):
+        with pytest.raises(openai.BadRequestError):
+            server.ask(wrong)
+
+
 def test_what_cannot_be_honoured_is_refused_before_any_call(served, configure):
     lm = configure("unused")
-    server, tool = served(hmaw.Single(QA)), {"type": "function", "function": {"name": "f"}}
+    server = served(hmaw.Single(QA))
     for param, value in {
         "n": 2,
-        "tools": [tool],
-        "stop": ["."],
+        "tool_choice": "required",
         "logprobs": True,
         "response_format": {"type": "json_object"},
         "temperature": 9,

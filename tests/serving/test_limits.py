@@ -2,6 +2,7 @@
 
 import re
 import signal
+import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -10,8 +11,10 @@ import dspy
 import httpx
 import openai
 import pytest
+import uvicorn
 
 import hmaw
+from hmaw.serving import connections, serve
 from hmaw.testing import Fault, LoopbackServer, UseTool
 
 QA, KEY = "question -> answer", "sk-upstream-1234567890"
@@ -198,3 +201,23 @@ def test_the_command_serves_a_user_s_own_team_and_drains_on_sigterm(launch, even
         go.set()
         assert (reply.result().json()["outputs"], process.wait(60)) == ({"total": 21}, 0)
     assert process.log.read_text().count("\n") == 1
+
+
+def test_a_connection_that_sends_half_its_headers_is_closed(configure, monkeypatch, free_port, eventually):
+    monkeypatch.setattr(connections, "HEADER_SECONDS", 0.3)
+    configure("ok", latency=0.6)
+    port, servers, real = free_port(), [], uvicorn.Server
+    monkeypatch.setattr(uvicorn, "Server", lambda config: servers.append(real(config)) or servers[0])
+    thread = threading.Thread(target=serve, args=[hmaw.Single("question -> answer")], kwargs={"port": port})
+    thread.start()
+    try:
+        eventually(lambda: httpx.get(f"http://127.0.0.1:{port}/health"))
+        for start in (b"", b"POST /v1/run HTTP/1.1\r\nHost: loc"):
+            with socket.create_connection(("127.0.0.1", port), timeout=30) as client:
+                client.sendall(start)
+                assert client.recv(1) == b""
+        slow = httpx.post(f"http://127.0.0.1:{port}/v1/run", json={"question": "?"}, timeout=30)
+        assert slow.json()["outputs"] == {"answer": "ok"}
+    finally:
+        servers[0].should_exit = True
+        thread.join()

@@ -172,6 +172,28 @@ def test_an_mcp_server_s_tools(configure):
         assert team(question="?").transcript[0].tool_calls[0].error
 
 
+def test_an_mcp_tool_keeps_its_optional_arguments_and_gets_a_name_that_providers_accept(configure):
+    from mcp import types
+    from mcp.server.lowlevel import Server
+
+    schema = {"type": "object", "properties": {"city": {"type": "string"}, "unit": {"type": "string"}}}
+    names = ["weather.now", "weather_now", "w" * 100]
+    listed = [types.Tool(name=name, input_schema=schema | {"required": ["city"]}) for name in names]
+
+    async def list_tools(context, params):
+        return types.ListToolsResult(tools=listed)
+
+    async def call_tool(context, params):
+        return types.CallToolResult(content=[types.TextContent(type="text", text=params.name)])
+
+    lm = configure(uses(UseTool("weather_now_2", city="Oslo")))
+    with mcp_tools(Server("weather", on_list_tools=list_tools, on_call_tool=call_tool)) as tools:
+        result = hmaw.Single(QA, tools=tools)(question="?")
+    assert (result.answer, result.transcript[0].tool_calls[0].name) == ("weather.now", "weather.now")
+    assert lm.requests[0].tools == ["weather_now_2", "weather_now", "w" * 64]
+    assert lm.requests[0].body["tools"][0]["function"]["parameters"]["required"] == ["city"]
+
+
 def test_an_mcp_server_that_does_not_start():
     with pytest.raises(hmaw.RunError, match="did not answer"), mcp_tools([sys.executable, "-c", "pass"]):
         pass

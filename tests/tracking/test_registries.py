@@ -6,6 +6,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import dspy
 import httpx
@@ -151,3 +152,20 @@ def test_each_call_is_one_trace_with_a_span_for_each_turn_even_side_by_side(conf
         assert {(span.parent_id, span.inputs["question"]) for span in spans} == {(root.span_id, question)}
         assert all(root.start_time_ns <= span.start_time_ns < span.end_time_ns for span in spans)
     assert found["q0"].info.token_usage["input_tokens"] == results[0].usage.input_tokens
+
+
+def test_names_suit_databricks(monkeypatch):
+    """The workspace is a stub: this checks the names that it would be given."""
+    workspace = mock.MagicMock()
+    workspace.get_prompt.return_value = None
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "databricks")
+    monkeypatch.setattr(mlflow, "MlflowClient", lambda *_: workspace)
+    monkeypatch.setattr("mlflow.utils.databricks_utils.get_databricks_host_creds", lambda uri: None)
+    monkeypatch.setattr(
+        "mlflow.utils.rest_utils.http_request_safe", lambda *_: httpx.Response(200, json={"userName": "a@b.c"})
+    )
+    push_prompts(hmaw.Single(QA), "main.support.desk")
+    workspace.get_experiment_by_name.assert_called_with("/Users/a@b.c/hmaw")
+    assert workspace.register_prompt.call_args.args[0] == "main.support.desk__solver"
+    with pytest.raises(hmaw.InputError, match=r"CATALOG\.SCHEMA\.NAME"):
+        push_prompts(hmaw.Single(QA), "desk")

@@ -13,11 +13,11 @@ from hmaw.answers import read_value
 from hmaw.evals.data.sampling import class_of, grouped
 from hmaw.evals.examples import inputs_for, labels_for
 from hmaw.evals.outcome import Outcome
+from hmaw.media import without_media
 from hmaw.optimizers.core.candidate import Candidate
 from hmaw.optimizers.core.evaluator import PERFECT
 from hmaw.optimizers.core.replicas import Group
 from hmaw.optimizers.prompts.components.base import Edit, Failures, ProposableKind
-from hmaw.optimizers.prompts.reflection.evidence import without_media
 from hmaw.optimizers.prompts.search import Search
 from hmaw.transcript import Turn
 from hmaw.voting import same_answer

@@ -1,6 +1,5 @@
 """What the reflector is shown. An agent's own turns are whole; what its teammates said afterwards is cut short."""
 
-import hashlib
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Any
@@ -11,6 +10,7 @@ from hmaw._util.text import clip, to_text
 from hmaw.agent import Agent
 from hmaw.evals.examples import inputs_for, labels_for
 from hmaw.evals.outcome import Outcome
+from hmaw.media import without_media
 from hmaw.optimizers.core.candidate import Candidate
 from hmaw.optimizers.core.replicas import Group
 from hmaw.optimizers.prompts.blame import FINDINGS, best_of
@@ -20,7 +20,6 @@ from hmaw.optimizers.prompts.search import Search
 from hmaw.signatures import describe_outputs
 from hmaw.transcript import Transcript, Turn, fields_as_text
 
-MEDIA = (dspy.Image, dspy.Audio, dspy.File)
 TEAMMATE_LIMIT = 1500  # Characters of a teammate's turn, or of its instructions.
 TURNS_SHOWN = 4  # Of the agent's own in one case, and of those after it.
 NEIGHBOURS_SHOWN = 6
@@ -124,16 +123,3 @@ def _said(turn: Turn) -> str:
 
 def _shown(fields: Mapping[str, Any], attachments: dict[str, dspy.Type]) -> str:
     return "\n".join(f"{name}: {to_text(without_media(value, attachments))}" for name, value in fields.items())
-
-
-def without_media(value: Any, attachments: dict[str, dspy.Type]) -> Any:
-    """`value` with a name in place of each image, sound or file. Those are added to `attachments`."""
-    if isinstance(value, MEDIA):
-        digest = hashlib.sha256(to_text(value).encode()).hexdigest()[:6]
-        attachments[f"attachment_{digest}"] = value
-        return f"(attachment {digest})"
-    if isinstance(value, list | tuple):
-        return [without_media(item, attachments) for item in value]
-    if isinstance(value, dict):
-        return {key: without_media(item, attachments) for key, item in value.items()}
-    return value

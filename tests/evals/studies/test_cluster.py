@@ -1,15 +1,18 @@
 """On a real local Ray, with two workers."""
 
+import asyncio
 import os
 import signal
 import threading
 import time
+from unittest import mock
 
 import psutil
 import pytest
 
 import hmaw
 from hmaw.evals import Study
+from hmaw.evals.studies import cluster
 from hmaw.optimizers import MASGEPA
 from hmaw.testing import LoopbackServer
 
@@ -21,10 +24,10 @@ def workers():
     return [each for each in children if each.is_running() and " ".join(each.cmdline()).startswith("ray::_measure")]
 
 
-def test_cells_run_on_ray_within_the_limits_and_outlive_a_killed_worker(task, monkeypatch, tmp_path):
-    # Without this file Ray asks the clouds' metadata services where it is, even with its statistics off.
-    (tmp_path / "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
-    monkeypatch.setenv("HOME", str(tmp_path))
+def test_cells_run_on_ray_within_the_limits_and_outlive_a_killed_worker(task, monkeypatch):
+    # The dashboard's process is the one that asks metadata addresses. With this stub, it cannot start.
+    dashboards = []
+    monkeypatch.setattr("ray._private.services.start_api_server", lambda *_, **__: dashboards.append(1) or (None, None))
     killed, lock = [], threading.Lock()
 
     def script(chat):
@@ -46,8 +49,8 @@ def test_cells_run_on_ray_within_the_limits_and_outlive_a_killed_worker(task, mo
 
     with LoopbackServer(script) as server:
         expected = study(server).run()
-    ray.init(num_cpus=2, include_dashboard=False, _node_ip_address="127.0.0.1", object_store_memory=10**8)
-    try:
+    with cluster.connected("local", num_cpus=2, _node_ip_address="127.0.0.1", object_store_memory=10**8):
+        assert dashboards == []
         with LoopbackServer(script) as server:
             report = study(server).run(ray="auto", concurrency=3)
         assert (results(report), len(killed), report.failures) == (results(expected), 1, [])
@@ -57,5 +60,22 @@ def test_cells_run_on_ray_within_the_limits_and_outlive_a_killed_worker(task, mo
             short = study(server, optimizers=[], seeds=[1, 2, 3]).run(ray="auto", concurrency=3, max_calls=60)
         assert (len(server.requests), short.usage.calls, server.peak_concurrency) == (60, 60, 3)
         assert 0 < len(short.failures) < len(short.cells)
-    finally:
-        ray.shutdown()
+
+        with LoopbackServer(script) as server:
+            dear = [hmaw.lm("m", api_base=server.url, cache=False, price=(10, 1000))]
+            grid = {"benchmarks": task.benchmarks, "teams": ["single"], "seeds": [1, 2, 3], "test_rows": 12}
+            capped = Study(models=dear, **grid).run(ray="auto", concurrency=3, max_cost=0.02)
+        assert (0.01 < capped.usage.cost <= 0.02, bool(capped.failures)) == (True, True)
+        assert all(chat.body["max_tokens"] <= 20 for chat in server.requests)
+
+
+def test_ray_s_dashboard_would_ask_where_it_is_even_with_statistics_off(monkeypatch):
+    """If this fails, Ray has stopped doing so, and `cluster.connected` may let that process start."""
+    from ray._common.usage import usage_lib
+    from ray.dashboard.modules.usage_stats.usage_stats_head import UsageStatsHead
+
+    probes = []
+    monkeypatch.setattr(usage_lib, "get_cloud_from_metadata_requests", lambda: probes.append(1) or "unknown")
+    monkeypatch.setenv("HOME", os.getcwd())
+    asyncio.run(UsageStatsHead.run(mock.AsyncMock(usage_stats_enabled=False)))
+    assert probes == [1]
