@@ -67,7 +67,7 @@ class MASMIPRO(LearningOptimizer):
         if search.is_perfect():
             return False
         with search.evaluator.keeping(0):
-            return search.race([*self._bootstrapped(search, failures), *suggest(search, 1)])
+            return search.race([*self._bootstrapped(search, failures), *_losers_together(search), *suggest(search, 1)])
         return False  # The budget does not pay for a race.
 
     def _bootstrapped(self, search: Search, failures: list[Outcome]) -> list[Candidate]:
@@ -83,3 +83,14 @@ class MASMIPRO(LearningOptimizer):
             if edits := kind.propose(search, best, group, [failures]):
                 return [edited(best, edits)]
         return []
+
+
+def _losers_together(search: Search) -> list[Candidate]:
+    """The latest edits that lost, with the first demonstrations that lost. Each may have needed the other."""
+    best = search.best.candidate
+    edits = search.trials[-1].candidate
+    agents = [name for group in search.answering_groups for name in group]
+    if edits == best or not agents or best[agents[-1]].demos:
+        return []
+    sets = [demos for trial in search.trials if (demos := trial.candidate[agents[-1]].demos)]
+    return [edits.changed(agents, demos=sets[0])] if sets else []
