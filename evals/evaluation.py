@@ -9,6 +9,7 @@ import dspy
 
 from hmaw._util.progress import counter, is_wanted
 from hmaw.errors import InputError
+from hmaw.evals.checks import checked_rows
 from hmaw.evals.examples import as_examples
 from hmaw.evals.metrics import Metric
 from hmaw.evals.metrics.judged import models_of_metric
@@ -89,6 +90,8 @@ def _run(
             raise InputError(f"{name} must be a team or another dspy.Module; got {type(team).__name__}.")
     rows = as_examples(data)
     metric = metric_for(rows) if metric is None else metric
+    for team in teams.values():
+        rows = checked_rows(getattr(team, "signature", None), rows, metric)
     runner = Runner(metric, gate)
     warm_up(*teams.values(), announce=is_wanted(progress))
     if len(rows) >= LONG_RUN:

@@ -5,17 +5,25 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import dspy
+from pydantic.fields import FieldInfo
 
 from hmaw._dspy import input_keys
 from hmaw._util.text import to_text
+from hmaw.answers.values import allows_none, as_type, is_collection
 from hmaw.errors import InputError
-from hmaw.signatures import Signature, bind
+from hmaw.evals.data.attachments import attached
+from hmaw.evals.data.cells import structured
+from hmaw.signatures import Signature, bind, description_of
 
-_NOTES = ("_id", "_label", "_metric", "_tools")
+_NOTES = ("_id", "_label", "_metric", "_tools", "_number", "_folder", "_is_checked")
 
 
 class Row(dspy.Example):
-    """An example with notes that survive copying: its id, its label's field, and its benchmark's metric and tools."""
+    """An example with notes that survive copying.
+
+    They are its id, its label's field or fields, its benchmark's metric and tools, its number and its folder in the
+    user's data, and whether `checked_rows` has seen it.
+    """
 
     @classmethod
     def of(cls, example: dspy.Example, **notes: Any) -> "Row":
@@ -46,14 +54,22 @@ def as_examples(data: Iterable[Any], name: str = "data") -> list[dspy.Example]:
 def inputs_for(program: dspy.Module, example: dspy.Example) -> dict[str, Any]:
     """What `program` is called with. Where the example marks its inputs, nothing else is ever passed."""
     signature: Signature | None = getattr(program, "signature", None)
-    marked = input_keys(example)
-    offered = {name: example[name] for name in example if marked is None or name in marked}
-    if signature is None:
-        if marked is None:
-            raise InputError("These examples do not mark their inputs. Call .with_inputs(...) on each.")
-        return offered
-    wanted = list(signature.input_fields)
-    if marked is not None and len(wanted) == len(offered) == 1:
+    if signature is not None:
+        return inputs_in(signature, example)
+    if input_keys(example) is None:
+        raise InputError("These examples do not mark their inputs. Call .with_inputs(...) on each.")
+    return _offered(example)
+
+
+def inputs_in(signature: Signature, example: dspy.Example) -> dict[str, Any]:
+    """An example's inputs under the signature's names, with the files that they name attached."""
+    folder = vars(example).get("_folder")
+    return {name: attached(name, cell, signature, folder) for name, cell in matched_inputs(signature, example).items()}
+
+
+def matched_inputs(signature: Signature, example: dspy.Example) -> dict[str, Any]:
+    wanted, offered = list(signature.input_fields), _offered(example)
+    if input_keys(example) is not None and len(wanted) == len(offered) == 1:
         return dict(zip(wanted, offered.values(), strict=True))
     try:
         return bind(signature, (), {name: offered[name] for name in wanted if name in offered})
@@ -61,6 +77,16 @@ def inputs_for(program: dspy.Module, example: dspy.Example) -> dict[str, Any]:
         raise InputError(
             f"The team reads {', '.join(wanted)}, but the data's inputs are {', '.join(offered)}. Make the names agree."
         ) from None
+
+
+def _offered(example: dspy.Example) -> dict[str, Any]:
+    marked = input_keys(example)
+    return {name: example[name] for name in example if marked is None or name in marked}
+
+
+def number_of(example: dspy.Example) -> int | None:
+    """A row's number in the user's data, from 1."""
+    return vars(example).get("_number")
 
 
 def id_of(example: dspy.Example, place: int) -> str:
@@ -83,7 +109,30 @@ def labels_for(outputs: Iterable[str], example: dspy.Example) -> dict[str, Any]:
     return named | ({outputs[-1]: labels[label]} if label in labels and outputs and label not in outputs else {})
 
 
+def label_names(example: dspy.Example) -> list[str]:
+    """The fields that `load` took for labels."""
+    label = vars(example).get("_label")
+    return list(label) if isinstance(label, tuple) else [label] if label else []
+
+
 def accepted_answers(label: Any) -> list[Any]:
-    """The values that are right for an output that is one value: a list's items, or else the label itself."""
-    is_list = isinstance(label, list | tuple) and label and not any(isinstance(item, list | dict) for item in label)
-    return list(label) if is_list else [label]
+    """The values that are right for an output that is one value: a list's items, or else the label itself.
+
+    A table holds such a list as text. There it must list texts, because "[0, 1]" may be one answer.
+    """
+    items = structured(label)
+    kinds = str if isinstance(label, str) else str | int | float
+    is_list = isinstance(items, list | tuple) and items and all(isinstance(item, kinds) for item in items)
+    return list(items) if is_list else [label]
+
+
+def right_answer(label: Any, field: FieldInfo) -> Any:
+    """What a team that is right gives for an output. Raises ValueError if the output's type cannot hold the label."""
+    if label is None:
+        if allows_none(field.annotation):
+            return None
+        raise ValueError("It is null.")
+    if isinstance(label, set | frozenset):
+        label = sorted(label, key=to_text)
+    is_one_value = not is_collection(field.annotation) and description_of("", field) != "JSON"
+    return as_type(accepted_answers(label)[0] if is_one_value else label, field.annotation)

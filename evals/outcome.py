@@ -20,6 +20,7 @@ class Outcome:
         usage: The program's own, without its judge's.
         details: The metric's further measures.
         worth: What the program's own would have been with an empty cache and a faultless server.
+        cause: For an answer that could not be read, the likely cause and its remedy.
     """
 
     example: dspy.Example
@@ -31,6 +32,7 @@ class Outcome:
     usage: Usage = field(default_factory=Usage)
     details: Mapping[str, float] = field(default_factory=dict)
     worth: Usage = field(default_factory=Usage)
+    cause: str | None = None
 
     @property
     def is_lost(self) -> bool:

@@ -9,13 +9,16 @@ from typing import Any
 import dspy
 
 from hmaw._util.progress import counter, is_wanted
+from hmaw.answers.values import allows_none
 from hmaw.errors import InputError
 from hmaw.evals.benchmark import Benchmark
-from hmaw.evals.data.readers import read_records
+from hmaw.evals.data.readers import Record, read_records
 from hmaw.evals.examples import id_of
 from hmaw.evals.reports.results import Evaluation
 from hmaw.evals.runner import CONCURRENCY, Runner
 from hmaw.models.gate import Gate
+
+_FAILED = object()
 
 
 def score(
@@ -35,13 +38,12 @@ def score(
             If each record has a row's `id`, as in a file that `Evaluation.save` wrote, only those rows are scored.
     """
     if isinstance(predictions, str | os.PathLike):
-        rows, outputs = _read(Path(predictions).expanduser(), benchmark.rows)
+        rows, outputs = _read(Path(predictions).expanduser(), benchmark)
     else:
         rows, outputs = benchmark.rows, list(predictions)
     if len(outputs) != len(rows):
         raise InputError(f"There are {len(outputs)} predictions for {len(rows)} rows. Give one for each, in row order.")
-    field = benchmark.scored_output or list(benchmark.signature.output_fields)[-1]
-    answers = [None if output is None else dspy.Prediction({field: output}) for output in outputs]
+    answers = [_prediction(output, benchmark) for output in outputs]
 
     gate, started = Gate(concurrency=concurrency, max_calls=max_calls, max_cost=max_cost), time.perf_counter()
     runner = Runner(benchmark.metric, gate)
@@ -55,8 +57,20 @@ def score(
     return report
 
 
-def _read(path: Path, rows: list[dspy.Example]) -> tuple[list[dspy.Example], list[Any]]:
-    records = read_records(path)
+def _prediction(output: Any, benchmark: Benchmark) -> dspy.Prediction | None:
+    """An object with a key for each of several outputs gives them all. Null is an answer only where it can be right."""
+    fields = benchmark.signature.output_fields
+    if output is _FAILED:
+        return None
+    if len(fields) > 1 and isinstance(output, dict) and output.keys() >= fields.keys():
+        return dspy.Prediction({name: output[name] for name in fields})
+    name = benchmark.scored_output or list(fields)[-1]
+    is_answer = output is not None or (name in fields and allows_none(fields[name].annotation))
+    return dspy.Prediction({name: output}) if is_answer else None
+
+
+def _read(path: Path, benchmark: Benchmark) -> tuple[list[dspy.Example], list[Any]]:
+    records, rows = read_records(path), benchmark.rows
     for number, record in enumerate(records, 1):
         if "prediction" not in record:
             raise InputError(f"Row {number} of {path} has no 'prediction'. It has: {', '.join(record)}.")
@@ -66,4 +80,13 @@ def _read(path: Path, rows: list[dspy.Example]) -> tuple[list[dspy.Example], lis
         if len(set(ids)) < len(ids):
             raise InputError(f"{path} has several predictions for one id. Keep one for each row.")
         rows = [by_id[str(name)] for name in ids]
-    return rows, [record["prediction"] for record in records]
+    return rows, [_output_in(record, benchmark) for record in records]
+
+
+def _output_in(record: Record, benchmark: Benchmark) -> Any:
+    """A record that `Evaluation.save` wrote has all the outputs, and says if the run failed."""
+    if record["prediction"] is None and record.get("error"):
+        return _FAILED
+    outputs, fields = record.get("outputs"), benchmark.signature.output_fields
+    has_all = len(fields) > 1 and isinstance(outputs, dict) and outputs.keys() >= fields.keys()
+    return outputs if has_all and not benchmark.scored_output else record["prediction"]

@@ -17,6 +17,7 @@ from hmaw.errors import BudgetExceeded, HmawError, OutOfTime, RunError
 from hmaw.evals.examples import inputs_for
 from hmaw.evals.metrics.grading import Metric, calls_of, grader
 from hmaw.evals.outcome import Outcome
+from hmaw.evals.reports.unreadable import cause_of
 from hmaw.evals.workspace import run_with_tools
 from hmaw.member import record_run
 from hmaw.models.failures import is_row_level
@@ -160,6 +161,8 @@ class Runner:
             transcript = prediction.transcript  # It marks the turns that the answer came from.
         worth = replace(meter.worth, calls=meter.nominal_calls, cache_hits=0)
         outcome = Outcome(row, prediction, score, feedback, error, transcript, meter.usage, worth=worth)
+        if unread:
+            return replace(outcome, cause=cause_of(unread))
         return outcome if prediction is None else self._graded(outcome, losses, number)
 
     def _graded(self, outcome: Outcome, losses: _Losses, number: int) -> Outcome:

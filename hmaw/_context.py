@@ -57,5 +57,7 @@ TURN_HOOK: "Key[TurnHook | None]" = Key("hmaw_turn_hook", None)
 LENT_TOOLS: Key[Sequence[dspy.Tool]] = Key("hmaw_tools", ())
 # What a bridged framework reports its model calls to.
 BRIDGE_RECORDER: "Key[Recorder | None]" = Key("hmaw_recorder", None)
+# The requests that were stopped before they were sent, while a dry run lasts.
+WITHHELD: Key[list[Any] | None] = Key("hmaw_withheld", None)
 # A command's own arguments, to log with the run that it starts.
 TRACKED_PARAMS: Key[Mapping[str, Any]] = Key("hmaw_params", {})

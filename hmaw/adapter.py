@@ -23,6 +23,8 @@ from hmaw._dspy import (
     parts_from_text,
     strict_output_model,
 )
+from hmaw._util import conversations
+from hmaw._util.chat import is_conversation
 from hmaw._util.text import to_json, to_text
 from hmaw.answers import without_thoughts
 from hmaw.answers.outputs import read_outputs
@@ -52,15 +54,15 @@ class PlainAdapter(dspy.JSONAdapter):
 
     def format(self, signature: Signature, demos: list[Mapping[str, Any]], inputs: Mapping[str, Any]) -> Prompt:
         # What is constant comes first, so that providers' prefix caches hit.
+        standing, request = _turns(signature, inputs)
         messages = []
         for demo in demos:
-            if (reply := _reply(signature, self._with_object(signature, demo))) and any(
-                name in demo for name in signature.input_fields
-            ):
-                messages += [_request(signature, demo), lm15.Message.assistant(reply)]
+            reply = _reply(signature, self._with_object(signature, demo))
+            if reply and any(name in demo for name in signature.input_fields):
+                messages += [*_turns(signature, demo, standing)[1], lm15.Message.assistant(reply)]
         contract = _contract(signature) if self._states_contract(signature) else ()
-        system = "\n\n".join(filter(None, [instructions_of(signature), *contract]))
-        return Prompt(system=system or None, messages=(*messages, _request(signature, inputs)))
+        system = "\n\n".join(filter(None, [instructions_of(signature), standing, *contract]))
+        return Prompt(system=system or None, messages=(*messages, *request))
 
     def parse(self, signature: Signature, completion: str) -> dict[str, Any]:
         text = without_thoughts(completion)
@@ -161,6 +163,21 @@ def _contract(signature: Signature) -> Iterator[str]:
 
 def _heading(name: str) -> str:
     return f"{name.replace('_', ' ').strip().capitalize()}:"
+
+
+def _turns(signature: Signature, values: Mapping[str, Any], said: str | None = None) -> tuple[str, list[lm15.Message]]:
+    """The system text and the turns of a request. A text input that is a conversation is sent as its own turns.
+
+    A demonstration cannot change the system text that was `said` already. If its own differs, that opens its turns.
+    """
+    texts = (name for name, field in signature.input_fields.items() if field.annotation is str)
+    name = next((name for name in texts if is_conversation(values.get(name))), None)
+    if name is None:
+        return "", [_request(signature, values)]
+    system = conversations.system_text(values[name])
+    *earlier, last = conversations.turns_of(values[name], opening="" if said in (None, system) else system)
+    request = _request(signature, dict(values.items()) | {name: last.text})
+    return system, [*(turn.message() for turn in earlier), last.with_images(request)]
 
 
 def _request(signature: Signature, values: Mapping[str, Any]) -> lm15.Message:

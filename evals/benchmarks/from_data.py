@@ -1,30 +1,38 @@
 """Make a benchmark of a user's data, inferring what was not said."""
 
-from collections.abc import Sequence
+import re
 from typing import Any, Literal
 
 import dspy
 
+from hmaw._util.text import normalise
 from hmaw.errors import InputError
 from hmaw.evals.benchmark import Benchmark
+from hmaw.evals.data.attachments import media_type_of
+from hmaw.evals.data.cells import structured
 from hmaw.evals.data.columns import field_name
-from hmaw.evals.data.loading import read_examples
+from hmaw.evals.data.leaks import NEARLY_ALL
+from hmaw.evals.data.loading import ROWS_SAMPLED, Names, load
 from hmaw.evals.data.sampling import classes_of
 from hmaw.evals.data.sources import SAMPLE, splits_of
-from hmaw.evals.examples import Row
+from hmaw.evals.examples import Row, accepted_answers, label_names
 from hmaw.evals.metrics import Metric, Preference, choice, contains, exact_match, f1, json_match, number
+from hmaw.evals.metrics.labelled import metric_for
 from hmaw.signatures import Signature, as_signature, build, instructions_of
 
 SAMPLE_TASK = "Route a message from a bike-share customer to the right support queue."
 # These would otherwise mark a right answer wrong for its form.
 _FORMS = {exact_match: "no explanation", f1: "no explanation", json_match: "JSON", number: "end with the number"}
+# Under the first names, a list holds answers of which any one is right. Under the second, classes that all apply.
+_ANSWERS = re.compile("answer|alias|accept|target|ideal|gold|truth|reference|^expected$|response")
+_CLASSES = re.compile("label|tags|categor|class|intent|topic|genre")
 
 
 def benchmark_of(
     source: Any,
     *,
-    inputs: Sequence[str] = (),
-    label: str | None = None,
+    inputs: Names = (),
+    label: Names = None,
     part: str | None = None,
     encoding: str | None = None,
     task: str | None = None,
@@ -39,45 +47,83 @@ def benchmark_of(
     if (splits := splits_of(source)) is not None:
         source, part = splits, part or next((name for name in ("test", "validation") if name in splits), None)
         has_training = "train" in splits and part not in (None, "train")
-    rows, label = _read(source, inputs, label, part, encoding, given)
-    if isinstance(metric, Preference):  # Whatever looked like a label, it is no right answer.
-        rows, label = [Row.of(row, _label=None) for row in rows], None
-    given = given or _infer_signature(rows, label, metric or (exact_match if label else None))
-    task = task or instructions_of(given) or (SAMPLE_TASK if is_sample else "")
-    if label is None and metric in (*_FORMS, choice, contains):
+
+    def read(part: str | None) -> list[dspy.Example]:
+        rows = load(source, inputs=inputs, label=label, part=part, encoding=encoding, signature=given)
+        if isinstance(metric, Preference):  # Whatever looked like a label, it is no right answer.
+            return [Row.of(row, _label=None) for row in rows]
+        return _with_sets(rows) if given is None and metric in (None, exact_match, f1) else rows
+
+    rows = read(part)
+    is_labelled = bool(label_names(rows[0]))
+    if not is_labelled and metric in (*_FORMS, choice, contains):
         raise InputError("This metric needs labels, and no column holds them. Name one with --label.")
+    chosen = metric or (metric_for(rows) if is_labelled else None)
+    inferred = given or _infer_signature(rows, chosen)
+    task = task or instructions_of(inferred) or (SAMPLE_TASK if is_sample else "")
     return Benchmark(
         rows,
-        build(given.fields, task),
-        metric or (exact_match if label else Preference(task=task)),
-        training=lambda: read_examples(source, list(rows[0].inputs()), label, "train")[0] if has_training else [],
+        build(inferred.fields, task),
+        chosen or Preference(task=task),
+        training=lambda: read("train") if has_training else [],
     )
 
 
-def _read(
-    source: Any,
-    inputs: Sequence[str],
-    label: str | None,
-    part: str | None,
-    encoding: str | None,
-    signature: Signature | None,
-) -> tuple[list[dspy.Example], str | None]:
-    """Read the columns that the signature names, if the data has them all, and otherwise the obvious ones."""
-    if signature is not None:
-        by_name = inputs or list(signature.input_fields), label or list(signature.output_fields)[-1]
-        try:
-            return read_examples(source, *by_name, part, encoding)
-        except InputError:
-            pass
-    return read_examples(source, inputs, label, part, encoding)
+def _with_sets(rows: list[dspy.Example]) -> list[dspy.Example]:
+    """The rows, with each list of classes as a set, since its order means nothing."""
+    for name in label_names(rows[0]):
+        if _CLASSES.search(name) and _item_type([row[name] for row in rows]) is str:
+            for row in rows:
+                if isinstance(listed := structured(row[name]), list):
+                    row[name] = set(listed)
+    return rows
 
 
-def _infer_signature(rows: list[dspy.Example], label: str | None, metric: Metric | None) -> Signature:
-    inputs = {name: (str, dspy.InputField(IS_TYPE_UNDEFINED=True)) for name in rows[0].inputs()}
-    # Repeated numbers and objects are no closed set, and to list them would give the answers away.
-    classes = classes_of([row[label] for row in rows]) if label and metric not in (number, json_match) else []
-    output = label or ("answer" if "answer" not in inputs else field_name("team answer"))
-    if classes:
-        return dspy.Signature(inputs | {output: (Literal[tuple(classes)], dspy.OutputField())})
+def _infer_signature(rows: list[dspy.Example], metric: Metric | None) -> Signature:
+    fields: dict[str, Any] = {}
+    for name in rows[0].inputs():
+        media = media_type_of([row[name] for row in rows[:ROWS_SAMPLED]], vars(rows[0]).get("_folder"))
+        fields[name] = (media, dspy.InputField()) if media else (str, dspy.InputField(IS_TYPE_UNDEFINED=True))
     form = next((words for known, words in _FORMS.items() if known is metric), None)
-    return dspy.Signature(inputs | {output: (str, dspy.OutputField(**({"desc": form} if form else {})))})
+    for name in label_names(rows[0]):
+        kind = _label_type(rows, name, metric)
+        described = {"desc": form} if form and kind is str else {}
+        is_optional = any(row[name] is None for row in rows)
+        fields[name] = (kind | None if is_optional else kind, dspy.OutputField(**described))
+    if not label_names(rows[0]):
+        fields["answer" if "answer" not in fields else field_name("team answer")] = (str, dspy.OutputField())
+    return dspy.Signature(fields)
+
+
+def _label_type(rows: list[dspy.Example], name: str, metric: Metric | None) -> Any:
+    labels = [row[name] for row in rows if row[name] is not None]
+    # Repeated numbers and objects are no closed set, and to list them would give the answers away.
+    if metric in (number, json_match) or not labels:
+        return str
+    if metric is choice and (keys := _option_keys(rows, name)):
+        return Literal[tuple(keys)]
+    if item := _item_type(labels):
+        if item is str and not isinstance(labels[0], set) and (_ANSWERS.search(name) or metric is contains):
+            return str
+        classes = classes_of([each for label in labels if isinstance(label, set) for each in sorted(label)] or [None])
+        return list[Literal[tuple(classes)] if classes else item]  # type: ignore[misc]
+    classes = classes_of(labels) if all(len(accepted_answers(label)) == 1 for label in labels) else []
+    return Literal[tuple(classes)] if classes else str
+
+
+def _option_keys(rows: list[dspy.Example], name: str) -> list[str]:
+    """The keys of all the rows' options, if most labels are such keys."""
+    options = (row.get("options", row.get("choices")) for row in rows)
+    keys = list(dict.fromkeys(str(key) for each in options if isinstance(each, dict) for key in each))
+    known = set(map(normalise, keys))
+    return keys if sum(normalise(row[name]) in known for row in rows) > len(rows) / 2 else []
+
+
+def _item_type(labels: list[Any]) -> type | None:
+    """The type of their items, if nearly all the labels are lists of texts or of numbers."""
+    filled = [structured(label) for label in labels if label is not None]
+    lists = [label for label in filled if isinstance(label, list | set)]
+    kinds = {type(item) for label in lists for item in label}
+    if len(lists) < NEARLY_ALL * len(filled) or not kinds:
+        return None
+    return str if kinds == {str} else int if kinds == {int} else float if kinds <= {int, float} else None

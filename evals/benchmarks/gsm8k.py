@@ -12,6 +12,7 @@ from hmaw.evals.data.download import Source, hub_records
 from hmaw.evals.data.readers import Record
 from hmaw.evals.examples import make_row
 from hmaw.evals.metrics import answer_of, verdict
+from hmaw.evals.metrics.labelled import NO_ANSWER
 
 TEST = Source("test.jsonl", lambda: hub_records("openai/gsm8k", "main", "test"))
 TRAIN = Source("train.jsonl", lambda: hub_records("openai/gsm8k", "main", "train"))
@@ -32,7 +33,7 @@ def same_number(example: dspy.Example, prediction: dspy.Prediction, *_: Any, **_
     given = final_number(answer_of(prediction))
     if given == final_number(example.answer):
         return verdict(1, "Right.")
-    fault = "There is no final number" if given is None else f"{float(given):.12g} is wrong"
+    fault = NO_ANSWER if given is None else f"{float(given):.12g} is wrong"
     return verdict(0, f"{fault}. A right solution:\n{example.answer}")
 
 

@@ -14,8 +14,10 @@ import dspy
 from hmaw._util.decoding import read_text
 from hmaw._util.files import cache_dir
 from hmaw.errors import InputError
+from hmaw.evals.data.odd_rows import leave_out
 from hmaw.evals.data.readers import Record, read_records
 from hmaw.evals.data.readers.frames import dataset_records
+from hmaw.evals.examples import Row
 
 GITHUB = "https://raw.githubusercontent.com"
 _REMEDY = "Give a copy with --data, or set HF_TOKEN if the data set is gated."
@@ -59,31 +61,42 @@ def find(data: Path, pattern: str) -> Path:
 
 
 def converted(records: Iterable[Record], convert: Convert, origin: object) -> list[dspy.Example]:
-    """Each record as a row, unless `convert` returns None for it. A record of another shape is refused by number."""
-    rows = []
+    """Each record as a row, unless `convert` returns None for it. One of another shape is left out, by number."""
+    rows: list[dspy.Example] = []
+    faults = []
     for number, record in enumerate(records, 1):
         try:
             row = convert(record)
-        except InputError:
-            raise
+        except InputError as error:
+            faults.append(str(error))
         except (AttributeError, LookupError, TypeError, ValueError) as error:
             fault = f"it has no {error}" if isinstance(error, KeyError) else str(error)
-            raise InputError(f"Row {number} of {origin} is not in the benchmark's upstream format: {fault}.") from error
-        rows += [] if row is None else [row]
+            faults.append(f"Row {number} of {origin} is not in the benchmark's upstream format: {fault}.")
+        else:
+            if row is not None:  # A row that is known by its place keeps the one that it has in a sound file.
+                rows.append(Row.of(row, _id=str(len(rows) + len(faults))) if faults else row)
+    leave_out(faults, len(rows))
     return rows
 
 
 def json_lines(path: Path) -> Iterator[Record]:
     """The records of a JSON Lines file that is too large to read at once."""
+    faults, kept = [], 0
     try:
         with path.open("rb") as file:
             for number, line in enumerate(file, 1):
+                if not line.strip():
+                    continue
                 try:
-                    yield from [json.loads(line)] if line.strip() else []
+                    record = json.loads(line)
                 except (ValueError, RecursionError) as error:
-                    raise InputError(f"Line {number} of {path} is not valid JSON: {error}.") from error
+                    faults.append(f"Line {number} of {path} is not valid JSON: {error}.")
+                else:
+                    kept += 1
+                    yield record
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    leave_out(faults, kept)
 
 
 def hub_records(repo: str, config: str | None, split: str) -> Iterable[Record]:

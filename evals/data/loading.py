@@ -1,92 +1,186 @@
-"""Turn a user's records into `dspy.Example`s: which columns are inputs, and which is the label."""
+"""Turn a user's records into `dspy.Example`s: which columns are inputs, and which are labels."""
 
 import re
 import warnings
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import dspy
 
+from hmaw.answers.values import allows_none
 from hmaw.errors import InputError
-from hmaw.evals.data.columns import IDS, INPUTS, LABELS, choose, field_name
+from hmaw.evals.data import leaks
+from hmaw.evals.data.attachments import media_type_of
+from hmaw.evals.data.cells import is_blank
+from hmaw.evals.data.columns import CONTEXT, IDS, INPUTS, LABELS, choose, field_name, guess_labels
+from hmaw.evals.data.layouts import chat, choices, nested, promptfoo
+from hmaw.evals.data.layouts.table import Table
 from hmaw.evals.data.readers import Record
 from hmaw.evals.data.sampling import classes_of
-from hmaw.evals.data.sources import read_origin
+from hmaw.evals.data.sources import SAMPLE, folder_of, holds_nulls, read_origin
 from hmaw.evals.examples import Row
+from hmaw.signatures import Signature, as_signature, is_required
+
+Names = str | Sequence[str] | None
+
+ROWS_SAMPLED = 20  # To tell whether a column names files.
 
 
 def load(
     source: Any,
     *,
-    inputs: str | Sequence[str] | None = None,
-    label: str | None = None,
+    inputs: Names = None,
+    label: Names = None,
     part: str | None = None,
     encoding: str | None = None,
+    signature: str | Signature | None = None,
 ) -> list[dspy.Example]:
     """Read your own rows as examples.
 
     Fields are named after the columns, in lower case with underscores. Each example holds its inputs, then its
-    label, then any other columns. Rows with no input or no label are left out, with a warning.
+    labels, then any other columns. Rows with no input or no label are left out, with a warning.
 
     Args:
         source: A CSV, TSV, JSON, JSON Lines, Parquet or Excel file; a DataFrame, a `datasets.Dataset` or a list of
             dictionaries; a hub id, as "owner/name" or "owner/name:config"; or the built-in "sample".
-        inputs: The column or columns that the team reads. Needed only where that is not obvious.
-        label: The column with the right answer. Needed only where that is not obvious.
+        inputs: The columns that the team reads, or dotted paths into them. Needed only where that is not obvious.
+        label: The column or columns with the right answer, likewise.
         part: A workbook's sheet, one of a JSON object's lists, or a data set's split, where the default is "train".
         encoding: A text file's, such as "cp1250". The default is Unicode, or else a guess that a warning names.
+        signature: The team's. Columns of its fields' names are read, and an optional output's blank label is None.
     """
-    return read_examples(source, inputs, label, part, encoding)[0]
-
-
-def read_examples(
-    source: Any,
-    inputs: str | Sequence[str] | None,
-    label: str | None,
-    part: str | None = None,
-    encoding: str | None = None,
-) -> tuple[list[dspy.Example], str | None]:
-    """The examples, and the name of their label's field if they have one."""
+    given = None if signature is None else as_signature(signature)
     records, origin = read_origin(source, part, encoding)
-    fields = {column: field_name(column) for record in records for column in record}
-    for record in records:
-        if len({fields[column] for column in record}) < len(record):
-            raise InputError(f"{origin} has columns that differ only in case or punctuation: {', '.join(record)}.")
-    columns = list(dict.fromkeys(fields.values()))
-
-    named = [inputs] if isinstance(inputs, str) else list(inputs or ())
-    for column in [*named, *filter(None, [label])]:
-        if field_name(column) not in columns:
-            raise InputError(f"{origin} has no column {column!r}. Its columns are: {', '.join(fields)}.")
-    if not (named or label) and _is_data(records):
+    table, folder = Table.of(records, origin), folder_of(source)
+    if not (inputs or label or (given and _inputs_of(given, table))) and _is_data(records):
         raise InputError(f"{origin} seems to have no header. Add a first line that names the columns, or use --input.")
-    is_named = bool(label)
-    inputs, label = choose(columns, [field_name(column) for column in named], label and field_name(label), origin)
-
-    if not named and (unread := [name for name in columns if name not in (*inputs, label, *IDS)]):
+    _read_layouts(table, _listed(inputs), _listed(label), given)
+    are_inputs_known = bool(table.inputs)
+    _choose_columns(table, folder, is_sample=isinstance(source, str) and source == SAMPLE)
+    nested.accepted_texts(table)
+    choices.number(table)
+    leaking = _leave_out_leaks(table, may_drop=not are_inputs_known)
+    unread = [name for name in table.headings if name not in (*table.inputs, *table.labels, *leaking, *IDS)]
+    if unread and not (inputs or (given and are_inputs_known)):
         warnings.warn(
-            f"The team reads {', '.join(inputs)}, and not {', '.join(unread)}. Choose with --input, or inputs=.",
+            f"The team reads {', '.join(table.inputs)}, and not {', '.join(unread)}. Choose with --input, or inputs=.",
+            stacklevel=2,
+        )
+    return _examples(table, _optional_labels(table, given, holds_nulls(source)), given is not None, folder)
+
+
+def _listed(names: Names) -> list[str]:
+    return [names] if isinstance(names, str) else list(names or ())
+
+
+def _read_layouts(table: Table, inputs: list[str], labels: list[str], signature: Signature | None) -> None:
+    """What the user named comes first, then what the signature names, and then what a layout says."""
+    named = [field_name(name) for name in (*inputs, *labels, *(signature.fields if signature else ()))]
+    inner_inputs, inner_labels = nested.unpack(table, named)
+    table.inputs = list(dict.fromkeys(map(table.find, inputs)))
+    table.labels = list(dict.fromkeys(map(table.find, labels)))
+    if signature is not None:
+        table.inputs = table.inputs or [name for name in _inputs_of(signature, table) if name not in table.labels]
+        last = field_name(list(signature.output_fields)[-1])
+        if last in table.headings and last not in table.inputs and (table.inputs or last not in INPUTS):
+            table.labels = table.labels or [last]
+    table.inputs = table.inputs or [name for name in inner_inputs if name not in table.labels]
+    table.labels = table.labels or [name for name in inner_labels if name not in table.inputs]
+    promptfoo.read(table)
+    fields = signature.input_fields.values() if signature else ()
+    chat.read(table, has_history=any(field.annotation is dspy.History for field in fields))
+
+
+def _inputs_of(signature: Signature, table: Table) -> list[str]:
+    """The signature's inputs, if the table has a column for each that is required."""
+    fields = {field_name(name): field for name, field in signature.input_fields.items()}
+    is_complete = all(name in table.headings for name, field in fields.items() if is_required(field))
+    return [name for name in fields if name in table.headings] if is_complete else []
+
+
+def _choose_columns(table: Table, folder: Path | None, is_sample: bool) -> None:
+    """Fill in the inputs and the labels that nothing has named."""
+    first = table.rows[:ROWS_SAMPLED]
+    media = [name for name in table.headings if media_type_of([row.get(name) for row in first], folder)]
+    table.inputs, table.labels = choose(list(table.headings), table.inputs, table.labels, media, table.origin)
+    if table.labels:
+        return
+    rest = [name for name in table.headings if name not in table.inputs]
+    table.labels = guess_labels(rest, lambda name: bool(classes_of(table.values(name) or [None])))
+    if table.labels and not is_sample:
+        warnings.warn(
+            f"Took {' and '.join(table.labels)} for the right answer. Say so, or name another, with --label.",
             stacklevel=3,
         )
 
-    order = list(dict.fromkeys([*inputs, *filter(None, [label]), *columns]))
+
+def _leave_out_leaks(table: Table, may_drop: bool) -> list[str]:
+    """Drop each input that is a copy of another with the label added, as Alpaca's text is. Returns their names."""
+    dropped: list[str] = []
+    for column, label in [(column, label) for column in table.inputs for label in table.labels]:
+        others = [name for name in table.inputs if name != column]
+        if column in (*dropped, *CONTEXT):
+            continue
+        is_training_text = leaks.ends_with_reply(table.rows, column, label)
+        fault = f"The {column} of {table.origin} holds the {label} in nearly every row"
+        if may_drop and others:
+            is_copy = any(leaks.repeats(table.rows, column, other) for other in others)
+            is_copy = is_copy or leaks.repeats(table.rows, label, column)
+            if is_training_text or (is_copy and leaks.holds_label(table.rows, column, label)):
+                warnings.warn(f"{fault}, so the team does not read it.", stacklevel=3)
+                table.inputs = others
+                dropped.append(column)
+        elif is_training_text:
+            raise InputError(f"{fault}: the team would see the answer. Name a column without it, with --input.")
+    return dropped
+
+
+def _optional_labels(table: Table, signature: Signature | None, has_nulls: bool) -> list[str]:
+    """The columns in which a missing value is a right answer: by the signature, or else by JSON's null."""
+    if signature is None:
+        return [name for name in table.labels if has_nulls and any(row.get(name, "") is None for row in table.rows)]
+    fields = {field_name(name): field for name, field in signature.output_fields.items()}
+    if len(table.labels) == 1:
+        fields.setdefault(table.labels[0], list(fields.values())[-1])
+    return [name for name, field in fields.items() if name in table.headings and allows_none(field.annotation)]
+
+
+def _examples(table: Table, optional: list[str], is_blank_none: bool, folder: Path | None) -> list[dspy.Example]:
+    order = dict.fromkeys([*table.inputs, *table.labels, *table.headings], "")
+    label = table.labels[0] if len(table.labels) == 1 else tuple(table.labels) or None
+    notes = {"_label": label, "_folder": folder} | ({"_metric": table.metric} if table.metric else {})
     examples, skipped = [], []
-    for number, record in enumerate(records, 1):
-        row = dict.fromkeys(order, "") | {fields[column]: value for column, value in record.items()}
-        if all(_is_blank(row[name]) for name in inputs) or (label and _is_blank(row[label])):
-            skipped.append(number)
+    for number, cells in enumerate(table.rows, 1):
+        row = order | cells
+        absent = [name for name in optional if row[name] is None or (is_blank_none and _is_empty(row[name]))]
+        row |= dict.fromkeys(absent)
+        has_input = not all(is_blank(row[name]) for name in table.inputs)
+        if has_input and not any(is_blank(row[name]) for name in table.labels if name not in absent):
+            examples.append(Row.of(dspy.Example(row).with_inputs(*table.inputs), _number=number, **notes))
         else:
-            examples.append(Row.of(dspy.Example(row).with_inputs(*inputs), _label=label))
-    lacking = f"no {' or no '.join(filter(None, [', '.join(inputs), label]))}"
-    if not examples:
-        raise InputError(f"Every row of {origin} has {lacking}. Fill them in, or name other columns.")
+            skipped.append(number)
+    lacking = f"no {' or no '.join([', '.join(table.inputs), *table.labels])}"
+    nulls = sum(any(row[name] is None for name in table.labels) for row in examples)
+    if not examples or (nulls == len(examples) and len(table.labels) == 1 and not is_blank_none):
+        raise InputError(f"Every row of {table.origin} has {lacking}. Fill them in, or name other columns.")
     if skipped:
         warnings.warn(
-            f"Left out {len(skipped)} row(s) of {origin} with {lacking}; the first is row {skipped[0]}.", stacklevel=3
+            f"Left out {len(skipped)} row(s) of {table.origin} with {lacking}; the first is row {skipped[0]}.",
+            stacklevel=3,
         )
-    if label and not (is_named or label.rstrip("_") in LABELS or classes_of([row[label] for row in examples])):
-        warnings.warn(f"Took {label} for the right answer. Say so, or name another, with --label.", stacklevel=3)
-    return examples, label
+    if nulls and not is_blank_none:
+        warnings.warn(
+            f"{nulls} row(s) of {table.origin} have a null label, so null is their right answer. "
+            "If they are only unlabelled, give a signature whose output is not optional.",
+            stacklevel=3,
+        )
+    return examples
+
+
+def _is_empty(cell: Any) -> bool:
+    """Blank, but no spreadsheet's error, which says nothing of the right answer."""
+    return is_blank(cell) and not str(cell).startswith("#")
 
 
 def _is_data(records: list[Record]) -> bool:
@@ -96,7 +190,3 @@ def _is_data(records: list[Record]) -> bool:
         return False
     is_cell = re.compile(r"-?[\d.,]+|.* .*[.?!]|(?:\S+ ){5}.*|.*[\u3002\uff1f\uff01]", re.DOTALL).fullmatch
     return any(is_cell(name) or any(record.get(name) == name for record in records) for name in names)
-
-
-def _is_blank(value: Any) -> bool:
-    return value is None or value != value or (isinstance(value, str) and not value.strip())

@@ -8,7 +8,7 @@ from typing import Any
 
 from hmaw.errors import InputError
 from hmaw.evals.data.download import fetching
-from hmaw.evals.data.readers import Record, read_records
+from hmaw.evals.data.readers import JSON_SUFFIXES, Record, read_records
 from hmaw.evals.data.readers.frames import dataset_records, frame_records, is_instance
 from hmaw.evals.data.readers.grid import chosen_part
 
@@ -53,6 +53,19 @@ def splits_of(source: Any) -> Mapping[str, Any] | None:
 
     with fetching(source, "Check the id, and set HF_TOKEN if the data set is gated or private."):
         return datasets.load_dataset(match["repo"], match["config"])
+
+
+def folder_of(source: Any) -> Path | None:
+    """The folder of a data file, which the paths in its rows start from."""
+    is_file = isinstance(source, str | os.PathLike) and Path(source).expanduser().is_file()
+    return Path(source).expanduser().absolute().parent if is_file else None
+
+
+def holds_nulls(source: Any) -> bool:
+    """Whether a None in it was written as a value. In a typed table it is how a missing cell is stored."""
+    if isinstance(source, str | os.PathLike):
+        return Path(source).suffix.lower() in JSON_SUFFIXES
+    return isinstance(source, list | tuple)
 
 
 def _name(source: Any) -> str:

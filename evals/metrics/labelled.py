@@ -21,6 +21,8 @@ from hmaw.errors import InputError
 from hmaw.evals.examples import accepted_answers, labels_for
 from hmaw.evals.metrics.grading import Metric, verdict
 
+NO_ANSWER = "No one answer could be read"
+
 _UNSPACED = re.compile("[\u3040-\u30ff\u3400-\u9fff]")  # Chinese and Japanese, where each character counts as a word.
 
 
@@ -60,7 +62,7 @@ def number(example: dspy.Example, prediction: dspy.Prediction, *_: Any, **__: An
             )
         return final_number(to_text(answer)) == wanted
 
-    return _by_labels(example, prediction, is_equal)
+    return _by_labels(example, prediction, is_equal, is_readable=lambda reply: final_number(reply) is not None)
 
 
 def choice(example: dspy.Example, prediction: dspy.Prediction, *_: Any, **__: Any) -> dspy.Prediction:
@@ -77,7 +79,10 @@ def choice(example: dspy.Example, prediction: dspy.Prediction, *_: Any, **__: An
             return chosen_letter(to_text(answer), options) == wanted
         return _is_same(marked_answer(to_text(answer)) or answer, label)
 
-    return _by_labels(example, prediction, is_picked)
+    has_keys = all(chosen_letter(to_text(label), options) for label in labels_for(prediction, example).values())
+    return _by_labels(
+        example, prediction, is_picked, is_readable=lambda reply: not has_keys or bool(chosen_letter(reply, options))
+    )
 
 
 def json_match(example: dspy.Example, prediction: dspy.Prediction, *_: Any, **__: Any) -> dspy.Prediction:
@@ -90,7 +95,10 @@ def json_match(example: dspy.Example, prediction: dspy.Prediction, *_: Any, **__
             raise InputError(f"The label {clip(to_text(label), 60)!r} is not JSON. Use another metric.") from error
         return any(_typed(given) == _typed(wanted) for given in final_json(to_text(answer)))
 
-    return _by_labels(example, prediction, is_equal, lists_alternatives=False)
+    return _by_labels(example, prediction, is_equal, lists_alternatives=False, is_readable=_has_json)
+
+
+BY_LABELS = (exact_match, contains, f1, number, choice, json_match)
 
 
 def overlap(given: Sequence[str], wanted: Sequence[str]) -> float:
@@ -115,6 +123,7 @@ def _by_labels(
     match: Callable[[Any, Any], float],
     combine: Callable[[list[float]], float] = min,
     lists_alternatives: bool = True,
+    is_readable: Callable[[str], bool] = lambda reply: True,
 ) -> dspy.Prediction:
     """With `lists_alternatives`, a label that is a list holds the accepted answers for an output that is one value."""
     labels = labels_for(prediction, example)
@@ -125,11 +134,13 @@ def _by_labels(
         answer = without_thoughts(prediction[name]) if isinstance(prediction[name], str) else prediction[name]
         is_one_value = not isinstance(parts_of(answer), list | dict)
         accepted = accepted_answers(label) if lists_alternatives and is_one_value else [label]
-        score = 1.0 if len(accepted) > 1 and _is_same(answer, label) else _best_score(answer, accepted, match)
+        score = 1.0 if accepted != [label] and _is_same(answer, label) else _best_score(answer, accepted, match)
         scores.append(score)
         if score < 1:
             right = " or ".join(map(to_text, accepted))
-            faults.append(f"{'Partly right' if score else 'Wrong'}: the right {name} is {right}.")
+            is_read = not isinstance(answer, str) or is_readable(answer)
+            fault = "Partly right" if score else "Wrong" if is_read else NO_ANSWER
+            faults.append(f"{fault}: the right {name} is {right}.")
     return verdict(combine(scores), " ".join(faults) or "Right.")
 
 
@@ -186,6 +197,10 @@ def _is_same(answer: Any, label: Any) -> bool:
     except (ValueError, RecursionError):
         return False
     return first == second
+
+
+def _has_json(reply: str) -> bool:
+    return bool(list(final_json(reply)))
 
 
 def _spaced(text: str) -> str:

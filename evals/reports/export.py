@@ -34,6 +34,8 @@ def row_record(outcome: Outcome, place: int) -> dict[str, Any]:
         "feedback": outcome.feedback,
         "error": outcome.error,
     }
+    if len(labels) > 1:
+        record["labels"] = labels
     record |= outcome.usage.to_dict() | {"outputs": outputs, "transcript": outcome.transcript.to_list()}
     return to_json(record | {name: value for name, value in outcome.details.items() if name not in record})
 

@@ -14,6 +14,7 @@ from hmaw.evals.reports.export import row_record, write_records
 from hmaw.evals.reports.render.page import Page, paragraph, section
 from hmaw.evals.reports.render.rows import ROWS_SHOWN, listed, moved
 from hmaw.evals.reports.render.table import Table
+from hmaw.evals.reports.unreadable import unreadable_text
 from hmaw.transcript import Transcript
 from hmaw.usage import Usage
 
@@ -79,6 +80,7 @@ class Evaluation(Page):
 
     def to_dict(self) -> dict[str, Any]:
         summary = {name: value for name, value in vars(self).items() if name != "rows"}
+        summary["unreadable_example"] = unreadable_text(self.rows) or None
         return summary | {"ci": list(self.ci), "usage": self.usage.to_dict()}
 
     def to_records(self) -> list[dict[str, Any]]:
@@ -97,6 +99,8 @@ class Evaluation(Page):
 
     def _summary(self) -> Iterator[Markup]:
         yield from (self.table.to_html(), paragraph(_footnote(self, details_text(self))))
+        if unreadable := unreadable_text(self.rows):
+            yield paragraph(unreadable)
 
     def _details(self) -> Iterator[Markup]:
         top, words = (1, "a full score") if self.is_share else (self.score_range[1], "the highest score")
@@ -105,9 +109,8 @@ class Evaluation(Page):
             yield listed(heading, [row_record(row, place) for place, row in own[:ROWS_SHOWN]], len(own))
 
     def __str__(self) -> str:
-        return "; ".join(
-            filter(None, [f"{score_text(self)} on {rows_text(self)}", details_text(self), str(self.usage)])
-        )
+        parts = [f"{score_text(self)} on {rows_text(self)}", details_text(self), str(self.usage)]
+        return "\n".join(filter(None, ["; ".join(filter(None, parts)), unreadable_text(self.rows)]))
 
 
 @dataclass(kw_only=True)

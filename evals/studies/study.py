@@ -16,6 +16,7 @@ from hmaw.agent import configured_model
 from hmaw.errors import InputError, check_choice, check_count
 from hmaw.evals.benchmark import Benchmark
 from hmaw.evals.benchmarks import NAMES, load_benchmark
+from hmaw.evals.checks import checked_rows, marked_checked
 from hmaw.evals.data.sampling import sample
 from hmaw.evals.fingerprints import fingerprint
 from hmaw.evals.runner import CONCURRENCY
@@ -217,6 +218,9 @@ class Study:
                 benchmark = load_benchmark(given) if isinstance(given, str) else given() if callable(given) else given
                 train, test = benchmark.split() if learns else ([], benchmark.rows)
                 train, test = sample(train, self.train_rows, 0), sample(test, self.test_rows, 0)
+                train, test = (
+                    marked_checked(checked_rows(benchmark.signature, rows, benchmark.metric)) for rows in (train, test)
+                )
                 self._loaded[label] = (
                     benchmark,
                     train,

@@ -8,6 +8,7 @@ from hmaw._util.text import to_text
 from hmaw.errors import InputError
 
 SYSTEM_ROLES = ("system", "developer")
+_ROLES = (*SYSTEM_ROLES, "user", "assistant", "tool")
 
 
 class Line(NamedTuple):
@@ -30,6 +31,15 @@ def read_message(message: Any, *, text_only: bool = False) -> Line:
             raise InputError("Tool calls cannot be read here. Send text only.")
         texts.append(f"[calls {to_text(calls)}]")
     return Line(message["role"], "\n".join(texts))
+
+
+def is_conversation(value: Any) -> bool:
+    """Whether `value` is a list of chat messages."""
+    return (
+        isinstance(value, list)
+        and bool(value)
+        and all(isinstance(each, Mapping) and each.get("role") in _ROLES and "content" in each for each in value)
+    )
 
 
 def as_text(lines: Iterable[Line]) -> str:

@@ -50,7 +50,15 @@ def print_report(report: "Evaluation | Comparison", names: Sequence[str]) -> Non
     for name, side in sides:
         if details := details_text(side):
             print_text(f"{name}: {details}.")
+        print_unreadable(side, f"{name}: " if len(sides) > 1 else "")
     print(f"On {rows_text(report)}.\nSpent {report.usage}, in {duration(report.seconds)}.")
+
+
+def print_unreadable(report: "Evaluation", opening: str = "") -> None:
+    from hmaw.evals.reports.unreadable import unreadable_text
+
+    if text := unreadable_text(report.rows):
+        print_text(opening + text)
 
 
 def score_row(name: str, score: float, interval: tuple[float, float], is_share: bool = True) -> tuple[str, str, str]:

@@ -51,8 +51,12 @@ Part = Annotated[str | None, flag("--part", "A workbook's sheet, a JSON file's l
 Encoding = Annotated[
     str | None, flag("--encoding", "That of your data file, such as cp1250.", "Unicode, else a guess that is named")
 ]
-Input = Annotated[list[str] | None, flag("--input", "A column that the team reads. Repeat for more.", "inferred")]
-Label = Annotated[str | None, flag("--label", "The column with the right answer.", "inferred")]
+Input = Annotated[
+    list[str] | None, flag("--input", "A column that the team reads, or a dotted path. Repeat for more.", "inferred")
+]
+Label = Annotated[
+    list[str] | None, flag("--label", "A column with a right answer, or a dotted path. Repeat for more.", "inferred")
+]
 Metric = Annotated[
     str | None,
     flag(
@@ -131,7 +135,8 @@ Tool = Annotated[
     list[str] | None, flag("--tool", "A function for the agents to call, as module:function. Repeat for more.", "none")
 ]
 Module = Annotated[
-    list[str] | None, flag("--module", "A module with the classes and tools that a team file names.", "none")
+    list[str] | None,
+    flag("--module", "A module with the classes and tools that a team file or --signature names.", "none"),
 ]
 Prompts = Annotated[Path | None, flag("--prompts", "A JSON file of prompts for another framework's --team.", "its own")]
 DraftRoles = Annotated[bool, flag("--draft-roles", "Have the model draft each agent's instructions for the task.")]
@@ -232,7 +237,7 @@ Tuner = Annotated[
 Report = Annotated[
     list[Path] | None, flag("--report", "Write the report to a .html, .md or .csv file. Repeat for more.", "none")
 ]
-DryRun = Annotated[bool, flag("--dry-run", "Say what the budget buys, and send nothing.")]
+DryRun = Annotated[bool, flag("--dry-run", "Show the first request and what the budget buys, and send nothing.")]
 
 NoTrack = Annotated[bool, flag("--no-track", "Record no MLflow run.")]
 Trace = Annotated[bool, flag("--trace", "Record each call of the team as an MLflow trace.")]

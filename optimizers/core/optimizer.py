@@ -13,6 +13,7 @@ from dspy.teleprompt import Teleprompter
 from hmaw._dspy import set_compiled
 from hmaw._util.progress import is_wanted, say
 from hmaw.errors import InputError, check_choice, check_count
+from hmaw.evals.checks import checked_rows
 from hmaw.evals.examples import as_examples
 from hmaw.evals.metrics.grading import Metric, calls_of, grader
 from hmaw.evals.metrics.judged import models_of_metric
@@ -112,6 +113,8 @@ class TeamOptimizer(Teleprompter):
         rows = as_examples(trainset, "trainset")
         given = None if valset is None else as_examples(valset, "valset")
         metric = self.metric or metric_for(rows)
+        rows = checked_rows(getattr(team, "signature", None), rows, metric)
+        given = given and checked_rows(getattr(team, "signature", None), given, metric)
         plan, splits = self._plan(team, rows, given, rng)
         path = None if self.checkpoint is None else Path(self.checkpoint).expanduser()
         with (

@@ -12,10 +12,11 @@ from hmaw.evals.data.readers.grid import SIZE_LIMIT, Record, chosen_part
 from hmaw.evals.data.readers.objects import read_json
 from hmaw.evals.data.readers.sheets import read_workbook
 
-__all__ = ["SIZE_LIMIT", "SUFFIXES", "Record", "read_records"]
+__all__ = ["JSON_SUFFIXES", "SIZE_LIMIT", "SUFFIXES", "Record", "read_records"]
 
-_JSON, _EXCEL = (".json", ".jsonl", ".ndjson"), (".xlsx", ".xlsm")
-SUFFIXES = (".csv", ".tsv", ".txt", *_JSON, ".parquet", *_EXCEL)
+JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+_EXCEL = (".xlsx", ".xlsm")
+SUFFIXES = (".csv", ".tsv", ".txt", *JSON_SUFFIXES, ".parquet", *_EXCEL)
 
 
 def read_records(path: Path, part: str | None = None, encoding: str | None = None) -> list[Record]:
@@ -23,14 +24,14 @@ def read_records(path: Path, part: str | None = None, encoding: str | None = Non
     content, suffix = read_bytes(path, SIZE_LIMIT), path.suffix.lower()
     if suffix not in SUFFIXES:
         raise InputError(f"Cannot tell the format of {path}. Use a file that ends in {', '.join(SUFFIXES)}.")
-    if part is not None and suffix not in (*_JSON, *_EXCEL):
+    if part is not None and suffix not in (*JSON_SUFFIXES, *_EXCEL):
         chosen_part([], part, path)
     if suffix in _EXCEL:
         records = read_workbook(content, path, part)
     elif suffix == ".parquet":
         records = read_parquet(content, path)
     elif (text := _unfenced(decode(content, path, encoding))).strip():
-        records = read_json(text, path, part) if suffix in _JSON else read_csv(text, path)
+        records = read_json(text, path, part) if suffix in JSON_SUFFIXES else read_csv(text, path)
     else:
         raise InputError(f"{path} is empty. It needs column names and at least one row.")
     if not records:

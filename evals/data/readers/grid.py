@@ -7,6 +7,7 @@ from typing import Any
 
 from hmaw.errors import InputError
 from hmaw.evals.data.columns import INPUTS, LABELS
+from hmaw.evals.data.odd_rows import leave_out
 
 Record = dict[str, Any]
 
@@ -14,14 +15,20 @@ SIZE_LIMIT = 512 << 20
 PREAMBLE = 12  # The lines among which the header must be.
 
 
-def records_of(lines: Iterable[tuple[int, list[str]]], origin: object, remedy: str) -> list[Record]:
-    """The rows below the header, from each line's number and cells. `remedy` is for a row that is wider than it."""
+def records_of(
+    lines: Iterable[tuple[int, list[str]]], origin: object, remedy: str, faults: Sequence[str] = ()
+) -> list[Record]:
+    """The rows below the header, from each line's number and cells. `remedy` is for a row that is wider than it.
+
+    `faults` are those of lines that could not be split into cells.
+    """
     rows = [(line, cells) for line, untrimmed in lines if (cells := _trimmed(untrimmed))]
     # A title above the header fills one cell, where the table's rows fill several.
     if sum(_filled(cells) > 1 for _, cells in rows) >= max(2, len(rows) / 2):
         while _filled(rows[0][1]) == 1 and rows[0][1][0].strip():
             rows.pop(0)
     if not rows:
+        leave_out(faults, 0)
         return []
     # Any other preamble is known only by the usual names of the header below it.
     if not any(cell.strip().lower() in INPUTS + LABELS for cell in rows[0][1]):
@@ -32,12 +39,14 @@ def records_of(lines: Iterable[tuple[int, list[str]]], origin: object, remedy: s
     header = [name.strip() for name in rows[0][1]]
     if repeated := [name for name, count in Counter(header).items() if name and count > 1]:
         raise InputError(f"{origin} has two columns named {repeated[0]!r}. Rename one.")
-    for line, cells in rows:
-        if len(cells) > len(header):
-            raise InputError(
-                f"Line {line} of {origin} has {len(cells)} cells, but the header has {len(header)}. {remedy}"
-            )
-    body = [cells + [""] * (len(header) - len(cells)) for _, cells in rows[1:] if cells != rows[0][1]]
+    too_wide = [
+        f"Line {line} of {origin} has {len(cells)} cells, but the header has {len(header)}. {remedy}"
+        for line, cells in rows
+        if len(cells) > len(header)
+    ]
+    fitting = [cells for _, cells in rows[1:] if len(cells) <= len(header) and cells != rows[0][1]]
+    leave_out([*faults, *too_wide], len(fitting))
+    body = [cells + [""] * (len(header) - len(cells)) for cells in fitting]
     return [
         {name: cell if "\n" in cell else cell.strip() for name, cell in zip(header, cells, strict=True) if name}
         for cells in body

@@ -33,7 +33,7 @@ class Data(DataFlags):
         opened = teams.open(sources)
         saved = next((team for team in opened if isinstance(team, Team)), None)
         lent = saved.signature if saved and self.source not in NAMES else None
-        benchmark = self.read(metrics, teams.task, teams.signature or lent)
+        benchmark = self.read(metrics, teams.task, teams.typed_signature or lent)
         built = [teams.build(team, benchmark.signature, saved) for team in opened]
         teams.prompted(built[0])
         return built, metrics.equip(benchmark, teams, built[0])

@@ -2,12 +2,15 @@
 
 import importlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, get_origin
+
+import dspy
 
 from hmaw.errors import InputError
+from hmaw.signatures import Signature, as_signature
 
 
 def import_module(name: str, wanted: str | None = None) -> ModuleType:
@@ -35,3 +38,20 @@ def import_function(name: str, kind: str) -> Callable[..., Any]:
     if not callable(function := import_object(name, kind)):
         raise InputError(f"The {kind} {name} must be a function; got {type(function).__name__}.")
     return function
+
+
+def with_types(signature: str, modules: Iterable[str]) -> Signature:
+    """A signature that may name the types of `modules`."""
+    types = {
+        name: thing
+        for module in modules
+        for name, thing in vars(import_module(module)).items()
+        if isinstance(thing, type) or get_origin(thing)
+    }
+    try:
+        return as_signature(dspy.Signature(signature, custom_types=types) if types else signature)
+    except (NameError, SyntaxError, TypeError, ValueError) as error:
+        if "Unknown name" in str(error):
+            reason = str(error).partition("\n")[0]
+            raise InputError(f"{reason}. Name the module that defines it with --module.") from error
+        return as_signature(signature)  # It says what is wrong.

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from hmaw.cli.builders.data import Data
-from hmaw.cli.builders.imports import import_module
+from hmaw.cli.builders.imports import import_module, with_types
 from hmaw.cli.builders.metrics import Metrics, judge_options, other_model, with_judge
 from hmaw.cli.builders.models import Models
 from hmaw.cli.builders.optimizers import optimizer_named
@@ -90,6 +90,8 @@ class StudyFile:
         columns = [given["input"]] if isinstance(given.get("input"), str) else given.get("input")
         data = Data(str(path or name), inputs=columns, **{key: given.get(key) for key in ("label", "part", "encoding")})
         wording = {key: given.get(key) for key in ("task", "signature")}
+        if isinstance(wording["signature"], str):
+            wording["signature"] = with_types(wording["signature"], self._modules)
         return partial(self._read, data, Metrics(given.get("metric"), given.get("rubric")), wording)
 
     def _read(self, data: Data, metrics: Metrics, wording: dict[str, Any]) -> Benchmark:

@@ -14,7 +14,7 @@ from hmaw import teamfile
 from hmaw._util.decoding import read_text
 from hmaw.bridges import External
 from hmaw.bridges.detection import bridge_for, needs_no_arguments
-from hmaw.cli.builders.imports import import_function, import_module, import_object
+from hmaw.cli.builders.imports import import_function, import_module, import_object, with_types
 from hmaw.cli.builders.models import Models
 from hmaw.cli.groups import ModelFlags, TeamFlags
 from hmaw.errors import InputError, check_count
@@ -103,8 +103,13 @@ class Teams(TeamFlags):
         return team
 
     @property
+    def typed_signature(self) -> Signature | None:
+        """--signature, which may name the types of --module."""
+        return None if self.signature is None else with_types(self.signature, self.modules or [])
+
+    @property
     def _query_signature(self) -> Signature:
-        return build(as_signature(self.signature or "question -> answer").fields, self.task or "")
+        return build((self.typed_signature or as_signature("question -> answer")).fields, self.task or "")
 
     @property
     def _modules(self) -> list[ModuleType]:

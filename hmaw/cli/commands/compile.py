@@ -31,7 +31,7 @@ def compile_team(
     import hmaw
     from hmaw import teamfile
     from hmaw._util.progress import say
-    from hmaw.cli import display, outputs
+    from hmaw.cli import display, outputs, preview
     from hmaw.cli.builders.data import Data
     from hmaw.cli.builders.metrics import Metrics
     from hmaw.cli.builders.teams import Teams
@@ -43,7 +43,8 @@ def compile_team(
     source.check_team_out(out)
     (program,), benchmark = source.with_teams(Teams.of(shape, model), [team], Metrics(**vars(metric)))
     teamfile.dumps(program)  # Find out now if this team cannot be saved.
-    rows, grade = source.training_rows(benchmark, split, limit, seed), grader(benchmark.metric)
+    rows = preview.checked(program, source.training_rows(benchmark, split, limit, seed))
+    grade = grader(benchmark.metric)
     warm_up(program, announce=True)
     pools, scores = {}, []
 

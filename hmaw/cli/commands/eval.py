@@ -29,6 +29,9 @@ def evaluate(
     shape: TeamFlags,
     model: ModelFlags,
     limits: LimitFlags,
+    dry_run: Annotated[
+        bool, options.flag("--dry-run", "Check the rows, show the first request, and send nothing.")
+    ] = False,
     trace: options.Trace = False,
     no_track: options.NoTrack = False,
     as_json: options.Json = False,
@@ -38,7 +41,7 @@ def evaluate(
     from hmaw import evals
     from hmaw._context import TRACKED_PARAMS
     from hmaw._util.progress import say
-    from hmaw.cli import display, outputs
+    from hmaw.cli import display, outputs, preview
     from hmaw.cli.builders.data import Data
     from hmaw.cli.builders.metrics import Metrics
     from hmaw.cli.builders.teams import Teams
@@ -49,12 +52,19 @@ def evaluate(
     source.check_out(out, *names)
     source.check_reports(pages, out)
     programs, benchmark = source.with_teams(teams, names, metrics)
-    rows = source.rows(benchmark, split, limit, seed)
+    rows = preview.checked(programs[0], source.rows(benchmark, split, limit, seed))
     source.warn_if_seen(benchmark, split, names)
     calls = len(rows) * sum(program.calls_per_query + calls_of(benchmark.metric) for program in programs)
     on = " against ".join(dict.fromkeys(map(_model_of, programs)))
     calls = min(calls, limits.max_calls or calls)
     say(f"{len(rows)} rows of {benchmark.signature.signature}, on {on}: about {calls} calls.")
+    if dry_run:
+        request = preview.request_for(programs[0], rows[0])
+        if as_json:
+            display.print_json({"n": len(rows), "calls": calls, "request": request})
+        else:
+            preview.print_request(request)
+        return
 
     settings: dict[str, Any] = vars(limits) | {"progress": True, "track": not no_track}
     report: evals.Evaluation | evals.Comparison

@@ -49,7 +49,7 @@ def optimize(
     from hmaw._context import TRACKED_PARAMS
     from hmaw._util.progress import say
     from hmaw.bridges import External
-    from hmaw.cli import display, outputs
+    from hmaw.cli import display, outputs, preview
     from hmaw.cli.builders.data import Data
     from hmaw.cli.builders.metrics import Metrics
     from hmaw.cli.builders.optimizers import optimizer_for
@@ -70,11 +70,15 @@ def optimize(
         needs_of(student)
 
     teleprompter = optimizer_for(optimizer, teams.models, student, seed=seed, progress=True, track=not no_track)
-    rows = source.training_rows(benchmark, split, limit, seed)
+    rows = preview.checked(student, source.training_rows(benchmark, split, limit, seed))
     say(f"{len(rows)} rows of {student.signature.signature}.")
     if dry_run:
         plan = teleprompter.plan(student, trainset=rows)
-        return display.print_json(plan.to_dict()) if as_json else print(plan)
+        request = preview.request_for(student, rows[0])
+        if as_json:
+            return display.print_json(plan.to_dict() | {"request": request})
+        preview.print_request(request)
+        return print(plan)
     assert out is not None
     with TRACKED_PARAMS.set({"data": data.source, "limit": limit}), display.running():
         result = teleprompter.compile(student, trainset=rows)
@@ -186,6 +190,7 @@ def _print_report(report: "Optimization") -> None:
         else:
             table.append(("After", "not measured" if report.accepted else "unchanged", ""))
         display.print_scores(table)
+        display.print_unreadable(after if after and report.accepted else before)
     print(report.conclusion)
     print(f"Spent {report.usage}, in {duration(report.seconds)}.")
     if isinstance(report, Selection):

@@ -9,9 +9,8 @@ import dspy
 from pydantic.fields import FieldInfo
 
 from hmaw.agent import Agent
-from hmaw.answers import read_value
 from hmaw.evals.data.sampling import class_of, grouped
-from hmaw.evals.examples import inputs_for, labels_for
+from hmaw.evals.examples import inputs_for, labels_for, right_answer
 from hmaw.evals.outcome import Outcome
 from hmaw.media import without_media
 from hmaw.optimizers.core.candidate import Candidate
@@ -129,6 +128,6 @@ def _size(demo: dspy.Example) -> int:
 def _typed(label: Any, field: FieldInfo) -> Any:
     """A file's label as the model should write it: 3 rather than "3", where the output is a number."""
     try:
-        return read_value(label, field) if isinstance(label, str) else label
+        return right_answer(label, field)
     except ValueError:
         return label

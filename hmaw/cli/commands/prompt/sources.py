@@ -9,7 +9,7 @@ from typing import Any
 
 from hmaw._util.decoding import read_stdin, read_text
 from hmaw.errors import InputError
-from hmaw.evals.data.loading import read_examples
+from hmaw.evals.data.loading import load
 from hmaw.evals.data.readers import SIZE_LIMIT, SUFFIXES
 from hmaw.transcript import fields_as_text
 
@@ -45,7 +45,7 @@ def queries_in(source: str, columns: Sequence[str]) -> list[str]:
     if path.suffix.lower() == ".json" and (listed := _texts_in(read_text(path, SIZE_LIMIT))):
         return listed
     if path.suffix.lower() in SUFFIXES and (columns or path.suffix.lower() != ".txt"):
-        return [fields_as_text(dict(row.inputs().items())) for row in read_examples(path, columns, None, None)[0]]
+        return [fields_as_text(dict(row.inputs().items())) for row in load(path, inputs=columns)]
     if columns:
         raise InputError(f"--input names a table's column, and {source} has a query on each line. Leave it out.")
     text = text_of(source) if source == STDIN else read_text(path, SIZE_LIMIT)

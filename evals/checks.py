@@ -1,0 +1,110 @@
+"""What can be seen to be wrong with the rows before a request is paid for."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import dspy
+
+from hmaw import _context
+from hmaw._util.text import clip, to_text
+from hmaw.errors import InputError
+from hmaw.evals.data import leaks
+from hmaw.evals.data.columns import CONTEXT
+from hmaw.evals.data.odd_rows import leave_out
+from hmaw.evals.examples import Row, inputs_in, label_names, labels_for, matched_inputs, number_of, right_answer
+from hmaw.evals.metrics import Metric
+from hmaw.evals.metrics.grading import calls_of, grader
+from hmaw.evals.metrics.labelled import BY_LABELS, choice
+from hmaw.models.gate import Gate
+from hmaw.models.gated import through
+from hmaw.signatures import Signature, choices_of
+
+OWN_METRIC_ROWS = 10  # The rows on which a user's own metric is tried.
+FEWEST_FOR_A_LEAK = 5
+
+
+def checked_rows(
+    signature: Signature | None, rows: Sequence[dspy.Example], metric: Metric, *, try_own_metric: bool = False
+) -> list[dspy.Example]:
+    """The rows that can be scored, with a warning for those that cannot and for whatever else looks wrong.
+
+    Only rows from `load` are checked, and each only once. A user's metric is called only with `try_own_metric`.
+    """
+    own = [row for row in rows if number_of(row) and not vars(row).get("_is_checked")]
+    if signature is None or not own:
+        return list(rows)
+    matched_inputs(signature, own[0])  # Names that do not agree are no fault of one row.
+    faults: dict[int, str] = {}
+    misfits, misses = [], []
+    tried = len(own) if metric in BY_LABELS else OWN_METRIC_ROWS if try_own_metric and not calls_of(metric) else 0
+    for place, row in enumerate(own):
+        try:
+            inputs_in(signature, row)
+            answers, misfit = _right_answers(signature, row, metric)
+            if misfit:
+                misfits.append(misfit)
+            elif answers and place < tried and _is_marked_wrong(metric, row, answers):
+                misses.append(row)
+        except InputError as error:
+            faults[id(row)] = f"Row {number_of(row)}: {error}"
+    leave_out(list(faults.values()), len(rows) - len(faults))
+    if misfits:
+        _warn(f"No answer can be right in {len(misfits)} row(s), whose label the output cannot hold. {misfits[0]}")
+    if misses:
+        _warn(
+            f"The metric does not score the label itself as right, in {len(misses)} of the rows that were tried. "
+            f"The first is row {number_of(misses[0])}: {_shown(labels_for(signature.output_fields, misses[0]))}."
+        )
+    _warn_of_leaks(own)
+    return [row for row in rows if id(row) not in faults]
+
+
+def marked_checked(rows: Sequence[dspy.Example]) -> list[dspy.Example]:
+    """Copies that `checked_rows` passes over, so that no warning is given twice."""
+    return [Row.of(row, _is_checked=True) for row in rows]
+
+
+def _right_answers(signature: Signature, row: dspy.Example, metric: Metric) -> tuple[dict[str, Any], str | None]:
+    """The outputs of a team that is right, or else why there are none. A null that no output can be is no label."""
+    answers = {}
+    for name, label in labels_for(signature.output_fields, row).items():
+        field = signature.output_fields[name]
+        try:
+            answers[name] = right_answer(label, field)
+        except ValueError as error:
+            if label is None:
+                raise InputError(f"Its {name} is null, and that output is not optional.") from None
+            if metric is choice and any(choice(row, dspy.Prediction({name: key})).score for key in choices_of(field)):
+                return {}, None  # The label is an option's text, and the output is its key.
+            return {}, f"Row {number_of(row)}, {name}: {error}"
+    return answers, None
+
+
+def _is_marked_wrong(metric: Metric, row: dspy.Example, answers: dict[str, Any]) -> bool:
+    """Whether the metric faults these answers. A user's that asks a model, or needs a real run, cannot be tried."""
+    if metric in BY_LABELS:
+        return metric(row, dspy.Prediction(answers)).score < 1
+    try:
+        with _context.WITHHELD.set([]), through(Gate()):
+            score = grader(metric)(row, dspy.Prediction(answers)).score
+    except Exception:
+        return False
+    return score == 0
+
+
+def _warn_of_leaks(rows: Sequence[dspy.Example]) -> None:
+    if len(rows) < FEWEST_FOR_A_LEAK:
+        return
+    for label in label_names(rows[0]):
+        for column in rows[0].inputs():
+            if column not in CONTEXT and leaks.holds_label(rows, column, label):
+                _warn(f"The input {column} holds the {label} in nearly every row. Is the team meant to see that?")
+
+
+def _shown(labels: dict[str, Any]) -> str:
+    return clip(", ".join(repr(label) if isinstance(label, str) else to_text(label) for label in labels.values()), 80)
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, stacklevel=4)

@@ -1,0 +1,96 @@
+"""Inputs that a cell only stands for: an image or a document by its path, and a history by its JSON."""
+
+import mimetypes
+from pathlib import Path
+from typing import Any, get_args, get_origin
+
+import dspy
+
+from hmaw._util.chat import SYSTEM_ROLES, is_conversation, read_message
+from hmaw._util.text import clip, to_text
+from hmaw.errors import InputError
+from hmaw.evals.data.cells import is_blank, structured
+from hmaw.signatures import Signature
+
+MEDIA = (dspy.Image, dspy.File, dspy.Audio)
+SIZE_LIMIT = 64 << 20
+
+_BY_SUFFIX = dict.fromkeys((".png", ".jpg", ".jpeg", ".gif", ".webp"), dspy.Image) | {".pdf": dspy.File}
+
+
+def media_type_of(cells: list[Any], folder: Path | None) -> type | None:
+    """`dspy.Image` or `dspy.File`, if most cells name such files that exist."""
+    kinds = [
+        kind
+        for cell in cells
+        if isinstance(cell, str) and (kind := _BY_SUFFIX.get(cell[cell.rfind(".") :].lower())) and _found(cell, folder)
+    ]
+    if len(kinds) <= len(cells) / 2:
+        return None
+    return dspy.File if dspy.File in kinds else dspy.Image
+
+
+def attached(name: str, cell: Any, signature: Signature, folder: Path | None) -> Any:
+    """`cell` as the input `name`, where that is an image, a sound, a file, a list of them, or a history."""
+    annotation = signature.input_fields[name].annotation
+    kind = next((part for part in (annotation, *get_args(annotation)) if part in (*MEDIA, dspy.History)), None)
+    if kind is None or isinstance(cell, kind):
+        return cell
+    try:
+        if kind is dspy.History:
+            return _history(structured(cell), signature)
+        if get_origin(annotation) is list:
+            cells = structured(cell)
+            return [_media(each, kind, folder) for each in (cells if isinstance(cells, list) else [cells])]
+        return None if is_blank(cell) and kind is not annotation else _media(cell, kind, folder)
+    except (OSError, TypeError, ValueError) as error:
+        reason = str(error).partition("\n")[0].rstrip(".")
+        raise InputError(f"The {name} {clip(to_text(cell), 80)!r} is no dspy.{kind.__name__}: {reason}.") from error
+
+
+def _found(name: str, folder: Path | None) -> Path | None:
+    """The file, beside the data or else in the current folder. Its name may have been written on Windows."""
+    try:
+        paths = [base / Path(each).expanduser() for base in (folder or Path(), Path()) for each in _spellings(name)]
+        return next((path for path in paths if path.is_file()), None)
+    except (OSError, RuntimeError, ValueError):
+        return None
+
+
+def _spellings(name: str) -> list[str]:
+    return [name, name.replace("\\", "/")]
+
+
+def _media(cell: Any, kind: Any, folder: Path | None) -> Any:
+    if isinstance(cell, kind):
+        return cell
+    if isinstance(cell, dict) and cell.keys() == {"bytes", "path"}:  # As Hugging Face's data sets hold one.
+        cell = cell["bytes"] or cell["path"]
+    if isinstance(cell, dict):
+        return kind(**cell)
+    if not isinstance(cell, str | Path) or str(cell).startswith(("data:", "http://", "https://")):
+        return kind(cell)
+    if (path := _found(str(cell), folder)) is None:
+        raise ValueError("there is no such file beside the data or in the current folder")
+    if path.stat().st_size > SIZE_LIMIT:
+        raise ValueError(f"it is larger than the limit of {SIZE_LIMIT >> 20} MB")
+    # Whatever is read here is sent to the model, so a row may not name just any file, such as a key.
+    if not mimetypes.guess_type(path.name)[0] and path.suffix.lower() not in _BY_SUFFIX:
+        raise ValueError("its name does not end as such a file's does")
+    return kind.from_path(str(path))
+
+
+def _history(cell: Any, signature: Signature) -> dspy.History:
+    """From DSPy's own exchanges, by the signature's fields, or from chat messages."""
+    exchanges = [] if is_blank(cell) else cell.get("messages", cell) if isinstance(cell, dict) else cell
+    if not is_conversation(exchanges):
+        return dspy.History(messages=exchanges)
+    asked = next((name for name, field in signature.input_fields.items() if field.annotation is not dspy.History), "")
+    answered = list(signature.output_fields)[-1]
+    paired: list[dict[str, str]] = []
+    for line in map(read_message, exchanges):
+        if line.role != "assistant" or not paired:
+            paired.append({})
+        text = f"{line.role}: {line.text}" if line.role in SYSTEM_ROLES else line.text
+        paired[-1][answered if line.role == "assistant" else asked] = text
+    return dspy.History(messages=paired)

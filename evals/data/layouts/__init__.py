@@ -1,0 +1,1 @@
+"""The layouts that people's files have. Each one that fits a table says what the team reads, and what is right."""

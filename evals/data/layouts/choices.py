@@ -1,0 +1,61 @@
+"""Rows with a list of options, and a label that picks one by its index or its letter."""
+
+import re
+import warnings
+from string import ascii_uppercase
+from typing import Any
+
+from hmaw._util.text import normalise, to_text
+from hmaw.evals.data.cells import is_blank, structured
+from hmaw.evals.data.layouts.table import Table
+from hmaw.evals.metrics import choice
+
+COLUMNS = ("options", "choices")
+
+
+def number(table: Table) -> None:
+    """Put each option under the key that the label would use for it, so that the team sees one numbering."""
+    column = next((name for name in COLUMNS if name in table.inputs), None)
+    if column is None or len(table.labels) != 1:
+        return
+    (label,) = table.labels
+    pairs = [(row, _options(structured(row.get(column)))) for row in table.rows if not is_blank(row.get(label))]
+    listed = [(row, options) for row, options in pairs if isinstance(options, list)]
+    keys = _keys([(_key(row[label]), options) for row, options in listed], label) if listed else None
+    for row, options in pairs:
+        if isinstance(options, list) and keys is not None:
+            options = dict(zip(keys, options, strict=False))
+        if isinstance(options, dict):
+            row[column] = options
+            if isinstance(row[label], float) and _key(row[label]).isdecimal():
+                row[label] = int(row[label])
+    keyed = [_key(row[label]) in map(_key, row[column]) for row, _ in pairs if isinstance(row.get(column), dict)]
+    if sum(keyed) > len(pairs) / 2:
+        table.metric = choice
+
+
+def _options(cell: Any) -> Any:
+    """ARC's {"text": […], "label": […]} as one object."""
+    if isinstance(cell, dict) and all(isinstance(cell.get(key), list) for key in ("label", "text")):
+        return dict(zip(map(str, cell["label"]), cell["text"], strict=False))
+    return cell
+
+
+def _key(label: Any) -> str:
+    return re.sub(r"(?<=\d)\.0$", "", to_text(label).strip().upper())
+
+
+def _keys(rows: list[tuple[str, list[Any]]], label: str) -> list[Any] | None:
+    """Letters, or numbers from 0 or from 1. None where the labels are the options' own texts."""
+    most = max(len(options) for _, options in rows)
+    numberings: list[list[Any]] = [list(range(most)), list(range(1, most + 1)), list(ascii_uppercase[:most])]
+    fits = [sum(key in map(str, keys[: len(options)]) for key, options in rows) for keys in numberings]
+    by_text = sum(normalise(key) in map(normalise, options) for key, options in rows)
+    if max(fits) <= len(rows) / 2 or by_text > max(fits):
+        return None
+    if by_text == max(fits):
+        warnings.warn(f"Each {label} could be an option's place or its text. Took it for the text.", stacklevel=5)
+        return None
+    if fits[0] == fits[1] == max(fits):
+        warnings.warn(f"No {label} shows whether the options count from 0 or from 1. Took 0.", stacklevel=5)
+    return numberings[fits.index(max(fits))]

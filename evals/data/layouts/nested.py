@@ -1,0 +1,56 @@
+"""Rows that hold their inputs, or their labels, in an object: {"inputs": {"question": …}, "outputs": {"answer": …}}."""
+
+from collections.abc import Collection
+
+from hmaw.evals.data.cells import structured
+from hmaw.evals.data.columns import FURTHER_LABELS, INPUTS, LABELS, field_name
+from hmaw.evals.data.layouts.table import Table, follow
+
+_OF_INPUTS = ("inputs", "fields", "vars")
+_OF_LABELS = ("expectations", "reference_outputs", "expected_outputs", "outputs")
+
+
+def unpack(table: Table, named: Collection[str]) -> tuple[list[str], list[str]]:
+    """Make a column of each key of such an object, unless it is `named` whole. Returns the inputs and the labels."""
+    inputs = _unpacked(table, _OF_INPUTS, ["input"], INPUTS, named)
+    labels = _unpacked(table, _OF_LABELS, ["expected", "output"], LABELS + FURTHER_LABELS, named)
+    return inputs, labels
+
+
+def accepted_texts(table: Table) -> None:
+    """Turn SQuAD's {"text": […], "answer_start": […]} and TriviaQA's {"value": …, "aliases": […]} into lists."""
+    for label in table.labels:
+        for row in table.rows:
+            cell = structured(row.get(label))
+            if isinstance(cell, list) and cell and all(isinstance(one, dict) and "answer_start" in one for one in cell):
+                row[label] = [one.get("text") for one in cell]
+            elif isinstance(cell, dict) and cell.keys() >= {"text", "answer_start"}:
+                row[label] = cell["text"] or ""
+            elif isinstance(cell, dict) and "value" in cell and isinstance(cell.get("aliases"), list):
+                row[label] = [cell["value"], *cell["aliases"]]
+
+
+def _unpacked(
+    table: Table, holders: Collection[str], doubtful: list[str], usual: Collection[str], named: Collection[str]
+) -> list[str]:
+    """A `doubtful` name may be that of one value which is an object, so all its keys must be `usual` ones."""
+    for holder in [*holders, *doubtful]:
+        name = field_name(holder)
+        flattened = [each for each, heading in table.headings.items() if heading.lower().startswith(f"{holder}.")]
+        if flattened and holder in holders and not any(each in named for each in flattened):  # As pandas saves them.
+            return [_renamed(table, each) for each in flattened]
+        values = table.values(name) if name not in named else []
+        objects = [value for value in values if isinstance(value, dict)]
+        keys = list({str(key).casefold(): str(key) for each in objects for key in each}.values())
+        is_plain = holder in holders or all(field_name(key).rstrip("_") in usual for key in keys)
+        if keys and len(objects) > len(values) / 2 and is_plain:
+            heading, cells = table.headings[name], [structured(row.get(name)) for row in table.rows]
+            table.remove(name)
+            return [table.add(f"{heading}.{key}", [follow(cell, [key]) for cell in cells], key) for key in keys]
+    return []
+
+
+def _renamed(table: Table, name: str) -> str:
+    heading, cells = table.headings[name], [follow(row, [name]) for row in table.rows]
+    table.remove(name)
+    return table.add(heading, cells, heading.partition(".")[2])

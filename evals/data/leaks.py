@@ -1,0 +1,70 @@
+"""Find an input that gives the label away."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from hmaw._util.text import to_text
+from hmaw.evals.data.cells import is_blank
+from hmaw.evals.examples import accepted_answers
+
+ROWS_READ = 200
+NEARLY_ALL = 0.9
+
+Rows = Sequence[Mapping[str, Any]]
+
+_END_MARKS = re.compile(r"(?:\s|\.|</s>|<[|\w]{3,20}>|#+ end){0,12}\Z")
+_REPLY_MARK = re.compile(r"(?:(?:answer|response|assistant|output|label)(?:\W{0,3}:|\|?>)|\[/inst\]|>assistant)\W*\Z")
+
+
+def holds_label(rows: Rows, column: str, label: str) -> bool:
+    """Whether nearly every row's `column` names its own label more often than it names another row's.
+
+    So a prompt that lists all the labels does not hold any one of them.
+    """
+    rows = _spread(rows, label)
+    labels = [_label_text(row[label]) for row in rows]
+
+    def holds(place: int) -> bool:
+        text, own = _plain(rows[place][column]), labels[place]
+        other = next((each for each in labels[place:] + labels[:place] if each not in own), None)
+        return _count(own, text) > (_count(other, text) if other else 0)
+
+    return _nearly_all(holds, range(len(rows)))
+
+
+def ends_with_reply(rows: Rows, column: str, label: str) -> bool:
+    """Whether nearly every row's `column` ends with a mark such as "Response:" and the label, as training texts do."""
+
+    def ends(row: Mapping[str, Any]) -> bool:
+        before, found, after = _plain(row[column]).rpartition(_label_text(row[label]))
+        return bool(found and _END_MARKS.match(after) and _REPLY_MARK.search(before[-40:]))
+
+    return _nearly_all(ends, _spread(rows, label))
+
+
+def repeats(rows: Rows, column: str, other: str) -> bool:
+    """Whether nearly every row's `column` holds all of its `other`."""
+    return _nearly_all(lambda row: _plain(row[other]) in _plain(row[column]), _spread(rows, other))
+
+
+def _spread(rows: Rows, filled: str) -> Rows:
+    """Some rows from all over the data, of those that have the column `filled`."""
+    some = rows[:: max(1, len(rows) // ROWS_READ)]
+    return [row for row in some if not is_blank(row.get(filled)) and _label_text(row[filled])]
+
+
+def _nearly_all(check: Callable[[Any], bool], items: Sequence[Any]) -> bool:
+    return bool(items) and sum(map(check, items)) >= NEARLY_ALL * len(items)
+
+
+def _label_text(label: Any) -> str:
+    return _plain(accepted_answers(label)[0]).rstrip(".")
+
+
+def _plain(value: Any) -> str:
+    return " ".join(to_text(value).casefold().split())
+
+
+def _count(label: str, text: str) -> int:
+    return len(re.findall(rf"(?<![a-z\d]){re.escape(label)}(?![a-z\d])", text)) if label in text else 0

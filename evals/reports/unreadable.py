@@ -1,0 +1,52 @@
+"""Where many replies could not be read, show one with the likely cause."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import dspy
+
+from hmaw._util.text import clip
+from hmaw.evals.metrics.grading import answer_of
+from hmaw.evals.metrics.labelled import NO_ANSWER
+from hmaw.evals.outcome import Outcome
+from hmaw.models.failures import Refused
+
+MANY = 0.1  # The share of the rows.
+
+_CUT_OFF = "It was cut off at the token limit. Raise --max-tokens, or give --no-thinking."
+
+
+def cause_of(failure: Exception) -> str:
+    """Why a run gave no answer, and what to do."""
+    if isinstance(failure, dspy.ContextWindowExceededError):
+        return "The prompt does not fit. Shorten the inputs, or use a model with a longer context."
+    if isinstance(failure, Refused):
+        return "The model or its provider declines the task. Reword it, or use another model."
+    reason = getattr(failure, "reason", "It is not in the form that was asked for.")
+    return f"{reason} Say more in --task, or use a stronger model or one that takes a JSON schema."
+
+
+def unreadable_text(rows: Sequence[Outcome]) -> str:
+    """Nothing, unless at least a tenth of the rows have no answer that the team or the metric could read."""
+    kinds = defaultdict(list)
+    for row in rows:
+        if cause := _cause_in(row):
+            kinds[cause.rpartition(". ")[2]].append(row)  # By the remedy.
+    count = sum(map(len, kinds.values()))
+    if not count or count < MANY * len(rows):
+        return ""
+    row = max(kinds.values(), key=len)[0]
+    shown = row.error or repr(clip(answer_of(row.prediction), 300))
+    return (
+        f"{count} of {len(rows)} rows had no answer that could be read. One of them:\n"
+        f"  {shown}\nLikely cause: {_cause_in(row)}"
+    )
+
+
+def _cause_in(row: Outcome) -> str | None:
+    is_unread = row.feedback.startswith(NO_ANSWER)
+    if not (row.cause or is_unread):
+        return None
+    if any(turn.truncated and (turn.error or turn in row.transcript.final) for turn in row.transcript):
+        return _CUT_OFF
+    return row.cause or "It states no one answer. Ask in --task for a last line such as 'Answer: …'."

@@ -1,0 +1,67 @@
+"""Before anything is spent: how the first row was understood, and the first request."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import dspy
+
+from hmaw._dspy import request_kwargs
+from hmaw._util.progress import say
+from hmaw._util.text import clip, to_text
+from hmaw.answers.values import is_collection
+from hmaw.cli import display
+from hmaw.evals.checks import checked_rows, marked_checked
+from hmaw.evals.examples import accepted_answers, inputs_for, labels_for, number_of
+from hmaw.evals.metrics.labelled import json_match, metric_for
+from hmaw.evals.workspace import run_with_tools
+from hmaw.models.gate import Gate
+from hmaw.models.gated import through, with_gated_models
+from hmaw.models.withholding import first_request
+from hmaw.team import Team, runs_here
+
+WIDTH = 160  # Of a value in the first row.
+
+
+def checked(team: Team, rows: Sequence[dspy.Example]) -> list[dspy.Example]:
+    """The rows that can be scored. It warns of what looks wrong, and shows the first."""
+    metric = metric_for(rows)
+    rows = marked_checked(checked_rows(team.signature, rows, metric, try_own_metric=True))
+    row = min(rows, key=lambda each: number_of(each) or 0)
+    lines = [f"Row {number_of(row)} is read as:" if number_of(row) else "The first row is read as:"]
+    lines += [f"  input {name}: {_brief(value)}" for name, value in inputs_for(team, row).items()]
+    for name, label in labels_for(team.signature.output_fields, row).items():
+        is_whole = metric is json_match or is_collection(team.signature.output_fields[name].annotation)
+        accepted = [label] if is_whole else accepted_answers(label)
+        lines.append(f"  label {name}: {' or '.join(map(_brief, accepted[:5]))}{' or …' if accepted[5:] else ''}")
+    lines.append(f"  metric: {getattr(metric, '__name__', type(metric).__name__)}")
+    say("\n".join(lines))
+    return rows
+
+
+def request_for(team: Team, row: dspy.Example) -> dict[str, Any] | None:
+    """The body of the team's first request for `row`. None where it cannot be known without sending something."""
+    if not runs_here(team):
+        return None
+    with through(Gate(concurrency=1)):
+        request = first_request(lambda: run_with_tools(with_gated_models(team), inputs_for(team, row), row))
+    return request and {"model": request.model} | request_kwargs(request, "chat")
+
+
+def print_request(body: dict[str, Any] | None) -> None:
+    if body is None:
+        display.print_text("This team's first request cannot be shown without running it.\n")
+        return
+    sections = [f"The first request, to {body['model']}:"]
+    for message in body["messages"]:
+        parts = message["content"] if isinstance(message["content"], list) else [{"text": message["content"]}]
+        texts = [part["text"] if "text" in part else f"({clip(to_text(part), WIDTH)})" for part in parts]
+        sections.append("\n".join([f"[{message['role']}]", *texts]))
+    settings = {name: value for name, value in body.items() if name not in ("model", "messages")}
+    if settings:
+        sections.append(f"[settings]\n{to_text(settings)}")
+    display.print_text("\n\n".join(sections) + "\n")
+
+
+def _brief(value: Any) -> str:
+    text = repr(value) if isinstance(value, dspy.Type | dspy.History) else to_text(value)
+    return clip(" ".join(text.split()), WIDTH)
