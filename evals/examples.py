@@ -36,6 +36,10 @@ class Row(dspy.Example):
         return Row.of(super().copy(**fields), **{name: vars(self)[name] for name in _NOTES if name in vars(self)})
 
 
+class Unordered(list[Any]):
+    """A label that lists classes, which are right in any order. A set would be written differently in each process."""
+
+
 def make_row(inputs: Mapping[str, Any], /, **hidden: Any) -> Row:
     """A benchmark's row. Only a `hidden` field that is named like an output can become a demonstration's answer."""
     return Row.of(dspy.Example({**inputs, **hidden}).with_inputs(*inputs), _label=None)
@@ -120,6 +124,8 @@ def accepted_answers(label: Any) -> list[Any]:
 
     A table holds such a list as text. There it must list texts, because "[0, 1]" may be one answer.
     """
+    if isinstance(label, Unordered):
+        return [label]
     items = structured(label)
     kinds = str if isinstance(label, str) else str | int | float
     is_list = isinstance(items, list | tuple) and items and all(isinstance(item, kinds) for item in items)

@@ -15,7 +15,7 @@ from hmaw.evals.data.leaks import NEARLY_ALL
 from hmaw.evals.data.loading import ROWS_SAMPLED, Names, load
 from hmaw.evals.data.sampling import classes_of
 from hmaw.evals.data.sources import SAMPLE, splits_of
-from hmaw.evals.examples import Row, accepted_answers, label_names
+from hmaw.evals.examples import Row, Unordered, accepted_answers, label_names
 from hmaw.evals.metrics import Metric, Preference, choice, contains, exact_match, f1, json_match, number
 from hmaw.evals.metrics.labelled import metric_for
 from hmaw.signatures import Signature, as_signature, build, instructions_of
@@ -52,7 +52,7 @@ def benchmark_of(
         rows = load(source, inputs=inputs, label=label, part=part, encoding=encoding, signature=given)
         if isinstance(metric, Preference):  # Whatever looked like a label, it is no right answer.
             return [Row.of(row, _label=None) for row in rows]
-        return _with_sets(rows) if given is None and metric in (None, exact_match, f1) else rows
+        return _with_unordered(rows) if given is None and metric in (None, exact_match, f1) else rows
 
     rows = read(part)
     is_labelled = bool(label_names(rows[0]))
@@ -69,13 +69,13 @@ def benchmark_of(
     )
 
 
-def _with_sets(rows: list[dspy.Example]) -> list[dspy.Example]:
-    """The rows, with each list of classes as a set, since its order means nothing."""
+def _with_unordered(rows: list[dspy.Example]) -> list[dspy.Example]:
+    """The rows, with each list of classes marked as one whose order means nothing."""
     for name in label_names(rows[0]):
         if _CLASSES.search(name) and _item_type([row[name] for row in rows]) is str:
             for row in rows:
                 if isinstance(listed := structured(row[name]), list):
-                    row[name] = set(listed)
+                    row[name] = Unordered(listed)
     return rows
 
 
@@ -103,9 +103,9 @@ def _label_type(rows: list[dspy.Example], name: str, metric: Metric | None) -> A
     if metric is choice and (keys := _option_keys(rows, name)):
         return Literal[tuple(keys)]
     if item := _item_type(labels):
-        if item is str and not isinstance(labels[0], set) and (_ANSWERS.search(name) or metric is contains):
+        if item is str and not isinstance(labels[0], Unordered) and (_ANSWERS.search(name) or metric is contains):
             return str
-        classes = classes_of([each for label in labels if isinstance(label, set) for each in sorted(label)] or [None])
+        classes = classes_of([each for label in labels if isinstance(label, Unordered) for each in label] or [None])
         return list[Literal[tuple(classes)] if classes else item]  # type: ignore[misc]
     classes = classes_of(labels) if all(len(accepted_answers(label)) == 1 for label in labels) else []
     return Literal[tuple(classes)] if classes else str
@@ -122,7 +122,7 @@ def _option_keys(rows: list[dspy.Example], name: str) -> list[str]:
 def _item_type(labels: list[Any]) -> type | None:
     """The type of their items, if nearly all the labels are lists of texts or of numbers."""
     filled = [structured(label) for label in labels if label is not None]
-    lists = [label for label in filled if isinstance(label, list | set)]
+    lists = [label for label in filled if isinstance(label, list)]
     kinds = {type(item) for label in lists for item in label}
     if len(lists) < NEARLY_ALL * len(filled) or not kinds:
         return None

@@ -18,7 +18,7 @@ from hmaw.answers import chosen_letter, final_json, final_number, marked_answer,
 from hmaw.answers.sameness import parts_of
 from hmaw.answers.values import as_type
 from hmaw.errors import InputError
-from hmaw.evals.examples import accepted_answers, labels_for
+from hmaw.evals.examples import Unordered, accepted_answers, labels_for
 from hmaw.evals.metrics.grading import Metric, verdict
 
 NO_ANSWER = "No one answer could be read"
@@ -160,11 +160,11 @@ def _best_score(answer: Any, accepted: Sequence[Any], match: Callable[[Any, Any]
 
 def _comparable(answer: Any, label: Any) -> tuple[Any, Any]:
     """Both as JSON data, with the label in the answer's type where it can be, and each set in one order."""
+    is_set = isinstance(answer, set | frozenset) or isinstance(label, set | frozenset | Unordered)
     if isinstance(answer, BaseModel | Enum | list | set | frozenset | tuple | dict):
         with suppress(ValueError):
             label = as_type(label, list if isinstance(answer, set | frozenset | tuple) else type(answer))
     ours, theirs = parts_of(answer), parts_of(label)
-    is_set = isinstance(answer, set | frozenset) or isinstance(label, set | frozenset)
     if isinstance(ours, list) and isinstance(theirs, list) and is_set:
         return _in_one_order(ours), _in_one_order(theirs)
     if isinstance(ours, list) and isinstance(theirs, list) and len(ours) == len(theirs):
