@@ -104,7 +104,7 @@ def test_drafting_counts_among_the_calls(run):
 
 
 def test_compile_fills_a_nested_pool_with_the_rows_that_were_solved(run, world, monkeypatch):
-    monkeypatch.setattr(encoders, "encode", lambda name, text: [1, int(text.split()[-1])])
+    monkeypatch.setattr(encoders, "encode", lambda name, texts: [[1, int(text.split()[-1])] for text in texts])
     Path("panel.yaml").write_text("kind: independent\nagents:\n  expert: {kind: medprompt, size: 2}\n  lay: Guess.\n")
     with LoopbackServer({"plan": "It looks it.", "colour": "red"}) as server:
         flags = world("").csv(count=12), "--team", "panel.yaml", *on(server), "--out", "panel.json"
