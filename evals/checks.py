@@ -10,18 +10,19 @@ from hmaw import _context
 from hmaw._util.text import clip, to_text
 from hmaw.errors import InputError
 from hmaw.evals.data import leaks
+from hmaw.evals.data.cells import structured
 from hmaw.evals.data.columns import CONTEXT
 from hmaw.evals.data.odd_rows import leave_out
 from hmaw.evals.examples import Row, inputs_in, label_names, labels_for, matched_inputs, number_of, right_answer
 from hmaw.evals.metrics import Metric
 from hmaw.evals.metrics.grading import calls_of, grader
-from hmaw.evals.metrics.labelled import BY_LABELS, choice
+from hmaw.evals.metrics.labelled import BY_LABELS, choice, exact_match
 from hmaw.models.gate import Gate
 from hmaw.models.gated import through
 from hmaw.signatures import Signature, choices_of
 
 OWN_METRIC_ROWS = 10  # The rows on which a user's own metric is tried.
-FEWEST_FOR_A_LEAK = 5
+LONG_LABEL = 25  # In words.
 
 
 def checked_rows(
@@ -57,6 +58,8 @@ def checked_rows(
             f"The first is row {number_of(misses[0])}: {_shown(labels_for(signature.output_fields, misses[0]))}."
         )
     _warn_of_leaks(own)
+    if metric is exact_match:
+        _warn_of_long_labels(own)
     return [row for row in rows if id(row) not in faults]
 
 
@@ -94,12 +97,22 @@ def _is_marked_wrong(metric: Metric, row: dspy.Example, answers: dict[str, Any])
 
 
 def _warn_of_leaks(rows: Sequence[dspy.Example]) -> None:
-    if len(rows) < FEWEST_FOR_A_LEAK:
+    if len(rows) < leaks.FEWEST_ROWS:
         return
     for label in label_names(rows[0]):
         for column in rows[0].inputs():
             if column not in CONTEXT and leaks.holds_label(rows, column, label):
                 _warn(f"The input {column} holds the {label} in nearly every row. Is the team meant to see that?")
+
+
+def _warn_of_long_labels(rows: Sequence[dspy.Example]) -> None:
+    for name in label_names(rows[0]):
+        prose = [row[name] for row in rows if name in row and isinstance(structured(row[name]), str)]
+        if len({label for label in prose if len(label.split()) > LONG_LABEL}) > len(rows) / 2:
+            _warn(
+                f"Most rows' {name} is over {LONG_LABEL} words long, which few answers will match exactly. "
+                "Choose another metric, such as judge, f1 or number."
+            )
 
 
 def _shown(labels: dict[str, Any]) -> str:

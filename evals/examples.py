@@ -141,4 +141,6 @@ def right_answer(label: Any, field: FieldInfo) -> Any:
     if isinstance(label, set | frozenset):
         label = sorted(label, key=to_text)
     is_one_value = not is_collection(field.annotation) and description_of("", field) != "JSON"
+    if is_one_value and label == []:
+        raise ValueError("It lists no answer.")
     return as_type(accepted_answers(label)[0] if is_one_value else label, field.annotation)

@@ -10,6 +10,7 @@ from hmaw.errors import InputError
 from hmaw.signatures import RESERVED_INPUTS, RESERVED_OUTPUTS
 
 INPUTS = ("question", "query", "input", "prompt", "text", "message", "problem", "instruction", "sentence", "ticket")
+CHATS = ("messages", "conversations", "conversation")
 CONTEXT = ("context", "passage", "options", "choices")
 LABELS = ("label", "answer", "category", "intent", "class", "target", "expected", "gold", "output", "response")
 # These count only where none of the above is there.

@@ -10,6 +10,7 @@ from hmaw.evals.examples import accepted_answers
 
 ROWS_READ = 200
 NEARLY_ALL = 0.9
+FEWEST_ROWS = 5  # To tell a leak from chance.
 
 Rows = Sequence[Mapping[str, Any]]
 
@@ -55,7 +56,9 @@ def _spread(rows: Rows, filled: str) -> Rows:
 
 
 def _nearly_all(check: Callable[[Any], bool], items: Sequence[Any]) -> bool:
-    return bool(items) and sum(map(check, items)) >= NEARLY_ALL * len(items)
+    """Even a small file may have one odd row."""
+    misses = sum(not check(item) for item in items)
+    return bool(items) and (misses <= (1 - NEARLY_ALL) * len(items) or (misses == 1 and len(items) >= FEWEST_ROWS))
 
 
 def _label_text(label: Any) -> str:

@@ -56,13 +56,13 @@ def load(
     if not (inputs or label or (given and _inputs_of(given, table))) and _is_data(records):
         raise InputError(f"{origin} seems to have no header. Add a first line that names the columns, or use --input.")
     _read_layouts(table, _listed(inputs), _listed(label), given)
-    are_inputs_known = bool(table.inputs)
+    are_inputs_named = bool(inputs or (given and _inputs_of(given, table)))
     _choose_columns(table, folder, is_sample=isinstance(source, str) and source == SAMPLE)
     nested.accepted_texts(table)
     choices.number(table)
-    leaking = _leave_out_leaks(table, may_drop=not are_inputs_known)
-    unread = [name for name in table.headings if name not in (*table.inputs, *table.labels, *leaking, *IDS)]
-    if unread and not (inputs or (given and are_inputs_known)):
+    _leave_out_leaks(table, may_drop=not are_inputs_named)
+    unread = [name for name in table.headings if name not in (*table.inputs, *table.labels, *table.used, *IDS)]
+    if unread and not are_inputs_named:
         warnings.warn(
             f"The team reads {', '.join(table.inputs)}, and not {', '.join(unread)}. Choose with --input, or inputs=.",
             stacklevel=2,
@@ -88,6 +88,7 @@ def _read_layouts(table: Table, inputs: list[str], labels: list[str], signature:
     table.inputs = table.inputs or [name for name in inner_inputs if name not in table.labels]
     table.labels = table.labels or [name for name in inner_labels if name not in table.inputs]
     promptfoo.read(table)
+    choices.gather(table)
     fields = signature.input_fields.values() if signature else ()
     chat.read(table, has_history=any(field.annotation is dspy.History for field in fields))
 
@@ -106,8 +107,8 @@ def _choose_columns(table: Table, folder: Path | None, is_sample: bool) -> None:
     table.inputs, table.labels = choose(list(table.headings), table.inputs, table.labels, media, table.origin)
     if table.labels:
         return
-    rest = [name for name in table.headings if name not in table.inputs]
-    table.labels = guess_labels(rest, lambda name: bool(classes_of(table.values(name) or [None])))
+    rest = [name for name in table.headings if name not in (*table.inputs, *table.used)]
+    table.labels = guess_labels(rest, lambda name: _are_classes(table.values(name)))
     if table.labels and not is_sample:
         warnings.warn(
             f"Took {' and '.join(table.labels)} for the right answer. Say so, or name another, with --label.",
@@ -115,12 +116,17 @@ def _choose_columns(table: Table, folder: Path | None, is_sample: bool) -> None:
         )
 
 
-def _leave_out_leaks(table: Table, may_drop: bool) -> list[str]:
-    """Drop each input that is a copy of another with the label added, as Alpaca's text is. Returns their names."""
-    dropped: list[str] = []
+def _are_classes(cells: list[Any]) -> bool:
+    """Numbers other than 0 and 1 are more often counts or ids."""
+    classes = classes_of(cells) if cells else []
+    return bool(classes) and not any(re.fullmatch(r"[\d.]+", each) and each not in ("0", "1") for each in classes)
+
+
+def _leave_out_leaks(table: Table, may_drop: bool) -> None:
+    """Drop each input that is a copy of another with the label added, as Alpaca's text is."""
     for column, label in [(column, label) for column in table.inputs for label in table.labels]:
         others = [name for name in table.inputs if name != column]
-        if column in (*dropped, *CONTEXT):
+        if column in (*table.used, *CONTEXT):
             continue
         is_training_text = leaks.ends_with_reply(table.rows, column, label)
         fault = f"The {column} of {table.origin} holds the {label} in nearly every row"
@@ -130,10 +136,9 @@ def _leave_out_leaks(table: Table, may_drop: bool) -> list[str]:
             if is_training_text or (is_copy and leaks.holds_label(table.rows, column, label)):
                 warnings.warn(f"{fault}, so the team does not read it.", stacklevel=3)
                 table.inputs = others
-                dropped.append(column)
+                table.used.append(column)
         elif is_training_text:
             raise InputError(f"{fault}: the team would see the answer. Name a column without it, with --input.")
-    return dropped
 
 
 def _optional_labels(table: Table, signature: Signature | None, has_nulls: bool) -> list[str]:

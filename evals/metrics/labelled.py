@@ -186,7 +186,7 @@ def _is_same(answer: Any, label: Any) -> bool:
         return True
     # Where one side is typed, the other may be its text: 18.0 matches "18", though "18.0" does not.
     sides = [to_json(answer), to_json(label)]
-    if all(isinstance(side, str) for side in sides):
+    if all(isinstance(side, str) and not side.startswith("{") for side in sides):
         return False
     if any(type(side) in (int, float) for side in sides):
         first, second = (number_in(to_text(side)) for side in sides)

@@ -84,6 +84,22 @@ LAYOUTS = {
         ["question", "choices"],
         lambda n: {"answer": str(n % 3)},
     ),
+    "lettered": (
+        lambda n: {"question": ask(n), "A": "tin", "B": "oak", "C": "ice", "answer": "ABC"[n % 3]},
+        ["question", "choices"],
+        lambda n: {"answer": "ABC"[n % 3]},
+    ),
+    "exchanges": (
+        lambda n: {"conversation": [{"human": ask(n), "assistant": town(n)}]},
+        ["conversation"],
+        lambda n: {"answer": town(n)},
+    ),
+    "wrapped": (lambda n: {"item": {"body": ask(n), "gold": town(n)}}, ["body"], lambda n: {"gold": town(n)}),
+    "asserted": (
+        lambda n: {"vars": {"body": ask(n)}, "assert": [{"type": "equals", "value": town(n)}]},
+        ["body"],
+        lambda n: {"assert_": town(n)},
+    ),
     "arc": (
         lambda n: {"question": ask(n), "choices": {"text": ["x", "y"], "label": ["A", "B"]}, "answerKey": "AB"[n % 2]},
         ["question", "choices"],
@@ -133,12 +149,8 @@ def always_right(layout, answer_anything):
     def script(chat):
         right = LAYOUTS[layout][2](int(re.findall(r"stop #(\d+)", chat.text)[-1]))
         if shown := re.search(r"Choices:\n(.*)", chat.text):
-            first = LAYOUTS[layout][0](0)["choices"]
-            options = (
-                dict(zip(first["label"], first["text"], strict=True))
-                if layout == "arc"
-                else dict(zip("012", first, strict=True))
-            )
+            in_order = {"arc": {"A": "x", "B": "y"}, "lettered": {"A": "tin", "B": "oak", "C": "ice"}}
+            options = in_order.get(layout, {"0": "tin", "1": "oak", "2": "ice"})
             keys = {text: key for key, text in json.loads(shown[1]).items()}
             right = {name: keys[options[key]] for name, key in right.items()}
         reply = answer_anything(chat)
@@ -209,7 +221,7 @@ def test_a_label_beside_a_whole_conversation_is_a_verdict_on_it():
 
 def test_a_training_text_is_left_out_or_refused_by_name():
     with pytest.warns(UserWarning, match="The text of .* holds the output in nearly every row, so the team does not"):
-        load(rows_of("alpaca"))
+        load([*rows_of("alpaca")[:5], alpaca(5) | {"text": "odd"}])
     with pytest.raises(hmaw.InputError, match=r"The text of .* would see the answer"):
         load(rows_of("alpaca"), inputs="text")
 
@@ -263,6 +275,13 @@ def test_promptfoo_s_other_assertions_are_refused_by_name(assertion):
 def test_a_guessed_label_is_named_even_if_it_looks_like_classes():
     with pytest.warns(UserWarning, match="Took language for the right answer"):
         load([{"question": ask(n), "language": ["en", "nl"][n % 2]} for n in range(8)])
+
+
+def test_long_labels_under_exact_match_are_named(configure):
+    configure("So.")
+    rows = load([{"messages": said(ask(n), f"Stop {n}: " + "far and " * 20)} for n in range(2)])
+    with pytest.warns(UserWarning, match="few answers will match exactly"):
+        evaluate(hmaw.Single("question -> answer"), rows)
 
 
 def test_null_labels_catch_invented_values(configure):

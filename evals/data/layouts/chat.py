@@ -42,6 +42,12 @@ def read(table: Table, has_history: bool) -> None:
 def _read_input(table: Table, name: str, chats: list[list[Message]]) -> None:
     replies = [_reply_in(messages) for messages in chats]
     if sum(map(bool, replies)) <= len(replies) / 2:
+        if not table.labels and any(messages and messages[-1]["role"] == "assistant" for messages in chats):
+            warnings.warn(
+                f"Most conversations of {table.origin} end in no reply of text, so none is taken for a label. "
+                "The assistant's last turns and tool calls are not sent.",
+                stacklevel=5,
+            )
         table.inputs = table.inputs or [name, *(each for each in ("choices", "options") if each in table.headings)]
         for row, messages in zip(table.rows, chats, strict=True):
             if messages:
@@ -104,13 +110,21 @@ def _conversations(table: Table, name: str) -> list[list[Message]] | None:
 def _messages(cell: Any) -> list[Message]:
     if not (isinstance(cell, list) and all(isinstance(each, Mapping) for each in cell)):
         return []
-    messages = [_message({str(key).lower(): value for key, value in each.items()}) for each in cell]
+    messages = []
+    for each in cell:
+        given = {str(key).lower(): value for key, value in each.items()}
+        is_exchange = len(given) == 2 and sorted(_ROLES.get(key, key) for key in given) == ["assistant", "user"]
+        if is_exchange:  # As in {"human": …, "assistant": …}.
+            order = sorted(given, key=lambda key: _ROLES.get(key, key) == "assistant")
+            messages += [_message({"role": key, "content": given[key]}) for key in order]
+        else:
+            messages.append(_message(given))
     return [message for message in messages if message] if all(messages) else []
 
 
 def _message(given: Message) -> Message | None:
     """In OpenAI's form, with a tool call as text. None if it is no message, or holds what cannot be sent."""
-    role = str(given.get("role", given.get("from"))).lower()
+    role = str(given.get("role", given.get("from"))).strip().lower()
     role = _ROLES.get(role, role)
     content = next((given[key] for key in ("content", "value", "text", "parts") if given.get(key) is not None), "")
     if role not in ("system", "user", "assistant", "tool"):

@@ -2,20 +2,37 @@
 
 import re
 import warnings
-from string import ascii_uppercase
+from itertools import takewhile
+from string import ascii_lowercase, ascii_uppercase
 from typing import Any
 
 from hmaw._util.text import normalise, to_text
 from hmaw.evals.data.cells import is_blank, structured
+from hmaw.evals.data.columns import INPUTS
 from hmaw.evals.data.layouts.table import Table
 from hmaw.evals.metrics import choice
 
-COLUMNS = ("options", "choices")
+_SCORED = ("options", "choices")  # The metric `choice` reads these.
+_LISTS = (*_SCORED, "endings", "candidates", "alternatives", "answer_choices", "possible_answers")
+_FEWEST_COLUMNS = 3
+
+
+def gather(table: Table) -> None:
+    """Make one column, `choices`, of the columns A, B, C and so on, or option_a and so on."""
+    if table.inputs or any(name in table.headings for name in _SCORED):
+        return
+    for prefix in ("", "option_", "choice_"):
+        names = list(takewhile(table.headings.__contains__, (prefix + letter for letter in ascii_lowercase)))
+        has_question = any(name in INPUTS for name in table.headings)
+        if has_question and len(names) >= _FEWEST_COLUMNS and not set(names) & set(table.labels):
+            table.add("choices", [[row.get(name) for name in names] for row in table.rows], "choices")
+            table.used += names
+            return
 
 
 def number(table: Table) -> None:
     """Put each option under the key that the label would use for it, so that the team sees one numbering."""
-    column = next((name for name in COLUMNS if name in table.inputs), None)
+    column = next((name for name in _LISTS if name in table.inputs), None)
     if column is None or len(table.labels) != 1:
         return
     (label,) = table.labels
@@ -24,13 +41,13 @@ def number(table: Table) -> None:
     keys = _keys([(_key(row[label]), options) for row, options in listed], label) if listed else None
     for row, options in pairs:
         if isinstance(options, list) and keys is not None:
-            options = dict(zip(keys, options, strict=False))
+            options = {key: text for key, text in zip(keys, options, strict=False) if not is_blank(text)}
         if isinstance(options, dict):
             row[column] = options
             if isinstance(row[label], float) and _key(row[label]).isdecimal():
                 row[label] = int(row[label])
     keyed = [_key(row[label]) in map(_key, row[column]) for row, _ in pairs if isinstance(row.get(column), dict)]
-    if sum(keyed) > len(pairs) / 2:
+    if column in _SCORED and sum(keyed) > len(pairs) / 2:
         table.metric = choice
 
 

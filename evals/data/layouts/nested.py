@@ -3,16 +3,19 @@
 from collections.abc import Collection
 
 from hmaw.evals.data.cells import structured
-from hmaw.evals.data.columns import FURTHER_LABELS, INPUTS, LABELS, field_name
+from hmaw.evals.data.columns import CONTEXT, FURTHER_LABELS, IDS, INPUTS, LABELS, field_name
 from hmaw.evals.data.layouts.table import Table, follow
 
+_OF_ROWS = ("item", "data", "row", "example", "sample")
 _OF_INPUTS = ("inputs", "fields", "vars")
 _OF_LABELS = ("expectations", "reference_outputs", "expected_outputs", "outputs")
 
 
 def unpack(table: Table, named: Collection[str]) -> tuple[list[str], list[str]]:
     """Make a column of each key of such an object, unless it is `named` whole. Returns the inputs and the labels."""
-    inputs = _unpacked(table, _OF_INPUTS, ["input"], INPUTS, named)
+    if len(wrappers := [name for name in table.headings if name not in IDS]) == 1 and wrappers[0] in _OF_ROWS:
+        _unpacked(table, wrappers, [], (), named)
+    inputs = _unpacked(table, _OF_INPUTS, ["input"], INPUTS + CONTEXT, named)
     labels = _unpacked(table, _OF_LABELS, ["expected", "output"], LABELS + FURTHER_LABELS, named)
     return inputs, labels
 

@@ -1,9 +1,11 @@
-"""promptfoo's tables, whose column __expected holds an assertion such as "contains: repairs"."""
+"""promptfoo's tests, whose column __expected, or list `assert`, holds an assertion such as "contains: repairs"."""
 
 import re
+from typing import Any
 
 from hmaw.errors import InputError
-from hmaw.evals.data.cells import is_blank
+from hmaw.evals.data.cells import is_blank, structured
+from hmaw.evals.data.columns import IDS, REMARKS
 from hmaw.evals.data.layouts.table import Table
 from hmaw.evals.metrics import contains, exact_match
 
@@ -20,6 +22,12 @@ _ASSERTION = re.compile(
 def read(table: Table) -> None:
     """The asserted text becomes the label. The columns that do not begin with __ are the inputs."""
     asserted = [name for name, heading in table.headings.items() if re.fullmatch(r"__expected\d*", heading.lower())]
+    renamed = [] if asserted else table.values("expected")  # A spreadsheet's user may have tidied the header.
+    if renamed and all(isinstance(cell, str) and re.match("(?i:i?contains|equals):", cell) for cell in renamed):
+        asserted.append("expected")
+    listed = table.values("assert_")
+    if listed and all(isinstance(each, list) and all(isinstance(one, dict) for one in each) for each in listed):
+        asserted.append("assert_")
     if not asserted or (table.labels and table.labels[0] not in asserted):
         return
     label, *others = table.labels or asserted
@@ -28,14 +36,24 @@ def read(table: Table) -> None:
     for number, row in enumerate(table.rows, 1):
         if is_blank(row.get(label)):
             continue
-        stated = _ASSERTION.fullmatch(str(row[label]))
-        kind, text = (stated[1].lower(), stated[2]) if stated else ("equals", row[label])
+        kind, text = _assertion(structured(row[label]) if label == "assert_" else row[label])
         if kind not in _METRICS or table.metric not in (None, _METRICS[kind]):
             raise InputError(
                 f"Row {number} of {table.origin} has promptfoo's assertion {kind!r} in {table.headings[label]}. hmaw "
-                "reads a column that is all equals, or all contains. Split the file, or rename that column and "
-                "write a metric for it."
+                "reads a column that is all equals, or all contains. Split the file, or write plain labels "
+                "and a metric of your own."
             )
         row[label], table.metric = text, _METRICS[kind]
     table.labels = [label]
-    table.inputs = table.inputs or [name for name, heading in table.headings.items() if not heading.startswith("__")]
+    variables = [name for name, heading in table.headings.items() if not heading.startswith("__")]
+    table.inputs = table.inputs or [
+        name for name in variables if name not in (*asserted, *IDS, *REMARKS, "description")
+    ]
+
+
+def _assertion(cell: Any) -> tuple[str, Any]:
+    """Its kind, and the text that it asks for."""
+    if isinstance(cell, list) and all(isinstance(each, dict) for each in cell):
+        return " and ".join(str(each.get("type")) for each in cell), cell[0].get("value") if cell else None
+    stated = _ASSERTION.fullmatch(str(cell))
+    return (stated[1].lower(), stated[2]) if stated else ("equals", cell)

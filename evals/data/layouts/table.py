@@ -19,6 +19,7 @@ class Table:
 
     Attributes:
         headings: Each field's column as the file spells it.
+        used: The columns that are not read, for a reason that needs no further warning.
         metric: The one that the layout calls for, if any.
     """
 
@@ -27,6 +28,7 @@ class Table:
     origin: str
     inputs: list[str] = field(default_factory=list)
     labels: list[str] = field(default_factory=list)
+    used: list[str] = field(default_factory=list)
     metric: Metric | None = None
 
     @classmethod

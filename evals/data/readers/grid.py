@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from hmaw.errors import InputError
-from hmaw.evals.data.columns import INPUTS, LABELS
+from hmaw.evals.data.columns import CHATS, INPUTS, LABELS
 from hmaw.evals.data.odd_rows import leave_out
 
 Record = dict[str, Any]
@@ -31,7 +31,7 @@ def records_of(
         leave_out(faults, 0)
         return []
     # Any other preamble is known only by the usual names of the header below it.
-    if not any(cell.strip().lower() in INPUTS + LABELS for cell in rows[0][1]):
+    if not any(cell.strip().lower() in INPUTS + CHATS + LABELS for cell in rows[0][1]):
         start = next((place for place, (_, cells) in enumerate(rows[:PREAMBLE]) if is_usual_header(cells)), 0)
         if start:
             warnings.warn(f"Took line {rows[start][0]} of {origin} for its header.", stacklevel=6)
@@ -65,7 +65,7 @@ def chosen_part(parts: Sequence[str], part: str | None, origin: object) -> str:
 
 def is_usual_header(cells: list[str]) -> bool:
     names = {cell.strip().lower() for cell in cells}
-    return bool(names.intersection(INPUTS) and (len(cells) == 1 or names.intersection(LABELS)))
+    return bool(names.intersection(INPUTS + CHATS) and (len(cells) == 1 or names.intersection(LABELS)))
 
 
 def _trimmed(cells: list[str]) -> list[str]:
