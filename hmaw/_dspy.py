@@ -6,6 +6,7 @@ Two uses cannot be moved here. `PlainAdapter` overrides private hooks of DSPy's 
 
 import traceback
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import dspy
@@ -41,7 +42,6 @@ __all__ = [
     "Cache",
     "CallResult",
     "EngineChunk",
-    "LM15Engine",
     "ProgramMeta",
     "Prompt",
     "StdlibTransport",
@@ -95,6 +95,20 @@ def error_body(error: dspy.LMError) -> str:
     frames = traceback.walk_tb(error.__cause__.__traceback__ if error.__cause__ else None)
     responses = (frame.f_locals.get("resp") for frame, _ in frames)
     return next((response.text() for response in responses if isinstance(response, HttpResponse)), "")
+
+
+class ChatEngine(LM15Engine):
+    """DSPy's engine, which sends the extension `OWN_MESSAGES` in place of the messages that it would write."""
+
+    OWN_MESSAGES = "own_messages"
+
+    def _target(self, request: lm15.Request, *, streaming: bool = False) -> tuple[Any, lm15.Request]:
+        provider, routed = super()._target(request, streaming=streaming)
+        extensions = dict(routed.config.extensions or {})
+        if self.OWN_MESSAGES in extensions:
+            extensions["messages"] = extensions.pop(self.OWN_MESSAGES)
+            routed = replace(routed, config=replace(routed.config, extensions=extensions))
+        return provider, routed
 
 
 class HeaderTransport(StdlibTransport):

@@ -196,7 +196,8 @@ def describe_failure(failure: BaseException) -> str:
     if isinstance(failure, Refused):
         return failure.reason
     if isinstance(failure, dspy.AdapterParseError):
-        return f"The reply could not be read: {clip(failure.lm_response, 400)!r}"
+        shown = repr(clip(failure.lm_response, 400)) if failure.lm_response else getattr(failure, "reason", "''")
+        return f"The reply could not be read: {shown}"
     return f"{type(failure).__name__}: {failure}".partition("\n")[0]
 
 

@@ -44,7 +44,8 @@ class Entry:
 
     def lowest_effort(self, rules: Provider) -> str:
         """The least that a model which can reason may be asked to. It is "off" if the model can stop."""
-        can_stop = self.facts.get("supports_none_reasoning_effort", rules.can_stop_reasoning)
+        has_floor = rules.reasons_unasked and self.facts.get("supports_minimal_reasoning_effort") is False
+        can_stop = self.facts.get("supports_none_reasoning_effort", rules.can_stop_reasoning and not has_floor)
         if can_stop and not self.facts.get("thinking_always_on"):
             return "off"
         levels = self.facts.get("reasoning_effort_levels") or EFFORTS

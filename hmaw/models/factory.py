@@ -71,6 +71,7 @@ def _reach(name: str, api_base: str | None, thinks: bool, settings: dict[str, An
     else:
         if api_base is not None:
             settings["api_base"] = _checked_address(api_base)
+            settings.setdefault("model_type", "chat")  # A dated version of Azure's API may lack Responses.
             if key := first_set("HMAW_API_KEY"):
                 settings.setdefault("api_key", key)
         if not thinks:

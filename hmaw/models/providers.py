@@ -22,7 +22,7 @@ class Provider:
         protocol: DSPy's name for its protocol, if a gateway might speak that in place of plain chat completions.
         cache_marks: Which of its models cache a prompt only up to a mark: all, those that DSPy's table says so of,
             or those made by a provider that needs marks.
-        stores_by_default: Whether its Responses API keeps prompts and replies unless it is told not to.
+        has_responses_api: Whether DSPy reaches it through OpenAI's Responses API by default.
         can_stop_reasoning: Whether a model that reasons can be told not to, where DSPy's table does not say.
         reasons_unasked: Whether a model that can reason does so by default, where DSPy's table does not say.
         samples_while_reasoning: Whether a model that is reasoning accepts a temperature.
@@ -42,7 +42,7 @@ class Provider:
     default_base: str | None = None
     protocol: str | None = None
     cache_marks: Literal["all", "listed", "by maker"] | None = None
-    stores_by_default: bool = False
+    has_responses_api: bool = False
     can_stop_reasoning: bool = True
     reasons_unasked: bool = True
     samples_while_reasoning: bool = True
@@ -75,7 +75,7 @@ class Provider:
 
 _OPENAI_RULES: dict[str, Any] = {
     "cache_marks": "listed",
-    "stores_by_default": True,
+    "has_responses_api": True,
     "can_stop_reasoning": False,
     "samples_while_reasoning": False,
     "reasoners_limit_field": "max_completion_tokens",

@@ -22,7 +22,7 @@ class Route:
         is_server: Whether it speaks plain chat completions to an address of the user's.
         provider: Whose protocol it speaks.
         thinks: False if its engine was made with thinking off.
-        is_stored: Whether the provider keeps prompts and replies unless it is told not to.
+        uses_responses: Whether it speaks OpenAI's Responses API, which keeps prompts unless it is told not to.
         needs_alternative: Whether the server has answered only when it was reached as `alternative_to` does.
         refused: The settings that the server has turned down, which are no longer sent.
         has_reasoned: Whether reasoning has used up a token limit, so that later requests leave room for it.
@@ -43,7 +43,7 @@ class Route:
             self.entry = look_up(lm.model)
             is_bare = "/" not in lm.model
             self.provider = provider_of(lm.model) or (self.entry.maker if is_bare else None) or Provider()
-        self.is_stored = self.provider.stores_by_default and lm.model_type in ("auto", "responses")
+        self.uses_responses = self.provider.has_responses_api and lm.model_type in ("auto", "responses")
         self.needs_alternative = False
         self.refused: set[str] = set()
         self.has_reasoned = False

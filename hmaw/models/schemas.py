@@ -7,6 +7,8 @@ from hmaw.models.route import Route
 
 Schema = dict[str, Any]
 
+JSON_MODE = {"type": "json_object"}
+
 _NAMED = ("properties", "$defs", "definitions", "patternProperties")
 _NESTED = ("items", "prefixItems", "anyOf", "oneOf", "allOf", "additionalProperties")
 _TYPED = ("type", "$ref", "anyOf", "oneOf", "allOf", "enum", "const")
@@ -16,7 +18,7 @@ def fitted(response_format: dict[str, Any], route: Route) -> dict[str, Any] | No
     """`response_format`, or JSON mode where a strict schema cannot express it, or nothing where there is neither."""
     schema = response_format.get("schema")
     if schema is None or (response_format.get("strict") and not is_closed(schema)):
-        return {"type": "json_object"} if route.rules.has_json_mode else None
+        return JSON_MODE if route.rules.has_json_mode else None
     refused = route.rules.refused_keywords
     return response_format | {"schema": _without(schema, refused)} if refused else response_format
 

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from dspy import lm15
 
-from hmaw._dspy import HeaderTransport, LM15Engine, request_kwargs, timeouts_for
+from hmaw._dspy import ChatEngine, HeaderTransport, request_kwargs, timeouts_for
 from hmaw._util.concurrency import in_thread
 from hmaw.errors import InputError
 from hmaw.models.catalog import look_up_served
@@ -98,9 +98,9 @@ class ServerEngine(SharedEngine):
         return {name: value for name, value in vars(self).items() if name not in ("_client", "_gateway")}
 
     @cached_property
-    def _client(self) -> LM15Engine:
+    def _client(self) -> ChatEngine:
         # DSPy's vLLM dialect is the plain one: `max_tokens`, a system role, and no OpenAI-only fields.
-        return LM15Engine(self._connection(api_keys={"vllm": self._key()}, base_urls={"vllm": self.api_base}))
+        return ChatEngine(self._connection(api_keys={"vllm": self._key()}, base_urls={"vllm": self.api_base}))
 
     def _key(self) -> str:
         key = (self._api_key or first_set(*self._key_variables) or NO_KEY).strip()
@@ -124,7 +124,7 @@ class ServerEngine(SharedEngine):
             limit, extras = None, {maker.reasoners_limit_field: limit} | extras
         marks = request.config.cache if maker is ANTHROPIC else None
         if marks or any(part.type in ("document", "audio") for each in request.messages for part in each.parts):
-            extras = {"messages": _chat_messages(request, marks)} | extras
+            extras = {ChatEngine.OWN_MESSAGES: _chat_messages(request, marks)} | extras
             request = replace(request, messages=(lm15.Message.user("-"),))
         config = replace(request.config, max_tokens=limit, extensions=extras or None)
         return replace(request, model=f"hosted_vllm/{served_name(request.model)}", config=config)
@@ -144,9 +144,9 @@ class GatewayEngine(ServerEngine):
         return f"{super().cache_namespace} {self._protocol}"
 
     @cached_property
-    def _client(self) -> LM15Engine:
+    def _client(self) -> ChatEngine:
         address = {"api_keys": {self._protocol: self._key()}, "base_urls": {self._protocol: self.api_base}}
-        return LM15Engine(self._connection(**address))
+        return ChatEngine(self._connection(**address))
 
     def _on_the_wire(self, request: lm15.Request) -> lm15.Request:
         extras = dict(request.config.extensions or {})

@@ -21,7 +21,7 @@ SAMPLING = ("temperature", "top_p", "top_k", "frequency_penalty", "presence_pena
 OPTIONAL = {name: re.compile(rf"\b{name.replace('_', '_?')}\b", re.IGNORECASE) for name in (*SAMPLING, "seed")} | {
     "summary": re.compile(r"reasoning summar|reasoning\.summary"),
     "chat_template_kwargs": re.compile(r"chat_template_kwargs"),
-    "thinking=False": re.compile(r"reasoning[._ ]effort|reasoning is mandatory|thinking", re.IGNORECASE),
+    "thinking=False": re.compile(r"reasoning[._ ]effort|reasoning is mandatory|thinking|'none'", re.IGNORECASE),
     "max_tokens": re.compile(r"use 'max_completion_tokens'", re.IGNORECASE),
 }
 UNSUPPORTED = re.compile(
@@ -39,11 +39,10 @@ def fitted(request: lm15.Request, route: Route, *, is_native: bool) -> lm15.Requ
     reasons = will_reason(config, route)
     config = _with_sampling(config, route, reasons)
     config = _with_limit(config, route, reasons)
-    if config.response_format:
-        config = replace(config, response_format=schemas.fitted(config.response_format, route))
-    if route.is_stored and config.store is None:
+    if route.uses_responses and config.store is None:
         config = replace(config, store=False)
-    return _with_cache_marks(replace(request, config=config), route, is_native)
+    request = _with_output_format(replace(request, config=config), route)
+    return _with_cache_marks(request, route, is_native)
 
 
 def will_reason(config: lm15.Config, route: Route) -> bool:
@@ -93,11 +92,11 @@ def _with_reasoning(config: lm15.Config, route: Route) -> lm15.Config:
         knows_template = not (route.entry.maker or "chat_template_kwargs" in route.refused)
         template = route.provider.thinking_off["chat_template_kwargs"] if knows_template else None
         extensions = {"chat_template_kwargs": template, "reasoning_effort": None} | extensions
-    if "thinking=False" in route.refused or (route.entry.facts and not route.entry.can_reason):
-        reasoning = None
-    elif lowest != "off":
+    if lowest != "off":
         route.warn_once("thinking", f"cannot stop reasoning, so it is asked for {lowest} effort.")
         reasoning = lm15.Reasoning(effort=lowest)
+    elif "thinking=False" in route.refused or (route.entry.facts and not route.entry.can_reason):
+        reasoning = None
     else:
         reasoning = lm15.Reasoning(effort="off")
         if not route.is_server and route.entry.reasons_by_default(route.rules):
@@ -132,6 +131,21 @@ def _with_limit(config: lm15.Config, route: Route, reasons: bool) -> lm15.Config
         limit += thinking.get("budget_tokens", REASONING_ROOM) if isinstance(thinking, dict) else REASONING_ROOM
     limit = max(route.provider.least_max_tokens, min(limit, most or limit))
     return replace(config, max_tokens=limit)
+
+
+def _with_output_format(request: lm15.Request, route: Route) -> lm15.Request:
+    """Providers allow JSON mode only where the prompt asks for JSON, and the Responses API looks only in messages."""
+    if not request.config.response_format:
+        return request
+    form = schemas.fitted(request.config.response_format, route)
+    if form == schemas.JSON_MODE and not any("json" in (each.text or "").lower() for each in request.messages):
+        if "json" not in str(request.system).lower():
+            form = form if form == request.config.response_format else None
+        elif route.uses_responses:
+            request = replace(
+                request, system=None, messages=(lm15.Message.developer(request.system), *request.messages)
+            )
+    return replace(request, config=replace(request.config, response_format=form))
 
 
 def _with_cache_marks(request: lm15.Request, route: Route, is_native: bool) -> lm15.Request:

@@ -25,6 +25,7 @@ def workers():
 
 
 def test_cells_run_on_ray_within_the_limits_and_outlive_a_killed_worker(task, monkeypatch):
+    monkeypatch.setenv("HOME", os.getcwd())  # Ray writes there.
     # The dashboard's process is the one that asks metadata addresses. With this stub, it cannot start.
     dashboards = []
     monkeypatch.setattr("ray._private.services.start_api_server", lambda *_, **__: dashboards.append(1) or (None, None))
