@@ -12,6 +12,7 @@ from hmaw._util.progress import counter, is_wanted
 from hmaw.answers.values import allows_none
 from hmaw.errors import InputError
 from hmaw.evals.benchmark import Benchmark
+from hmaw.evals.checks import checked_rows
 from hmaw.evals.data.readers import Record, read_records
 from hmaw.evals.examples import id_of
 from hmaw.evals.reports.results import Evaluation
@@ -43,7 +44,9 @@ def score(
         rows, outputs = benchmark.rows, list(predictions)
     if len(outputs) != len(rows):
         raise InputError(f"There are {len(outputs)} predictions for {len(rows)} rows. Give one for each, in row order.")
-    answers = [_prediction(output, benchmark) for output in outputs]
+    usable = set(map(id, checked_rows(benchmark.signature, rows, benchmark.metric)))
+    answers = [_prediction(output, benchmark) for row, output in zip(rows, outputs, strict=True) if id(row) in usable]
+    rows = [row for row in rows if id(row) in usable]
 
     gate, started = Gate(concurrency=concurrency, max_calls=max_calls, max_cost=max_cost), time.perf_counter()
     runner = Runner(benchmark.metric, gate)

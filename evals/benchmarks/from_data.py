@@ -6,6 +6,7 @@ from typing import Any, Literal
 import dspy
 
 from hmaw._util.text import normalise
+from hmaw.answers.values import is_collection
 from hmaw.errors import InputError
 from hmaw.evals.benchmark import Benchmark
 from hmaw.evals.data.attachments import media_type_of
@@ -52,7 +53,7 @@ def benchmark_of(
         rows = load(source, inputs=inputs, label=label, part=part, encoding=encoding, signature=given)
         if isinstance(metric, Preference):  # Whatever looked like a label, it is no right answer.
             return [Row.of(row, _label=None) for row in rows]
-        return _with_unordered(rows) if given is None and metric in (None, exact_match, f1) else rows
+        return _with_unordered(rows, given) if metric in (None, exact_match, f1) else rows
 
     rows = read(part)
     is_labelled = bool(label_names(rows[0]))
@@ -69,12 +70,18 @@ def benchmark_of(
     )
 
 
-def _with_unordered(rows: list[dspy.Example]) -> list[dspy.Example]:
-    """The rows, with each list of classes marked as one whose order means nothing."""
+def _with_unordered(rows: list[dspy.Example], signature: Signature | None) -> list[dspy.Example]:
+    """The rows, with each list of classes marked as one whose order means nothing.
+
+    Lists with repeats are sequences, such as a tag for each word.
+    """
+    if signature and not any(is_collection(field.annotation) for field in signature.output_fields.values()):
+        return rows
     for name in label_names(rows[0]):
         if _CLASSES.search(name) and _item_type([row[name] for row in rows]) is str:
-            for row in rows:
-                if isinstance(listed := structured(row[name]), list):
+            lists = [(row, listed) for row in rows if isinstance(listed := structured(row[name]), list)]
+            if all(len(set(listed)) == len(listed) for _, listed in lists):
+                for row, listed in lists:
                     row[name] = Unordered(listed)
     return rows
 

@@ -11,7 +11,7 @@ from hmaw._util.text import clip, to_text
 from hmaw.answers.values import is_collection
 from hmaw.cli import display
 from hmaw.evals.checks import checked_rows, marked_checked
-from hmaw.evals.examples import accepted_answers, inputs_for, labels_for, number_of
+from hmaw.evals.examples import Unordered, accepted_answers, inputs_for, labels_for, number_of
 from hmaw.evals.metrics.labelled import json_match, metric_for
 from hmaw.evals.workspace import run_with_tools
 from hmaw.models.gate import Gate
@@ -32,7 +32,8 @@ def checked(team: Team, rows: Sequence[dspy.Example]) -> list[dspy.Example]:
     for name, label in labels_for(team.signature.output_fields, row).items():
         is_whole = metric is json_match or is_collection(team.signature.output_fields[name].annotation)
         accepted = [label] if is_whole else accepted_answers(label)
-        lines.append(f"  label {name}: {' or '.join(map(_brief, accepted[:5]))}{' or …' if accepted[5:] else ''}")
+        remark = ", in any order" if isinstance(label, Unordered) else " or …" if accepted[5:] else ""
+        lines.append(f"  label {name}: {' or '.join(map(_brief, accepted[:5]))}{remark}")
     lines.append(f"  metric: {getattr(metric, '__name__', type(metric).__name__)}")
     say("\n".join(lines))
     return rows

@@ -284,6 +284,13 @@ def test_long_labels_under_exact_match_are_named(configure):
         evaluate(hmaw.Single("question -> answer"), rows)
 
 
+def test_classes_are_in_any_order_for_a_saved_team_too_but_a_sequence_is_not():
+    reply = dspy.Prediction(labels_=["b", "a"])
+    for labels, score in ((["a", "b"], 1), (["a", "b", "a"], 0)):
+        benchmark = benchmark_of([{"text": "?", "labels": labels}], signature="text -> labels_: list[str]")
+        assert benchmark.metric(benchmark.rows[0], reply).score == score
+
+
 def test_null_labels_catch_invented_values(configure):
     configure({"town": "Ghent"})
     Path("rows.csv").write_text("text,town\na,Ghent\nb,\nc,#N/A\nd,Ghent\n")
