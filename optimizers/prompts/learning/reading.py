@@ -27,14 +27,14 @@ READING_SHARE = 1 / 3  # The most of the calls that are left once the result has
 
 class DescribeLabel(dspy.Signature):
     """You write part of the instructions for an agent that must choose among several labels. All of these examples have
-    the label that is named. In one short sentence, say what kind of input has this label, so that the agent can tell it
-    from the other labels on new inputs. Do not quote the examples."""
+    the label that is named. In one short sentence, say what they have in common: what they are about, or what they ask
+    for. The agent must be able to tell this label from the others on new inputs. Do not quote the examples."""
 
     agent: str = dspy.InputField()
     current_instructions: str = dspy.InputField()
     examples: str = dspy.InputField()
     label: str = dspy.InputField()
-    new_instructions: str = dspy.OutputField()
+    new_instructions: str = dspy.OutputField(desc='one sentence that begins "Use it for inputs that"')
 
 
 class DescribeKey(dspy.Signature):
@@ -46,7 +46,7 @@ class DescribeKey(dspy.Signature):
     current_instructions: str = dspy.InputField()
     examples: str = dspy.InputField()
     key: str = dspy.InputField()
-    new_instructions: str = dspy.OutputField()
+    new_instructions: str = dspy.OutputField(desc='one sentence that begins "It holds"')
 
 
 class DescribeAnswers(dspy.Signature):

@@ -142,6 +142,8 @@ class EditTest:
         search = self._search
         if search.is_apart:
             return False
+        if not self._taught:
+            return True  # No tested row taught these edits, so their gain is not overstated.
         if search.is_fixed:
             return sum(self._gains.get(id(row), 0) for row in search.validation) > 0
         count = min(len(search.validation), search.runs_left // 2)
