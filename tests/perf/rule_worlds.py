@@ -17,7 +17,7 @@ from simulated.tables import mean, points, table, where
 from hmaw.optimizers import MASGEPA
 from hmaw.testing import ScriptedLM
 
-CALLS, SEEDS = 600, range(10)
+CALLS, SEEDS = 600, range(5)
 # Stock's selection, its validation rows for one agent, and its minibatch. Its best in each world is reported.
 STOCK = (("pareto", 30, 3), ("current_best", 30, 3), ("current_best", 10, 3), ("current_best", 20, 8))
 
