@@ -1,5 +1,6 @@
 """Load data, and score teams on it."""
 
+from hmaw.evals.acceptance import assert_passes
 from hmaw.evals.benchmark import Benchmark
 from hmaw.evals.benchmarks import load_benchmark
 from hmaw.evals.data.loading import load
@@ -18,6 +19,7 @@ __all__ = [
     "Study",
     "StudyReport",
     "Workspace",
+    "assert_passes",
     "compare",
     "evaluate",
     "exact_match",

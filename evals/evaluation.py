@@ -8,13 +8,14 @@ from typing import Any, TypeVar
 import dspy
 
 from hmaw._util.progress import counter, is_wanted
-from hmaw.errors import InputError
+from hmaw.errors import InputError, check_count
 from hmaw.evals.checks import checked_rows
 from hmaw.evals.examples import as_examples
 from hmaw.evals.metrics import Metric
 from hmaw.evals.metrics.judged import models_of_metric
 from hmaw.evals.metrics.labelled import metric_for
 from hmaw.evals.outcome import Outcome
+from hmaw.evals.repeats import merged, resampled
 from hmaw.evals.reports.results import Comparison, Evaluation
 from hmaw.evals.reports.tracking import evaluation_entry
 from hmaw.evals.runner import CONCURRENCY, Runner
@@ -24,6 +25,8 @@ from hmaw.warmup import check_models, models_of, warm_up
 
 LONG_RUN = 10  # Rows. A run of so many tries each of its models first.
 
+MAX_REPEATS = 100
+
 Report = TypeVar("Report", Evaluation, Comparison)
 
 
@@ -32,6 +35,7 @@ def evaluate(
     data: Iterable[dspy.Example],
     metric: Metric | None = None,
     *,
+    repeats: int = 1,
     concurrency: int = CONCURRENCY,
     max_calls: int | None = None,
     max_cost: float | None = None,
@@ -45,6 +49,7 @@ def evaluate(
         data: Examples, such as `load` returns.
         metric: A function of (example, prediction) that returns a bool, a number, or a score with feedback.
             The default is the metric of the rows' benchmark, else exact match.
+        repeats: How many times to run each row. Its score is then the mean of its runs.
         concurrency: The most requests in flight at once.
         max_calls: The most requests to send. If they run out, the report covers the rows that finished.
         max_cost: The same, in US dollars.
@@ -56,7 +61,7 @@ def evaluate(
         return Evaluation.of(rows) if any(row.score is not None for row in rows) else None
 
     gate = Gate(concurrency=concurrency, max_calls=max_calls, max_cost=max_cost)
-    return _run({"team": team}, data, metric, summarise, gate, progress, track)
+    return _run({"team": team}, data, metric, summarise, repeats, gate, progress, track)
 
 
 def compare(
@@ -65,6 +70,7 @@ def compare(
     data: Iterable[dspy.Example],
     metric: Metric | None = None,
     *,
+    repeats: int = 1,
     concurrency: int = CONCURRENCY,
     max_calls: int | None = None,
     max_cost: float | None = None,
@@ -73,7 +79,7 @@ def compare(
 ) -> Comparison:
     """Measure `team`'s gain over `against`, row by row. The options are `evaluate`'s, and cover both teams together."""
     gate = Gate(concurrency=concurrency, max_calls=max_calls, max_cost=max_cost)
-    return _run({"team": team, "against": against}, data, metric, Comparison.of, gate, progress, track)
+    return _run({"team": team, "against": against}, data, metric, Comparison.of, repeats, gate, progress, track)
 
 
 def _run(
@@ -81,6 +87,7 @@ def _run(
     data: Iterable[dspy.Example],
     metric: Metric | None,
     summarise: Callable[..., Report | None],
+    repeats: int,
     gate: Gate,
     progress: bool | None,
     track: bool | None,
@@ -88,6 +95,7 @@ def _run(
     for name, team in teams.items():
         if not isinstance(team, dspy.Module):
             raise InputError(f"{name} must be a team or another dspy.Module; got {type(team).__name__}.")
+    check_count("repeats", repeats, most=MAX_REPEATS)
     rows = as_examples(data)
     metric = metric_for(rows) if metric is None else metric
     for team in teams.values():
@@ -100,7 +108,9 @@ def _run(
     with counter("Evaluating", len(rows), is_wanted(progress)) as advance:
         # A ceiling may leave rows unrun, and files are often sorted: those that do run must be a fair sample.
         order = random.Random(0).sample(rows, len(rows)) if gate.max_calls or gate.max_cost else rows
-        results = runner.run(list(teams.values()), order, advance)
+        samples = runner.run([each for team in teams.values() for each in resampled(team, repeats)], order, advance)
+    sides = [samples[start : start + repeats] for start in range(0, len(samples), repeats)]
+    results = [list(map(merged, zip(*side, strict=True))) for side in sides]
     places = {id(row): place for place, row in enumerate(rows)}
     report = summarise(*(sorted(outcomes, key=lambda outcome: places[id(outcome.example)]) for outcomes in results))
     if report is None:

@@ -21,6 +21,7 @@ class Outcome:
         details: The metric's further measures.
         worth: What the program's own would have been with an empty cache and a faultless server.
         cause: For an answer that could not be read, the likely cause and its remedy.
+        scores: Each run's, where the row was repeated. `score` is then their mean, and the rest is the worst run's.
     """
 
     example: dspy.Example
@@ -33,6 +34,7 @@ class Outcome:
     details: Mapping[str, float] = field(default_factory=dict)
     worth: Usage = field(default_factory=Usage)
     cause: str | None = None
+    scores: tuple[float, ...] = ()
 
     @property
     def is_lost(self) -> bool:

@@ -5,9 +5,11 @@ import io
 import json
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
+
+import dspy
 
 from hmaw._dspy import input_keys
 from hmaw._util.files import check_writable, write_atomically
@@ -27,7 +29,7 @@ def row_record(outcome: Outcome, place: int) -> dict[str, Any]:
     labels = labels_for(outputs or ["answer"], row)
     record = {
         "id": id_of(row, place),
-        "inputs": {name: row[name] for name in row if name in (input_keys(row) or row.keys() - labels.keys())},
+        "inputs": inputs_of(row, labels),
         "label": [None, *labels.values()][-1],
         "prediction": [None, *outputs.values()][-1],
         "score": outcome.score,
@@ -36,8 +38,20 @@ def row_record(outcome: Outcome, place: int) -> dict[str, Any]:
     }
     if len(labels) > 1:
         record["labels"] = labels
-    record |= outcome.usage.to_dict() | {"outputs": outputs, "transcript": outcome.transcript.to_list()}
+    if outcome.scores:
+        record["scores"] = outcome.scores
+    record |= outcome.usage.to_dict() | {
+        "worth": outcome.worth.to_dict(),
+        "outputs": outputs,
+        "transcript": outcome.transcript.to_list(),
+    }
     return to_json(record | {name: value for name, value in outcome.details.items() if name not in record})
+
+
+def inputs_of(row: dspy.Example, labels: Collection[str]) -> dict[str, Any]:
+    """A row's inputs. Where it does not mark them, they are all but its `labels`."""
+    marked = input_keys(row)
+    return {name: row[name] for name in row if (name in marked if marked else name not in labels)}
 
 
 def check_destination(path: Path) -> None:
@@ -51,7 +65,9 @@ def write_records(records: list[dict[str, Any]], file: str | os.PathLike[str]) -
     check_destination(path)
     lines = (json.dumps(record, ensure_ascii=False) + "\n" for record in records)
     flat = (record | {"inputs": fields_as_text(record["inputs"])} for record in records)
-    brief = [{name: record[name] for name in record if name not in ("outputs", "transcript")} for record in flat]
+    brief = [
+        {name: record[name] for name in record if name not in ("worth", "outputs", "transcript")} for record in flat
+    ]
     write_atomically(path, as_csv(brief) if path.suffix.lower() == ".csv" else "".join(lines))
 
 
@@ -60,10 +76,15 @@ def as_csv(records: Sequence[dict[str, Any]]) -> str:
     columns = list(dict.fromkeys(name for record in records for name in record))
     text = io.StringIO()
     writer = csv.writer(text, quoting=csv.QUOTE_ALL)
-    writer.writerows([map(_cell, columns), *([_cell(record.get(name)) for name in columns] for record in records)])
+    writer.writerows(
+        [
+            map(spreadsheet_cell, columns),
+            *([spreadsheet_cell(record.get(name)) for name in columns] for record in records),
+        ]
+    )
     return f"\ufeff{text.getvalue()}"
 
 
-def _cell(value: Any) -> str:
+def spreadsheet_cell(value: Any) -> str:
     text = "" if value is None else to_text(value)
     return f"'{text}" if isinstance(value, str) and _FORMULA.match(text) else text

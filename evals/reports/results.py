@@ -18,6 +18,8 @@ from hmaw.evals.reports.unreadable import unreadable_text
 from hmaw.transcript import Transcript
 from hmaw.usage import Usage
 
+MOST_LOST = 0.1  # The share of its rows that a run may lose to errors, and still count.
+
 
 @dataclass(kw_only=True)
 class Evaluation(Page):
@@ -78,8 +80,26 @@ class Evaluation(Page):
         """Whether every score is from 0 to 1, so that their mean can be shown as a percentage."""
         return stats.are_shares(self.score_range)
 
+    @property
+    def failures(self) -> list[Outcome]:
+        """The finished rows below a full score, or on another scale below the highest."""
+        top = 1 if self.is_share else self.score_range[1]
+        return [row for row in self.rows if row.score is not None and row.score < top]
+
+    @property
+    def flaky(self) -> list[Outcome]:
+        """The repeated rows whose runs got different scores."""
+        return [row for row in self.rows if len(set(row.scores)) > 1]
+
+    @property
+    def broken(self) -> list[Outcome]:
+        """The repeated rows that fell short alike in every run."""
+        return [row for row in self.failures if len(set(row.scores)) == 1]
+
     def to_dict(self) -> dict[str, Any]:
         summary = {name: value for name, value in vars(self).items() if name != "rows"}
+        if any(row.scores for row in self.rows):
+            summary |= {"flaky": len(self.flaky), "broken": len(self.broken)}
         summary["unreadable_example"] = unreadable_text(self.rows) or None
         return summary | {"ci": list(self.ci), "usage": self.usage.to_dict()}
 
@@ -282,9 +302,23 @@ def details_text(evaluation: Evaluation) -> str:
         parts.append(
             "the metric's scores range from {:g} to {:g}, and are no percentages".format(*evaluation.score_range)
         )
+    if any(row.scores for row in evaluation.rows):
+        parts.append(f"{len(evaluation.flaky)} flaky rows, and {len(evaluation.broken)} that fail in every run")
     if evaluation.parse_rate is not None:
         parts.append(f"{evaluation.parse_rate:.0%} of messages well formed")
     return ", ".join(parts)
+
+
+def why_incomplete(report: Evaluation | Comparison) -> str | None:
+    """Why the report does not speak for all the rows, if it does not."""
+    if report.stop_reason == "budget":
+        return "the budget ran out"
+    lost = report.errors + report.unreadable_verdicts
+    return too_many_lost(lost, report.n + lost)
+
+
+def too_many_lost(lost: int, rows: int) -> str | None:
+    return f"{lost} of {rows} rows were lost" if lost > MOST_LOST * rows else None
 
 
 def rows_text(report: Evaluation | Comparison) -> str:

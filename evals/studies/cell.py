@@ -23,7 +23,7 @@ from hmaw.evals.outcome import Outcome
 from hmaw.evals.pricing import blended
 from hmaw.evals.reports.export import row_record
 from hmaw.evals.reports.render.rows import TEXT_LIMIT
-from hmaw.evals.reports.results import per_query
+from hmaw.evals.reports.results import MOST_LOST, per_query
 from hmaw.evals.studies.grid import CellKey
 from hmaw.models.factory import as_lm
 from hmaw.models.gate import Gate
@@ -38,7 +38,6 @@ from hmaw.warmup import models_of
 Record = dict[str, Any]
 
 FORMAT, VERSION = "hmaw-cell", 1
-MOST_LOST = 0.1  # Of the test rows, to outages. Beyond that, the cell is left for the next run.
 ROWS_KEPT = 40  # The first test rows, whose transcripts a record keeps.
 
 

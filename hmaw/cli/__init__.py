@@ -38,7 +38,7 @@ def root(
 ) -> None:
     """Ask a team of LLM agents, score it, and optimise its prompts.
 
-    Exits with 1 when a run fails and with 2 for bad input. Set HMAW_DEBUG=1 to see tracebacks.
+    Exits with 1 when a run fails, 2 for bad input, and 3 where eval's gate fails. Set HMAW_DEBUG=1 to see tracebacks.
     """
     if version or context.invoked_subcommand is None:
         print(f"hmaw {hmaw.__version__}" if version else context.get_help())

@@ -10,7 +10,7 @@ import typer
 from hmaw._util.redaction import redact
 from hmaw.errors import HmawError, InputError
 
-FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+FAILED, BAD_INPUT, NOT_ACCEPTED, INTERRUPTED = 1, 2, 3, 130
 
 _SET_KEY = "Set the provider's key, such as OPENAI_API_KEY, or HMAW_API_KEY for --api-base."
 _CHECK_MODEL = "Check --model: local, provider/model, or a name that --api-base knows."

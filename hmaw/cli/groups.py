@@ -73,6 +73,12 @@ class LimitFlags(Group):
 
 
 @dataclass(frozen=True)
+class AcceptanceFlags(Group):
+    fail_under: options.FailUnder = None
+    fail_if_worse: options.FailIfWorse = False
+
+
+@dataclass(frozen=True)
 class OptimizerFlags(Group):
     name: options.Optimizer = "mipro"
     preset: options.Preset = None

@@ -239,6 +239,12 @@ Report = Annotated[
 ]
 DryRun = Annotated[bool, flag("--dry-run", "Show the first request and what the budget buys, and send nothing.")]
 
+FailUnder = Annotated[
+    str | None,
+    flag("--fail-under", "Exit with 3 if the score is below this, such as 0.8 or 80%.", "none", metavar="SCORE"),
+]
+FailIfWorse = Annotated[bool, flag("--fail-if-worse", "Exit with 3 if the team is worse than --against, beyond noise.")]
+
 NoTrack = Annotated[bool, flag("--no-track", "Record no MLflow run.")]
 Trace = Annotated[bool, flag("--trace", "Record each call of the team as an MLflow trace.")]
 Json = Annotated[bool, flag("--json", "Print the result as JSON.")]

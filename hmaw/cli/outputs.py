@@ -20,23 +20,21 @@ class Shortfall(NamedTuple):
 
 
 def shortfall_of(report: "Evaluation | Comparison") -> Shortfall | None:
-    from hmaw.evals import Evaluation
+    from hmaw.evals.reports.results import Evaluation, why_incomplete
 
-    lost = report.errors + report.unreadable_verdicts
-    if report.stop_reason == "budget":
-        return Shortfall("the budget ran out")
-    if shortfall := shortfall_from_losses(lost, report.n + lost):
-        return shortfall
+    if reason := why_incomplete(report):
+        return Shortfall(reason)
     side = report if isinstance(report, Evaluation) else report.team
-    if side.unreadable == side.n:
+    if side.unreadable == side.n and not side.score:
         return Shortfall("no row had a readable answer")
     return None
 
 
 def shortfall_from_losses(lost: int, rows: int) -> Shortfall | None:
-    from hmaw.evals.studies.cell import MOST_LOST
+    from hmaw.evals.reports.results import too_many_lost
 
-    return Shortfall(f"{lost} of {rows} rows were lost") if lost > MOST_LOST * rows else None
+    reason = too_many_lost(lost, rows)
+    return Shortfall(reason) if reason else None
 
 
 def is_taken(path: Path) -> bool:

@@ -1,14 +1,23 @@
 """`hmaw eval`."""
 
+import math
+from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from hmaw.cli import options
-from hmaw.cli.groups import DataFlags, LimitFlags, MetricFlags, ModelFlags, TeamFlags
+from hmaw.cli.failures import FAILED, NOT_ACCEPTED
+from hmaw.cli.groups import AcceptanceFlags, DataFlags, LimitFlags, MetricFlags, ModelFlags, TeamFlags
+from hmaw.errors import InputError
 
 if TYPE_CHECKING:
     from hmaw import Team
+    from hmaw.cli.outputs import Shortfall
+    from hmaw.evals import Comparison, Evaluation
+    from hmaw.evals.acceptance import Acceptance
+    from hmaw.evals.metrics import Metric
 
 
 def evaluate(
@@ -16,7 +25,8 @@ def evaluate(
     data: DataFlags,
     team: options.Team = "hierarchy",
     against: Annotated[
-        str | None, typer.Option("--against", help="A team to compare with, row by row.", show_default="none")
+        str | None,
+        options.flag("--against", "A team, or an earlier run's --out .jsonl, to compare with row by row.", "none"),
     ] = None,
     out: options.RowsOut = None,
     pages: options.Report = None,
@@ -25,6 +35,10 @@ def evaluate(
     ] = "all",
     limit: options.Limit = None,
     seed: options.Seed = 0,
+    repeats: Annotated[
+        int, options.flag("--repeats", "Run each row this often, to tell flaky from broken.", min=1)
+    ] = 1,
+    conditions: AcceptanceFlags,
     metric: MetricFlags,
     shape: TeamFlags,
     model: ModelFlags,
@@ -37,7 +51,6 @@ def evaluate(
     as_json: options.Json = False,
 ) -> None:
     """Score a team on data, or compare two."""
-
     from hmaw import evals
     from hmaw._context import TRACKED_PARAMS
     from hmaw._util.progress import say
@@ -45,16 +58,26 @@ def evaluate(
     from hmaw.cli.builders.data import Data
     from hmaw.cli.builders.metrics import Metrics
     from hmaw.cli.builders.teams import Teams
+    from hmaw.evals.acceptance import Acceptance
+    from hmaw.evals.baselines import Baseline
     from hmaw.evals.metrics.grading import calls_of
 
     teams, source, metrics = Teams.of(shape, model), Data(**vars(data)), Metrics(**vars(metric))
     names = [team, *filter(None, [against])]
     source.check_out(out, *names)
     source.check_reports(pages, out)
-    programs, benchmark = source.with_teams(teams, names, metrics)
+    if conditions.fail_if_worse and not against:
+        raise InputError("--fail-if-worse needs --against: a team, or the .jsonl file of an earlier run's --out.")
+    if against and against.lower().endswith(".csv"):
+        raise InputError("--against reads an earlier run from a .jsonl file. Save it with --out NAME.jsonl.")
+    baseline = Baseline.of(against) if against and against.lower().endswith(".jsonl") else None
+    programs, benchmark = source.with_teams(teams, [team] if baseline else names, metrics)
+    floor = _floor(conditions.fail_under, benchmark.metric)
     rows = preview.checked(programs[0], source.rows(benchmark, split, limit, seed))
-    source.warn_if_seen(benchmark, split, names)
-    calls = len(rows) * sum(program.calls_per_query + calls_of(benchmark.metric) for program in programs)
+    if baseline:
+        baseline.check(rows)
+    source.warn_if_seen(benchmark, split, [team] if baseline else names)
+    calls = repeats * len(rows) * sum(program.calls_per_query + calls_of(benchmark.metric) for program in programs)
     on = " against ".join(dict.fromkeys(map(_model_of, programs)))
     calls = min(calls, limits.max_calls or calls)
     say(f"{len(rows)} rows of {benchmark.signature.signature}, on {on}: about {calls} calls.")
@@ -66,23 +89,64 @@ def evaluate(
             preview.print_request(request)
         return
 
-    settings: dict[str, Any] = vars(limits) | {"progress": True, "track": not no_track}
+    settings: dict[str, Any] = vars(limits) | {"repeats": repeats, "progress": True, "track": not no_track}
     report: evals.Evaluation | evals.Comparison
     params = {"data": data.source, "split": split, "limit": limit, "seed": seed}
     with TRACKED_PARAMS.set(params), display.running(trace):
-        if against:
+        if len(programs) > 1:
             report = evals.compare(programs[0], programs[1], rows, **settings)
         else:
             report = evals.evaluate(programs[0], rows, **settings)
     display.say_where_tracked(report.run_id)
+    evaluation = report.team if isinstance(report, evals.Comparison) else report
+    shown = baseline.compare(evaluation) if baseline else report
+    acceptance = None
+    if floor is not None or conditions.fail_if_worse:
+        comparison = shown if isinstance(shown, evals.Comparison) and conditions.fail_if_worse else None
+        acceptance = Acceptance(report, floor, comparison)
     if as_json:
-        display.print_json(report.to_dict())
+        display.print_json(shown.to_dict() | ({"gate": acceptance.to_dict()} if acceptance else {}))
     else:
-        display.print_report(report, [f"{team} with {shape.prompts}" if shape.prompts else team, *names[1:]])
+        display.print_report(shown, [f"{team} with {shape.prompts}" if shape.prompts else team, *names[1:]])
+        if acceptance:
+            display.print_text(str(acceptance))
     shortfall = outputs.shortfall_of(report)
     if out:  # After the result is printed, which a full disk must not cost.
         outputs.write(report.save, out, shortfall)
-    outputs.write_reports(report, pages, shortfall)
+    _write_reports(shown, acceptance, pages or [], shortfall)
+    if acceptance and not acceptance.passed:
+        raise typer.Exit(FAILED if acceptance.incomplete else NOT_ACCEPTED)
+
+
+def _floor(text: str | None, metric: "Metric") -> float | None:
+    """--fail-under as a score. One that a metric of hmaw's could never reach is a mistake."""
+    from hmaw.evals.fingerprints.usercode import is_users
+
+    if text is None:
+        return None
+    try:
+        floor = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    except ValueError:
+        floor = math.nan
+    if not math.isfinite(floor) or not (is_users(metric) or 0 <= floor <= 1):
+        raise InputError(f"--fail-under takes a score, such as 0.8 or 80%; got {text!r}.")
+    return round(floor, 9)
+
+
+def _write_reports(
+    report: "Evaluation | Comparison", acceptance: "Acceptance | None", paths: list[Path], shortfall: "Shortfall | None"
+) -> None:
+    """Under a gate, a Markdown report is its summary."""
+    from hmaw._util.files import write_atomically
+    from hmaw._util.text import fix_surrogates
+    from hmaw.cli import outputs
+
+    for path in paths:
+        if acceptance and path.suffix.lower() == ".md":
+            summary = fix_surrogates(acceptance.to_markdown())
+            outputs.write(partial(write_atomically, text=summary), path, shortfall)
+        else:
+            outputs.write(report.write, path, shortfall)
 
 
 def _model_of(team: "Team") -> str:
