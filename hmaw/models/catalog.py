@@ -46,7 +46,7 @@ class Entry:
         """The least that a model which can reason may be asked to. It is "off" if the model can stop."""
         has_floor = rules.reasons_unasked and self.facts.get("supports_minimal_reasoning_effort") is False
         can_stop = self.facts.get("supports_none_reasoning_effort", rules.can_stop_reasoning and not has_floor)
-        if can_stop and not self.facts.get("thinking_always_on"):
+        if (can_stop or rules.thinking_off) and not self.facts.get("thinking_always_on"):
             return "off"
         levels = self.facts.get("reasoning_effort_levels") or EFFORTS
         offered = (effort for effort in EFFORTS if effort in levels)
@@ -70,7 +70,7 @@ def look_up(model: str) -> Entry:
     if maker:  # OpenRouter writes claude-haiku-4.5 for claude-haiku-4-5.
         return _best([_entry(spelling, namespaces, maker) for spelling in (name, name.replace(".", "-"))])
     own = _entry(name, namespaces, None)
-    if provider is None or provider.cache_marks != "by maker":
+    if provider is None or not provider.is_gateway:
         return own
     # A gateway. It passes on its maker's rules, and its list price if the gateway's own is not listed.
     original = look_up(name.removeprefix("converse/"))

@@ -85,6 +85,8 @@ def _server(
     address: str, provider: Provider | None, thinks: bool, settings: dict[str, Any], *, is_default: bool = False
 ) -> ServerEngine:
     """The engine for a server. It takes the connection's settings out of `settings`."""
+    if "thinking" in settings:  # DSPy would refuse it as another server's spelling.
+        settings["extra_body"] = {"thinking": settings.pop("thinking"), **settings.get("extra_body", {})}
     own = provider.key_variables if provider else ()
     if is_default:
         variables = own

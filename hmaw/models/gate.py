@@ -16,7 +16,7 @@ from hmaw.usage import Usage
 _ledger = threading.Lock()
 _ONE_CALL = Usage(calls=1)
 _ROUNDING = 1e-12
-# A request may always reserve this share of the money that is free, so that a high ceiling limits no reply.
+# A request whose longest reply costs at most this share of the free money is sent as it is.
 FAIR_SHARE = 1 / 16
 
 
@@ -136,8 +136,9 @@ class Gate:
     def _tokens_for(self, quote: Quote) -> int:
         """The longest reply that a request may reserve."""
         affordable = int((self._free - quote.cost(0)) / quote.per_token)
-        fair = int(affordable * FAIR_SHARE) if quote.most_tokens else 0
-        return quote.within_limit(min(affordable, max(fair, self._ample_tokens(quote))))
+        if quote.most_tokens and quote.most_tokens <= affordable * FAIR_SHARE:
+            return quote.most_tokens
+        return quote.within_limit(min(affordable, self._ample_tokens(quote)))
 
     def _check_budget(self, quote: Quote) -> None:
         if time.monotonic() > self._deadline:

@@ -20,11 +20,13 @@ class Provider:
         version_path: What its requests' paths begin with. Its own SDK takes an address without this.
         default_base: Where it listens, if it is a server that users run themselves.
         protocol: DSPy's name for its protocol, if a gateway might speak that in place of plain chat completions.
-        cache_marks: Which of its models cache a prompt only up to a mark: all, those that DSPy's table says so of,
-            or those made by a provider that needs marks.
+        is_gateway: Whether it passes on other providers' models, whose rules then hold.
+        cache_marks: Which of its models cache a prompt only up to a mark: all, or those that DSPy's table says so of.
         has_responses_api: Whether DSPy reaches it through OpenAI's Responses API by default.
         can_stop_reasoning: Whether a model that reasons can be told not to, where DSPy's table does not say.
         reasons_unasked: Whether a model that can reason does so by default, where DSPy's table does not say.
+        adds_thinking_budget: Whether DSPy raises the token limit by a budget for the effort that is asked for.
+        hidden_tokens: The most that it adds to a prompt, and charges for, to explain tools or a schema.
         samples_while_reasoning: Whether a model that is reasoning accepts a temperature.
         thinking_off: What to add to a request, so that a model that thinks by default does not.
         reasoners_limit_field: Where a chat completion takes the token limit, for a model that reasons.
@@ -41,10 +43,13 @@ class Provider:
     version_path: str = ""
     default_base: str | None = None
     protocol: str | None = None
-    cache_marks: Literal["all", "listed", "by maker"] | None = None
+    is_gateway: bool = False
+    cache_marks: Literal["all", "listed"] | None = None
     has_responses_api: bool = False
     can_stop_reasoning: bool = True
-    reasons_unasked: bool = True
+    reasons_unasked: bool = False
+    adds_thinking_budget: bool = False
+    hidden_tokens: int = 0
     samples_while_reasoning: bool = True
     thinking_off: Mapping[str, Any] = field(default_factory=dict)
     reasoners_limit_field: str = "max_tokens"
@@ -77,6 +82,7 @@ _OPENAI_RULES: dict[str, Any] = {
     "cache_marks": "listed",
     "has_responses_api": True,
     "can_stop_reasoning": False,
+    "reasons_unasked": True,
     "samples_while_reasoning": False,
     "reasoners_limit_field": "max_completion_tokens",
     "least_max_tokens": 16,
@@ -100,7 +106,8 @@ ANTHROPIC = Provider(
     version_path="/v1",
     protocol="anthropic",
     cache_marks="all",
-    reasons_unasked=False,
+    adds_thinking_budget=True,
+    hidden_tokens=700,
     samples_while_reasoning=False,
     thinking_off={"thinking": {"type": "disabled"}},
     has_json_mode=False,
@@ -113,21 +120,22 @@ GEMINI = Provider(
     base_variables=("GEMINI_API_BASE", "GEMINI_BASE_URL"),
     version_path="/v1beta",
     protocol="gemini",
+    reasons_unasked=True,
 )
 OPENROUTER = Provider(
     prefixes=("openrouter",),
     namespaces=("openrouter",),
     key_variables=("OPENROUTER_API_KEY",),
     protocol="openrouter",
-    cache_marks="by maker",
+    is_gateway=True,
 )
-BEDROCK = Provider(prefixes=("bedrock",), namespaces=("bedrock", "bedrock_converse"), cache_marks="by maker")
+BEDROCK = Provider(prefixes=("bedrock",), namespaces=("bedrock", "bedrock_converse"), is_gateway=True)
 VERTEX = Provider(
     prefixes=("vertex_ai",),
     namespaces=("vertex_ai", "vertex_ai-language-models", "vertex_ai-anthropic_models"),
-    cache_marks="by maker",
+    is_gateway=True,
 )
-LITELLM_PROXY = Provider(prefixes=("litellm_proxy",), key_variables=("LITELLM_PROXY_API_KEY",), cache_marks="by maker")
+LITELLM_PROXY = Provider(prefixes=("litellm_proxy",), key_variables=("LITELLM_PROXY_API_KEY",), is_gateway=True)
 OLLAMA = Provider(
     prefixes=("ollama", "ollama_chat"),
     namespaces=("ollama",),
@@ -146,7 +154,7 @@ VLLM = Provider(
 # Any other chat-completions server. vLLM and llama.cpp read the first of these fields, and Ollama the second.
 SERVER = Provider(
     key_variables=("HMAW_API_KEY", "OPENAI_API_KEY"),
-    cache_marks="by maker",
+    is_gateway=True,
     thinking_off={"chat_template_kwargs": {"enable_thinking": False}, "reasoning_effort": "none"},
     truncation_remedy="Raise the server's context length: for Ollama, OLLAMA_CONTEXT_LENGTH.",
 )

@@ -12,8 +12,8 @@ from hmaw.models.prices import list_price, price_for
 from hmaw.models.route import route_of
 
 # A token is at least a byte long. These allow for what a provider adds to the bytes that it is sent.
-TEMPLATE_TOKENS = 64
-TOOL_TOKENS = 700  # Its own instructions on calling tools, or on following a schema.
+TEMPLATE_TOKENS = 128
+TOOL_TOKENS = 700  # For the tools of another client's request, which we do not see.
 MEDIA_TOKENS = 50_000  # An image, at the dearest that a provider counts one. A long document or recording may be more.
 MEDIA = ("image", "document", "audio", "video", "binary")
 AMPLE_TOKENS, AMPLE_TOKENS_TO_REASON = 4096, 16_384
@@ -25,8 +25,8 @@ def quote_for(lm: dspy.BaseLM, request: lm15.Request, *, reasons: bool) -> Quote
     """The quote for `request` as it will be sent."""
     route, config = route_of(lm), request.config
     read = most_tokens_in(serde.request_to_dict(request))
-    if route.provider.cache_marks == "all" and (request.tools or config.response_format):
-        read += TOOL_TOKENS
+    if request.tools or config.response_format:
+        read += route.rules.hidden_tokens
     reading, more = (price_for(lm, read, written, at_most=True) for written in (0, SAMPLE))
     if reading is None or more is None:
         return UNPRICED
@@ -35,7 +35,7 @@ def quote_for(lm: dspy.BaseLM, request: lm15.Request, *, reasons: bool) -> Quote
     thinking = (config.extensions or {}).get("thinking")
     if isinstance(thinking, dict):  # The limit must be above the budget.
         least = max(least, thinking.get("budget_tokens", 0) + 1)
-    elif reasons and config.reasoning and not route.provider.reasons_unasked:  # DSPy adds a budget to the limit.
+    elif reasons and config.reasoning and route.provider.adds_thinking_budget:
         reading += per_token * (config.reasoning.thinking_budget or THINKING_BUDGETS.get(config.reasoning.effort, 0))
     most = config.max_tokens or route.entry.max_output_tokens
     return Quote(reading, per_token, least, max(least, AMPLE_TOKENS_TO_REASON if reasons else AMPLE_TOKENS), most)

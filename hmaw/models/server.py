@@ -12,7 +12,7 @@ from hmaw._dspy import ChatEngine, HeaderTransport, request_kwargs, timeouts_for
 from hmaw._util.concurrency import in_thread
 from hmaw.errors import InputError
 from hmaw.models.catalog import look_up_served
-from hmaw.models.providers import ANTHROPIC, SERVER, Provider, first_set, served_name
+from hmaw.models.providers import SERVER, Provider, first_set, served_name
 
 NO_KEY = "none"  # Servers that check no key still expect the header.
 CONNECTIONS = 1024
@@ -122,7 +122,7 @@ class ServerEngine(SharedEngine):
         maker = entry and entry.maker
         if limit and entry and entry.can_reason and maker and maker.reasoners_limit_field != "max_tokens":
             limit, extras = None, {maker.reasoners_limit_field: limit} | extras
-        marks = request.config.cache if maker is ANTHROPIC else None
+        marks = request.config.cache if maker and maker.cache_marks == "all" else None
         if marks or any(part.type in ("document", "audio") for each in request.messages for part in each.parts):
             extras = {ChatEngine.OWN_MESSAGES: _chat_messages(request, marks)} | extras
             request = replace(request, messages=(lm15.Message.user("-"),))

@@ -12,7 +12,6 @@ from dspy import lm15
 
 from hmaw import _context
 from hmaw.models import schemas
-from hmaw.models.providers import ANTHROPIC
 from hmaw.models.route import Route
 
 REASONING_ROOM = 16_000  # Tokens, beyond a limit that was meant for the answer.
@@ -82,11 +81,13 @@ def with_limit_spelled(request: lm15.Request, route: Route) -> lm15.Request:
 def _with_reasoning(config: lm15.Config, route: Route) -> lm15.Config:
     """Turn "no thinking" into the least that the model allows. A server's engine sends no field that is None."""
     reasoning, extensions = config.reasoning, dict(config.extensions or {})
+    if "thinking" in extensions.get("extra_body", ()):
+        extensions["thinking"] = extensions["extra_body"]["thinking"]
     if reasoning and "summary" in route.refused:
         reasoning = replace(reasoning, summary=None)
     is_off = reasoning.is_off if reasoning else not route.thinks
     if not is_off:
-        return replace(config, reasoning=reasoning)
+        return replace(config, reasoning=reasoning, extensions=extensions or None)
     lowest = route.effort("off")
     if route.is_server and not route.thinks:
         knows_template = not (route.entry.maker or "chat_template_kwargs" in route.refused)
@@ -150,15 +151,9 @@ def _with_output_format(request: lm15.Request, route: Route) -> lm15.Request:
 
 def _with_cache_marks(request: lm15.Request, route: Route, is_native: bool) -> lm15.Request:
     """Mark the end of the constant part: the system prompt and the demonstrations."""
-    match route.provider.cache_marks:
-        case "all":
-            needs_marks = True
-        case "listed":
-            needs_marks = is_native and bool(route.entry.facts.get("supports_prompt_cache_breakpoint"))
-        case "by maker":
-            needs_marks = route.entry.maker is ANTHROPIC
-        case _:
-            needs_marks = False
+    is_listed = is_native and route.entry.facts.get("supports_prompt_cache_breakpoint")
+    marks = route.rules.cache_marks if route.provider.is_gateway else route.provider.cache_marks
+    needs_marks = marks == "all" or (marks == "listed" and is_listed and not route.is_server)
     config = request.config
     if not needs_marks or config.cache is not None:
         return request

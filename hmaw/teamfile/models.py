@@ -52,7 +52,10 @@ def write_model(lm: dspy.BaseLM) -> ModelRecord:
     if address:
         parts = urlsplit(address)
         address = parts._replace(netloc=parts.netloc.rpartition("@")[2], query="", fragment="").geturl()
-    return ModelRecord(name=lm.model, api=api, api_base=address, thinking=thinking, settings=write_settings(lm.kwargs))
+    settings = dict(lm.kwargs)
+    if api == "hmaw" and list(settings.get("extra_body") or ()) == ["thinking"]:  # As `hmaw.lm` passes that on.
+        settings |= settings.pop("extra_body")
+    return ModelRecord(name=lm.model, api=api, api_base=address, thinking=thinking, settings=write_settings(settings))
 
 
 def record_for(name: str, api_base: str | None) -> ModelRecord:

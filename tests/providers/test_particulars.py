@@ -147,7 +147,9 @@ def test_thinking_is_off_or_as_the_user_gave_it(start):
         hmaw.load("team.json")(question="?")
     assert [body["thinking"] for body in mock.bodies] == [{"type": "disabled"}, {"type": "adaptive"}]
     with LoopbackServer("yes") as server:
-        ask(hmaw.lm("m", api_base=server.url, thinking={"type": "enabled", "budget_tokens": 2000}))
+        lm = hmaw.lm("m", api_base=server.url, thinking={"type": "enabled", "budget_tokens": 2000})
+        hmaw.save(hmaw.Single(QA, model=lm), "team.json")
+        hmaw.load("team.json")(question="?")
         ask(hmaw.lm("gpt-4o-mini", api_base=server.url, thinking=False))
     assert server.requests[0].body["thinking"] == {"type": "enabled", "budget_tokens": 2000}
     assert server.requests[1].body.keys() == {"model", "messages"}
