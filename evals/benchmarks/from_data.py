@@ -13,7 +13,8 @@ from hmaw.evals.data.attachments import media_type_of
 from hmaw.evals.data.cells import structured
 from hmaw.evals.data.columns import field_name
 from hmaw.evals.data.leaks import NEARLY_ALL
-from hmaw.evals.data.loading import ROWS_SAMPLED, Names, load
+from hmaw.evals.data.loading import Names, load
+from hmaw.evals.data.roles import ROWS_SAMPLED
 from hmaw.evals.data.sampling import classes_of
 from hmaw.evals.data.sources import SAMPLE, splits_of
 from hmaw.evals.examples import Row, Unordered, accepted_answers, label_names
@@ -60,7 +61,7 @@ def benchmark_of(
     if not is_labelled and metric in (*_FORMS, choice, contains):
         raise InputError("This metric needs labels, and no column holds them. Name one with --label.")
     chosen = metric or (metric_for(rows) if is_labelled else None)
-    inferred = given or _infer_signature(rows, chosen)
+    inferred = given or infer_signature(rows, chosen)
     task = task or instructions_of(inferred) or (SAMPLE_TASK if is_sample else "")
     return Benchmark(
         rows,
@@ -86,7 +87,7 @@ def _with_unordered(rows: list[dspy.Example], signature: Signature | None) -> li
     return rows
 
 
-def _infer_signature(rows: list[dspy.Example], metric: Metric | None) -> Signature:
+def infer_signature(rows: list[dspy.Example], metric: Metric | None) -> Signature:
     fields: dict[str, Any] = {}
     for name in rows[0].inputs():
         media = media_type_of([row[name] for row in rows[:ROWS_SAMPLED]], vars(rows[0]).get("_folder"))

@@ -10,21 +10,17 @@ import dspy
 
 from hmaw.answers.values import allows_none
 from hmaw.errors import InputError
-from hmaw.evals.data import leaks
-from hmaw.evals.data.attachments import media_type_of
 from hmaw.evals.data.cells import is_blank
-from hmaw.evals.data.columns import CONTEXT, IDS, INPUTS, LABELS, choose, field_name, guess_labels
-from hmaw.evals.data.layouts import chat, choices, nested, promptfoo
+from hmaw.evals.data.columns import IDS, INPUTS, LABELS, field_name
+from hmaw.evals.data.layouts import choices, nested
 from hmaw.evals.data.layouts.table import Table
 from hmaw.evals.data.readers import Record
-from hmaw.evals.data.sampling import classes_of
+from hmaw.evals.data.roles import choose_columns, inputs_of, leave_out_leaks, read_layouts
 from hmaw.evals.data.sources import SAMPLE, folder_of, holds_nulls, read_origin
 from hmaw.evals.examples import Row
-from hmaw.signatures import Signature, as_signature, is_required
+from hmaw.signatures import Signature, as_signature
 
 Names = str | Sequence[str] | None
-
-ROWS_SAMPLED = 20  # To tell whether a column names files.
 
 
 def load(
@@ -53,14 +49,14 @@ def load(
     given = None if signature is None else as_signature(signature)
     records, origin = read_origin(source, part, encoding)
     table, folder = Table.of(records, origin), folder_of(source)
-    if not (inputs or label or (given and _inputs_of(given, table))) and _is_data(records):
+    if not (inputs or label or (given and inputs_of(given, table))) and _is_data(records):
         raise InputError(f"{origin} seems to have no header. Add a first line that names the columns, or use --input.")
-    _read_layouts(table, _listed(inputs), _listed(label), given)
-    are_inputs_named = bool(inputs or (given and _inputs_of(given, table)))
-    _choose_columns(table, folder, is_sample=isinstance(source, str) and source == SAMPLE)
+    read_layouts(table, _listed(inputs), _listed(label), given)
+    are_inputs_named = bool(inputs or (given and inputs_of(given, table)))
+    choose_columns(table, folder, is_sample=isinstance(source, str) and source == SAMPLE)
     nested.accepted_texts(table)
     choices.number(table)
-    _leave_out_leaks(table, may_drop=not are_inputs_named)
+    leave_out_leaks(table, may_drop=not are_inputs_named)
     unread = [name for name in table.headings if name not in (*table.inputs, *table.labels, *table.used, *IDS)]
     if unread and not are_inputs_named:
         warnings.warn(
@@ -72,73 +68,6 @@ def load(
 
 def _listed(names: Names) -> list[str]:
     return [names] if isinstance(names, str) else list(names or ())
-
-
-def _read_layouts(table: Table, inputs: list[str], labels: list[str], signature: Signature | None) -> None:
-    """What the user named comes first, then what the signature names, and then what a layout says."""
-    named = [field_name(name) for name in (*inputs, *labels, *(signature.fields if signature else ()))]
-    inner_inputs, inner_labels = nested.unpack(table, named)
-    table.inputs = list(dict.fromkeys(map(table.find, inputs)))
-    table.labels = list(dict.fromkeys(map(table.find, labels)))
-    if signature is not None:
-        table.inputs = table.inputs or [name for name in _inputs_of(signature, table) if name not in table.labels]
-        last = field_name(list(signature.output_fields)[-1])
-        if last in table.headings and last not in table.inputs and (table.inputs or last not in INPUTS):
-            table.labels = table.labels or [last]
-    table.inputs = table.inputs or [name for name in inner_inputs if name not in table.labels]
-    table.labels = table.labels or [name for name in inner_labels if name not in table.inputs]
-    promptfoo.read(table)
-    choices.gather(table)
-    fields = signature.input_fields.values() if signature else ()
-    chat.read(table, has_history=any(field.annotation is dspy.History for field in fields))
-
-
-def _inputs_of(signature: Signature, table: Table) -> list[str]:
-    """The signature's inputs, if the table has a column for each that is required."""
-    fields = {field_name(name): field for name, field in signature.input_fields.items()}
-    is_complete = all(name in table.headings for name, field in fields.items() if is_required(field))
-    return [name for name in fields if name in table.headings] if is_complete else []
-
-
-def _choose_columns(table: Table, folder: Path | None, is_sample: bool) -> None:
-    """Fill in the inputs and the labels that nothing has named."""
-    first = table.rows[:ROWS_SAMPLED]
-    media = [name for name in table.headings if media_type_of([row.get(name) for row in first], folder)]
-    table.inputs, table.labels = choose(list(table.headings), table.inputs, table.labels, media, table.origin)
-    if table.labels:
-        return
-    rest = [name for name in table.headings if name not in (*table.inputs, *table.used)]
-    table.labels = guess_labels(rest, lambda name: _are_classes(table.values(name)))
-    if table.labels and not is_sample:
-        warnings.warn(
-            f"Took {' and '.join(table.labels)} for the right answer. Say so, or name another, with --label.",
-            stacklevel=3,
-        )
-
-
-def _are_classes(cells: list[Any]) -> bool:
-    """Numbers other than 0 and 1 are more often counts or ids."""
-    classes = classes_of(cells) if cells else []
-    return bool(classes) and not any(re.fullmatch(r"[\d.]+", each) and each not in ("0", "1") for each in classes)
-
-
-def _leave_out_leaks(table: Table, may_drop: bool) -> None:
-    """Drop each input that is a copy of another with the label added, as Alpaca's text is."""
-    for column, label in [(column, label) for column in table.inputs for label in table.labels]:
-        others = [name for name in table.inputs if name != column]
-        if column in (*table.used, *CONTEXT):
-            continue
-        is_training_text = leaks.ends_with_reply(table.rows, column, label)
-        fault = f"The {column} of {table.origin} holds the {label} in nearly every row"
-        if may_drop and others:
-            is_copy = any(leaks.repeats(table.rows, column, other) for other in others)
-            is_copy = is_copy or leaks.repeats(table.rows, label, column)
-            if is_training_text or (is_copy and leaks.holds_label(table.rows, column, label)):
-                warnings.warn(f"{fault}, so the team does not read it.", stacklevel=3)
-                table.inputs = others
-                table.used.append(column)
-        elif is_training_text:
-            raise InputError(f"{fault}: the team would see the answer. Name a column without it, with --input.")
 
 
 def _optional_labels(table: Table, signature: Signature | None, has_nulls: bool) -> list[str]:

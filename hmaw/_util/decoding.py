@@ -27,24 +27,37 @@ def read_stdin(limit: int) -> str:
 
 
 def decode(content: bytes, origin: object, encoding: str | None = None) -> str:
-    """The text, with Unix line ends. Without an `encoding`, chardet names one."""
-    import chardet
-
-    candidates = _UNICODE + _CODE_PAGES
-    name = encoding or chardet.detect(content, max_bytes=len(content) + 1, include_encodings=candidates)["encoding"]
-    is_guess = not encoding and name is not None and not name.lower().startswith(("ascii", "utf"))
+    """The text, with Unix line ends."""
+    name = encoding_of(content, origin, encoding)
     try:
-        text = content.decode(name or "utf-8", errors="replace" if is_guess else "strict")
-    except LookupError:
-        raise InputError(f"{encoding!r} is not an encoding. Name one such as utf-8, cp1250 or shift_jis.") from None
+        text = content.decode(name, errors="strict" if encoding or _is_unicode(name) else "replace")
     except UnicodeError as error:
-        raise InputError(f"{origin} is not a text file in {name or 'UTF-8'} ({error}). Save it as UTF-8.") from error
+        raise InputError(f"{origin} is not a text file in {name} ({error}). Save it as UTF-8.") from error
     if "\0" in text:
         raise InputError(f"{origin} is not a text file. Save it as UTF-8.")
-    if is_guess:
+    return re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff").rstrip("\x1a"))
+
+
+def encoding_of(content: bytes, origin: object, stated: str | None = None) -> str:
+    """The `stated` encoding, or else the one that chardet finds. A warning names any that is not Unicode."""
+    import chardet
+
+    if stated:
+        try:
+            "a".encode(stated)
+        except LookupError:
+            raise InputError(f"{stated!r} is not an encoding. Name one such as utf-8, cp1250 or shift_jis.") from None
+        return stated
+    found = chardet.detect(content, max_bytes=len(content) + 1, include_encodings=_UNICODE + _CODE_PAGES)["encoding"]
+    name = "utf-8" if found is None or found == "ascii" else found
+    if not _is_unicode(name):
         warnings.warn(
             f"{origin} is not UTF-8, so it was read as {name}. If that is wrong, save it as UTF-8, "
             "or for your own rows give --encoding, or encoding=.",
-            stacklevel=2,
+            stacklevel=3,
         )
-    return re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff").rstrip("\x1a"))
+    return name
+
+
+def _is_unicode(encoding: str) -> bool:
+    return encoding.lower().startswith("utf")

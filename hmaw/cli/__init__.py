@@ -14,6 +14,7 @@ from hmaw.cli.commands.ask import ask
 from hmaw.cli.commands.compile import compile_team
 from hmaw.cli.commands.eval import evaluate
 from hmaw.cli.commands.optimize import optimize
+from hmaw.cli.commands.run import run_rows
 from hmaw.cli.commands.score import score
 from hmaw.cli.commands.serve import serve
 from hmaw.cli.commands.show import show
@@ -22,6 +23,7 @@ from hmaw.cli.groups import expanded
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(expanded(ask))
+app.command("run")(expanded(run_rows))
 app.command("eval")(expanded(evaluate))
 app.command()(expanded(score))
 app.command()(expanded(optimize))

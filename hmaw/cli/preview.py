@@ -27,8 +27,7 @@ def checked(team: Team, rows: Sequence[dspy.Example]) -> list[dspy.Example]:
     metric = metric_for(rows)
     rows = marked_checked(checked_rows(team.signature, rows, metric, try_own_metric=True))
     row = min(rows, key=lambda each: number_of(each) or 0)
-    lines = [f"Row {number_of(row)} is read as:" if number_of(row) else "The first row is read as:"]
-    lines += [f"  input {name}: {_brief(value)}" for name, value in inputs_for(team, row).items()]
+    lines = [inputs_text(team, row)]
     for name, label in labels_for(team.signature.output_fields, row).items():
         is_whole = metric is json_match or is_collection(team.signature.output_fields[name].annotation)
         accepted = [label] if is_whole else accepted_answers(label)
@@ -37,6 +36,11 @@ def checked(team: Team, rows: Sequence[dspy.Example]) -> list[dspy.Example]:
     lines.append(f"  metric: {getattr(metric, '__name__', type(metric).__name__)}")
     say("\n".join(lines))
     return rows
+
+
+def inputs_text(team: Team, row: dspy.Example) -> str:
+    heading = f"Row {number_of(row)} is read as:" if number_of(row) else "The first row is read as:"
+    return "\n".join([heading, *(f"  input {name}: {_brief(value)}" for name, value in inputs_for(team, row).items())])
 
 
 def request_for(team: Team, row: dspy.Example) -> dict[str, Any] | None:

@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from collections.abc import Sequence
 from itertools import takewhile
 from string import ascii_lowercase, ascii_uppercase
 from typing import Any
@@ -51,6 +52,23 @@ def number(table: Table) -> None:
         table.metric = choice
 
 
+def number_for(table: Table, allowed: Sequence[Any]) -> None:
+    """The same where there are no labels, by the values that the team's output is `allowed`, if those are keys."""
+    column = next((name for name in _LISTS if name in table.inputs), None)
+    keys = sorted(map(str, allowed), key=lambda key: (len(key), key))
+    if column is None or not keys or keys not in ([*map(str, each)] for each in _numberings(len(keys))):
+        return
+    for row in table.rows:
+        options = _options(structured(row.get(column)))
+        if isinstance(options, list) and len(options) <= len(keys):
+            options = {key: text for key, text in zip(keys, options, strict=False) if not is_blank(text)}
+        row[column] = options
+
+
+def _numberings(count: int) -> list[list[Any]]:
+    return [list(range(count)), list(range(1, count + 1)), list(ascii_uppercase[:count])]
+
+
 def _options(cell: Any) -> Any:
     """ARC's {"text": […], "label": […]} as one object."""
     if isinstance(cell, dict) and all(isinstance(cell.get(key), list) for key in ("label", "text")):
@@ -64,8 +82,7 @@ def _key(label: Any) -> str:
 
 def _keys(rows: list[tuple[str, list[Any]]], label: str) -> list[Any] | None:
     """Letters, or numbers from 0 or from 1. None where the labels are the options' own texts."""
-    most = max(len(options) for _, options in rows)
-    numberings: list[list[Any]] = [list(range(most)), list(range(1, most + 1)), list(ascii_uppercase[:most])]
+    numberings = _numberings(max(len(options) for _, options in rows))
     fits = [sum(key in map(str, keys[: len(options)]) for key, options in rows) for keys in numberings]
     by_text = sum(normalise(key) in map(normalise, options) for key, options in rows)
     if max(fits) <= len(rows) / 2 or by_text > max(fits):

@@ -12,11 +12,12 @@ from hmaw.evals.data.readers.grid import SIZE_LIMIT, Record, chosen_part
 from hmaw.evals.data.readers.objects import read_json
 from hmaw.evals.data.readers.sheets import read_workbook
 
-__all__ = ["JSON_SUFFIXES", "SIZE_LIMIT", "SUFFIXES", "Record", "read_records"]
+__all__ = ["JSON_SUFFIXES", "SIZE_LIMIT", "SUFFIXES", "TABLE_SUFFIXES", "Record", "read_records"]
 
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _EXCEL = (".xlsx", ".xlsm")
-SUFFIXES = (".csv", ".tsv", ".txt", *JSON_SUFFIXES, ".parquet", *_EXCEL)
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
+SUFFIXES = (*TABLE_SUFFIXES, *JSON_SUFFIXES, ".parquet", *_EXCEL)
 
 
 def read_records(path: Path, part: str | None = None, encoding: str | None = None) -> list[Record]:

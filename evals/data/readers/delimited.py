@@ -13,11 +13,35 @@ from hmaw.evals.data.readers.grid import SIZE_LIMIT, Record, records_of
 MOST_STRAY_QUOTES = 100
 
 _SEPARATORS, _NO_SEPARATOR = ",\t;|", "\x1f"
+_STATED = re.compile(r'"?sep=(.)"?\n')  # Excel's hint.
 
 
 def read_csv(text: str, path: Path) -> list[Record]:
+    dialect = dialect_of(text)
+    if stated := _STATED.match(text):
+        text = text[stated.end() - 1 :]
+    lines = io.StringIO(text).readlines()
+    rows, faults, done = [], [], 0
+    while done < len(lines):
+        start = done
+        rest = (lines[place] for place in range(start, len(lines)))
+        reader = csv.reader(rest, **dialect)
+        try:
+            for cells in reader:
+                rows.append((done + 1, cells))
+                done = start + reader.line_num
+        except csv.Error as error:
+            done += 1  # The next row is looked for on the next line.
+            faults.append(f"Line {done} of {path} has a stray or unclosed quote ({error}). Mend it there.")
+            if not any(cells for _, cells in rows) or len(faults) > MOST_STRAY_QUOTES:
+                raise InputError(faults[0]) from error
+    return records_of(rows, path, f"Put quotes around any text that holds {dialect['delimiter']!r}.", faults)
+
+
+def dialect_of(text: str) -> dict[str, Any]:
+    """The options with which Python's `csv` reads `text`."""
     csv.field_size_limit(max(csv.field_size_limit(), SIZE_LIMIT))
-    if stated := re.match(r'"?sep=(.)"?\n', text):  # Excel's hint.
+    if stated := _STATED.match(text):
         separator, text = stated[1], text[stated.end() - 1 :]
     elif re.match(r"\w+\n[\[{]", text):  # One column, of lists or objects whose commas have no quotes around them.
         separator = _NO_SEPARATOR
@@ -29,23 +53,8 @@ def read_csv(text: str, path: Path) -> list[Record]:
         separator = max(regularity, key=regularity.__getitem__)
         if not regularity[separator] and re.fullmatch(r"[\w ]+", first):
             separator = _NO_SEPARATOR
-    quoting: Any = csv.QUOTE_NONE if separator == "\t" and _is_unquoted_tsv(text) else csv.QUOTE_MINIMAL
-    lines = io.StringIO(text).readlines()
-    rows, faults, done = [], [], 0
-    while done < len(lines):
-        start = done
-        rest = (lines[place] for place in range(start, len(lines)))
-        reader = csv.reader(rest, delimiter=separator, quoting=quoting, skipinitialspace=True, strict=True)
-        try:
-            for cells in reader:
-                rows.append((done + 1, cells))
-                done = start + reader.line_num
-        except csv.Error as error:
-            done += 1  # The next row is looked for on the next line.
-            faults.append(f"Line {done} of {path} has a stray or unclosed quote ({error}). Mend it there.")
-            if not any(cells for _, cells in rows) or len(faults) > MOST_STRAY_QUOTES:
-                raise InputError(faults[0]) from error
-    return records_of(rows, path, f"Put quotes around any text that holds {separator!r}.", faults)
+    quoting = csv.QUOTE_NONE if separator == "\t" and _is_unquoted_tsv(text) else csv.QUOTE_MINIMAL
+    return {"delimiter": separator, "quoting": quoting, "skipinitialspace": True, "strict": True}
 
 
 def _is_unquoted_tsv(text: str) -> bool:

@@ -1,0 +1,57 @@
+"""The inputs of rows that need no label."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import dspy
+
+from hmaw.errors import InputError
+from hmaw.evals.data.cells import is_blank
+from hmaw.evals.data.columns import FURTHER_LABELS, LABELS
+from hmaw.evals.data.layouts import choices
+from hmaw.evals.data.layouts.table import Table
+from hmaw.evals.data.readers import Record
+from hmaw.evals.data.roles import choose_usual, inputs_of, leave_out_leaks, read_layouts
+from hmaw.evals.examples import Row
+from hmaw.signatures import Signature, choices_of
+
+
+class InputReader:
+    """Reads only the inputs of records that come a few at a time. The first few decide which columns those are."""
+
+    def __init__(self, origin: str, folder: Path | None, inputs: Sequence[str], signature: Signature | None) -> None:
+        self._origin, self._folder, self._named, self._signature = origin, folder, list(inputs), signature
+        self._chosen: list[str] = []
+
+    def read(self, records: list[Record], first_number: int) -> list[dspy.Example | None]:
+        """An example for each record, or None where it has no input."""
+        table = Table.of(records, self._origin)
+        try:
+            read_layouts(table, self._named, [], self._signature)
+        except InputError:
+            if not self._chosen:
+                raise
+            return [None] * len(records)  # None of them has anything at a dotted path.
+        self._chosen = self._chosen or self._choose(table)
+        table.inputs = self._chosen
+        if self._signature:
+            choices.number_for(table, choices_of(list(self._signature.output_fields.values())[-1]))
+        inputs = [{name: row.get(name, "") for name in table.inputs} for row in table.rows]
+        return [self._example(cells, number) for number, cells in enumerate(inputs, first_number)]
+
+    def _choose(self, table: Table) -> list[str]:
+        if self._named or (self._signature and inputs_of(self._signature, table)):
+            return table.inputs
+        usual = [name for name in table.headings if name.rstrip("_") in LABELS + FURTHER_LABELS]
+        table.labels = table.labels or [name for name in usual if name not in table.inputs]
+        choose_usual(table, self._folder)
+        leave_out_leaks(table, may_drop=True)
+        return table.inputs
+
+    def _example(self, cells: Record, number: int) -> dspy.Example | None:
+        if all(map(is_blank, cells.values())):
+            return None
+        trimmed = {
+            name: cell.strip() if isinstance(cell, str) and "\n" not in cell else cell for name, cell in cells.items()
+        }
+        return Row.of(dspy.Example(trimmed).with_inputs(*cells), _label=None, _number=number, _folder=self._folder)

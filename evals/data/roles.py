@@ -1,0 +1,90 @@
+"""Decide which of a table's columns the team reads, and which are labels."""
+
+import re
+import warnings
+from pathlib import Path
+from typing import Any
+
+import dspy
+
+from hmaw.errors import InputError
+from hmaw.evals.data import leaks
+from hmaw.evals.data.attachments import media_type_of
+from hmaw.evals.data.columns import CONTEXT, INPUTS, choose, field_name, guess_labels
+from hmaw.evals.data.layouts import chat, choices, nested, promptfoo
+from hmaw.evals.data.layouts.table import Table
+from hmaw.evals.data.sampling import classes_of
+from hmaw.signatures import Signature, is_required
+
+ROWS_SAMPLED = 20  # To tell whether a column names files.
+
+
+def read_layouts(table: Table, inputs: list[str], labels: list[str], signature: Signature | None) -> None:
+    """What the user named comes first, then what the signature names, and then what a layout says."""
+    named = [field_name(name) for name in (*inputs, *labels, *(signature.fields if signature else ()))]
+    inner_inputs, inner_labels = nested.unpack(table, named)
+    table.inputs = list(dict.fromkeys(map(table.find, inputs)))
+    table.labels = list(dict.fromkeys(map(table.find, labels)))
+    if signature is not None:
+        table.inputs = table.inputs or [name for name in inputs_of(signature, table) if name not in table.labels]
+        last = field_name(list(signature.output_fields)[-1])
+        if last in table.headings and last not in table.inputs and (table.inputs or last not in INPUTS):
+            table.labels = table.labels or [last]
+    table.inputs = table.inputs or [name for name in inner_inputs if name not in table.labels]
+    table.labels = table.labels or [name for name in inner_labels if name not in table.inputs]
+    promptfoo.read(table)
+    choices.gather(table)
+    fields = signature.input_fields.values() if signature else ()
+    chat.read(table, has_history=any(field.annotation is dspy.History for field in fields))
+
+
+def inputs_of(signature: Signature, table: Table) -> list[str]:
+    """The signature's inputs, if the table has a column for each that is required."""
+    fields = {field_name(name): field for name, field in signature.input_fields.items()}
+    is_complete = all(name in table.headings for name, field in fields.items() if is_required(field))
+    return [name for name in fields if name in table.headings] if is_complete else []
+
+
+def choose_usual(table: Table, folder: Path | None) -> None:
+    first = table.rows[:ROWS_SAMPLED]
+    media = [name for name in table.headings if media_type_of([row.get(name) for row in first], folder)]
+    table.inputs, table.labels = choose(list(table.headings), table.inputs, table.labels, media, table.origin)
+
+
+def choose_columns(table: Table, folder: Path | None, is_sample: bool) -> None:
+    """Fill in the inputs and the labels that nothing has named."""
+    choose_usual(table, folder)
+    if table.labels:
+        return
+    rest = [name for name in table.headings if name not in (*table.inputs, *table.used)]
+    table.labels = guess_labels(rest, lambda name: _are_classes(table.values(name)))
+    if table.labels and not is_sample:
+        warnings.warn(
+            f"Took {' and '.join(table.labels)} for the right answer. Say so, or name another, with --label.",
+            stacklevel=3,
+        )
+
+
+def _are_classes(cells: list[Any]) -> bool:
+    """Numbers other than 0 and 1 are more often counts or ids."""
+    classes = classes_of(cells) if cells else []
+    return bool(classes) and not any(re.fullmatch(r"[\d.]+", each) and each not in ("0", "1") for each in classes)
+
+
+def leave_out_leaks(table: Table, may_drop: bool) -> None:
+    """Drop each input that is a copy of another with the label added, as Alpaca's text is."""
+    for column, label in [(column, label) for column in table.inputs for label in table.labels]:
+        others = [name for name in table.inputs if name != column]
+        if column in (*table.used, *CONTEXT):
+            continue
+        is_training_text = leaks.ends_with_reply(table.rows, column, label)
+        fault = f"The {column} of {table.origin} holds the {label} in nearly every row"
+        if may_drop and others:
+            is_copy = any(leaks.repeats(table.rows, column, other) for other in others)
+            is_copy = is_copy or leaks.repeats(table.rows, label, column)
+            if is_training_text or (is_copy and leaks.holds_label(table.rows, column, label)):
+                warnings.warn(f"{fault}, so the team does not read it.", stacklevel=3)
+                table.inputs = others
+                table.used.append(column)
+        elif is_training_text:
+            raise InputError(f"{fault}: the team would see the answer. Name a column without it, with --input.")
