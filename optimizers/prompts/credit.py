@@ -6,11 +6,11 @@ from collections.abc import Iterable, Sequence
 
 import dspy
 
+from hmaw.evals.blame import FINDINGS, findings
 from hmaw.evals.outcome import Outcome
 from hmaw.optimizers.core.candidate import owners_in
 from hmaw.optimizers.core.evaluator import CandidateEvaluator, is_failure
 from hmaw.optimizers.core.replicas import Group
-from hmaw.optimizers.prompts.blame import FINDINGS, findings
 
 EXPLORATION = 0.2  # The share of draws that ignores blame, so that a wrong guess is not fatal.
 BLAME_DECAY = 0.75  # What each fruitless round leaves of the rest.

@@ -6,9 +6,9 @@ import dspy
 import pytest
 
 import hmaw
+from hmaw.evals.blame import findings
 from hmaw.evals.outcome import Outcome
 from hmaw.optimizers import MASGEPA, MASMIPRO
-from hmaw.optimizers.prompts.blame import findings
 from hmaw.testing import ScriptedLM
 
 ROW = dspy.Example(item="x", colour="red").with_inputs("item")

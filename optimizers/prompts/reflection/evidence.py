@@ -8,12 +8,12 @@ import dspy
 
 from hmaw._util.text import clip, to_text
 from hmaw.agent import Agent
+from hmaw.evals.blame import FINDINGS, best_of
 from hmaw.evals.examples import inputs_for, labels_for
 from hmaw.evals.outcome import Outcome
 from hmaw.media import without_media
 from hmaw.optimizers.core.candidate import Candidate
 from hmaw.optimizers.core.replicas import Group
-from hmaw.optimizers.prompts.blame import FINDINGS, best_of
 from hmaw.optimizers.prompts.reflection.feedback import feedback_for
 from hmaw.optimizers.prompts.reflection.reflector import Case
 from hmaw.optimizers.prompts.search import Search

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from hmaw._util.text import normalise
-from hmaw.evals.examples import labels_for
+from hmaw._util.text import normalise, to_text
+from hmaw.evals.examples import Unordered, accepted_answers, labels_for
 from hmaw.evals.outcome import Outcome
 from hmaw.transcript import Turn
 from hmaw.voting import same_answer
@@ -63,13 +63,20 @@ def _answer(outcome: Outcome, names: Sequence[str]) -> dict[str, Any]:
 def _is_right(turn: Turn, right: dict[str, Any], wrong: dict[str, Any]) -> bool | None:
     """By its own answer if it gave one, else by which of the two answers it mentions last. None if neither tells."""
     if right and turn.outputs.keys() >= right.keys():
-        return all(same_answer(turn.outputs[name], value) for name, value in right.items())
+        return all(_is_accepted(turn.outputs[name], label) for name, label in right.items())
     if not right:
         gave_it = wrong and all(name in turn.outputs and turn.outputs[name] == wrong[name] for name in wrong)
         return False if gave_it else None
     name, text = list(right)[-1], normalise(turn.text)
-    for_it, against = _last_mention(right[name], text), _last_mention(wrong.get(name, ""), text)
+    for_it = max(_last_mention(answer, text) for answer in accepted_answers(right[name]))
+    against = _last_mention(wrong.get(name, ""), text)
     return None if for_it == against else for_it > against
+
+
+def _is_accepted(answer: Any, label: Any) -> bool:
+    if isinstance(label, Unordered) and isinstance(answer, list):
+        return same_answer(set(map(to_text, answer)), set(label))
+    return any(same_answer(answer, accepted) for accepted in [label, *accepted_answers(label)])
 
 
 def _last_mention(answer: Any, text: str) -> int:
