@@ -33,9 +33,9 @@ class Reflect(dspy.Signature):
     rule applies and what to do then. Where a teammate needed something that only this agent can see, tell this agent to
     pass it on. Your lines are added to the current instructions, so do not repeat those, and do not quote the cases.
 
-    If a current instruction caused a mistake, correct it with a line in one of these forms:
-    Replace: "its exact words" -> "better words"
-    Remove: "its exact words"
+    Only if a sentence of the current instructions is itself wrong, quote that whole sentence in one of these forms:
+    Replace: "The wrong sentence." -> "A better sentence."
+    Remove: "The wrong sentence."
     """
 
     agent: str = dspy.InputField()

@@ -1,5 +1,6 @@
 """Lessons from labelled rows alone, which cost no rollout: what each label means, or how answers are written."""
 
+import re
 from collections import defaultdict
 from dataclasses import dataclass
 from math import ceil
@@ -23,6 +24,8 @@ EXAMPLES_READ = 16  # For each label.
 CHARACTERS_READ = 20_000  # For each label. At least one example is read, however long.
 ROWS_SORTED = 5000  # Into their labels. More would add nothing.
 READING_SHARE = 1 / 3  # The most of the calls that are left once the result has been paid for.
+
+_OPENING = re.compile("Use it for|It holds")
 
 
 class DescribeLabel(dspy.Signature):
@@ -92,12 +95,18 @@ def read_data(search: Search, group: Group) -> list[Edit]:
         lessons = []
         for topic, reply in zip(topics, search.reflector.ask(requests), strict=True):
             if said := " ".join(edit.new for edit in edits_in(search, parent, name, reply)):
-                lessons.append(TextEdit(f"{topic.title}: {said}"))
+                lessons.append(TextEdit(f"{topic.title}: {_without_preamble(said)}"))
     else:
         samples = _samples(search, list(topics.values()) or [rows], most)
         requests = [Request(DescribeAnswers, name, {**known, "examples": each}) for each in samples]
         lessons = [edit for reply in search.reflector.ask(requests) for edit in edits_in(search, parent, name, reply)]
     return screened(search, parent, group, [(lesson, ()) for lesson in lessons if not lesson.old])
+
+
+def _without_preamble(description: str) -> str:
+    """A small model may repeat part of the request before the opening that it was asked for."""
+    opening = _OPENING.search(description)
+    return description[opening.start() :] if opening else description
 
 
 def _topics(search: Search, agent: str, rows: list[dspy.Example]) -> dict[_Topic, list[dspy.Example]]:
