@@ -31,7 +31,7 @@ STOCK_VALIDATION_ROWS = 25  # For one agent. A team of two gets half as many, so
 RUNS = ("stock-pareto", "stock-current_best", "ours-200", "ours-100", "ours-40")
 
 
-def stock(task, selection, reflector, gate):
+def stock(task, selection, reflector, gate, concurrency):
     """Stock checks its budget between iterations, so it may finish the one that passes it."""
     rows = STOCK_VALIDATION_ROWS // task.seed.calls_per_query
     gepa = dspy.GEPA(
@@ -40,21 +40,23 @@ def stock(task, selection, reflector, gate):
         reflection_lm=GatedLM(reflector),
         candidate_selection_strategy=selection,
         add_format_failure_as_feedback=True,
-        num_threads=1,
+        num_threads=concurrency,
         gepa_kwargs={"stop_callbacks": [lambda _: gate.nominal_calls >= CALLS]},
     )
     return gepa.compile(task.seed, trainset=task.train[rows:], valset=task.train[:rows])
 
 
-def measure(task, run, reflector):
+def measure(task, run, reflector, concurrency):
     side, _, option = run.partition("-")
     with hmaw.limits() as gate:
         if side == "stock":
-            result = stock(task, option, reflector, gate)
+            result = stock(task, option, reflector, gate, concurrency)
         else:
-            ours = MASGEPA(task.metric, max_calls=int(option), reflection_model=reflector, concurrency=1, progress=True)
+            ours = MASGEPA(
+                task.metric, max_calls=int(option), reflection_model=reflector, concurrency=concurrency, progress=True
+            )
             result = ours.compile(task.seed, trainset=task.train)
-    tested = compare(result, task.seed, task.test, metric=task.metric, concurrency=2)
+    tested = compare(result, task.seed, task.test, metric=task.metric, concurrency=max(2, concurrency))
     return {
         "calls": gate.nominal_calls,
         "tokens": gate.worth.input_tokens + gate.worth.output_tokens,
@@ -94,6 +96,7 @@ def main():
     parser.add_argument(
         "--llama-server", help="A llama-server that holds the same GGUF, as one built for this CPU may."
     )
+    parser.add_argument("--concurrency", type=int, default=1, help="Raise it for a server with several slots.")
     options = parser.parse_args()
     options.results.mkdir(exist_ok=True)
     os.environ["HMAW_HOME"] = str(options.results / "home")
@@ -106,7 +109,7 @@ def main():
     for name in options.tasks:
         for run in options.runs:
             if not (path := options.results / f"{name}.{run}.json").exists():
-                result = measure(load_task(name, options.data), run, lm.copy(**REFLECTION))
+                result = measure(load_task(name, options.data), run, lm.copy(**REFLECTION), options.concurrency)
                 path.write_text(json.dumps(result, indent=2, ensure_ascii=False), encoding="utf-8")
     print_table(options.results)
 
