@@ -50,19 +50,18 @@ def proves(stage):
         assert all(len(set(re.findall(r"item \d+", chat.text))) == 1 for chat in sent)
 
         def reflect(chat):
-            agent, current = (
-                re.search(r"Agent:\n(.*?),", chat.last)[1],
-                chat.last.partition("Current instructions:\n")[2].partition("\n\nBriefing:")[0],
-            )
+            if "Cases:" not in chat.last:
+                return ""
+            agent = re.search(r"Agent:\n(.*?),", chat.last)[1]
             assert f"{agent} read:\ninput: " in chat.last
-            return f"{current} {LEVER if agent == team.holders[lever].name else 'Carry on.'}"
+            return LEVER if agent == team.holders[lever].name else "Carry on."
 
         sent.clear()
         reflector = ScriptedLM(reflect)
         better = MASGEPA(reflection_model=reflector, max_calls=1500, minibatch=2).compile(team, trainset=rows)
         assert (better.report.verdict, better.report.after.score) == ("confirmed", 1)
         assert better.report.usage.calls == len(sent) + len(reflector.requests)
-        assert better.prompts[lever].startswith(f"{seed[lever]} {LEVER}")
+        assert better.prompts[lever] == f"{seed[lever]}\n\n- {LEVER}"
         assert ([name for name, prompt in better.prompts.items() if LEVER in prompt], team.prompts) == ([lever], seed)
         assert (outside(team.export(), "item 1"), outside(better.export(), "item 1")) == ("black", "green")
 

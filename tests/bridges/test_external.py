@@ -63,7 +63,7 @@ def test_a_system_that_reports_nothing_is_charged_for_each_run(world, configure,
     lm = configure(task)
     better = optimizer().compile(External(PROMPTS, run, SIGNATURE, calls_per_query=3), trainset=task.rows())
     assert (better.report.accepted, runs[0]) == (True, PROMPTS)
-    assert better.prompts["scout"].startswith("Look closely")
+    assert better.prompts["scout"].startswith("You scout.\n\n- Look closely")
     assert better.report.usage.calls == 3 * len(runs) + len(lm.requests)
 
 
