@@ -63,7 +63,7 @@ def _answer(outcome: Outcome, names: Sequence[str]) -> dict[str, Any]:
 def _is_right(turn: Turn, right: dict[str, Any], wrong: dict[str, Any]) -> bool | None:
     """By its own answer if it gave one, else by which of the two answers it mentions last. None if neither tells."""
     if right and turn.outputs.keys() >= right.keys():
-        return all(_is_accepted(turn.outputs[name], label) for name, label in right.items())
+        return all(is_accepted(turn.outputs[name], label) for name, label in right.items())
     if not right:
         gave_it = wrong and all(name in turn.outputs and turn.outputs[name] == wrong[name] for name in wrong)
         return False if gave_it else None
@@ -73,7 +73,7 @@ def _is_right(turn: Turn, right: dict[str, Any], wrong: dict[str, Any]) -> bool 
     return None if for_it == against else for_it > against
 
 
-def _is_accepted(answer: Any, label: Any) -> bool:
+def is_accepted(answer: Any, label: Any) -> bool:
     if isinstance(label, Unordered) and isinstance(answer, list):
         return same_answer(set(map(to_text, answer)), set(label))
     return any(same_answer(answer, accepted) for accepted in [label, *accepted_answers(label)])

@@ -11,12 +11,14 @@ from markupsafe import Markup
 from hmaw import stats
 from hmaw.evals.outcome import Outcome
 from hmaw.evals.reports.export import row_record, write_records
+from hmaw.evals.reports.failures import Failures
+from hmaw.evals.reports.render.failures import filtered_rows, why_it_fails
 from hmaw.evals.reports.render.page import Page, paragraph, section
-from hmaw.evals.reports.render.rows import ROWS_SHOWN, listed, moved
+from hmaw.evals.reports.render.rows import ROWS_SHOWN, moved
 from hmaw.evals.reports.render.table import Table
 from hmaw.evals.reports.unreadable import unreadable_text
 from hmaw.transcript import Transcript
-from hmaw.usage import Usage
+from hmaw.usage import Usage, dollars
 
 MOST_LOST = 0.1  # The share of its rows that a run may lose to errors, and still count.
 
@@ -118,15 +120,16 @@ class Evaluation(Page):
     _title = "Evaluation"
 
     def _summary(self) -> Iterator[Markup]:
+        failures = failures_of(self)
+        yield paragraph(f"{len(failures.failed)} of {self.n} rows failed. {failures.next_step}")
         yield from (self.table.to_html(), paragraph(_footnote(self, details_text(self))))
+        if failures.failed:
+            yield paragraph(str(failures))
         if unreadable := unreadable_text(self.rows):
             yield paragraph(unreadable)
 
     def _details(self) -> Iterator[Markup]:
-        top, words = (1, "a full score") if self.is_share else (self.score_range[1], "the highest score")
-        for heading, is_top in ((f"Rows below {words}", False), (f"Rows with {words}", True)):
-            own = [(place, row) for place, row in enumerate(self.rows) if (row.score == top) == is_top]
-            yield listed(heading, [row_record(row, place) for place, row in own[:ROWS_SHOWN]], len(own))
+        yield from failure_sections(self)
 
     def __str__(self) -> str:
         parts = [f"{score_text(self)} on {rows_text(self)}", details_text(self), str(self.usage)]
@@ -212,6 +215,7 @@ class Comparison(Page):
 
     def _details(self) -> Iterator[Markup]:
         yield moved_rows(self.against, self.team)
+        yield from failure_sections(self.team)
 
     def __str__(self) -> str:
         return (
@@ -242,6 +246,13 @@ def scores_table(sides: Mapping[str, Evaluation], gain: float = 0.0, gain_ci: st
         "Calls a query": lambda name: f"{worth[name]['calls']:.1f}",
         "Tokens a query": lambda name: f"{worth[name]['tokens']:,.0f}",
     }
+    if any(each["cost"] for each in worth.values()):
+        columns["Cost a query"] = lambda name: (
+            "unknown" if worth[name]["cost"] is None else dollars(worth[name]["cost"])
+        )
+    seconds = {name: seconds_per_query(side.rows) for name, side in sides.items()}
+    if any(seconds.values()):
+        columns["Seconds a query"] = lambda name: "not timed" if seconds[name] is None else f"{seconds[name]:.1f}"
     records = [
         {"name": name, "score": side.score, "ci": side.ci, "n": side.n, **worth[name]}
         | ({"gain": gain, "gain_ci": gain_ci} if name == last else {})
@@ -258,6 +269,13 @@ def per_query(rows: Sequence[Outcome]) -> dict[str, Any]:
     return {"calls": total.calls / count, "tokens": tokens / count, "cost": total.cost and total.cost / count}
 
 
+def seconds_per_query(rows: Sequence[Outcome]) -> float | None:
+    """The mean time of the runs that the cache had no part in."""
+    timed = [row.transcript for row in rows if row.transcript and not (row.usage.cache_hits or row.is_lost)]
+    spans = [max(turn.started + turn.seconds for turn in run) - min(turn.started for turn in run) for run in timed]
+    return fmean(spans) if spans else None
+
+
 def moves(before: Evaluation, after: Evaluation, most: int) -> dict[str, Any]:
     """The number of rows that were `fixed` and that `broke`, and the records of both runs on the first few."""
     pairs = [(place, *pair) for place, pair in enumerate(zip(before.rows, after.rows, strict=True))]
@@ -267,6 +285,16 @@ def moves(before: Evaluation, after: Evaluation, most: int) -> dict[str, Any]:
         records = [[row_record(old, place), row_record(new, place)] for place, old, new in own[:most]]
         found[kind] = {"total": len(own), "pairs": records}
     return found
+
+
+def failures_of(evaluation: Evaluation) -> Failures:
+    return Failures(evaluation.rows, evaluation.failures)
+
+
+def failure_sections(evaluation: Evaluation, heading: str = "Why it fails") -> Iterator[Markup]:
+    failures = failures_of(evaluation)
+    yield why_it_fails(failures, heading)
+    yield filtered_rows(evaluation.rows, failures)
 
 
 def moved_rows(before: Evaluation, after: Evaluation) -> Markup:

@@ -3,11 +3,9 @@
 import copy
 import time
 import warnings
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from statistics import fmean
 from typing import Any
 
 import dspy
@@ -19,11 +17,10 @@ from hmaw.evals.evaluation import evaluate
 from hmaw.evals.fingerprints import fingerprint
 from hmaw.evals.metrics.grading import Metric, calls_of
 from hmaw.evals.metrics.judged import models_of_metric
-from hmaw.evals.outcome import Outcome
 from hmaw.evals.pricing import blended
 from hmaw.evals.reports.export import row_record
 from hmaw.evals.reports.render.rows import TEXT_LIMIT
-from hmaw.evals.reports.results import MOST_LOST, per_query
+from hmaw.evals.reports.results import MOST_LOST, per_query, seconds_per_query
 from hmaw.evals.studies.grid import CellKey
 from hmaw.models.factory import as_lm
 from hmaw.models.gate import Gate
@@ -125,18 +122,11 @@ class Cell:
             raise RunError(f"{report.errors} of {len(self.test)} rows were lost. {cause}")
         rows = [_brief(row_record(row, place)) for place, row in enumerate(report.rows[:ROWS_KEPT])]
         scores = [row.score for row in report.rows]
-        return {"scores": scores, **per_query(report.rows), "seconds": _seconds(report.rows), "rows": rows}
+        return {"scores": scores, **per_query(report.rows), "seconds": seconds_per_query(report.rows), "rows": rows}
 
 
 def needs_a_pool(team: dspy.Module) -> bool:
     return isinstance(team, Medprompt) and not team.pool
-
-
-def _seconds(rows: Sequence[Outcome]) -> float | None:
-    """For one query, over those that the cache had no part in."""
-    timed = [row.transcript for row in rows if row.transcript and not (row.usage.cache_hits or row.is_lost)]
-    spans = [max(turn.started + turn.seconds for turn in run) - min(turn.started for turn in run) for run in timed]
-    return fmean(spans) if spans else None
 
 
 def _brief(row: Record) -> Record:

@@ -51,7 +51,15 @@ def print_report(report: "Evaluation | Comparison", names: Sequence[str]) -> Non
         if details := details_text(side):
             print_text(f"{name}: {details}.")
         print_unreadable(side, f"{name}: " if len(sides) > 1 else "")
+    print_failures(sides[0][1], f"{sides[0][0]}: " if len(sides) > 1 else "")
     print(f"On {rows_text(report)}.\nSpent {report.usage}, in {duration(report.seconds)}.")
+
+
+def print_failures(report: "Evaluation", opening: str = "") -> None:
+    from hmaw.evals.reports.results import failures_of
+
+    if text := str(failures_of(report)):
+        print_text(opening + text)
 
 
 def print_unreadable(report: "Evaluation", opening: str = "") -> None:

@@ -10,7 +10,7 @@ from markupsafe import Markup
 from hmaw._util.text import sentences
 from hmaw.evals.reports.render.page import Page, diff, paragraph, picture, section, verbatim
 from hmaw.evals.reports.render.table import Table
-from hmaw.evals.reports.results import Evaluation, gain_text, moved_rows, score_text, scores_table
+from hmaw.evals.reports.results import Evaluation, failure_sections, gain_text, moved_rows, score_text, scores_table
 from hmaw.stats import Interval
 from hmaw.usage import Usage
 from hmaw.views.difference import unified
@@ -258,6 +258,10 @@ class Optimization(Page):
         }
         yield from [section("Credit", Table.of(self.credit, columns).to_html())] if self.credit else []
         yield from [moved_rows(self.before, self.after)] if self.before and self.after else []
+        if kept := self.after if self.accepted and self.after else self.before:
+            yield from failure_sections(
+                kept, "Why the new team still fails" if kept is self.after else "Why the seed fails"
+            )
 
     def __str__(self) -> str:
         scores = [f"{score_text(self.before)} before."] if self.before else []

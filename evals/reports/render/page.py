@@ -27,6 +27,8 @@ _STYLE = Markup("""<style>
 .hmaw th,.hmaw td{padding:.3rem .7rem;text-align:left;border-bottom:1px solid #dde2e8;color:inherit}
 .hmaw td{white-space:nowrap}.hmaw pre{white-space:pre-wrap;overflow-wrap:anywhere;margin:.2rem 0;color:inherit}
 .hmaw details{margin:.3rem 0}.hmaw details>div{margin-left:1.2rem}.hmaw summary{cursor:pointer;overflow-wrap:anywhere}
+.hmaw .scroll{margin:.8rem 0}.hmaw label{display:inline-block;margin-right:1rem}
+.hmaw .lines{content-visibility:auto;contain-intrinsic-height:auto 200rem}
 .hmaw ins,.hmaw del{display:block;text-decoration:none}.hmaw ins{background:#dcf5e3}.hmaw del{background:#fde4e1}
 </style>""")
 _DOCUMENT = Markup("""<!doctype html>

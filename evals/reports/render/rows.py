@@ -1,23 +1,39 @@
 """Rows and their transcripts, from the plain records of `row_record`."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from markupsafe import Markup
 
 from hmaw._util.text import clip, to_text
-from hmaw.evals.reports.render.page import folded, paragraph, section, verbatim
+from hmaw.evals.reports.render.page import folded, paragraph, verbatim
 from hmaw.transcript import fields_as_text
 
 Record = Mapping[str, Any]
 
 ROWS_SHOWN = 20  # Of each kind.
 TEXT_LIMIT = 4000  # Characters of any one turn.
+BRIEF_LIMIT = 80
+BLOCK_LINES = 100  # A block is laid out only once it comes into view.
 
 
-def listed(heading: str, records: Sequence[Record], total: int) -> Markup:
-    rows = (folded(_summary(record), *_run(record, "")) for record in records)
-    return section(heading, *_count(len(records), total), *rows)
+def opened(record: Record, remark: str = "") -> Markup:
+    """One row, which opens into its transcript."""
+    return folded(_summary(record), *([paragraph(remark)] if remark else []), *_run(record, ""))
+
+
+def in_lines(records: Iterable[Record]) -> Markup:
+    """A line for each row. A browser lays out thousands of these far sooner than rows that open."""
+
+    def brief(value: Any) -> str:
+        return clip(" ".join(to_text(value).split()), BRIEF_LIMIT)
+
+    lines = []
+    for record in records:
+        answer = record["error"] or record["prediction"]
+        lines.append(f"{_summary(record)} | label: {brief(record['label'])} | answer: {brief(answer)}")
+    blocks = ("\n".join(lines[start : start + BLOCK_LINES]) for start in range(0, len(lines), BLOCK_LINES))
+    return Markup().join(Markup('<pre class="lines">{}</pre>').format(block) for block in blocks)
 
 
 def moved(moves: Mapping[str, Any]) -> Iterator[Markup]:

@@ -190,7 +190,9 @@ def _print_report(report: "Optimization") -> None:
         else:
             table.append(("After", "not measured" if report.accepted else "unchanged", ""))
         display.print_scores(table)
-        display.print_unreadable(after if after and report.accepted else before)
+        kept = after if after and report.accepted else before
+        display.print_unreadable(kept)
+        display.print_failures(kept)
     print(report.conclusion)
     print(f"Spent {report.usage}, in {duration(report.seconds)}.")
     if isinstance(report, Selection):

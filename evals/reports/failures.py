@@ -1,0 +1,157 @@
+"""Why a team fails: its failed rows by cause, class, field and agent, and the labels that may be at fault."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+from hmaw._dspy import input_keys
+from hmaw._util.text import clip, normalise, to_text
+from hmaw.answers.sameness import parts_of, same_answer
+from hmaw.evals.blame import findings, is_accepted
+from hmaw.evals.data.cells import structured
+from hmaw.evals.data.sampling import classes_of
+from hmaw.evals.examples import inputs_key, labels_for
+from hmaw.evals.metrics.labelled import NO_ANSWER
+from hmaw.evals.outcome import Outcome
+
+UNREADABLE, WRONG, PARTLY, FLAKY = "unreadable", "wrong", "partly right", "flaky"
+NO_CLASS = "(no answer)"
+FEWEST_VOTERS = 3  # Whose agreement casts doubt on a label.
+SHOWN = 3  # Of each kind, in a terminal.
+
+_ORIGINS = ("unreadable", "first_wrong", "overruled")
+
+
+class Failures:
+    """The analysis of an evaluation's finished `rows`, of which `failed` fell short."""
+
+    def __init__(self, rows: Sequence[Outcome], failed: Sequence[Outcome]) -> None:
+        self.rows, self.failed = [row for row in rows if row.score is not None], failed
+        self._outputs = next((list(row.prediction.keys()) for row in self.rows if row.prediction is not None), [])
+
+    @cached_property
+    def by_cause(self) -> Counter[str]:
+        return Counter(map(cause_of, self.failed))
+
+    @cached_property
+    def by_agent(self) -> Counter[str]:
+        """By the first agent whose turn shows the mistake. Empty where only one agent took part."""
+        if len({turn.agent for row in self.failed for turn in row.transcript}) < 2:
+            return Counter()
+        return Counter(map(self.origin_of, self.failed))
+
+    def origin_of(self, row: Outcome) -> str:
+        found = findings(row, (), list(self._labels(row)))
+        return next((agent for agent, finding in found if finding in _ORIGINS), "unclear")
+
+    @cached_property
+    def by_field(self) -> Counter[str]:
+        """The failed rows in which each output, or each key of an object, differs from its label."""
+        answered = [(self._labels(row), row.prediction) for row in self.failed if row.prediction is not None]
+        fields = [_fields(labels, prediction) for labels, prediction in answered]
+        if len({name for each in fields for name in each}) < 2:
+            return Counter()
+        return Counter(name for each in fields for name, pair in each.items() if not is_accepted(*pair))
+
+    @cached_property
+    def confusion(self) -> Counter[tuple[str, str]]:
+        """The rows for each label and answer, where there is one labelled output and its labels are classes."""
+        pairs = [(row, self._labels(row)) for row in self.rows]
+        if not pairs or any(len(labels) != 1 for _, labels in pairs):
+            return Counter()
+        classes = {normalise(each): each for each in classes_of([next(iter(labels.values())) for _, labels in pairs])}
+        failed, found = set(map(id, self.failed)), Counter[tuple[str, str]]()
+        for row, labels in pairs if classes else ():
+            ((name, label),) = labels.items()
+            right = classes[normalise(label)]
+            answer = NO_CLASS if row.prediction is None else to_text(row.prediction.get(name))
+            found[right, classes.get(normalise(answer), clip(answer, 40)) if id(row) in failed else right] += 1
+        return found
+
+    @property
+    def mix_ups(self) -> list[tuple[tuple[str, str], int]]:
+        """The pairs of a label and another answer, the commonest first."""
+        return [(pair, count) for pair, count in self.confusion.most_common() if pair[0] != pair[1]]
+
+    @cached_property
+    def doubtful_labels(self) -> list[tuple[Outcome, str]]:
+        """Failed rows whose label is worth a look, each with the reason."""
+        labels_by_inputs = defaultdict(list)
+        for row in self.rows:
+            labels_by_inputs[_inputs_key(row)].append(self._labels(row))
+        doubtful = []
+        for row in self.failed:
+            if row.prediction is None or not (labels := self._labels(row)):
+                continue
+            answer = {name: row.prediction.get(name) for name in labels}
+            voters = {turn.agent for turn in row.transcript if turn.outputs.keys() >= answer.keys()}
+            votes = [turn.outputs for turn in row.transcript if turn.outputs.keys() >= answer.keys()]
+            is_unanimous = all(same_answer(vote[name], answer[name]) for vote in votes for name in answer)
+            twins = (
+                [other for other in labels_by_inputs[_inputs_key(row)] if other != labels]
+                if input_keys(row.example)
+                else []
+            )
+            if any(same_answer(other, answer) for other in twins):
+                doubtful.append((row, "Another row has the same inputs, and the team's answer as its label."))
+            elif len(voters) >= FEWEST_VOTERS and is_unanimous and not row.score:
+                doubtful.append((row, f"All {len(voters)} agents that answered gave one other answer."))
+        return doubtful
+
+    @property
+    def next_step(self) -> str:
+        if not self.failed:
+            return "No row failed. To learn more, add harder rows."
+        cause, count = self.by_cause.most_common(1)[0]
+        if cause == UNREADABLE:
+            return "Next: make the replies readable, since that is the commonest failure."
+        if cause == FLAKY:
+            return "Next: lower the temperature, or use a team that votes, since the commonest failure comes and goes."
+        if (count := len(self.doubtful_labels)) >= len(self.failed) / 2:
+            return f"Next: check the labels of the {count} doubtful rows, and then optimise."
+        return "Next: read the failed rows, and have hmaw optimize learn from them."
+
+    def __str__(self) -> str:
+        """The short form. Nothing where no row failed."""
+        mix_ups = [(f"{label} taken for {answer}", count) for (label, answer), count in self.mix_ups]
+        kinds = {
+            "Mixed up": mix_ups,
+            "Wrong fields": self.by_field.most_common(),
+            "Began at": self.by_agent.most_common(),
+        }
+        lines = [f"{heading}: {_listed(counts)}." for heading, counts in kinds.items() if counts]
+        return "\n".join([f"Failed: {_listed(self.by_cause.most_common())}.", *lines] if self.failed else [])
+
+    def _labels(self, row: Outcome) -> dict[str, Any]:
+        return labels_for(self._outputs if row.prediction is None else row.prediction, row.example)
+
+
+def cause_of(row: Outcome) -> str:
+    """Of a row that fell short."""
+    if len(set(row.scores)) > 1:
+        return FLAKY
+    if row.error or row.feedback.startswith(NO_ANSWER):
+        return UNREADABLE
+    return PARTLY if (row.score or 0) > 0 else WRONG
+
+
+def _fields(labels: dict[str, Any], prediction: Any) -> dict[str, tuple[Any, Any]]:
+    """The answer and the label for each output, or for each key of one that is an object."""
+    fields: dict[str, tuple[Any, Any]] = {}
+    for name, label in labels.items():
+        ours, theirs = parts_of(structured(prediction.get(name))), parts_of(structured(label))
+        if isinstance(ours, dict) and isinstance(theirs, dict):
+            fields |= {f"{name}.{key}": (ours.get(key), theirs.get(key)) for key in theirs | ours}
+        else:
+            fields[name] = prediction.get(name), label
+    return fields
+
+
+def _inputs_key(row: Outcome) -> str:
+    return inputs_key({name: row.example[name] for name in input_keys(row.example) or () if name in row.example})
+
+
+def _listed(counts: list[tuple[str, int]]) -> str:
+    shown = ", ".join(f"{clip(' '.join(name.split()), 70)} ({count})" for name, count in counts[:SHOWN])
+    return shown + (f", and {len(counts) - SHOWN} more" if counts[SHOWN:] else "")
