@@ -2,11 +2,11 @@
 
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import dspy
 
-from hmaw import _context
 from hmaw._util.text import clip, to_text
 from hmaw.errors import InputError
 from hmaw.evals.data import leaks
@@ -19,6 +19,7 @@ from hmaw.evals.metrics.grading import calls_of, grader
 from hmaw.evals.metrics.labelled import BY_LABELS, choice, exact_match
 from hmaw.models.gate import Gate
 from hmaw.models.gated import through
+from hmaw.models.interception import intercepting, withhold
 from hmaw.signatures import Signature, choices_of
 
 OWN_METRIC_ROWS = 10  # The rows on which a user's own metric is tried.
@@ -88,12 +89,9 @@ def _is_marked_wrong(metric: Metric, row: dspy.Example, answers: dict[str, Any])
     """Whether the metric faults these answers. A user's that asks a model, or needs a real run, cannot be tried."""
     if metric in BY_LABELS:
         return metric(row, dspy.Prediction(answers)).score < 1
-    try:
-        with _context.WITHHELD.set([]), through(Gate()):
-            score = grader(metric)(row, dspy.Prediction(answers)).score
-    except Exception:
-        return False
-    return score == 0
+    with suppress(Exception), intercepting(withhold), through(Gate()):
+        return grader(metric)(row, dspy.Prediction(answers)).score == 0
+    return False
 
 
 def _warn_of_leaks(rows: Sequence[dspy.Example]) -> None:

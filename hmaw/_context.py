@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from hmaw.agent import TurnHook
     from hmaw.bridges.recorder import Recorder
     from hmaw.models.gate import Gate
+    from hmaw.models.interception import Interceptor
     from hmaw.models.journal import Journal
     from hmaw.recording import Recording
     from hmaw.transcript import Turn
@@ -57,7 +58,7 @@ TURN_HOOK: "Key[TurnHook | None]" = Key("hmaw_turn_hook", None)
 LENT_TOOLS: Key[Sequence[dspy.Tool]] = Key("hmaw_tools", ())
 # What a bridged framework reports its model calls to.
 BRIDGE_RECORDER: "Key[Recorder | None]" = Key("hmaw_recorder", None)
-# The requests that were stopped before they were sent, while a dry run lasts.
-WITHHELD: Key[list[Any] | None] = Key("hmaw_withheld", None)
+# What takes each request in place of a model, during a dry run or an export.
+INTERCEPTOR: "Key[Interceptor | None]" = Key("hmaw_interceptor", None)
 # A command's own arguments, to log with the run that it starts.
 TRACKED_PARAMS: Key[Mapping[str, Any]] = Key("hmaw_params", {})

@@ -40,6 +40,8 @@ from hmaw.signatures import (
     instructions_of,
 )
 
+KEYS_HEADING = "Reply with a JSON object that has these keys:"
+
 
 class PlainAdapter(dspy.JSONAdapter):
     """One text output is the reply itself. Any other outputs are one JSON object, under a schema where possible.
@@ -156,7 +158,7 @@ def _contract(signature: Signature) -> Iterator[str]:
     yield "\n".join(f"{_heading(name)} {description}" for name, description in described.items() if description)
     if not is_plain(signature):
         keys = "".join(f"\n- {describe(name, field)}" for name, field in signature.output_fields.items())
-        yield f"Reply with a JSON object that has these keys:{keys}"
+        yield KEYS_HEADING + keys
     elif wanted := describe_outputs(signature):
         yield f"Reply with only the {wanted}" + ("" if wanted.endswith(".") else ".")
 

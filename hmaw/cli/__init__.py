@@ -13,6 +13,7 @@ from hmaw.cli.commands import prompt
 from hmaw.cli.commands.ask import ask
 from hmaw.cli.commands.compile import compile_team
 from hmaw.cli.commands.eval import evaluate
+from hmaw.cli.commands.export import export_team
 from hmaw.cli.commands.optimize import optimize
 from hmaw.cli.commands.run import run_rows
 from hmaw.cli.commands.score import score
@@ -30,6 +31,7 @@ app.command()(expanded(optimize))
 app.command("compile")(expanded(compile_team))
 app.command()(expanded(study))
 app.command()(expanded(show))
+app.command("export")(expanded(export_team))
 app.command()(expanded(serve))
 app.add_typer(prompt.app, name="prompt")
 

@@ -5,7 +5,6 @@ from typing import Any
 
 import dspy
 
-from hmaw._dspy import request_kwargs
 from hmaw._util.progress import say
 from hmaw._util.text import clip, to_text
 from hmaw.answers.values import is_collection
@@ -16,7 +15,7 @@ from hmaw.evals.metrics.labelled import json_match, metric_for
 from hmaw.evals.workspace import run_with_tools
 from hmaw.models.gate import Gate
 from hmaw.models.gated import through, with_gated_models
-from hmaw.models.withholding import first_request
+from hmaw.models.interception import chat_body, first_request
 from hmaw.team import Team, runs_here
 
 WIDTH = 160  # Of a value in the first row.
@@ -49,7 +48,7 @@ def request_for(team: Team, row: dspy.Example) -> dict[str, Any] | None:
         return None
     with through(Gate(concurrency=1)):
         request = first_request(lambda: run_with_tools(with_gated_models(team), inputs_for(team, row), row))
-    return request and {"model": request.model} | request_kwargs(request, "chat")
+    return request and chat_body(request)
 
 
 def print_request(body: dict[str, Any] | None) -> None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from hmaw.errors import InputError, RunError
 from hmaw.models import cache as replies
 from hmaw.models import encoders
-from hmaw.models.withholding import withhold
+from hmaw.models.interception import intercepted
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -44,7 +44,7 @@ def embed(texts: Sequence[str], embedder: Embedder = "local") -> "NDArray[Any]":
     vectors = {text: source and replies.read({"embedder": source, "text": text}) for text in texts}
     missing = [text for text, vector in vectors.items() if vector is None]
     for start in range(0, len(missing), BATCH):
-        withhold(None)
+        intercepted(None)
         batch = missing[start : start + BATCH]
         made = np.asarray(_compute(batch, embedder), dtype=np.float32)
         if made.ndim != 2 or len(made) != len(batch):

@@ -20,7 +20,7 @@ from hmaw._dspy import CLIENT_KEYS, CallResult, build_request
 from hmaw._util.concurrency import in_thread, one_at_a_time, sleep
 from hmaw.models import cache, gate, journal, prices, replies
 from hmaw.models.delivery import Delivery
-from hmaw.models.withholding import withhold
+from hmaw.models.interception import intercepted
 from hmaw.usage import Usage
 
 FIRST_DELAY = 0.25
@@ -62,7 +62,8 @@ class GatedLM(dspy.BaseLM):
     def __call__(self, prompt: lm15.Request | str, **options: Any) -> Any:
         if isinstance(prompt, str):
             return self._complete_text(prompt, options)
-        withhold(prompt)
+        if stand_in := intercepted(prompt):
+            return stand_in
         wanted = options.pop("cache", None)
         reusable = cache.is_enabled(self.lm) if wanted is None else wanted
         ledger = journal.current()
