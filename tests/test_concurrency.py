@@ -8,7 +8,7 @@ from functools import partial
 import dspy
 import pytest
 
-from hmaw._util import thread_pool as background
+from hmaw._util import thread_pool
 from hmaw._util.concurrency import Stopped, fan_out, in_thread, sleep, wait_for
 from hmaw.errors import OutOfTime
 
@@ -108,8 +108,8 @@ def test_async_code_that_exits_leaves_its_loop_running():
 
 
 def test_threads_are_reused_and_end_when_idle(monkeypatch, eventually):
-    monkeypatch.setattr(background, "_idle", [])
-    monkeypatch.setattr(background, "IDLE_SECONDS", 1)
+    monkeypatch.setattr(thread_pool, "_idle", [])
+    monkeypatch.setattr(thread_pool, "IDLE_SECONDS", 1)
     threads = {fan_out([threading.current_thread])[0] for _ in range(50)}
     assert len(threads) < 25
     eventually(lambda: not any(thread.is_alive() for thread in threads))

@@ -1,7 +1,7 @@
 """Fan-out, and the bridges between sync and async code.
 
 Under an event loop, work runs in anyio's worker threads, the only ones from which DSPy's streaming can reach that loop.
-Elsewhere it runs in `background`'s, which cost less. Both inherit DSPy's context, trace and usage tracker. Threads are
+Elsewhere it runs in `thread_pool`'s, which cost less. Both inherit DSPy's context, trace and usage tracker. Threads are
 never rationed here, so nested fan-outs cannot deadlock: the gate bounds requests instead.
 """
 
@@ -21,13 +21,13 @@ import anyio
 import anyio.from_thread
 import anyio.to_thread
 
-from hmaw._util import thread_pool as background
+from hmaw._util import thread_pool
 from hmaw.errors import OutOfTime
 
 T = TypeVar("T")
 
 _stop_signals: contextvars.ContextVar[tuple[threading.Event, ...]] = contextvars.ContextVar("stop_signals", default=())
-_loop = contextvars.ContextVar[background.Loop]("loop")  # That of the outermost fan-out in the background.
+_loop = contextvars.ContextVar[thread_pool.Loop]("loop")  # That of the outermost fan-out in the background.
 _busy: dict[str, threading.Event] = {}
 
 
@@ -86,7 +86,7 @@ def wait_for(call: Callable[[], Awaitable[T]]) -> T:
     if _in_worker_thread():
         return anyio.from_thread.run(main)
     if not _loop_is_running():
-        return _loop.get().run(main()) if background.is_current() else anyio.run(main)
+        return _loop.get().run(main()) if thread_pool.is_current() else anyio.run(main)
     context, stop = contextvars.copy_context(), threading.Event()
     with ThreadPoolExecutor(1) as pool:
         try:
@@ -142,7 +142,7 @@ async def _under_loop(work: Callable[[], None], count: int, stop: threading.Even
 def _in_background(work: Callable[[], None], count: int, stop: threading.Event, seconds: float) -> bool:
     """As `_under_loop`."""
     ended, deadline = SimpleQueue[None](), time.monotonic() + seconds
-    own = None if background.is_current() else background.Loop()
+    own = None if thread_pool.is_current() else thread_pool.Loop()
 
     def run() -> None:
         if own:
@@ -151,7 +151,7 @@ def _in_background(work: Callable[[], None], count: int, stop: threading.Event, 
 
     try:
         for _ in range(count):
-            background.start(run)
+            thread_pool.start(run)
         while count and (left := deadline - time.monotonic()) > 0:
             with suppress(Empty):
                 ended.get(timeout=min(left, 0.1))  # A longer wait can miss Ctrl-C.

@@ -5,7 +5,7 @@ The cache's key is made before this, so a team's requests are the same wherever 
 
 import re
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import dspy
 from dspy import lm15
@@ -13,6 +13,8 @@ from dspy import lm15
 from hmaw import _context
 from hmaw.models import schemas
 from hmaw.models.route import Route
+
+T = TypeVar("T", lm15.Request, lm15.Config)
 
 REASONING_ROOM = 16_000  # Tokens, beyond a limit that was meant for the answer.
 SAMPLING = ("temperature", "top_p", "top_k", "frequency_penalty", "presence_penalty", "logprobs")
@@ -40,7 +42,7 @@ def fitted(request: lm15.Request, route: Route, *, is_native: bool) -> lm15.Requ
     config = _with_limit(config, route, reasons)
     if route.uses_responses and config.store is None:
         config = replace(config, store=False)
-    request = _with_output_format(replace(request, config=config), route)
+    request = _with_output_format(_changed(request, config=config), route)
     return _with_cache_marks(request, route, is_native)
 
 
@@ -78,6 +80,12 @@ def with_limit_spelled(request: lm15.Request, route: Route) -> lm15.Request:
     return replace(request, config=replace(config, max_tokens=None, extensions=extensions))
 
 
+def _changed(record: T, **fields: Any) -> T:
+    """`replace`, which validates the whole record again, only where something differs."""
+    is_same = all(getattr(record, name) == value for name, value in fields.items())
+    return record if is_same else replace(record, **fields)
+
+
 def _with_reasoning(config: lm15.Config, route: Route) -> lm15.Config:
     """Turn "no thinking" into the least that the model allows. A server's engine sends no field that is None."""
     reasoning, extensions = config.reasoning, dict(config.extensions or {})
@@ -87,7 +95,7 @@ def _with_reasoning(config: lm15.Config, route: Route) -> lm15.Config:
         reasoning = replace(reasoning, summary=None)
     is_off = reasoning.is_off if reasoning else not route.thinks
     if not is_off:
-        return replace(config, reasoning=reasoning, extensions=extensions or None)
+        return _changed(config, reasoning=reasoning, extensions=extensions or None)
     lowest = route.effort("off")
     if route.is_server and not route.thinks:
         knows_template = not (route.entry.maker or "chat_template_kwargs" in route.refused)
@@ -131,7 +139,7 @@ def _with_limit(config: lm15.Config, route: Route, reasons: bool) -> lm15.Config
         thinking = (config.extensions or {}).get("thinking")
         limit += thinking.get("budget_tokens", REASONING_ROOM) if isinstance(thinking, dict) else REASONING_ROOM
     limit = max(route.provider.least_max_tokens, min(limit, most or limit))
-    return replace(config, max_tokens=limit)
+    return _changed(config, max_tokens=limit)
 
 
 def _with_output_format(request: lm15.Request, route: Route) -> lm15.Request:
@@ -146,7 +154,7 @@ def _with_output_format(request: lm15.Request, route: Route) -> lm15.Request:
             request = replace(
                 request, system=None, messages=(lm15.Message.developer(request.system), *request.messages)
             )
-    return replace(request, config=replace(request.config, response_format=form))
+    return _changed(request, config=_changed(request.config, response_format=form))
 
 
 def _with_cache_marks(request: lm15.Request, route: Route, is_native: bool) -> lm15.Request:

@@ -96,7 +96,7 @@ def _add_openai_routes(app: FastAPI, runs: Runs, inputs: Inputs, keyed: list[Any
         """OpenAI's chat completions. The usage is the whole team's."""
         job = request.job(runs.team.signature, inputs)
         if not request.stream:
-            return Attended(partial(completions.whole, runs, job, app.title))
+            return Attended(partial(completions.unstreamed, runs, job, app.title))
         with_usage = bool(request.stream_options and request.stream_options.include_usage)
         return Attended(partial(completions.streamed, runs, job, app.title, with_usage))
 

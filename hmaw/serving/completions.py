@@ -23,7 +23,7 @@ _EVENT_HEADERS = [
 ]
 
 
-async def whole(runs: Runs, job: Job, name: str, send: Send) -> Response:
+async def unstreamed(runs: Runs, job: Job, name: str, send: Send) -> Response:
     text, finish, usage = await _answer(runs, job)
     choice = {"index": 0, "message": {"role": "assistant", "content": text}, "finish_reason": finish}
     return json_response(_heading("chat.completion", name) | {"choices": [choice], "usage": usage})
