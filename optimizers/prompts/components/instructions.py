@@ -42,7 +42,7 @@ class Reflect(dspy.Signature):
     neighbours: str = dspy.InputField()
     current_instructions: str = dspy.InputField()
     cases: str = dspy.InputField()
-    new_instructions: str = dspy.OutputField(desc='a few lines, each beginning "If", "Replace:" or "Remove:"')
+    new_instructions: str = dspy.OutputField(desc='a few lines, each a new rule that begins "If" or a correction')
 
 
 class Instructions(ProposableKind):

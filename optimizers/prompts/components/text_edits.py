@@ -66,7 +66,8 @@ def read_edits(reply: str, current: str) -> list[TextEdit]:
             line = new
         if _is_heading(line) or _MALFORMED.match(line):
             continue
-        if fresh := [each for each in sentences(line) if bare(each) and bare(each) not in known]:
+        rules = [each for each in sentences(line) if not _MALFORMED.match(each)]
+        if fresh := [each for each in rules if bare(each) and bare(each) not in known]:
             edits.append(TextEdit(" ".join(fresh)))
     return edits
 
