@@ -42,6 +42,8 @@ class Anthropic(Mock):
             raise error(404, "Not found", "not_found_error")
         if headers["x-api-key"] != KEY or not headers["anthropic-version"]:
             raise self.faults["bad key"]
+        if "structured-outputs" in headers.get("anthropic-beta", "") and "output_format" in body:  # LiteLLM's way.
+            body.setdefault("output_config", {})["format"] = body.pop("output_format")
         if place := mismatch(body, MessageCreateParamsNonStreaming):
             raise error(400, f"{place}: Extra inputs are not permitted")
         if body["model"] != "claude-sonnet-5":

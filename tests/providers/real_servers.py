@@ -18,7 +18,7 @@ import pytest
 
 import hmaw
 from hmaw.models.weights import fetch
-from hmaw.testing import UseTool
+from hmaw.testing import ScriptedLM, UseTool
 
 from .anthropic_like import Anthropic
 from .mock import KEY
@@ -103,14 +103,14 @@ def test_llama_server(run, monkeypatch):
         assert hmaw.Single(QA, model=lm, tools=[add], tool_steps=1)(question="What is 2 + 3?").answer
 
 
-def test_a_litellm_proxy_before_a_provider_and_before_a_served_team(start, served, configure, run, monkeypatch):
+def test_a_litellm_proxy_before_a_provider_and_before_a_served_team(start, served, run, monkeypatch):
     def script(chat):
         if chat.tools:
             return chat.tool_results[0] if chat.tool_results else UseTool("add", a=2, b=3)
         return {"count": 3} if "JSON" in chat.system else "yes"
 
-    configure("One. Two. Three.")
-    mock, team = start(Anthropic, script), served(hmaw.Single(QA), api_key=KEY)
+    mock = start(Anthropic, script)
+    team = served(hmaw.Single(QA, model=ScriptedLM("One. Two. Three.")), api_key=KEY)
     models = {
         "claude-sonnet-5": {"model": Anthropic.model, "api_base": mock.address, "api_key": KEY},
         "team": {"model": "openai/team", "api_base": str(team.client.base_url), "api_key": KEY},
