@@ -5,7 +5,7 @@ import unicodedata
 from fractions import Fraction
 
 from hmaw.answers import mathematics
-from hmaw.answers.statements import last_line, statements
+from hmaw.answers.statements import last_line, offers_boxes, statements
 
 LONGEST = 100  # The most characters in a number or an expression.
 
@@ -16,7 +16,7 @@ _PLAIN = re.compile(
     r"(?P<digits>(?:\d{1,3}(?:(?:,\d{3})+|(?: \d{3})+)|\d+|(?=\.\d))(?:\.\d+)?(?:[eE][-+]?\d\d?)?)"
     rf"(?:/(?P<below>[1-9]\d*))? ?(?P<scale>{_SCALE})?"
 )
-_DIGITS = rf"(?:\d{{1,3}}(?: \d{{3}})+(?!\d)|\.?\d+)(?:[.,:]\d+)*(?:[eE][-+]?\d+)?(?: ?(?:{_SCALE}))?"
+_DIGITS = rf"(?:\d{{1,3}}(?: \d{{3}})+(?!\d)|\.?\d+)(?:[.,:]\d+|\.(?=\\))*(?:[eE][-+]?\d+)?(?: ?(?:{_SCALE}))?"
 _SYMBOL = r"\\[a-zA-Z]+|[{}π√²³¼-¾⅐-⅞]|sqrt\(\d+\)|(?<=\d)(?:pi|[ixyz])\b"
 _OPERATOR = r"[-+*/^\u00d7·÷\u2013]"
 _TERM = rf"(?:{_DIGITS}|{_SYMBOL})"
@@ -35,25 +35,37 @@ _MARKUP = [
         r"\\[,!;: ()\[\]]|\\q?quad|\\(?=%)": " ",
         r"\\approx|≈": "=",
         r"(?<=\d)\*\*(?=\d)": "^",
-        "\u2212": "-",
+        "\u2212|\\b(?:minus|negative) (?=\\d)(?<!\\d minus )": "-",
+        r"(?<=\d)['\u2019](?=\d{3}(?!\d))": ",",
+        r"(?<=\d)k\b": " thousand",
         r"[ \t]+": " ",
         r"(?<![\w)] )(?<![\w)])- (?=\d+/)": "-",
     }.items()
 ]
 _OPENING = re.compile(r"[\W_]*(?:(?:about|approximately|around|exactly) )?", re.IGNORECASE)
-_ALTERNATIVES = re.compile(r"\d[%)*]*,? (?:or|to) \W{0,2}\d|\bbetween \d[\d.,]* and \d|\b(?:not|n't) \W{0,2}\d", re.I)
+_ALTERNATIVES = re.compile(
+    r"\d[%)*]*,? (?:or|to) \W{0,2}\d|\bbetween \d[\d.,]* and \d|\b(?:is not|isn't) \W{0,2}\d", re.I
+)
+# A statement that opens with a denial, a bound, a list of numbers, or a time in two units.
+_NO_ONE_NUMBER = re.compile(
+    r"\W*(?:not\b|[<>≤≥]|\\[lg]eq?\b|\d[\d.]*(?:, |,? and | (?:hours?|h|minutes?|feet|ft) (?:and )?)-?\d)"
+)
 _TIME_SPAN = re.compile(
     r"\b(?:in|after|for|over|within|during|every) (?:the )?\d+ (?:second|minute|hour|day|week|month|year)s?\b", re.I
 )
 _SENTENCE_END = re.compile(r"(?<=[^\d\s][.!?])\s+|(?<=\d[.!?])\s+(?=[A-Z])|(?<=[\u3002\uff01])|\n")
 _ENDING = re.compile(
-    r"[.!\u3002\uff01][\W_]*$|[:=][\W_]*\d[\d.,/]*(?: ?[^\W\d]+){0,6}+[\s*%)]*$|^[\W_]*\d[\d.,/]*[\s*%]*$"
+    r"[.!\u3002\uff01][\W_]*$"  # A last line is finished if it ends as a sentence does,
+    r"|(?:[:=]|\b(?:is|are)\b)[\W_]*\d[\d.,/]*(?: ?[^\W\d]+){0,6}+[\s*%)]*$"  # or with a result,
+    r"|^[\W_]*\d[\d.,/]*[\s*%]*$"  # or is only a number.
 )
 _GOES_ON = re.compile(r"(?:\b(?:and|or|so|but|then|the|an?|of|to|is|x|in|for|per|times|plus|minus)|[-+/=,])\s*$")
 
 
 def final_number(reply: str) -> Fraction | None:
     """The number given as the answer, or else the last one. Working that breaks off in mid-sentence gives none."""
+    if offers_boxes(reply):
+        return None
     ending = last_line(reply)
     for statement in [ending[2:]] if ending.startswith("A:") else statements(reply):
         text = _plain(statement).rpartition("=")[2]
@@ -76,7 +88,7 @@ def number_in(text: str) -> Fraction | None:
 def _stated_number(statement: str) -> Fraction | None:
     """The number that a statement opens with, or else its only one."""
     sentence = next(each for each in _SENTENCE_END.split(statement) if _quantities(each))
-    if _ALTERNATIVES.search(sentence):
+    if _ALTERNATIVES.search(sentence) or _NO_ONE_NUMBER.match(sentence):
         return None
     first = _quantities(sentence)[0]
     if _OPENING.fullmatch(sentence, 0, first.start()):
@@ -99,6 +111,8 @@ def _quantities(text: str) -> list[re.Match[str]]:
 
 def _value(quantity: str) -> Fraction | None:
     if len(quantity) >= LONGEST:
+        return None
+    if re.search(r"\\(?:overline|bar|dot)", quantity):  # A repeating decimal, which math-verify misreads.
         return None
     quantity = re.sub(r"[¼-¾⅐-⅞]", _as_fraction, quantity).strip("{ " if "}" not in quantity else " ")
     if (value := _plain_value(quantity)) is not None:

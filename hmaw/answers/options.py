@@ -5,12 +5,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from hmaw._util.text import normalise
-from hmaw.answers.statements import statements
+from hmaw.answers.statements import offers_boxes, statements
 
 _KEY = r"[A-Z]|\d{1,2}"
 _ONLY_A_LETTER = re.compile(r"(?:option |choice )?[(\[]?([a-z])[)\]:]?")
 _LEADING_KEY = re.compile(
-    rf"(?i:(?:so,? |therefore,? )?(?:I (?:would )?(?:choose|pick|select) )?(?:option |choice )?)[(\[\uff08]?({_KEY})"
+    rf"(?i:(?:so,? |therefore,? )?(?:I (?:would )?(?:choose|pick|select|think) )?(?:option |choice )?)"
+    rf"[(\[\uff08]?({_KEY})"
     r"(?:[)\]:,\uff09\uff0c\u3002]|\.(?!\d)|$| [-\u2013\u2014(]| (?:because|as|is|since)\b(?! (?:not|wrong|incorrect)))"
 )
 _ANOTHER_KEY = re.compile(rf"[)\]]?\s*(?:,|/|&|,? ?(?:or|and)\b)\s*\(?(?:{_KEY})(?:[).,]|$| or\b| and\b)")
@@ -19,6 +20,8 @@ _MARKUP = re.compile(r"\\(?:text\w*|math\w+)\{|\\[()]|[*`$}]")
 
 def chosen_letter(reply: str, options: Mapping[str, Any]) -> str | None:
     """The key of the option that `reply` settles on, by that key or by the option's text."""
+    if offers_boxes(reply):
+        return None
     if stated := statements(reply):
         for statement in stated:
             if key := _picked(statement, options):
@@ -46,7 +49,8 @@ def _picked(line: str, options: Mapping[str, Any]) -> str | None:
         return letter
     leading = _LEADING_KEY.match(text)
     if not (leading and leading[1] in options):
-        return _by_text(line, options) or _by_text(text, options)
+        key, _, rest = text.partition(" ")
+        return _by_text(line, options) or _by_text(text, options) or (key if _by_text(rest, options) == key else None)
     names_another = _by_text(text[leading.end() :], options) not in (None, leading[1])
     return None if names_another or _ANOTHER_KEY.match(text, leading.end(1)) else leading[1]
 

@@ -8,12 +8,14 @@ _IS = "is|would be|ist|lautet|est|es|é|è"
 _MARK = re.compile(
     r"####(?= *[^\sa-z]{0,3}\d)|<answer>"
     rf"|(?<!this )(?<!that )\b(?:{_ANSWER}|{_CHOICE})\b[ *]{{0,4}}(?::|(?:{_IS})\b[ *]{{0,4}}:?)"
+    r"|^[#* ]*(?:final )?answer[* ]*$|^[* ]*correct:|\"answer\": *\"?|故?选(?=[ (\uff08]?[A-Z])"
     r"|(?:答案|答え|정답)[ *]{0,4}(?:[是为為は은][:\uff1a]?|[:\uff1a])",
-    re.IGNORECASE,
+    re.IGNORECASE | re.MULTILINE,
 )
+_MARKS_READ = 3
 _BOX = re.compile(r"\\(?:boxed|fbox) *\{")
 _BRACE = re.compile(r"\\.|[{}]")
-_LINE = re.compile(r"[\s*]*(?:\\\[\s*|\$\$\s*)?(.*?)(?:\*{1,3}\.$|</answer>|$)", re.MULTILINE)
+_LINE = re.compile(r"[\s*]*(?:\\\[\s*|\$\$\s*)?(.*?)(?:\*{1,3}\.$|\x22\s*\}$|</answer>|$)", re.MULTILINE)
 
 
 def boxed(reply: str) -> str | None:
@@ -22,12 +24,18 @@ def boxed(reply: str) -> str | None:
     return reply[slice(*span)] if span else None
 
 
+def offers_boxes(reply: str) -> bool:
+    """Whether its last box is only one of several, as in "\\boxed{2} or \\boxed{3}"."""
+    span = _last_box(reply)
+    return bool(span and re.search(r"\}[$ ]*(?:,|or|and)[$ ]*\\boxed *\{\Z", reply[max(0, span[0] - 30) : span[0]]))
+
+
 def statements(reply: str) -> list[str]:
-    r"""The last \boxed{…}, and the line after the last mark, such as "Answer:" or "####".
+    r"""The last \boxed{…}, and the lines after the last few marks, such as "Answer:" or "####".
 
     The one that begins later comes first, so a box within a marked line is read before that line.
     """
-    spans = [span for span in (_last_box(reply), _last_marked_line(reply)) if span]
+    spans = [span for span in (_last_box(reply), *_marked_lines(reply)) if span]
     texts = (reply[start:end].strip(" *\r") for start, end in sorted(spans, reverse=True))
     return [text for text in texts if text]
 
@@ -53,7 +61,6 @@ def _last_box(reply: str) -> tuple[int, int] | None:
     return None
 
 
-def _last_marked_line(reply: str) -> tuple[int, int] | None:
+def _marked_lines(reply: str) -> list[tuple[int, int]]:
     ends = [mark.end() for mark in _MARK.finditer(reply)]
-    line = _LINE.match(reply, ends[-1]) if ends else None
-    return line.span(1) if line else None
+    return [line.span(1) for end in ends[-_MARKS_READ:] if (line := _LINE.match(reply, end))]

@@ -70,15 +70,15 @@ def _respelled(value: Any, kind: Any) -> Any:
         return _number_or_truth(value, kind)
     if isinstance(origin, type) and issubclass(origin, dspy.Type):
         return value
-    if isinstance(value, str):
+    if isinstance(value, str) and (origin in _COLLECTIONS or "{" in value or value.startswith(('"', "[", "`"))):
         value = _decoded(value, origin)
     return _with_parts_respelled(value, origin, arguments)
 
 
 def _with_parts_respelled(value: Any, origin: Any, arguments: tuple[Any, ...]) -> Any:
     def part(item: Any, kind: Any) -> Any:
-        if item is None:
-            return None
+        if item is None or kind is Any:
+            return item
         with suppress(ValueError):  # Pydantic says what is wrong, and where. The user's own validator may accept it.
             return item if kind is str and isinstance(item, dict | list) else _respelled(item, kind)
         return item

@@ -2,8 +2,9 @@
 
 import enum
 import json
+from decimal import Decimal
 from fractions import Fraction
-from typing import Literal
+from typing import Any, Literal
 
 import dspy
 import pydantic
@@ -108,6 +109,8 @@ def test_text_that_was_escaped_rightly_is_unchanged(text):
         ("2.0", Literal[1, 2], 2),
         ('"Yes."', bool, True),
         ("null", str | None, None),
+        ('{"zip": "5"}', dict[str, Any], {"zip": "5"}),
+        ('"12345678901234567890.10"', Decimal, Decimal("12345678901234567890.10")),
         ("['x', 'y',]", list[str], ["x", "y"]),
         ('{"genres": ["war"], "seen": "Yes"}', Film, Film(genres={"war"}, seen="yes")),
     ],
@@ -185,6 +188,16 @@ def test_a_team_that_reasons_reads_a_bare_answer_as_one_agent_does(configure):
         ("Answer: She has 5 eggs and 3 hens.", None),
         ("The answer is not 5.", None),
         ("It is 4 or 5.", None),
+        (r"\boxed{5, 6}", None),
+        (r"\boxed{4} or \boxed{5}", None),
+        (r"\boxed{5.\overline{3}}", None),
+        ("Answer: >5", None),
+        ("Answer: 5 hours 20 minutes", None),
+        ("Answer: minus 5", -5),
+        ("Answer: 4.5k", 4500),
+        ("Add them.\nThe total is 12", 12),
+        ("### Final Answer\n\n12 apples", 12),
+        ("The answer is 12, not 13.", 12),
     ],
 )
 def test_numbers(reply, value):
@@ -202,6 +215,9 @@ def test_numbers(reply, value):
         ("Option B is correct.", "B"),
         ("Answer: B. A and C are wrong.", "B"),
         ("Antwort: B", "B"),
+        ("Answer: B Vitamin C", "B"),
+        ('{"answer": "B"}', "B"),
+        ("Answer: B\nThe answer is based on diet.", "B"),
         ("La réponse est B.", "B"),
         ("答案是B。", "B"),
         ("<answer>B</answer>", "B"),
