@@ -18,6 +18,7 @@ from hmaw.evals.benchmark import Benchmark
 from hmaw.evals.benchmarks import NAMES, load_benchmark
 from hmaw.evals.checks import checked_rows, marked_checked
 from hmaw.evals.data.sampling import sample
+from hmaw.evals.evaluation import LONG_RUN
 from hmaw.evals.fingerprints import fingerprint
 from hmaw.evals.runner import CONCURRENCY
 from hmaw.evals.studies.cell import Cell, Record, needs_a_pool
@@ -124,7 +125,8 @@ class Study:
             say(estimate(cells, kept).summary)
         if not ray:
             fetch_models((cell.lm for cell in waiting), announce=shown)
-            check_models((lm for cell in waiting for lm in cell.models()), limits)
+            long_cells = [cell for cell in waiting if len(cell.train) + len(cell.test) >= LONG_RUN]
+            check_models((lm for cell in long_cells for lm in cell.models()), limits)
         for number, (cell, record) in enumerate(
             run_on_ray(waiting, limits, ray) if ray and waiting else run_here(waiting, limits), 1
         ):

@@ -37,7 +37,7 @@ def test_every_report_draws_offline_and_shows_text_as_text(reports):
     expected = {
         "evaluation": (0, "<script>document.title"),
         "comparison": (0, "Fixed: 20"),
-        "optimisation": (1, "+ Look closely <b>now</b>."),
+        "optimisation": (1, ": Look closely <b>now</b>."),
         "search": (1, "Use sequential (size 2)"),
         "study": (5, HOSTILE),
     }
