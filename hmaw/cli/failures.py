@@ -60,6 +60,7 @@ def _explain(error: Exception) -> tuple[str, int]:
 
     from hmaw._util.text import clip
     from hmaw.models.failures import Refused
+    from hmaw.models.providers import provider_of
     from hmaw.transcript import describe_failure
 
     if isinstance(error, Refused):
@@ -68,6 +69,8 @@ def _explain(error: Exception) -> tuple[str, int]:
         return f"{describe_failure(error)}\nTry a stronger model, a higher --max-tokens, or --no-thinking.", FAILED
     for kind, (cause, remedy, code) in _MODEL_FAILURES.items():
         if isinstance(error, getattr(dspy, kind)):
+            if (provider := provider_of(error.model or "")) and provider.key_variables:
+                remedy = remedy.replace("OPENAI_API_KEY", provider.key_variables[0])
             detail = clip(redact(error.message).strip().partition("\n")[0], 240)
             return f"{cause} for {error.model}: {detail}\n{remedy}", code
     return f"{describe_failure(error)}\nSet HMAW_DEBUG=1 to see where.", FAILED

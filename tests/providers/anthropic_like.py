@@ -31,7 +31,14 @@ class Anthropic(Mock):
         ),
         "overflow": error(400, "prompt is too long: 1000001 tokens > 1000000 maximum"),
         "refusal": Reply(
-            200, {"content": [], "stop_reason": "refusal", "usage": {"input_tokens": 9, "output_tokens": 0}}
+            200,
+            {
+                "id": "msg_1",
+                "model": "claude-sonnet-5",
+                "content": [],
+                "stop_reason": "refusal",
+                "usage": {"input_tokens": 9, "output_tokens": 0},
+            },
         ),
         "bad key": error(401, "invalid x-api-key", "authentication_error"),
         "no credit": error(400, "Your credit balance is too low to access the Anthropic API."),

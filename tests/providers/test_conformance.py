@@ -105,6 +105,7 @@ def test_a_bad_key_or_an_empty_balance_stops_the_run_at_once(kind, fault, cause,
     mock.fault = lambda text: fault
     result = evaluate(run, mock, "--concurrency", 1)
     assert (result.code, cause in result.err, len(mock.bodies)) == (1, True, 1), result.err
+    assert fault != "bad key" or mock.key_variable in result.err
 
 
 @EVERY
