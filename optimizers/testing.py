@@ -101,7 +101,12 @@ class OptimizerContract:
         rows = [
             dspy.Example(item=f"item {number}", colour=_colour(number)).with_inputs("item") for number in range(ROWS)
         ]
-        defaults = {"max_calls": MAX_CALLS, "checkpoint": folder / "run.jsonl", "progress": False, "track": False}
+        defaults: dict[str, Any] = {
+            "max_calls": MAX_CALLS,
+            "checkpoint": folder / "run.jsonl",
+            "progress": False,
+            "track": False,
+        }
         with dspy.context(lm=lm):
             return self.optimizer(**defaults | self.options | options).compile(student or self.student(), trainset=rows)
 

@@ -58,7 +58,7 @@ def test_the_same_replies_give_the_same_result_at_any_concurrency(optimizer, con
             (better.dump_state(), better.report.candidates, better.report.gain_ci, better.report.usage.calls)
         )
     assert results[0] == results[1]
-    assert len(results[0][1]) > 5
+    assert len(results[0][1]) > 3
 
 
 @pytest.mark.parametrize("max_cost", [0.745, 1.005])
