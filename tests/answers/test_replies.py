@@ -18,7 +18,7 @@ from hmaw.adapter import PlainAdapter
 from hmaw.evals import metrics
 from hmaw.voting import same_answer
 
-UNREADABLE = object()
+UNREADABLE = Ellipsis
 OPTIONS = {"A": "Aspirin", "B": "Vitamin C", "C": "A rest", "D": "Zinc"}
 YES_NO = Literal["yes", "no"]
 
