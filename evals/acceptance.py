@@ -11,7 +11,15 @@ from hmaw.evals.baselines import Baseline
 from hmaw.evals.outcome import Outcome
 from hmaw.evals.reports.export import row_record
 from hmaw.evals.reports.render.table import Table
-from hmaw.evals.reports.results import Comparison, Evaluation, gain_text, rows_text, score_text, why_incomplete
+from hmaw.evals.reports.results import (
+    Comparison,
+    Evaluation,
+    gain_text,
+    groups_of,
+    rows_text,
+    score_text,
+    why_incomplete,
+)
 from hmaw.transcript import fields_as_text
 
 SIGNIFICANCE = 0.05  # The most often that a team which is as good as its baseline fails.
@@ -45,7 +53,7 @@ class Acceptance:
             found.append((is_met, f"The score, {score_text(self.evaluation)}, is {'not ' * is_met}under {floor}."))
         if self.comparison is not None:
             losses = [(old.score or 0) - (new.score or 0) for new, old in _pairs(self.comparison)]
-            p_value = stats.gain_p_value(losses)
+            p_value = stats.gain_p_value(losses, groups_of(self.comparison.team.rows))
             is_met = p_value > SIGNIFICANCE
             gain = gain_text(self.comparison.gain, self.comparison.gain_ci, is_share=self.comparison.is_share)
             verdict = "No loss beyond noise" if is_met else "Worse than the baseline"

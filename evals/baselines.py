@@ -61,7 +61,17 @@ class Baseline:
         if comparison is None:
             raise InputError(f"{self.name} has none of the rows that finished.")
         spent = {name: getattr(evaluation, name) for name in ("usage", "seconds", "stop_reason", "run_id")}
-        return replace(comparison, **spent)
+        others = self.compare(evaluation.unseen) if evaluation.unseen and self._has_any(evaluation.unseen) else None
+        return replace(
+            comparison,
+            **spent,
+            seen=comparison.n - (others.n if others else 0) if evaluation.seen else 0,
+            unseen=others,
+        )
+
+    def _has_any(self, evaluation: Evaluation) -> bool:
+        stored = (self._records.get(self._key(row.example)) for row in evaluation.rows if row.score is not None)
+        return any(records and records[0]["score"] is not None for records in stored)
 
     def _key(self, row: dspy.Example) -> str:
         return inputs_key(to_json(inputs_of(row, self._outputs)))

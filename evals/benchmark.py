@@ -5,6 +5,7 @@ import random
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from statistics import median
 from typing import NamedTuple
 
 import dspy
@@ -14,6 +15,7 @@ from hmaw.errors import InputError
 from hmaw.evals.data.download import read_ids
 from hmaw.evals.data.sampling import sample, stratified
 from hmaw.evals.examples import Row, as_examples, id_of, inputs_key
+from hmaw.evals.identity import TEST_SHARE, group_of, hashes_of, position, row_hash
 from hmaw.evals.metrics import Metric, exact_match
 from hmaw.evals.workspace import Tools
 from hmaw.signatures import Signature, as_signature
@@ -39,6 +41,7 @@ class Benchmark:
         tools: Functions for the team's working agents, or a context manager that sets up a `Workspace` for a row.
         training: Reads the published training rows, if there are any. Only `split` calls it.
         scored_output: The prediction's field that the metric reads, if it is not the signature's last output.
+        is_published: Whether the rows are a fixed, public set. Its test half is then a `balanced_split`'s.
     """
 
     rows: list[dspy.Example]
@@ -47,6 +50,7 @@ class Benchmark:
     tools: Tools
     training: Callable[[], Sequence[dspy.Example]]
     scored_output: str | None
+    is_published: bool
 
     def __init__(
         self,
@@ -57,9 +61,10 @@ class Benchmark:
         tools: Tools = (),
         training: Callable[[], Sequence[dspy.Example]] = list,
         scored_output: str | None = None,
+        is_published: bool = False,
     ) -> None:
         # Frozen, because the rows would not learn of a new metric. `dataclasses.replace` makes new rows too.
-        vars(self).update(signature=as_signature(signature), metric=metric, tools=tools)
+        vars(self).update(signature=as_signature(signature), metric=metric, tools=tools, is_published=is_published)
         vars(self).update(training=training, scored_output=scored_output, rows=self._adopted(as_examples(rows, "rows")))
 
     def sample(self, limit: int | None, seed: int = 0) -> list[dspy.Example]:
@@ -80,23 +85,39 @@ class Benchmark:
         return rows
 
     def split(self, seed: int = 0, *, test_ids: Ids | None = None) -> Split:
-        """Training and test rows that have no inputs in common.
+        """Training and test rows that have no group and no near-duplicate in common.
 
-        The test rows are those of `test_ids`; else all rows, if training rows are published; else a seeded half.
+        The test rows are those of `test_ids`; else all rows, if training rows are published; else about half. A row's
+        side then depends on the row and `seed` alone, so adding or reordering rows moves none.
         """
+        if test_ids is not None:
+            return self._split(lambda: self.select(test_ids), is_chosen=True)
+        return self.balanced_split(seed) if self.is_published else self._split(lambda: self._hashed_half(seed))
+
+    def balanced_split(self, seed: int = 0) -> Split:
+        """As `split`, for rows that will not change. The test half is exact, and holds the classes in proportion."""
+        half = self._hashed_half if any(map(group_of, self.rows)) else self._balanced_half
+        return self._split(lambda: half(seed))
+
+    def _split(self, choose_test: Callable[[], list[dspy.Example]], is_chosen: bool = False) -> Split:
         published = self._adopted(self.training())
-        test = self.rows if test_ids is None else self.select(test_ids)
-        if test_ids is None and not published:
-            test = self._half(seed)
-        tested, keys = set(map(id, test)), set(map(self._key, test))
+        test = self.rows if published and not is_chosen else choose_test()
+        tested, groups = set(map(id, test)), set(map(group_of, test)) - {None}
         rest = published or [row for row in self.rows if id(row) not in tested]
-        train = [row for row in rest if self._key(row) not in keys]
+        hashes = hashes_of(test, self.signature)
+        train = [row for row in rest if group_of(row) not in groups and row_hash(row, self.signature) not in hashes]
         if repeats := len(rest) - len(train):
-            warnings.warn(f"Left out {repeats} training row(s) that repeat a test row's inputs.", stacklevel=2)
+            shared = "repeat a test row's inputs" + (", or are in its group" if groups else "")
+            warnings.warn(f"Left out {repeats} training row(s) that {shared}.", stacklevel=3)
         return Split(train, test)
 
-    def _half(self, seed: int) -> list[dspy.Example]:
-        """Half of the distinct inputs, with the classes in their overall proportions."""
+    def _hashed_half(self, seed: int) -> list[dspy.Example]:
+        positions = [position(row, self.signature, seed) for row in self.rows]
+        cut = TEST_SHARE if min(positions) < TEST_SHARE <= max(positions) else median(positions)
+        return [row for row, place in zip(self.rows, positions, strict=True) if place < cut] or self.rows
+
+    def _balanced_half(self, seed: int) -> list[dspy.Example]:
+        """Stored studies, and teams that were tuned on a published benchmark's other half, rely on these very rows."""
         distinct = list({self._key(row): row for row in self.rows}.values())
         order = stratified(list(self.signature.output_fields), distinct, random.Random(seed))
         keys = set(map(self._key, order[len(order) // 2 :]))

@@ -2,7 +2,9 @@
 
 import random
 import time
+import warnings
 from collections.abc import Callable, Iterable, Sequence
+from itertools import compress
 from typing import Any, TypeVar
 
 import dspy
@@ -11,6 +13,7 @@ from hmaw._util.progress import counter, is_wanted
 from hmaw.errors import InputError, check_count
 from hmaw.evals.checks import checked_rows
 from hmaw.evals.examples import as_examples
+from hmaw.evals.identity import are_among, rows_used_by
 from hmaw.evals.metrics import Metric
 from hmaw.evals.metrics.judged import models_of_metric
 from hmaw.evals.metrics.labelled import metric_for
@@ -100,6 +103,7 @@ def _run(
     metric = metric_for(rows) if metric is None else metric
     for team in teams.values():
         rows = checked_rows(getattr(team, "signature", None), rows, metric)
+    seen = _rows_seen_by(list(teams.values()), rows)
     runner = Runner(metric, gate)
     warm_up(*teams.values(), announce=is_wanted(progress))
     if len(rows) >= LONG_RUN:
@@ -112,10 +116,31 @@ def _run(
     sides = [samples[start : start + repeats] for start in range(0, len(samples), repeats)]
     results = [list(map(merged, zip(*side, strict=True))) for side in sides]
     places = {id(row): place for place, row in enumerate(rows)}
-    report = summarise(*(sorted(outcomes, key=lambda outcome: places[id(outcome.example)]) for outcomes in results))
+    results = [sorted(outcomes, key=lambda outcome: places[id(outcome.example)]) for outcomes in results]
+    report = summarise(*results)
     if report is None:
         raise runner.why_nothing_finished()
+    if seen:
+        others = summarise(*([each for each in outcomes if id(each.example) not in seen] for outcomes in results))
+        report.seen = report.n - (others.n if others else 0)
+        report.unseen = others if report.seen else None
     report.usage, report.seconds = gate.usage, time.perf_counter() - started
     report.stop_reason = "budget" if runner.exhausted else "finished"
     report.run_id = runs.track(lambda: evaluation_entry(report, teams, metric, gate), track)
     return report
+
+
+def _rows_seen_by(teams: list[dspy.Module], rows: list[dspy.Example]) -> set[int]:
+    """By identity, the rows that the teams learned from or were tested on. A warning counts them."""
+    used, signature = rows_used_by(*teams), getattr(teams[0], "signature", None)
+    learned, tested = (
+        set(map(id, compress(rows, are_among(rows, each, signature)))) for each in (used.learned, used.tested)
+    )
+    counts = {"learned from": len(learned), "was tested on": len(tested - learned)}
+    if uses := [f"{use} {count}" for use, count in counts.items() if count]:
+        warnings.warn(
+            f"While it was optimised, the team {' and '.join(uses)} of these {len(rows)} rows. "
+            "The report also gives the result on any others.",
+            stacklevel=4,
+        )
+    return learned | tested

@@ -15,14 +15,14 @@ from hmaw.evals.data.attachments import attached
 from hmaw.evals.data.cells import structured
 from hmaw.signatures import Signature, bind, description_of
 
-_NOTES = ("_id", "_label", "_metric", "_tools", "_number", "_folder", "_is_checked")
+_NOTES = ("_id", "_label", "_metric", "_tools", "_number", "_folder", "_group", "_is_checked")
 
 
 class Row(dspy.Example):
     """An example with notes that survive copying.
 
-    They are its id, its label's field or fields, its benchmark's metric and tools, its number and its folder in the
-    user's data, and whether `checked_rows` has seen it.
+    They are its id, its label's field or fields, its benchmark's metric and tools, its number, folder and group in
+    the user's data, and whether `checked_rows` has seen it.
     """
 
     @classmethod
@@ -62,7 +62,7 @@ def inputs_for(program: dspy.Module, example: dspy.Example) -> dict[str, Any]:
         return inputs_in(signature, example)
     if input_keys(example) is None:
         raise InputError("These examples do not mark their inputs. Call .with_inputs(...) on each.")
-    return _offered(example)
+    return offered_inputs(example)
 
 
 def inputs_in(signature: Signature, example: dspy.Example) -> dict[str, Any]:
@@ -72,7 +72,7 @@ def inputs_in(signature: Signature, example: dspy.Example) -> dict[str, Any]:
 
 
 def matched_inputs(signature: Signature, example: dspy.Example) -> dict[str, Any]:
-    wanted, offered = list(signature.input_fields), _offered(example)
+    wanted, offered = list(signature.input_fields), offered_inputs(example)
     if input_keys(example) is not None and len(wanted) == len(offered) == 1:
         return dict(zip(wanted, offered.values(), strict=True))
     try:
@@ -83,7 +83,8 @@ def matched_inputs(signature: Signature, example: dspy.Example) -> dict[str, Any
         ) from None
 
 
-def _offered(example: dspy.Example) -> dict[str, Any]:
+def offered_inputs(example: dspy.Example) -> dict[str, Any]:
+    """The fields that are marked as inputs, or all of them where none is."""
     marked = input_keys(example)
     return {name: example[name] for name in example if marked is None or name in marked}
 

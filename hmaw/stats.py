@@ -1,11 +1,15 @@
-"""95% intervals and a paired test, for scores that are right-or-wrong or graded."""
+"""95% intervals and a paired test, for scores that are right-or-wrong or graded.
+
+Where a function takes `groups`, they say which rows belong together. Rows of one group are not taken to be independent.
+"""
 
 import math
-from collections.abc import Iterable, Sequence
-from functools import lru_cache
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
 from statistics import NormalDist, fmean
 
 Interval = tuple[float, float]
+Groups = Sequence[Hashable] | None
 
 _FLIPS = 20_000
 _FLIPS_AT_ONCE = 500
@@ -16,34 +20,64 @@ def are_shares(scores: Iterable[float]) -> bool:
     return all(0 <= score <= 1 for score in scores)
 
 
-def mean_interval(scores: Sequence[float]) -> Interval:
+def totals(values: Sequence[float], groups: Groups) -> tuple[list[float], list[int]]:
+    """Each group's sum and its number of rows, in the order of their first rows."""
+    members = defaultdict(list)
+    for value, group in zip(values, groups or range(len(values)), strict=True):
+        members[group].append(value)
+    return list(map(math.fsum, members.values())), list(map(len, members.values()))
+
+
+def _by_group(values: Sequence[float], groups: Groups) -> Sequence[float]:
+    """One value for each group, with the rows' mean and that mean's cluster-robust standard error."""
+    sums, sizes = totals(values, groups)
+    if len(sums) == len(values):
+        return values
+    mean, usual_size = fmean(values), fmean(sizes)
+    return [round(mean + (total - mean * size) / usual_size, 12) for total, size in zip(sums, sizes, strict=True)]
+
+
+def mean_interval(scores: Sequence[float], groups: Groups = None) -> Interval:
     """Wilson's interval for right-or-wrong scores, and Student's for graded ones.
 
     Scores that are all equal get Wilson's too: a few rows that agree do not show that every row would.
     """
     from scipy import stats
 
-    n, values = len(scores), set(scores)
-    if are_shares(values) and (values <= {0, 1} or len(values) == 1):
-        total = round(math.fsum(scores), 9)
-        return _wilson(math.floor(total), n)[0], _wilson(math.ceil(total), n)[1]
+    units, values = _by_group(scores, groups), set(scores)
+    n = len(units)
+    if values <= {0, 1}:
+        return _wilson(fmean(scores), _effective_rows(scores, units))
+    if are_shares(values) and len(set(units)) == 1:
+        total = round(math.fsum(units), 9)
+        return _wilson(math.floor(total) / n, n)[0], _wilson(math.ceil(total) / n, n)[1]
     if n == 1:
         return -math.inf, math.inf
-    if len(values) == 1:
-        return scores[0], scores[0]
-    low, high = map(float, stats.t.interval(0.95, n - 1, loc=fmean(scores), scale=stats.sem(scores)))
+    if len(set(units)) == 1:
+        return units[0], units[0]
+    low, high = map(float, stats.t.interval(0.95, n - 1, loc=fmean(scores), scale=stats.sem(units)))
     return (max(0.0, low), min(1.0, high)) if are_shares(values) else (low, high)
 
 
-@lru_cache(maxsize=4096)
-def _wilson(right: int, n: int) -> Interval:
+def _effective_rows(scores: Sequence[float], units: Sequence[float]) -> float:
+    """The independent right-or-wrong rows that these are worth, after Korn and Graubard."""
     from scipy import stats
 
-    low, high = stats.binomtest(right, n).proportion_ci(method="wilson")
-    return float(low), float(high)
+    if len(units) == len(scores) or len(set(units)) == 1:
+        return len(units)
+    mean = fmean(scores)
+    for_few_groups = (stats.norm.ppf(0.975) / stats.t.ppf(0.975, len(units) - 1)) ** 2
+    return max(1, min(len(scores), float(for_few_groups * mean * (1 - mean) / stats.sem(units) ** 2)))
 
 
-def gain_interval(differences: Sequence[float]) -> Interval:
+def _wilson(share: float, n: float) -> Interval:
+    pull = NormalDist().inv_cdf(0.975) ** 2 / n
+    centre = (share + pull / 2) / (1 + pull)
+    reach = math.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
+    return 0.0 if share == 0 else centre - reach, 1.0 if share == 1 else centre + reach
+
+
+def gain_interval(differences: Sequence[float], groups: Groups = None) -> Interval:
     """The interval of a paired gain, from each row's difference.
 
     One row in favour of each side is added first, as large as the largest seen. For right-or-wrong scores this is
@@ -51,32 +85,38 @@ def gain_interval(differences: Sequence[float]) -> Interval:
     """
     from scipy import stats
 
-    centre, error, largest = _padded(differences)
-    if set(differences) <= {-1, 0, 1}:
+    units = _by_group(differences, groups)
+    centre, error = _padded(units)
+    if set(units) <= {-1, 0, 1}:
         low, high = stats.norm.interval(0.95, loc=centre, scale=error)
     else:
-        low, high = stats.t.interval(0.95, max(1, len(differences) - 1), loc=centre, scale=error)
-    bound = 1.0 if largest <= 1 else math.inf
+        low, high = stats.t.interval(0.95, max(1, len(units) - 1), loc=centre, scale=error)
+    bound = 1.0 if max(map(abs, differences)) <= 1 else math.inf
     return max(-bound, float(low)), min(bound, float(high))
 
 
-def _padded(differences: Sequence[float]) -> tuple[float, float, float]:
-    """The mean and its standard error with those two rows added, and their size."""
+def gain_error(differences: Sequence[float], groups: Groups = None) -> float:
+    """The standard error behind `gain_interval`."""
+    return _padded(_by_group(differences, groups))[1]
+
+
+def _padded(differences: Sequence[float]) -> tuple[float, float]:
+    """The mean and its standard error with those two rows added."""
     largest = max(map(abs, differences)) or 1.0
     padded = [*differences, largest, -largest]
     centre = fmean(padded)
-    return centre, math.sqrt(fmean((value - centre) ** 2 for value in padded) / len(padded)), largest
+    return centre, math.sqrt(fmean((value - centre) ** 2 for value in padded) / len(padded))
 
 
-def gain_p_value(differences: Sequence[float]) -> float:
-    """The one-sided chance of a gain this large if the two sides were interchangeable on every row.
+def gain_p_value(differences: Sequence[float], groups: Groups = None) -> float:
+    """The one-sided chance of a gain this large if the two sides were interchangeable in every group.
 
     This is the exact sign test where all differences have one size, and a seeded sign-flip test otherwise.
     """
     import numpy as np
     from scipy import stats
 
-    moved = np.array([difference for difference in differences if difference])
+    moved = np.array([total for total in totals(differences, groups)[0] if total])
     if not moved.size:
         return 1.0
     if np.ptp(np.abs(moved)) == 0:
@@ -93,24 +133,7 @@ def gain_p_value(differences: Sequence[float]) -> float:
     return float(test.pvalue)
 
 
-def loss_p_value(differences: Sequence[float], margin: float) -> float:
+def loss_p_value(differences: Sequence[float], margin: float, groups: Groups = None) -> float:
     """The one-sided chance of doing this well if the true loss were `margin`: a test of non-inferiority."""
-    centre, error, _ = _padded(differences)
+    centre, error = _padded(_by_group(differences, groups))
     return NormalDist().cdf(-(centre + margin) / error)
-
-
-def rows_to_confirm(differences: Sequence[float], significance: float, margin: float = 0.0) -> int:
-    """About how many rows like these would pass the test four times in five, if their mean were the true gain."""
-    spread = _padded(differences)[1] ** 2 * (len(differences) + 2)
-    rows = max(len(differences) + 1, _power_factor(significance) ** 2 * spread / (fmean(differences) + margin) ** 2)
-    step = 10 ** max(0, int(math.log10(rows)) - 1)
-    return math.ceil(rows / step) * step
-
-
-def detectable_gain(rows: int, significance: float) -> float:
-    """The gain that so many rows would confirm four times in five, where two teams differ on three rows in ten."""
-    return min(1.0, _power_factor(significance) * math.sqrt(0.3 / rows))
-
-
-def _power_factor(significance: float) -> float:
-    return NormalDist().inv_cdf(1 - significance) + NormalDist().inv_cdf(0.8)

@@ -15,6 +15,7 @@ from hmaw._util.concurrency import fan_out, wait_for
 from hmaw.agent import Agent
 from hmaw.errors import InputError
 from hmaw.member import Member, members_of, named_members, record_run
+from hmaw.provenance import Provenance
 from hmaw.recording import Call, Recording, observed
 from hmaw.signatures import Signature, bind
 from hmaw.transcript import Result
@@ -56,9 +57,11 @@ class Team(Member, metaclass=_TeamMeta):
 
     Attributes:
         report: What the optimiser that returned this team found. None for any other team.
+        provenance: The rows that optimisers have used on it, as hashes. Its file keeps them.
     """
 
     report: Any = None
+    provenance = Provenance()
 
     def __init__(self, signature: str | Signature, *, name: str | None = None) -> None:
         super().__init__(signature, name=type(self).__name__.lower() if name is None else name)

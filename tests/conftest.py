@@ -9,7 +9,7 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -35,7 +35,7 @@ import pytest
 import hmaw
 from hmaw import cli
 from hmaw.models import gated, pace, route
-from hmaw.testing import ScriptedLM
+from hmaw.testing import LoopbackServer, ScriptedLM
 
 UNSET = ("MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_ID", "HMAW_DEBUG", "HMAW_SERVE_KEY")
 
@@ -87,6 +87,13 @@ def run(capsys):
         return SimpleNamespace(code=code, out=out, err=err, json=lambda: json.loads(out))
 
     return command
+
+
+@pytest.fixture
+def serving():
+    """Start a server for a script, and return the flags that name it as the model."""
+    with ExitStack() as stack:
+        yield lambda script: ("--model", "m", "--api-base", stack.enter_context(LoopbackServer(script)).url)
 
 
 @pytest.fixture

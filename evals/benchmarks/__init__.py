@@ -2,6 +2,7 @@
 
 import inspect
 import os
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -49,7 +50,8 @@ def load_benchmark(name: str, data: str | os.PathLike[str] | None = None, **opti
     if unknown := [option for option in options if option not in allowed]:
         raise InputError(f"{name} has no option {unknown[0]!r}. It takes {', '.join(allowed) or 'none'}.")
     try:
-        return pydantic.validate_call(config={"arbitrary_types_allowed": True})(load)(path, **options)
+        benchmark = pydantic.validate_call(config={"arbitrary_types_allowed": True})(load)(path, **options)
     except pydantic.ValidationError as error:
         fault = error.errors()[0]
         raise InputError(f"{name} cannot take {fault['loc'][0]}={fault['input']!r}. {fault['msg']}.") from error
+    return replace(benchmark, is_published=True)

@@ -35,6 +35,7 @@ def benchmark_of(
     *,
     inputs: Names = (),
     label: Names = None,
+    group: str | None = None,
     part: str | None = None,
     encoding: str | None = None,
     task: str | None = None,
@@ -51,7 +52,7 @@ def benchmark_of(
         has_training = "train" in splits and part not in (None, "train")
 
     def read(part: str | None) -> list[dspy.Example]:
-        rows = load(source, inputs=inputs, label=label, part=part, encoding=encoding, signature=given)
+        rows = load(source, inputs=inputs, label=label, group=group, part=part, encoding=encoding, signature=given)
         if isinstance(metric, Preference):  # Whatever looked like a label, it is no right answer.
             return [Row.of(row, _label=None) for row in rows]
         return _with_unordered(rows, given) if metric in (None, exact_match, f1) else rows

@@ -12,6 +12,7 @@ from hmaw.answers.values import allows_none
 from hmaw.errors import InputError
 from hmaw.evals.data.cells import is_blank
 from hmaw.evals.data.columns import IDS, INPUTS, LABELS, field_name
+from hmaw.evals.data.groups import groups_in, point_out_keys
 from hmaw.evals.data.layouts import choices, nested
 from hmaw.evals.data.layouts.table import Table
 from hmaw.evals.data.readers import Record
@@ -28,6 +29,7 @@ def load(
     *,
     inputs: Names = None,
     label: Names = None,
+    group: str | None = None,
     part: str | None = None,
     encoding: str | None = None,
     signature: str | Signature | None = None,
@@ -42,6 +44,8 @@ def load(
             dictionaries; a hub id, as "owner/name" or "owner/name:config"; or the built-in "sample".
         inputs: The columns that the team reads, or dotted paths into them. Needed only where that is not obvious.
         label: The column or columns with the right answer, likewise.
+        group: A column whose value marks rows that belong together, such as a conversation's id. They stay on one
+            side of every split, and intervals allow for their likeness.
         part: A workbook's sheet, one of a JSON object's lists, or a data set's split, where the default is "train".
         encoding: A text file's, such as "cp1250". The default is Unicode, or else a guess that a warning names.
         signature: The team's. Columns of its fields' names are read, and an optional output's blank label is None.
@@ -53,6 +57,7 @@ def load(
         raise InputError(f"{origin} seems to have no header. Add a first line that names the columns, or use --input.")
     read_layouts(table, _listed(inputs), _listed(label), given)
     are_inputs_named = bool(inputs or (given and inputs_of(given, table)))
+    groups = groups_in(table, group)
     choose_columns(table, folder, is_sample=isinstance(source, str) and source == SAMPLE)
     nested.accepted_texts(table)
     choices.number(table)
@@ -63,7 +68,9 @@ def load(
             f"The team reads {', '.join(table.inputs)}, and not {', '.join(unread)}. Choose with --input, or inputs=.",
             stacklevel=2,
         )
-    return _examples(table, _optional_labels(table, given, holds_nulls(source)), given is not None, folder)
+    if group is None:
+        point_out_keys(table)
+    return _examples(table, groups, _optional_labels(table, given, holds_nulls(source)), given is not None, folder)
 
 
 def _listed(names: Names) -> list[str]:
@@ -80,18 +87,20 @@ def _optional_labels(table: Table, signature: Signature | None, has_nulls: bool)
     return [name for name, field in fields.items() if name in table.headings and allows_none(field.annotation)]
 
 
-def _examples(table: Table, optional: list[str], is_blank_none: bool, folder: Path | None) -> list[dspy.Example]:
+def _examples(
+    table: Table, groups: list[str | None], optional: list[str], is_blank_none: bool, folder: Path | None
+) -> list[dspy.Example]:
     order = dict.fromkeys([*table.inputs, *table.labels, *table.headings], "")
     label = table.labels[0] if len(table.labels) == 1 else tuple(table.labels) or None
     notes = {"_label": label, "_folder": folder} | ({"_metric": table.metric} if table.metric else {})
     examples, skipped = [], []
-    for number, cells in enumerate(table.rows, 1):
+    for number, (cells, group) in enumerate(zip(table.rows, groups, strict=True), 1):
         row = order | cells
         absent = [name for name in optional if row[name] is None or (is_blank_none and _is_empty(row[name]))]
         row |= dict.fromkeys(absent)
         has_input = not all(is_blank(row[name]) for name in table.inputs)
         if has_input and not any(is_blank(row[name]) for name in table.labels if name not in absent):
-            examples.append(Row.of(dspy.Example(row).with_inputs(*table.inputs), _number=number, **notes))
+            examples.append(Row.of(dspy.Example(row).with_inputs(*table.inputs), _number=number, _group=group, **notes))
         else:
             skipped.append(number)
     lacking = f"no {' or no '.join([', '.join(table.inputs), *table.labels])}"

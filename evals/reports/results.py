@@ -9,6 +9,7 @@ from typing import Any, Protocol
 from markupsafe import Markup
 
 from hmaw import stats
+from hmaw.evals.identity import group_hash
 from hmaw.evals.outcome import Outcome
 from hmaw.evals.reports.export import row_record, write_records
 from hmaw.evals.reports.failures import Failures
@@ -38,6 +39,8 @@ class Evaluation(Page):
         stop_reason: "finished", or "budget" if a ceiling left rows unrun.
         rows: Each row's `example`, `prediction`, `score`, `feedback`, `error`, `transcript` and `usage`.
         run_id: The MLflow run, if one was recorded.
+        seen: The rows that an optimiser used on this team. They flatter its score.
+        unseen: Where there are such rows, the same report on the others, if there are others.
     """
 
     score: float
@@ -53,6 +56,8 @@ class Evaluation(Page):
     stop_reason: str = "finished"
     rows: list[Outcome] = field(repr=False)
     run_id: str | None = None
+    seen: int = 0
+    unseen: "Evaluation | None" = field(default=None, repr=False)
 
     @classmethod
     def of(cls, rows: Sequence[Outcome]) -> "Evaluation":
@@ -60,7 +65,7 @@ class Evaluation(Page):
         measures = dict.fromkeys(name for row in rows for name in row.details)
         return cls(
             score=fmean(scores),
-            ci=stats.mean_interval(scores),
+            ci=stats.mean_interval(scores, groups_of(rows)),
             n=len(scores),
             errors=(errors := sum(row.is_lost for row in rows)),
             unreadable_verdicts=len(rows) - len(scores) - errors,
@@ -102,6 +107,7 @@ class Evaluation(Page):
         summary = {name: value for name, value in vars(self).items() if name != "rows"}
         if any(row.scores for row in self.rows):
             summary |= {"flaky": len(self.flaky), "broken": len(self.broken)}
+        summary["unseen"] = self.unseen and self.unseen.to_dict()
         summary["unreadable_example"] = unreadable_text(self.rows) or None
         return summary | {"ci": list(self.ci), "usage": self.usage.to_dict()}
 
@@ -133,7 +139,7 @@ class Evaluation(Page):
 
     def __str__(self) -> str:
         parts = [f"{score_text(self)} on {rows_text(self)}", details_text(self), str(self.usage)]
-        return "\n".join(filter(None, ["; ".join(filter(None, parts)), unreadable_text(self.rows)]))
+        return "\n".join(filter(None, ["; ".join(filter(None, parts)), seen_text(self), unreadable_text(self.rows)]))
 
 
 @dataclass(kw_only=True)
@@ -146,6 +152,8 @@ class Comparison(Page):
         p_value: The one-sided chance of such a gain between teams that are equally good.
         errors: Rows that either side lost to an outage.
         unreadable_verdicts: Further rows left out, because a judge's verdict on either side could not be read.
+        seen: The rows that an optimiser used on either team.
+        unseen: Where there are such rows, the same report on the others, if there are others.
     """
 
     team: Evaluation
@@ -160,6 +168,8 @@ class Comparison(Page):
     seconds: float = 0.0
     stop_reason: str = "finished"
     run_id: str | None = None
+    seen: int = 0
+    unseen: "Comparison | None" = field(default=None, repr=False)
 
     @classmethod
     def of(cls, team: Sequence[Outcome], against: Sequence[Outcome]) -> "Comparison | None":
@@ -173,12 +183,13 @@ class Comparison(Page):
             return None
         errors = sum(ours.is_lost or theirs.is_lost for ours, theirs in zip(team, against, strict=True))
         ours, theirs, differences = zip(*pairs, strict=True)
+        groups = groups_of(ours)
         return cls(
             team=Evaluation.of(ours),
             against=Evaluation.of(theirs),
             gain=fmean(differences),
-            gain_ci=stats.gain_interval(differences),
-            p_value=stats.gain_p_value(differences),
+            gain_ci=stats.gain_interval(differences, groups),
+            p_value=stats.gain_p_value(differences, groups),
             n=len(pairs),
             errors=errors,
             unreadable_verdicts=len(team) - len(pairs) - errors,
@@ -192,6 +203,7 @@ class Comparison(Page):
 
     def to_dict(self) -> dict[str, Any]:
         nested = {name: getattr(self, name).to_dict() for name in ("team", "against", "usage")}
+        nested["unseen"] = self.unseen and self.unseen.to_dict()
         return {"score": self.team.score, "ci": list(self.team.ci), **vars(self), **nested}
 
     def to_records(self) -> list[dict[str, Any]]:
@@ -218,10 +230,11 @@ class Comparison(Page):
         yield from failure_sections(self.team)
 
     def __str__(self) -> str:
-        return (
+        scores = (
             f"{score_text(self.team, self.is_share)} against {score_text(self.against, self.is_share)}: "
             f"{gain_text(self.gain, self.gain_ci, is_share=self.is_share)} on {rows_text(self)}; {self.usage}"
         )
+        return "\n".join(filter(None, [scores, seen_text(self)]))
 
 
 class Scored(Protocol):
@@ -230,6 +243,11 @@ class Scored(Protocol):
 
     @property
     def ci(self) -> stats.Interval: ...
+
+
+def groups_of(rows: Sequence[Outcome]) -> list[str]:
+    """The group of each row that has a score."""
+    return [group_hash(row.example) for row in rows if row.score is not None]
 
 
 def scores_table(sides: Mapping[str, Evaluation], gain: float = 0.0, gain_ci: stats.Interval | None = None) -> Table:
@@ -303,7 +321,19 @@ def moved_rows(before: Evaluation, after: Evaluation) -> Markup:
 
 def _footnote(report: Evaluation | Comparison, remark: str) -> str:
     remark = remark and f"{remark[0].upper()}{remark[1:]}. "
-    return f"{remark}Brackets hold 95% intervals. On {rows_text(report)}.\nSpent {report.usage}."
+    seen = f"{seen_text(report)}\n" if report.seen else ""
+    return f"{remark}Brackets hold 95% intervals. On {rows_text(report)}.\n{seen}Spent {report.usage}."
+
+
+def seen_text(report: Evaluation | Comparison) -> str:
+    """The result on the rows that no optimiser used, where some were."""
+    if not report.seen:
+        return ""
+    others = report.unseen
+    if others is None:
+        return "Every row was used in optimising, so this score may be too high. Score the team on new rows."
+    result = gain_text(others.gain, others.gain_ci) if isinstance(others, Comparison) else score_text(others)
+    return f"{report.seen} of these rows were used in optimising. On the other {others.n}: {result}."
 
 
 def score_text(evaluation: Scored, is_share: bool = True) -> str:

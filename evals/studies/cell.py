@@ -15,6 +15,7 @@ from hmaw._util.text import clip, to_json
 from hmaw.errors import BudgetExceeded, InputError, RunError
 from hmaw.evals.evaluation import evaluate
 from hmaw.evals.fingerprints import fingerprint
+from hmaw.evals.identity import group_hash
 from hmaw.evals.metrics.grading import Metric, calls_of
 from hmaw.evals.metrics.judged import models_of_metric
 from hmaw.evals.pricing import blended
@@ -122,7 +123,15 @@ class Cell:
             raise RunError(f"{report.errors} of {len(self.test)} rows were lost. {cause}")
         rows = [_brief(row_record(row, place)) for place, row in enumerate(report.rows[:ROWS_KEPT])]
         scores = [row.score for row in report.rows]
-        return {"scores": scores, **per_query(report.rows), "seconds": seconds_per_query(report.rows), "rows": rows}
+        groups = [group_hash(row.example) for row in report.rows]
+        likeness = {"groups": groups} if len(set(groups)) < len(groups) else {}
+        return {
+            "scores": scores,
+            **likeness,
+            **per_query(report.rows),
+            "seconds": seconds_per_query(report.rows),
+            "rows": rows,
+        }
 
 
 def needs_a_pool(team: dspy.Module) -> bool:

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any
@@ -58,6 +58,11 @@ class CellResult:
         pairs = enumerate(zip(*(side["scores"] for side in self.sides), strict=True))
         return {row: pair[1] - pair[0] for row, pair in pairs if None not in pair}
 
+    @property
+    def groups(self) -> list[Hashable]:
+        """The group of each row of `differences`."""
+        return [_group(self.sides[-1], row) for row in self.differences]
+
     def to_dict(self) -> dict[str, Any]:
         hidden = ("place", "record", "sides")
         return self.place._asdict() | {name: value for name, value in vars(self).items() if name not in hidden}
@@ -90,13 +95,18 @@ def _result(place: CellKey, record: Record, reference: Record | None) -> CellRes
         result.before, result.before_ci, _ = _mean(before)
         result.sides = before, own
         if gains := list(result.differences.values()):
-            result.gain, result.gain_ci = fmean(gains), stats.gain_interval(gains)
+            result.gain, result.gain_ci = fmean(gains), stats.gain_interval(gains, result.groups)
     return result
 
 
 def _mean(side: Record) -> tuple[float, stats.Interval, int]:
     scores = [score for score in side["scores"] if score is not None]
-    return fmean(scores), stats.mean_interval(scores), len(scores)
+    groups = [_group(side, row) for row, score in enumerate(side["scores"]) if score is not None]
+    return fmean(scores), stats.mean_interval(scores, groups), len(scores)
+
+
+def _group(side: Record, row: int) -> Hashable:
+    return side["groups"][row] if "groups" in side else row
 
 
 def _mark_noise(results: Sequence[CellResult]) -> None:
@@ -104,7 +114,7 @@ def _mark_noise(results: Sequence[CellResult]) -> None:
 
     def p_value(result: CellResult) -> float:
         return 2 * stats.gain_p_value(
-            [math.copysign(1, result.gain or 0) * each for each in result.differences.values()]
+            [math.copysign(1, result.gain or 0) * each for each in result.differences.values()], result.groups
         )
 
     is_noise = False
@@ -116,9 +126,10 @@ def _mark_noise(results: Sequence[CellResult]) -> None:
 
 def mean_gain(results: Iterable[CellResult]) -> tuple[float, stats.Interval]:
     """Over cells that share test rows, so each row counts once. The interval is that of the rows, not of the runs."""
-    rows = defaultdict(list)
+    rows, groups = defaultdict(list), {}
     for result in results:
         for row, difference in result.differences.items():
             rows[result.place.benchmark, row].append(difference)
+            groups[result.place.benchmark, row] = result.place.benchmark, _group(result.sides[-1], row)
     means = [fmean(differences) for differences in rows.values()]
-    return fmean(means), stats.gain_interval(means)
+    return fmean(means), stats.gain_interval(means, list(groups.values()))

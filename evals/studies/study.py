@@ -218,7 +218,7 @@ class Study:
             learns = any(self._optimizers.values()) or any(maker.kind is Medprompt for maker in self._teams.values())
             try:
                 benchmark = load_benchmark(given) if isinstance(given, str) else given() if callable(given) else given
-                train, test = benchmark.split() if learns else ([], benchmark.rows)
+                train, test = benchmark.balanced_split() if learns else ([], benchmark.rows)
                 train, test = sample(train, self.train_rows, 0), sample(test, self.test_rows, 0)
                 train, test = (
                     marked_checked(checked_rows(benchmark.signature, rows, benchmark.metric)) for rows in (train, test)

@@ -40,7 +40,7 @@ def print_scores(rows: Iterable[tuple[str, str, str]]) -> None:
 
 
 def print_report(report: "Evaluation | Comparison", names: Sequence[str]) -> None:
-    from hmaw.evals.reports.results import Comparison, details_text, rows_text
+    from hmaw.evals.reports.results import Comparison, details_text, rows_text, seen_text
 
     sides = list(zip(names, [report.team, report.against] if isinstance(report, Comparison) else [report], strict=True))
     rows = [score_row(name, side.score, side.ci, report.is_share) for name, side in sides]
@@ -52,7 +52,8 @@ def print_report(report: "Evaluation | Comparison", names: Sequence[str]) -> Non
             print_text(f"{name}: {details}.")
         print_unreadable(side, f"{name}: " if len(sides) > 1 else "")
     print_failures(sides[0][1], f"{sides[0][0]}: " if len(sides) > 1 else "")
-    print(f"On {rows_text(report)}.\nSpent {report.usage}, in {duration(report.seconds)}.")
+    print(f"On {rows_text(report)}. {seen_text(report)}".rstrip())
+    print(f"Spent {report.usage}, in {duration(report.seconds)}.")
 
 
 def print_failures(report: "Evaluation", opening: str = "") -> None:

@@ -52,6 +52,7 @@ class DataFlags(Group):
     label: options.Label = None
     part: options.Part = None
     encoding: options.Encoding = None
+    group: options.GroupColumn = None
 
 
 @dataclass(frozen=True)

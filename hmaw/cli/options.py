@@ -57,6 +57,9 @@ Input = Annotated[
 Label = Annotated[
     list[str] | None, flag("--label", "A column with a right answer, or a dotted path. Repeat for more.", "inferred")
 ]
+GroupColumn = Annotated[
+    str | None, flag("--group", "A column that marks rows which belong together, such as a conversation's id.", "none")
+]
 Metric = Annotated[
     str | None,
     flag(
@@ -207,7 +210,7 @@ Lock = Annotated[
 MaxSeconds = Annotated[float | None, flag("--max-seconds", "The most time to take.", "no limit")]
 ConfirmRows = Annotated[
     int | None,
-    flag("--confirm-rows", "The most rows to keep back for confirmation.", "100; 400 for search, prune and cascade"),
+    flag("--confirm-rows", "The most rows to keep back for confirmation.", "about half of them"),
 ]
 Significance = Annotated[float, flag("--significance", "The level of the one-sided test that the winner must pass.")]
 Checkpoint = Annotated[

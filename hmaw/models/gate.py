@@ -77,7 +77,8 @@ class Gate:
         self.has_refused = False
         self.nominal_calls = 0
         self.on_usage: Callable[[Usage], None] | None = None
-        self._deadline = time.monotonic() + (max_seconds or math.inf)
+        self._opened = time.monotonic()
+        self.allow_seconds(max_seconds or math.inf)
         self._in_flight = 0
         self._reserved = 0.0
         self._queue = deque[threading.Condition]()  # Requests are admitted in turn, or the cheap would starve the dear.
@@ -109,6 +110,10 @@ class Gate:
     @property
     def seconds_left(self) -> float:
         return min(gate._deadline for gate in self._chain) - time.monotonic()
+
+    def allow_seconds(self, seconds: float) -> None:
+        """Set the deadline, counting from when the gate was made."""
+        self._deadline = self._opened + seconds
 
     def _add(self, usage: Usage) -> None:
         self.usage += usage

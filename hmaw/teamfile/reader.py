@@ -8,12 +8,13 @@ from hmaw import notes
 from hmaw.agent import STRATEGIES, TOOL_STEPS, Agent
 from hmaw.errors import InputError
 from hmaw.protocols import Protocol
+from hmaw.provenance import OpenTest, Pair, Provenance
 from hmaw.signatures import Signature
 from hmaw.team import Headcount, Team
 from hmaw.teamfile.fields import read_signature, read_value
 from hmaw.teamfile.models import read_settings
 from hmaw.teamfile.resolver import Resolver
-from hmaw.teamfile.schema import AgentRecord, ModelRecord, SignatureRecord, TeamFile, TeamRecord
+from hmaw.teamfile.schema import AgentRecord, ModelRecord, RowsRecord, SignatureRecord, TeamFile, TeamRecord
 from hmaw.teams import KINDS
 
 
@@ -36,6 +37,8 @@ class Reader:
             self._restore(agents[name], record)
             if record.shares:
                 agents[name].predict = agents[record.shares].predict
+        if document.rows:
+            team.provenance = _provenance(document.rows)
         return team
 
     def _structure(self, record: TeamRecord) -> Team:
@@ -105,3 +108,12 @@ class Reader:
 
     def _signature(self, content: Any) -> Signature:
         return read_signature(SignatureRecord.model_validate(content), self._class)
+
+
+def _provenance(record: RowsRecord) -> Provenance:
+    test = None
+    if saved := record.open_test:
+        test = OpenTest(
+            saved.subject, saved.significance, saved.margin, saved.looks, tuple(map(Pair._make, saved.pairs))
+        )
+    return Provenance(frozenset(record.learned.split()), frozenset(record.tested.split()), test)

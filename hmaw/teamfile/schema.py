@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, JsonValue
+from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, JsonValue, NonNegativeInt
 
 FORMAT: Literal["hmaw-team"] = "hmaw-team"
 VERSION = 2  # The newest. A file states the oldest that can hold its team, so that an older hmaw reads what it can.
@@ -66,8 +66,25 @@ class TeamRecord(Record):
     default_model: ModelRecord | None = None
 
 
+class OpenTestRecord(Record):
+    subject: str
+    significance: float = Field(gt=0, le=0.5)
+    margin: float | None = Field(default=None, ge=0, lt=1)
+    looks: NonNegativeInt
+    pairs: list[tuple[int, FiniteFloat, FiniteFloat, FiniteFloat]]
+
+
+class RowsRecord(Record):
+    """The rows that optimisers have used. Each text is their hashes, with spaces between."""
+
+    learned: str
+    tested: str
+    open_test: OpenTestRecord | None = None
+
+
 class TeamFile(Record):
     format: Literal["hmaw-team"]
     version: Literal[1, 2]
     team: TeamRecord
     agents: dict[str, AgentRecord]
+    rows: RowsRecord | None = None  # Since version 2.

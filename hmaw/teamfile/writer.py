@@ -12,11 +12,12 @@ from hmaw.agent import STRATEGIES, Agent
 from hmaw.errors import InputError
 from hmaw.predictors import tunable_predictors
 from hmaw.protocols import Protocol
+from hmaw.provenance import Provenance, provenance_of
 from hmaw.team import Team, prompt_owners
 from hmaw.teamfile.fields import write_signature, write_value
 from hmaw.teamfile.models import may_be_secret, write_model, write_settings
 from hmaw.teamfile.resolver import Resolver, name_of
-from hmaw.teamfile.schema import FORMAT, AgentRecord, ModelRecord, TeamFile, TeamRecord
+from hmaw.teamfile.schema import FORMAT, AgentRecord, ModelRecord, OpenTestRecord, RowsRecord, TeamFile, TeamRecord
 from hmaw.teams import KINDS
 from hmaw.tools.toolbox import as_tools
 
@@ -53,11 +54,13 @@ class Writer:
         for name, agent in agents.items():
             if (owner := owners[id(agent.predict)]) != name:
                 records[name].shares, records[name].demos = owner, []
+        rows = _rows(provenance_of(team))
         return TeamFile(
             format=FORMAT,
-            version=2 if any(record.tool_descriptions for record in records.values()) else 1,
+            version=2 if rows or any(record.tool_descriptions for record in records.values()) else 1,
             team=self._team(team, dspy.settings.lm),
             agents=records,
+            rows=rows,
         )
 
     def _team(self, team: Team, configured: dspy.BaseLM | None = None) -> TeamRecord:
@@ -143,3 +146,14 @@ class Writer:
         if self.classes.setdefault(kind.__name__, kind) is not kind:
             raise InputError(f"This team uses two classes named {kind.__name__}. Rename one.")
         return kind.__name__
+
+
+def _rows(provenance: Provenance) -> RowsRecord | None:
+    if provenance == Provenance():
+        return None
+    test = provenance.open_test
+    return RowsRecord(
+        learned=" ".join(sorted(provenance.learned)),
+        tested=" ".join(sorted(provenance.tested)),
+        open_test=OpenTestRecord(**vars(test)) if test else None,
+    )

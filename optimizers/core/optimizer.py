@@ -26,9 +26,11 @@ from hmaw.models.gated import ungated
 from hmaw.optimizers.core import checkpoint
 from hmaw.optimizers.core.candidate import copy_of
 from hmaw.optimizers.core.plan import AUTO_SCALES, Plan, call_prices
+from hmaw.optimizers.core.remembering import remember
 from hmaw.optimizers.core.report import Optimization
 from hmaw.optimizers.core.run import OptimizationRun
-from hmaw.optimizers.core.splits import MIN_HOLDOUT, Splits, distinct, make_splits
+from hmaw.optimizers.core.splits import MIN_HOLDOUT, Pool, Splits, make_splits, pool_of
+from hmaw.optimizers.core.take_up import plan_take_up, take_up
 from hmaw.optimizers.core.tracking import optimization_entry
 from hmaw.predictors import calls_per_query
 from hmaw.team import Team
@@ -50,13 +52,13 @@ class TeamOptimizer(Teleprompter):
         max_calls: The most requests to send: search, proposals, retries, confirmation and hmaw's judges. The default
             is enough to run the team 200 times, and at least 600.
         auto: A budget by name, in place of `max_calls`: "light" is the default, "medium" 3 times that, "heavy" 10.
-        max_cost: The most US dollars to spend. Half is kept for confirmation.
-        max_seconds: The most time to take. Half is kept for confirmation.
+        max_cost: The most US dollars to spend. Up to half is kept for confirmation.
+        max_seconds: The most time to take. Up to half is kept for confirmation.
         reflection_model: The model that writes instructions, or its name. The default is the configured model.
         concurrency: The most requests in flight at once.
-        confirm_rows: The most rows to keep back for confirmation.
+        confirm_rows: The most rows to keep back for confirmation. The default is about half of them.
         significance: The level of the one-sided paired test that the winner must pass.
-        seed: Fixes the split and the search's choices.
+        seed: Fixes the search's choices. Which rows are kept back depends on the rows alone.
         checkpoint: The file from which a killed run resumes. The default is one for this job in hmaw's own folder.
         progress: Whether to show progress. The default is to show it in a terminal or a notebook.
         track: Whether to record an MLflow run. The default is to record one inside an active run.
@@ -70,18 +72,20 @@ class TeamOptimizer(Teleprompter):
     max_seconds: float | None = None
     reflection_model: str | dspy.BaseLM | None = None
     concurrency: int = CONCURRENCY
-    confirm_rows: int = 100
+    confirm_rows: int | None = None
     significance: float = 0.1
     seed: int = 0
     checkpoint: str | os.PathLike[str] | None = None
     progress: bool | None = None
     track: bool | None = None
+    _former_confirm_rows = 100  # The default by which stored checkpoints are named.
 
     def __post_init__(self) -> None:
         if self.metric is not None:
             grader(self.metric)
         check_limits(self.concurrency, self.max_calls, self.max_cost, self.max_seconds)
-        check_count("confirm_rows", self.confirm_rows, self._fewest_confirm_rows)
+        if self.confirm_rows is not None:
+            check_count("confirm_rows", self.confirm_rows, self._fewest_confirm_rows)
         if self.auto is not None:
             check_choice("auto", self.auto, AUTO_SCALES)
             if self.max_calls is not None:
@@ -91,14 +95,24 @@ class TeamOptimizer(Teleprompter):
         self.reflection_model = as_lm(self.reflection_model)
 
     def plan(
-        self, student: dspy.Module, *, trainset: Iterable[dspy.Example], valset: Iterable[dspy.Example] | None = None
+        self,
+        student: dspy.Module,
+        *,
+        trainset: Iterable[dspy.Example],
+        valset: Iterable[dspy.Example] | None = None,
+        challenger: dspy.Module | None = None,
     ) -> Plan:
         """What `compile` would spend its budget on, without sending a request. It refuses what `compile` would."""
         rows = as_examples(trainset, "trainset")
-        return self._plan(self._working_copy(student), rows, valset, random.Random(self.seed))[0]
+        return self._plan(self._working_copy(student), rows, valset, random.Random(self.seed), challenger)[0]
 
     def compile(
-        self, student: dspy.Module, *, trainset: Iterable[dspy.Example], valset: Iterable[dspy.Example] | None = None
+        self,
+        student: dspy.Module,
+        *,
+        trainset: Iterable[dspy.Example],
+        valset: Iterable[dspy.Example] | None = None,
+        challenger: dspy.Module | None = None,
     ) -> dspy.Module:
         """Return a better copy of `student`, or a plain copy if no gain is confirmed. Its `report` says which.
 
@@ -106,6 +120,8 @@ class TeamOptimizer(Teleprompter):
             student: The seed: a team, or any DSPy module. It is left unchanged.
             trainset: The rows. Some are kept back from the search, to confirm its winner.
             valset: Rows to choose candidates by. The default is to cut them from `trainset` too.
+            challenger: The `report.challenger` of a promising run on `student`. There is then no search: its test
+                goes on, with the rows that it has not met.
         """
         rng = random.Random(self.seed)
         shown = is_wanted(self.progress)
@@ -115,11 +131,12 @@ class TeamOptimizer(Teleprompter):
         metric = self.metric or metric_for(rows)
         rows = checked_rows(getattr(team, "signature", None), rows, metric)
         given = given and checked_rows(getattr(team, "signature", None), given, metric)
-        plan, splits = self._plan(team, rows, given, rng)
+        plan, splits = self._plan(team, rows, given, rng, challenger)
+        settings = self._checkpoint_settings | ({} if challenger is None else {"challenger": challenger})
         path = None if self.checkpoint is None else Path(self.checkpoint).expanduser()
         with (
             dspy.context(lm=getattr(team, "default_model", dspy.settings.lm)),
-            checkpoint.opened(path, team, rows + (given or []), self._checkpoint_settings) as saved,
+            checkpoint.opened(path, team, rows + (given or []), settings) as saved,
         ):
             if shown:
                 say(str(plan))
@@ -128,10 +145,11 @@ class TeamOptimizer(Teleprompter):
             limits = Gate(concurrency=self.concurrency, max_calls=plan.max_calls, **ceilings)
             run = OptimizationRun(plan, splits, metric, limits, saved, rng, shown)
             check_models([*models_of(team), self.reflection_model, *models_of_metric(metric)], limits)
-            chosen, report = self._run(team, run)
+            chosen, report = self._run(team, run) if challenger is None else take_up(run, team, copy_of(challenger))
             if not report.accepted:
                 run.raise_if_starved()
             saved.is_finished &= not any_has_refused()  # Such as a study's, which the next run may raise.
+            remember(run, team, chosen, report)
             result = copy_of(chosen)
             result.report = report
             reflector = {"reflection_model": getattr(self.reflection_model, "model", None)}
@@ -151,7 +169,7 @@ class TeamOptimizer(Teleprompter):
 
     @property
     def _checkpoint_settings(self) -> dict[str, Any]:
-        return self._settings
+        return self._settings | ({"confirm_rows": self._former_confirm_rows} if self.confirm_rows is None else {})
 
     @property
     def _budget_scale(self) -> int:
@@ -161,10 +179,8 @@ class TeamOptimizer(Teleprompter):
     def _fewest_confirm_rows(self) -> int:
         return MIN_HOLDOUT
 
-    def _allocate_budget(
-        self, team: dspy.Module, rows: list[dspy.Example], given: list[dspy.Example], metric_calls: int
-    ) -> Plan:
-        """The plan for these distinct `rows`, and those `given` to choose by."""
+    def _allocate_budget(self, team: dspy.Module, pool: Pool, metric_calls: int) -> Plan:
+        """The plan for these rows."""
         raise NotImplementedError
 
     def _run(self, team: dspy.Module, run: OptimizationRun) -> tuple[dspy.Module, Optimization]:
@@ -191,9 +207,18 @@ class TeamOptimizer(Teleprompter):
         return blended(call_prices(teams, rows), calls, rows, metric, as_lm(self.reflection_model))
 
     def _plan(
-        self, team: dspy.Module, rows: list[dspy.Example], valset: Iterable[Any] | None, rng: random.Random
+        self,
+        team: dspy.Module,
+        rows: list[dspy.Example],
+        valset: Iterable[Any] | None,
+        rng: random.Random,
+        challenger: dspy.Module | None,
     ) -> tuple[Plan, Splits]:
-        metric_calls = calls_of(self.metric or metric_for(rows))
-        rows, given = distinct(team, rows, None if valset is None else as_examples(valset, "valset"), rng)
-        plan = self._allocate_budget(team, rows, given, metric_calls)
-        return plan, make_splits(rows, given, plan.train_rows, plan.validation_rows, plan.holdout_rows)
+        metric = self.metric or metric_for(rows)
+        if challenger is not None:
+            ceilings = {"max_calls": self.max_calls, "max_cost": self.max_cost}
+            prices = self._call_prices([team], rows)
+            return plan_take_up(team, challenger, rows, metric, self._budget_scale, call_prices=prices, **ceilings)
+        pool = pool_of(team, rows, [] if valset is None else as_examples(valset, "valset"), rng)
+        plan = self._allocate_budget(team, pool, calls_of(metric))
+        return plan, make_splits(team, pool, plan.train_rows, plan.validation_rows, plan.holdout_rows, rng)

@@ -10,14 +10,16 @@ from typing import Any
 import dspy
 
 from hmaw.errors import InputError
+from hmaw.evals.identity import TEST_SHARE
 from hmaw.models.prices import guess_prices
-from hmaw.optimizers.core.splits import MIN_HOLDOUT, MIN_TRAIN, MIN_VALIDATION
+from hmaw.optimizers.core.sequential import detectable_gain, rows_to_show
+from hmaw.optimizers.core.splits import MIN_HOLDOUT, MIN_TRAIN, MIN_VALIDATION, Pool
 from hmaw.predictors import agents_of
-from hmaw.stats import detectable_gain
 from hmaw.usage import guessed_dollars
 
 CONFIRMATION_SHARE = 0.5  # The most of the calls, the cost and the time.
-HOLDOUT_SHARE, VALIDATION_SHARE = 0.4, 0.5  # Of all rows, and of those left to the search.
+VALIDATION_SHARE = 0.5  # Of the rows that are left to the search.
+USUAL_GAIN = 0.03  # The plan says what it would take to show this.
 FEWEST_DEFAULT_CALLS, DEFAULT_RUNS = 600, 200
 AUTO_SCALES = {"light": 1, "medium": 3, "heavy": 10}  # Multiples of the default budget.
 FEWEST_VALIDATIONS = 3  # The search's calls must pay to run the validation rows so many times.
@@ -34,6 +36,7 @@ class Plan:
         validation_rows: To choose by. Unless they were given, they take turns with those to learn from.
         holdout_rows: Kept back to confirm the choice.
         call_prices: The least and the likely dollars for one call, at list prices. None if a model has none.
+        rows_per_group: On average. Rows of one group are planned for as if they were alike.
     """
 
     max_calls: int
@@ -45,6 +48,7 @@ class Plan:
     significance: float
     max_cost: float | None = None
     call_prices: tuple[float, float] | None = None
+    rows_per_group: float = 1.0
 
     @property
     def cost(self) -> float | None:
@@ -60,7 +64,7 @@ class Plan:
     def confirmation_rows(self) -> int:
         """The holdout rows that are paid for whatever the search spends. What it leaves buys more."""
         affordable = int(self.max_calls * CONFIRMATION_SHARE / self.calls_per_pair)
-        return min(self.holdout_rows, max(MIN_HOLDOUT, affordable))
+        return min(self.holdout_rows, max(math.ceil(MIN_HOLDOUT * self.rows_per_group), affordable))
 
     @property
     def search_calls(self) -> int:
@@ -75,11 +79,17 @@ class Plan:
     @property
     def detectable_gain(self) -> float | None:
         """The smallest gain that would be confirmed four times in five."""
-        return detectable_gain(self.confirmation_rows, self.significance) if self.confirmation_rows else None
+        groups = self.confirmation_rows / self.rows_per_group
+        return detectable_gain(groups, self.significance) if groups else None
+
+    def rows_to_show(self, gain: float) -> int:
+        """The holdout rows that would confirm `gain` four times in five."""
+        return math.ceil(rows_to_show(gain, self.significance) * self.rows_per_group)
 
     def to_dict(self) -> dict[str, Any]:
         derived = ("search_calls", "confirmation_rows", "candidates", "detectable_gain", "cost")
-        return asdict(self) | {name: getattr(self, name) for name in derived}
+        needed = {"rows_for_3_points": self.rows_to_show(USUAL_GAIN)}
+        return asdict(self) | {name: getattr(self, name) for name in derived} | needed
 
     def check(self, search: int, ample: int) -> None:
         """Refuse a budget that leaves fewer than `search` calls once the confirmation is paid for."""
@@ -91,7 +101,8 @@ class Plan:
             )
         if self.search_calls < search:
             # Confirmation grows a row at a time, so a slightly larger budget can leave the search less.
-            budgets = range(self.max_calls, search + self.calls_per_pair * self.holdout_rows + 1)
+            fewest = replace(self, max_calls=0).confirmation_rows
+            budgets = range(self.max_calls, 2 * search + self.calls_per_pair * (fewest + 2))
             least = 1 + max(calls for calls in budgets if replace(self, max_calls=calls).search_calls < search)
             raise InputError(
                 f"max_calls={self.max_calls} is too small to search and then confirm with this team. "
@@ -112,9 +123,15 @@ class Plan:
         lines = self._lines()
         if self.detectable_gain is not None:
             lines.append(
-                f"Confirmation: at least {self.confirmation_rows} of {self.holdout_rows} untouched rows, "
-                f"enough for a gain of about {100 * self.detectable_gain:.0f} points or more."
+                f"Confirmation: calls are kept for {self.confirmation_rows} of {self.holdout_rows} untouched rows, "
+                f"enough for a gain of about {100 * self.detectable_gain:.0f} points or more. A clear one needs fewer."
             )
+            if (rows := self.rows_to_show(USUAL_GAIN)) > self.confirmation_rows:
+                calls = int(rows * self.calls_per_pair / CONFIRMATION_SHARE)
+                lines.append(
+                    f"To show a gain of {100 * USUAL_GAIN:.0f} points takes about {rows:,} untouched rows: "
+                    f"{int(rows / TEST_SHARE):,} rows in all, and {calls:,} calls."
+                )
         if self.cost:
             lines.append(f"Cost: {guessed_dollars(self.cost)} for all those calls, at list prices.")
             if self.max_cost and self.max_cost < self.cost:
@@ -145,16 +162,20 @@ def rows_for(runs: float, rows: int) -> int:
     )
 
 
-def allocate_budget(blank: Plan, rows: int, given: int, scale: int) -> Plan:
-    """Fill in the rows of a `blank` plan, whose `holdout_rows` is the most allowed, and any missing `max_calls`.
+def default_calls(calls_per_row: int) -> int:
+    return max(FEWEST_DEFAULT_CALLS, DEFAULT_RUNS * calls_per_row)
+
+
+def allocate_budget(blank: Plan, pool: Pool, confirm_rows: int | None, scale: int) -> Plan:
+    """Fill in the rows of a `blank` plan, and any missing `max_calls`.
 
     Args:
-        rows: How many there are to share out.
-        given: How many further rows the user gave to choose by.
+        confirm_rows: The most rows to keep back, if the user has fixed that.
         scale: The multiple of the default budget to take, where the plan has none.
     """
-    holdout = max(MIN_HOLDOUT, min(blank.holdout_rows, int(rows * HOLDOUT_SHARE)))
-    default = max(FEWEST_DEFAULT_CALLS, DEFAULT_RUNS * blank.calls_per_row)
+    rows, given = len(pool.rows), len(pool.given)
+    holdout = pool.holdout_size(confirm_rows)
+    default = default_calls(blank.calls_per_row)
     plan = replace(blank, max_calls=blank.max_calls or scale * default, holdout_rows=holdout)
     plan.check(least_search_calls(plan, MIN_VALIDATION), default)
     runs = plan.search_calls / plan.search_calls_per_row

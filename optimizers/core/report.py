@@ -11,6 +11,7 @@ from hmaw._util.text import sentences
 from hmaw.evals.reports.render.page import Page, diff, paragraph, picture, section, verbatim
 from hmaw.evals.reports.render.table import Table
 from hmaw.evals.reports.results import Evaluation, failure_sections, gain_text, moved_rows, score_text, scores_table
+from hmaw.provenance import provenance_of
 from hmaw.stats import Interval
 from hmaw.usage import Usage
 from hmaw.views.difference import unified
@@ -36,6 +37,25 @@ STOP_REASONS = {
     "exhausted": "every mistake on the training rows had been studied",
     "outage": "the model that writes instructions stopped answering",
     "finished": "it ran all its trials",
+    "taken_up": "an earlier run had found the challenger",
+}
+NEXT_STEPS = {
+    "confirmed": "use the new team",
+    "likely": "use the new team, and compare it with the seed again when you have more rows",
+    "no_worse": "use the cheaper team",
+    "fitted": "compare it with the seed on more rows before you rely on it",
+    "unconfirmed": "compare it with the seed on new rows before you rely on it",
+    "promising": "keep the seed for now, and compare the challenger with it on new rows",
+    "no_gain": "keep the seed",
+    "never_searched": "keep the seed",
+}
+REMEDIES = {
+    "budget": "a larger max_calls would try more",
+    "time": "a larger max_seconds would try more",
+    "perfect": "harder rows would give the search something to learn",
+    "no_mistakes": "harder rows would give the search something to learn",
+    "stagnation": "a stronger reflection model may find more",
+    "exhausted": "more rows, or a stronger reflection model, may find more",
 }
 
 
@@ -129,7 +149,7 @@ class Optimization(Page):
         gain: The challenger's gain on rows that the search never saw, kept or not. 0 where none was measured.
         gain_ci: Its paired 95% interval.
         p_value: The one-sided paired test that decided. None where no gain was measured.
-        rows_needed: For a promising challenger, about how many untouched rows would confirm such a gain.
+        rows_needed: For a promising challenger, about how many untouched rows in all would confirm such a gain.
         before: The seed on those rows. Where no gain was measured, on the validation rows if it ran there in full.
         after: The challenger on those rows, or None.
         changes: What differs in the challenger, by agent.
@@ -204,11 +224,12 @@ class Optimization(Page):
             "credit": {name: asdict(credit) for name, credit in self.credit.items()},
             "curve": self.curve,
             "never_ran": self.never_ran,
+            "next_step": self.next_step,
         }
 
     @property
     def conclusion(self) -> str:
-        """The verdict, the rows that it rests on, and why the search stopped."""
+        """The verdict, the rows that it rests on, why the search stopped, and what to do next."""
         verdict = VERDICTS[self.verdict]
         if self.after:
             verdict += f" Scored on {self.after.n} rows that the search never saw (one-sided p = {self.p_value:.2g})."
@@ -216,10 +237,22 @@ class Optimization(Page):
             verdict += f" Scored on {self.before.n} validation rows."
         lines = [verdict, f"The search stopped because {STOP_REASONS[self.stop_reason]}."]
         if self.rows_needed:
-            lines.insert(1, f"Such a result would take about {self.rows_needed:,} untouched rows to confirm.")
+            lines.insert(1, f"Such a result would take about {self.rows_needed:,} untouched rows in all to confirm.")
         if self.never_ran:
             lines.append(f"Never ran: {', '.join(self.never_ran)}.")
-        return "\n".join([*lines, *self.notes])
+        return "\n".join([*lines, *self.notes, self.next_step])
+
+    @property
+    def next_step(self) -> str:
+        step = NEXT_STEPS[self.verdict]
+        if self.challenger is not None and provenance_of(self.challenger).open_test:
+            step = (
+                "keep the seed for now. To go on with the test, optimise again with more rows or calls, "
+                "and give this challenger as --challenger, or challenger="
+            )
+        elif self.verdict in ("no_gain", "never_searched") and self.stop_reason in REMEDIES:
+            step += f"; {REMEDIES[self.stop_reason]}"
+        return f"Next: {step}."
 
     @property
     def table(self) -> Table:

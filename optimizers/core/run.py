@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
+import dspy
+
 from hmaw._util.progress import duration
 from hmaw.errors import BudgetExceeded, OutOfTime, RunError
 from hmaw.evals.metrics import Metric
@@ -14,7 +16,10 @@ from hmaw.optimizers.core.checkpoint import Checkpoint
 from hmaw.optimizers.core.evaluator import CandidateEvaluator
 from hmaw.optimizers.core.plan import CONFIRMATION_SHARE, Plan
 from hmaw.optimizers.core.splits import Splits
+from hmaw.provenance import OpenTest
 
+RESERVE_FACTOR = 2  # The rows kept for a large gain, as a multiple of those that it should need.
+FEWEST_RESERVED = 40
 RETRY_SHARE = 0.25  # Of the confirmation's calls.
 STARVING_SHARE = 1 / 3  # A search that lost more of its requests than this says nothing about the team.
 STARVING_STREAK = 3  # Nor does one whose last requests, so many of them, all failed.
@@ -25,6 +30,8 @@ class OptimizationRun:
 
     Attributes:
         stop_reason: Why the search ended.
+        tested: The holdout rows that a confirmation has finished.
+        open_tests: The state of each confirmation, by its subject.
     """
 
     def __init__(
@@ -39,6 +46,10 @@ class OptimizationRun:
     ) -> None:
         self.plan, self.splits, self.limits, self.rng = plan, splits, limits, rng
         self.stop_reason, self._checkpoint, self._started = "finished", checkpoint, time.perf_counter()
+        self.tested: list[dspy.Example] = []
+        self.open_tests: dict[str, OpenTest] = {}
+        self._freed_calls = 0
+        self._seconds_allowed = limits.seconds_left
         share = 1 - CONFIRMATION_SHARE if splits.holdout else 1
         gate = Gate(
             concurrency=limits.concurrency,
@@ -68,9 +79,29 @@ class OptimizationRun:
         """Share out the calls again, now that a run's real cost is known."""
         self.plan = replace(self.plan, calls_per_row=calls_per_row)
         self.evaluator.calls = self.plan.search_calls
-        # Retries may borrow a little from the confirmation, so that they seldom change the search's course.
-        borrowed = int(RETRY_SHARE * (self.plan.max_calls - self.evaluator.calls))
-        self.evaluator.gate.max_calls = max(1, self.evaluator.calls + borrowed) + self._refunded
+        self._cap_search()
+
+    def expect(self, gain: float) -> None:
+        """Give the search what a confirmation of so large a gain will not need, of the calls, the cost and the time."""
+        planned = self.plan.confirmation_rows
+        if gain <= 0 or not planned:
+            return
+        needed = max(FEWEST_RESERVED, RESERVE_FACTOR * self.plan.rows_to_show(gain))
+        freed = (planned - needed) * self.plan.calls_per_pair
+        if freed <= self._freed_calls:
+            return
+        self.evaluator.calls += freed - self._freed_calls
+        self._freed_calls = freed
+        self._cap_search()
+        share = 1 - CONFIRMATION_SHARE * needed / planned
+        self.evaluator.gate.max_cost = self.limits.max_cost and self.limits.max_cost * share
+        self.evaluator.gate.allow_seconds(self._seconds_allowed * share)
+
+    def _cap_search(self) -> None:
+        """Retries may borrow a little from the confirmation, so that they seldom change the search's course."""
+        calls = self.plan.search_calls + self._freed_calls
+        borrowed = int(RETRY_SHARE * (self.plan.max_calls - calls))
+        self.evaluator.gate.max_calls = max(1, calls + borrowed) + self._refunded
 
     def say_pace(self) -> None:
         if sent := self.limits.usage.calls - self._checkpoint.journal.spent.calls:
@@ -109,7 +140,7 @@ class OptimizationRun:
         skip = "; Ctrl-C again skips this" if self.stop_reason == "interrupted" else ""
         self._checkpoint.is_finished = False
         try:
-            self.evaluator.note(f"confirming the best candidate on {rows} untouched rows{skip}")
+            self.evaluator.note(f"confirming the best candidate on up to {rows} untouched rows{skip}")
             yield
             self._checkpoint.is_finished = True
         except KeyboardInterrupt:

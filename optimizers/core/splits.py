@@ -2,17 +2,20 @@
 
 import random
 import warnings
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate, groupby
 
 import dspy
 
 from hmaw.errors import InputError
 from hmaw.evals.data.sampling import stratified
-from hmaw.evals.examples import inputs_for, inputs_key
+from hmaw.evals.examples import inputs_for
+from hmaw.evals.identity import TEST_SHARE, are_among, group_of, position, row_hash, rows_used_by
 
 MIN_TRAIN = MIN_VALIDATION = 3
-MIN_HOLDOUT = 4  # With fewer, not even a win on every row passes a sign test at 0.1.
+MIN_HOLDOUT = 4  # With fewer, not even a win on every row passes the test at 0.1.
 
 
 @dataclass(frozen=True)
@@ -29,33 +32,128 @@ class Splits:
     is_fixed: bool
 
 
-def distinct(
-    team: dspy.Module, trainset: list[dspy.Example], valset: list[dspy.Example] | None, rng: random.Random
-) -> tuple[list[dspy.Example], list[dspy.Example]]:
-    """Both sets without repeats, in a random order in which any stretch holds the classes in proportion."""
-    seen, outputs = set[str](), outputs_of(team, trainset)
-    given = stratified(outputs, _unseen(team, valset or [], seen), rng)
-    rows = stratified(outputs, _unseen(team, trainset, seen), rng)
-    if repeats := len(trainset) + len(valset or ()) - len(seen):
-        warnings.warn(f"Left out {repeats} rows that repeat another row's inputs.", stacklevel=3)
+@dataclass(frozen=True)
+class Pool:
+    """The distinct rows, in the order in which they would be kept back. A group's rows stand together.
 
-    needed = MIN_TRAIN + MIN_HOLDOUT + (0 if given else MIN_VALIDATION)
-    if len(rows) < needed <= len(_unseen(team, trainset, set())):
+    Attributes:
+        given: Further rows, which the user gave to choose by.
+        ends: For each group that may be kept back, the number of rows up to its end.
+        test_side: The number of rows that are kept back by default.
+    """
+
+    rows: list[dspy.Example]
+    given: list[dspy.Example]
+    ends: list[int]
+    test_side: int
+
+    @property
+    def rows_per_group(self) -> float:
+        return self.ends[-1] / len(self.ends) if self.ends else 1.0
+
+    def holdout_size(self, most: int | None, whole: bool = False) -> int:
+        """How many rows to keep back, in whole groups. With `whole`, the search needs none of them."""
+        spare = len(self.rows) - (0 if whole else _search_minimum(bool(self.given)))
+        wanted = min(spare if whole else self.test_side, spare, spare if most is None else most)
+        if len(self.ends) < MIN_HOLDOUT or self.ends[MIN_HOLDOUT - 1] > spare:
+            raise InputError(self._shortage())
+        return max(self.whole_groups(wanted), self.ends[MIN_HOLDOUT - 1])
+
+    def whole_groups(self, most: int) -> int:
+        """The most rows, up to `most`, that can be kept back without dividing a group."""
+        return max((end for end in self.ends if end <= most), default=0)
+
+    def _shortage(self) -> str:
+        if self.ends[-1:] == [len(self.rows)]:
+            return (
+                f"The rows form {len(self.ends)} group(s), which is too few to keep {MIN_HOLDOUT} back and search on "
+                "the others. Add rows, or group them by something finer."
+            )
+        return (
+            "Too few rows are left to confirm a gain, because the team has learned from the others, or they are in a "
+            "group with a row of valset. Add new rows, or start from the team as it was before it was optimised."
+        )
+
+
+def pool_of(team: dspy.Module, trainset: list[dspy.Example], valset: list[dspy.Example], rng: random.Random) -> Pool:
+    """A row's side depends on the row alone. One that `team` has learned from is never kept back."""
+    signature, seen = getattr(team, "signature", None), set[str]()
+    given = stratified(outputs_of(team, trainset), distinct(team, valset, seen), rng)
+    rows = distinct(team, trainset, seen)
+    if repeats := len(trainset) + len(valset) - len(seen):
+        warnings.warn(f"Left out {repeats} rows that repeat another row's inputs, or nearly.", stacklevel=3)
+    _check_count(len(rows), len(distinct(team, trainset, set())) if given else len(rows), bool(given))
+
+    used, chosen_by = rows_used_by(team), set(map(group_of, given)) - {None}
+    positions = [position(row, signature) for row in rows]
+    cut = _cut(positions)
+    learned, tested = (are_among(rows, hashes, signature) for hashes in (used.learned, used.tested))
+    ranks = {
+        id(row): (is_learned or group_of(row) in chosen_by, place >= cut, is_tested)
+        for row, place, is_learned, is_tested in zip(rows, positions, learned, tested, strict=True)
+    }
+    rows.sort(key=lambda row: ranks[id(row)])
+    untouched = [row for row in rows if not ranks[id(row)][0]]
+    ends = list(accumulate(len(list(members)) for _, members in groupby(untouched, group_key)))
+    return Pool(rows, given, ends, sum(not ranks[id(row)][1] for row in untouched))
+
+
+def distinct(team: dspy.Module, rows: list[dspy.Example], seen: set[str]) -> list[dspy.Example]:
+    """By position, one of each set of near-duplicates that is not yet `seen`. The rows' order does not matter."""
+    signature, fresh = getattr(team, "signature", None), []
+    if rows:
+        inputs_for(team, rows[0])  # Refuse rows that the team cannot read.
+    keyed = [(position(row, signature), row_hash(row, signature), row) for row in rows]
+    ties = Counter(key for _, key, _ in keyed)
+    for _, key, row in sorted(keyed, key=lambda each: (*each[:2], repr(each[2]) if ties[each[1]] > 1 else "")):
+        if key not in seen:
+            seen.add(key)
+            fresh.append(row)
+    return fresh
+
+
+def _cut(positions: list[float]) -> float:
+    """The position below which rows are kept back. Rows that are all from one half of a split are halved again."""
+    low = TEST_SHARE if min(positions) >= TEST_SHARE else 0
+    high = TEST_SHARE if max(positions) < TEST_SHARE else 1
+    return low + TEST_SHARE * (high - low)
+
+
+def _search_minimum(has_valset: bool) -> int:
+    return MIN_TRAIN + (0 if has_valset else MIN_VALIDATION)
+
+
+def _check_count(rows: int, with_overlap: int, has_valset: bool) -> None:
+    needed = MIN_HOLDOUT + _search_minimum(has_valset)
+    if rows < needed <= with_overlap:
         raise InputError("trainset and valset overlap, which leaves too few rows to confirm a gain. Leave valset out.")
-    if len(rows) < needed:
+    if rows < needed:
         raise InputError(
-            f"Too few rows to optimise: {len(rows)} distinct, and at least {needed} are needed, because some are kept "
+            f"Too few rows to optimise: {rows} distinct, and at least {needed} are needed, because some are kept "
             "back to confirm a gain. Add rows; 100 or more work well."
         )
-    return rows, given
 
 
-def make_splits(
-    rows: list[dspy.Example], given: list[dspy.Example], train: int, validation: int, holdout: int
-) -> Splits:
-    """So many rows of each kind. Those to choose by come from `given`, if there are any."""
-    end = holdout + (0 if given else validation)
-    return Splits(rows[end : end + train], given[:validation] or rows[holdout:end], rows[:holdout], bool(given))
+def make_splits(team: dspy.Module, pool: Pool, train: int, validation: int, holdout: int, rng: random.Random) -> Splits:
+    """So many rows of each kind. Those to choose by come from the pool's `given`, if there are any."""
+    rest = _with_groups_together(stratified(outputs_of(team, pool.rows), pool.rows[holdout:], rng))
+    if pool.given:
+        return Splits(rest[:train], pool.given[:validation], pool.rows[:holdout], is_fixed=True)
+    chosen, others = rest[:validation], rest[validation:]
+    divided = {group_of(chosen[-1])} - {None}
+    apart = [row for row in others if group_of(row) not in divided]
+    return Splits((apart if len(apart) >= MIN_TRAIN else others)[:train], chosen, pool.rows[:holdout], is_fixed=False)
+
+
+def _with_groups_together(rows: list[dspy.Example]) -> list[dspy.Example]:
+    firsts: dict[str | int, int] = {}
+    places = {id(row): firsts.setdefault(group_key(row), len(firsts)) for row in rows}
+    return sorted(rows, key=lambda row: places[id(row)])
+
+
+def group_key(row: dspy.Example) -> str | int:
+    """Among distinct rows, one with no group stands alone."""
+    return group_of(row) or id(row)
 
 
 def outputs_of(team: dspy.Module, rows: Sequence[dspy.Example]) -> list[str]:
@@ -64,13 +162,3 @@ def outputs_of(team: dspy.Module, rows: Sequence[dspy.Example]) -> list[str]:
         return list(signature.output_fields)
     written = [name for predictor in team.predictors() for name in predictor.signature.output_fields]
     return [name for name in dict.fromkeys(written) if name in rows[0].labels()] or written[-1:]
-
-
-def _unseen(team: dspy.Module, rows: list[dspy.Example], seen: set[str]) -> list[dspy.Example]:
-    fresh = []
-    for row in rows:
-        inputs = inputs_key(inputs_for(team, row))
-        if inputs not in seen:
-            seen.add(inputs)
-            fresh.append(row)
-    return fresh

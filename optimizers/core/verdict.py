@@ -4,10 +4,9 @@ from typing import Any
 
 from hmaw.evals.reports.results import Comparison, Evaluation
 from hmaw.optimizers.core.candidate import Candidate
-from hmaw.optimizers.core.evaluator import differences
+from hmaw.optimizers.core.confirmation import Confirmation
 from hmaw.optimizers.core.report import Change
 from hmaw.optimizers.core.run import OptimizationRun
-from hmaw.stats import rows_to_confirm
 from hmaw.views.difference import unified
 
 
@@ -23,17 +22,10 @@ def verdict_on(comparison: Comparison | None, significance: float, margin: float
 
 
 def measures(
-    run: OptimizationRun,
-    comparison: Comparison | None,
-    verdict: str,
-    otherwise: Evaluation | None,
-    margin: float | None = None,
+    run: OptimizationRun, comparison: Confirmation | None, verdict: str, otherwise: Evaluation | None
 ) -> dict[str, Any]:
     """The parts of a report that every optimiser's has. The seed's score is `otherwise` where none was compared."""
-    needed = None
-    if comparison and verdict in ("promising", "fitted") and comparison.gain + (margin or 0) > 0:
-        gains = differences(comparison.team.rows, comparison.against.rows)
-        needed = rows_to_confirm(gains, run.plan.significance, margin or 0)
+    needed = comparison.rows_needed if comparison and verdict in ("promising", "fitted") else None
     return {
         "accepted": verdict not in ("promising", "no_gain", "never_searched"),
         "verdict": verdict,

@@ -18,7 +18,7 @@ from hmaw.optimizers.core.optimizer import TeamOptimizer
 from hmaw.optimizers.core.plan import Plan
 from hmaw.optimizers.core.report import STOP_REASONS, Optimization
 from hmaw.optimizers.core.run import OptimizationRun
-from hmaw.optimizers.core.splits import Splits
+from hmaw.optimizers.core.splits import Pool, Splits
 from hmaw.optimizers.prompts.components.demonstrations import Demonstrations
 from hmaw.optimizers.prompts.components.instructions import Instructions
 from hmaw.optimizers.prompts.components.tool_descriptions import ToolDescriptions
@@ -84,21 +84,20 @@ class PromptOptimizer(TeamOptimizer):
             if not any(passage in agent.instructions for agent in agents_of(team).values()):
                 raise InputError(f"No agent's instructions hold the locked {clip(passage, 80)!r}. Copy it exactly.")
 
-    def _allocate_budget(
-        self, team: dspy.Module, rows: list[dspy.Example], given: list[dspy.Example], metric_calls: int
-    ) -> Plan:
+    def _allocate_budget(self, team: dspy.Module, pool: Pool, metric_calls: int) -> Plan:
         blank = Plan(
             max_calls=self.max_calls or 0,
             calls_per_row=calls_per_query(team) + metric_calls,
             search_calls_per_row=calls_per_query(self._procedure.proxy_team(team)) + metric_calls,
             train_rows=0,
             validation_rows=0,
-            holdout_rows=self.confirm_rows,
+            holdout_rows=0,
             significance=self.significance,
             max_cost=self.max_cost,
-            call_prices=self._call_prices([team], rows),
+            call_prices=self._call_prices([team], pool.rows),
+            rows_per_group=pool.rows_per_group,
         )
-        return self._procedure.allocate_budget(blank, len(rows), len(given), self._budget_scale)
+        return self._procedure.allocate_budget(blank, pool, self.confirm_rows, self._budget_scale)
 
     def _run(self, team: dspy.Module, run: OptimizationRun) -> tuple[dspy.Module, Optimization]:
         search = self._new_search(team, run.evaluator, run.splits, run.rng)
@@ -122,6 +121,7 @@ class PromptOptimizer(TeamOptimizer):
         spared = calls_per_query(search.team) - calls_per_query(search.seed.team)
         run.replan(run.evaluator.calls_per_row(search.seed) + spared)
         run.say_pace()
+        search.on_new_best = lambda: run.expect(search.lead)
         return self._search_until_outage(search)
 
     def _search_until_outage(self, search: Search) -> str:

@@ -47,7 +47,7 @@ class MASMIPRO(LearningOptimizer):
 
     @property
     def _checkpoint_settings(self) -> dict[str, Any]:
-        return self._settings | {"patience": self.patience or CHECKPOINT_PATIENCE}
+        return super()._checkpoint_settings | {"patience": self.patience or CHECKPOINT_PATIENCE}
 
     def search(self, search: Search) -> str:
         if self.preset == "paper":

@@ -11,7 +11,7 @@ from hmaw.optimizers.core.candidate import Candidate
 from hmaw.optimizers.core.evaluator import Rows, gain, is_failure
 from hmaw.optimizers.core.plan import Plan, least_search_calls
 from hmaw.optimizers.core.replicas import title_of
-from hmaw.optimizers.core.splits import MIN_HOLDOUT
+from hmaw.optimizers.core.splits import MIN_HOLDOUT, Pool
 from hmaw.optimizers.prompts.components.demonstrations import bootstrapped_sets
 from hmaw.optimizers.prompts.procedure import Procedure
 from hmaw.optimizers.prompts.reflection.rewriting import Rewriter
@@ -22,6 +22,7 @@ PUBLISHED_ROWS = 25  # To learn from, and as many to choose by.
 PUBLISHED_ROLLOUTS = 250
 PUBLISHED_PATIENCE = 3
 PUBLISHED_TRIALS = 3
+REPORTED_ROWS = 100  # Kept back by default. They measure the gain, and decide nothing.
 EXAMPLES_SHOWN = 6  # To the model that proposes instructions.
 
 
@@ -35,11 +36,13 @@ class PublishedProcedure(Procedure):
     def proxy_team(self, team: dspy.Module) -> dspy.Module:
         return team
 
-    def allocate_budget(self, blank: Plan, rows: int, given: int, scale: int) -> Plan:
+    def allocate_budget(self, blank: Plan, pool: Pool, confirm_rows: int | None, scale: int) -> Plan:
+        rows, given = len(pool.rows), len(pool.given)
         validation = min(PUBLISHED_ROWS, given or rows // 2)
         left = rows if given else rows - validation
         spare = left - PUBLISHED_ROWS
-        holdout = min(blank.holdout_rows, spare if spare >= MIN_HOLDOUT else 0)
+        most = REPORTED_ROWS if confirm_rows is None else confirm_rows
+        holdout = pool.whole_groups(min(most, spare if spare >= MIN_HOLDOUT else 0))
         default = (PUBLISHED_ROLLOUTS + 2 * PUBLISHED_ROWS + 2 * holdout) * blank.calls_per_row + PUBLISHED_ROLLOUTS
         plan = replace(
             blank,

@@ -6,7 +6,7 @@ from hmaw.evals.reports.results import Comparison
 from hmaw.optimizers.core.confirmation import MOST_DRAWS
 from hmaw.optimizers.core.plan import Plan, allocate_budget
 from hmaw.optimizers.core.replicas import proxy_team
-from hmaw.optimizers.core.splits import MIN_HOLDOUT
+from hmaw.optimizers.core.splits import MIN_HOLDOUT, Pool
 from hmaw.optimizers.core.verdict import verdict_on
 
 
@@ -26,8 +26,8 @@ class Procedure:
         """The team that the search runs in place of `team`."""
         return proxy_team(team)
 
-    def allocate_budget(self, blank: Plan, rows: int, given: int, scale: int) -> Plan:
-        return allocate_budget(blank, rows, given, scale)
+    def allocate_budget(self, blank: Plan, pool: Pool, confirm_rows: int | None, scale: int) -> Plan:
+        return allocate_budget(blank, pool, confirm_rows, scale)
 
     def verdict(self, comparison: Comparison | None, significance: float) -> str:
         return verdict_on(comparison, significance)

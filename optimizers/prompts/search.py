@@ -1,25 +1,28 @@
 """The state that every search for prompts shares: its rows, what has been tried, and how that scored."""
 
+import math
 import random
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from statistics import fmean
 
 import dspy
 
 from hmaw._util.text import to_text
 from hmaw.evals.examples import inputs_for
+from hmaw.evals.identity import group_of
 from hmaw.evals.outcome import Outcome
 from hmaw.optimizers.core.candidate import Candidate
 from hmaw.optimizers.core.evaluator import CandidateEvaluator, Rows, differences, gain, is_failure, mean_score
 from hmaw.optimizers.core.plan import FEWEST_VALIDATIONS, rows_for
 from hmaw.optimizers.core.racing import challenge
 from hmaw.optimizers.core.replicas import Group, groups_in, title_of
-from hmaw.optimizers.core.splits import Splits, outputs_of
+from hmaw.optimizers.core.splits import Splits, group_key, outputs_of
 from hmaw.optimizers.prompts.credit import CreditAssigner
 from hmaw.optimizers.prompts.reflection.reflector import Reflector
 from hmaw.optimizers.prompts.reflection.screening import ProposalFilter
 from hmaw.predictors import agents_of
-from hmaw.stats import gain_p_value
+from hmaw.stats import gain_error, gain_p_value
 
 APART_LEVEL = 0.1  # Replicas are parted only for a gain that passes a paired test at this level.
 
@@ -58,6 +61,7 @@ class Search:
         rng: The source of every random choice. A search that uses no other can be resumed.
         reflector: The model that writes instructions.
         filter: The rules that a proposal must keep.
+        on_new_best: Called whenever a candidate becomes the best.
     """
 
     def __init__(
@@ -85,6 +89,7 @@ class Search:
         self.groups = groups_in(seed.on(team))
         self.credit = CreditAssigner(evaluator, team, self.outputs, rng)
         self.trials: list[Trial] = []
+        self.on_new_best: Callable[[], None] = lambda: None
         self._spent_before = evaluator.gate.nominal_calls
 
     @property
@@ -94,6 +99,18 @@ class Search:
     @property
     def has_improved(self) -> bool:
         return bool(self.trials and self.best.candidate.differences(self.seed))
+
+    @property
+    def lead(self) -> float:
+        """A cautious guess at the best candidate's true gain, which the score that chose it overstates."""
+        best, seed = ([each.score or 0 for each in trial.outcomes] or [0] for trial in (self.best, self.trials[0]))
+        return fmean(best) - fmean(seed) - math.hypot(gain_error(best), gain_error(seed))
+
+    @property
+    def demonstrable(self) -> list[dspy.Example]:
+        """The training rows that may become demonstrations: those in no group with a validation row."""
+        scored = set(map(group_key, self.validation))
+        return [row for row in self.train if group_key(row) not in scored]
 
     @property
     def runs_left(self) -> int:
@@ -138,6 +155,8 @@ class Search:
         origin = parent.number if parent else None
         calls = self.evaluator.gate.nominal_calls
         self.trials.append(Trial(len(self.trials), candidate, origin, outcomes, score, improved, calls))
+        if improved:
+            self.on_new_best()
         return self.trials[-1]
 
     def has_tried(self, candidate: Candidate) -> bool:
@@ -155,7 +174,8 @@ class Search:
         best = self.best
         baseline = self.best_outcomes()
         rows = self.rng.sample(self.validation, len(self.validation))
-        costs = {each: self.evaluator.cost(each, rows) for each in challengers if not self.has_tried(each)}
+        fair = [each for each in challengers if not (self.has_tried(each) or self._gives_away(each))]
+        costs = {each: self.evaluator.cost(each, rows) for each in fair}
         if not costs:
             return False
         self.evaluator.require(min(costs.values()))
@@ -194,11 +214,27 @@ class Search:
         return entering
 
     def demonstrated(self) -> dict[int, dspy.Example]:
-        """By identity, the training rows that the best candidate has as demonstrations, and must not be scored on."""
+        """By identity, the training rows that the best candidate has as demonstrations, and their groups.
+
+        It must not be scored on them.
+        """
         demos = [demo for prompt in self.best.candidate.values() for demo in prompt.demos]
+        groups = self._groups_shown(demos, self.train)
+        return {id(row): row for row in self.train if group_key(row) in groups}
+
+    def _groups_shown(self, demos: list[dspy.Example], rows: Rows) -> set[str | int]:
         texts = {to_text(value) for demo in demos for value in demo.values()}
-        rows = self.train if texts else ()
-        return {id(row): row for row in rows if texts.issuperset(map(to_text, inputs_for(self.team, row).values()))}
+        shown = (row for row in rows if texts.issuperset(map(to_text, inputs_for(self.team, row).values())))
+        return set(map(group_key, shown)) if texts else set()
+
+    def _gives_away(self, candidate: Candidate) -> bool:
+        """Whether its new demonstrations show a validation row or its group, as a set from an earlier round may."""
+        best = self.best.candidate
+        demos = [
+            demo for name in candidate if candidate[name].demos != best[name].demos for demo in candidate[name].demos
+        ]
+        kin = [row for row in self.train if group_of(row)]
+        return not self._groups_shown(demos, self.validation + kin).isdisjoint(map(group_key, self.validation))
 
     def part_replicas(self) -> bool:
         """Go on with the whole team, changing its replicas one by one, if it has any and the budget allows."""

@@ -1,23 +1,26 @@
 """What the optimisers that choose among whole teams have in common."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import dspy
 
 from hmaw.errors import InputError
-from hmaw.evals.reports.results import Comparison, Evaluation
+from hmaw.evals.reports.results import Evaluation
 from hmaw.optimizers.core.candidate import Candidate
-from hmaw.optimizers.core.confirmation import confirm, is_sampled
+from hmaw.optimizers.core.confirmation import Confirmation, confirm
 from hmaw.optimizers.core.optimizer import TeamOptimizer
-from hmaw.optimizers.core.plan import HOLDOUT_SHARE, Plan
+from hmaw.optimizers.core.plan import Plan
 from hmaw.optimizers.core.run import OptimizationRun
-from hmaw.optimizers.core.splits import MIN_HOLDOUT, MIN_VALIDATION
+from hmaw.optimizers.core.samples import is_sampled
+from hmaw.optimizers.core.splits import MIN_VALIDATION, Pool
 from hmaw.optimizers.core.verdict import changes, measures
 from hmaw.optimizers.structure.leaderboard import FIRST_RUNG, Leaderboard
 from hmaw.optimizers.structure.report import Selection
 from hmaw.predictors import calls_per_query
 
 BASELINE_SAMPLES = 5
+DEFAULT_CONFIRMED = 400  # The most rows that the default budget allows for confirming on.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,11 +54,10 @@ class StructureOptimizer(TeamOptimizer):
 
     Args:
         margin: The loss in score, from 0 to 1, that a saving may cost.
-        confirm_rows: More than for prompts, because the differences are smaller.
     """
 
     margin: float = 0.01
-    confirm_rows: int = 400
+    _former_confirm_rows = 400
     _default_rows = 80  # The default budget would run every design on so many.
 
     def __post_init__(self) -> None:
@@ -82,12 +84,11 @@ class StructureOptimizer(TeamOptimizer):
         chosen, report = self._choose(team, board, run)
         return chosen.program, report
 
-    def _allocate_budget(
-        self, team: dspy.Module, rows: list[dspy.Example], given: list[dspy.Example], metric_calls: int
-    ) -> Plan:
+    def _allocate_budget(self, team: dspy.Module, pool: Pool, metric_calls: int) -> Plan:
+        rows, given = pool.rows, pool.given
         designs = self._entrants(team).values()
         calls = [calls_per_query(design) for design in designs]
-        holdout = max(MIN_HOLDOUT, min(self.confirm_rows, len(rows) if given else int(len(rows) * HOLDOUT_SHARE)))
+        holdout = pool.holdout_size(self.confirm_rows, whole=bool(given))
         plan = DesignPlan(
             max_calls=0,
             calls_per_row=max(calls) + metric_calls,
@@ -100,9 +101,10 @@ class StructureOptimizer(TeamOptimizer):
             significance=self.significance,
             max_cost=self.max_cost,
             call_prices=self._call_prices(designs, rows),
+            rows_per_group=pool.rows_per_group,
         )
         ample = self._default_rows * plan.search_calls_per_row
-        confirming = holdout * plan.calls_per_pair
+        confirming = min(holdout, self.confirm_rows or DEFAULT_CONFIRMED) * plan.calls_per_pair
         plan = replace(plan, max_calls=self.max_calls or self._budget_scale * ample + confirming)
         plan.check(
             max(MIN_VALIDATION, min(plan.validation_rows, FIRST_RUNG // 2)) * plan.search_calls_per_row,
@@ -112,8 +114,8 @@ class StructureOptimizer(TeamOptimizer):
 
 
 def compared(
-    run: OptimizationRun, baseline: Candidate, challenger: Candidate, margin: float | None, **options: int
-) -> Comparison | None:
+    run: OptimizationRun, baseline: Candidate, challenger: Candidate, margin: float | None, **options: Any
+) -> Confirmation | None:
     """On the untouched rows. A much cheaper baseline is sampled several times, which takes most of its noise away."""
     cheap, costly = (run.evaluator.calls_per_row(each) for each in (baseline, challenger))
     samples = max(1, min(BASELINE_SAMPLES, costly // (2 * cheap))) if is_sampled(baseline.program) else 1
@@ -124,17 +126,15 @@ def compared(
 def selection(
     run: OptimizationRun,
     board: Leaderboard,
-    comparison: Comparison | None,
+    comparison: Confirmation | None,
     verdict: str,
     chosen: Candidate,
     challenger: Candidate | None,
     recommendation: str,
-    margin: float | None = None,
 ) -> Selection:
-    """`margin` is that of the test, if it was one of non-inferiority."""
     runs = board.runs(board.baseline)
     return Selection(
-        **measures(run, comparison, verdict, Evaluation.of(runs) if runs else None, margin),
+        **measures(run, comparison, verdict, Evaluation.of(runs) if runs else None),
         changes=changes(Candidate.of(challenger.team), challenger) if challenger else {},
         candidates=[],
         credit={},

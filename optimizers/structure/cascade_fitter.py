@@ -80,12 +80,12 @@ class CascadeFitter(StructureOptimizer):
         verdict = verdict_on(comparison, self.significance, self.margin)
         if comparison and comparison.gain_ci[1] < -self.margin:
             words = "Use the costly member alone: on untouched rows, the fitted cascade lost more than the margin."
-            return costly, selection(run, board, comparison, "no_gain", costly, fitted, words, self.margin)
+            return costly, selection(run, board, comparison, "no_gain", costly, fitted, words)
         saving = f"{board.calls_text(fitted)}, not {board.calls(costly):.3g}"
         measured = f", and scores {gain_text(comparison.gain, comparison.gain_ci)}" if comparison else ""
         words = f"Use the cascade with '{board.names[fitted]}': it takes {saving}{measured}."
         verdict = verdict if verdict == "no_worse" else "fitted"
-        return fitted, selection(run, board, comparison, verdict, fitted, fitted, words, self.margin)
+        return fitted, selection(run, board, comparison, verdict, fitted, fitted, words)
 
     def _is_safe(self, gains: list[float]) -> bool:
         """A few lucky rows can hide a loss. So the loss that was seen is averaged with the loss if the costly member

@@ -61,9 +61,9 @@ class Pruner(StructureOptimizer):
         if comparison and verdict == "no_worse":
             saving = f"{board.calls_text(pruned)}, not {board.calls(whole):.3g}"
             words = f"Use it {name}: that takes {saving}, and scores {gain_text(comparison.gain, comparison.gain_ci)}."
-            return pruned, selection(run, board, comparison, verdict, pruned, pruned, words, self.margin)
+            return pruned, selection(run, board, comparison, verdict, pruned, pruned, words)
         words = f"Keep the whole team: {name}, it may lose more than {100 * self.margin:g} points."
-        return whole, selection(run, board, comparison, verdict, whole, pruned, words, self.margin)
+        return whole, selection(run, board, comparison, verdict, whole, pruned, words)
 
     def _least_missed(self, board: Leaderboard, cuts: list[Candidate], rows: int) -> Candidate | None:
         """Of those that lose at most half the margin. One that is plainly worse than that runs no further."""

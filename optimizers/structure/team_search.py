@@ -7,9 +7,10 @@ from typing import Any
 import dspy
 
 from hmaw.errors import InputError, check_choice, check_count, check_positive
-from hmaw.evals.reports.results import Comparison, gain_text
+from hmaw.evals.reports.results import gain_text
 from hmaw.models.factory import as_lm
 from hmaw.optimizers.core.candidate import Candidate
+from hmaw.optimizers.core.confirmation import Confirmation
 from hmaw.optimizers.core.run import OptimizationRun
 from hmaw.optimizers.core.verdict import verdict_on
 from hmaw.optimizers.prompts.mas_gepa import MASGEPA
@@ -111,21 +112,21 @@ class TeamSearch(StructureOptimizer):
         plain, (single, best) = board.baseline, tournament.winners()
 
         # A team must beat the best single agent. Failing that, the best single agent must beat the plain one.
-        doubtful: tuple[Candidate, Comparison | None] | None = None
+        doubtful: tuple[Candidate, Confirmation | None] | None = None
         for baseline, challenger in ((single, best), (plain, single)):
             if challenger == baseline:
                 continue
             costs = board.costs([baseline, challenger])
             margin = self.margin if costs[challenger] < costs[baseline] else None  # A cheaper one need only keep up.
             # The calls that the second comparison would need.
-            reserve = 0 if baseline == plain else 2 * run.evaluator.calls_per_row(plain) * len(run.splits.holdout)
+            reserve = 0 if baseline == plain else 2 * run.evaluator.calls_per_row(plain) * run.plan.confirmation_rows
             is_skipped = doubtful and run.stop_reason == "interrupted"
             comparison = None if is_skipped else compared(run, baseline, challenger, margin, reserve=reserve)
             verdict = verdict_on(comparison, self.significance, margin)
             keeps_up = margin is not None and comparison is not None and comparison.gain >= -margin
             if verdict in KEPT or keeps_up or not tournament.is_allowed(baseline):
                 verdict, use = verdict if verdict in KEPT else "fitted", _use(board, challenger, baseline, comparison)
-                return challenger, selection(run, board, comparison, verdict, challenger, challenger, use, margin)
+                return challenger, selection(run, board, comparison, verdict, challenger, challenger, use)
             doubtful = doubtful or (challenger, comparison)
         runner_up, comparison = doubtful or (None, None)
         verdict = (
@@ -140,7 +141,7 @@ class TeamSearch(StructureOptimizer):
         return plain, selection(run, board, comparison, verdict, plain, runner_up, advice)
 
 
-def _use(board: Leaderboard, chosen: Candidate, baseline: Candidate, comparison: Comparison | None) -> str:
+def _use(board: Leaderboard, chosen: Candidate, baseline: Candidate, comparison: Confirmation | None) -> str:
     if comparison is None:
         return f"Use {board.names[chosen]}, which keeps the ceiling. It was not measured on untouched rows."
     gain = f"{gain_text(comparison.gain, comparison.gain_ci)} over {board.names[baseline]} on untouched rows"

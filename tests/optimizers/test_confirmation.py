@@ -42,7 +42,7 @@ def confirmed(script, max_calls=1000, **settings):
     )
     with dspy.context(lm=(lm := ScriptedLM(script, cache=True, **settings))):
         result = confirm(job, hmaw.Single("q -> a"), hmaw.Single("q -> a", instructions="Better."), 2)
-    assert (result.n, result.usage.calls) == (ROWS, len(lm.requests))
+    assert result.usage.calls == len(lm.requests) >= 2 * result.n
     return result
 
 
@@ -53,17 +53,17 @@ def test_a_close_call_is_settled_by_more_samples_of_the_same_rows():
     assert again.gain_ci[0] < 0.15 < again.gain_ci[1]
 
 
-def test_the_second_look_pays_for_the_first():
+def test_the_last_look_pays_for_the_earlier_ones():
     result = confirmed(noisy(0.5, 0.5))
     gains = [ours.score - theirs.score for ours, theirs in zip(result.team.rows, result.against.rows, strict=True)]
-    assert result.p_value == pytest.approx(gain_p_value(gains) + 0.01)
+    assert result.p_value == pytest.approx(gain_p_value(gains) / 0.7)
 
 
 @pytest.mark.parametrize(
     ("script", "options", "calls"),
     [
-        (noisy(0.2, 0.9), {}, 2 * ROWS),
-        (noisy(0.9, 0.2), {}, 2 * ROWS),
+        (noisy(0.2, 0.9), {}, 2 * 24),
+        (noisy(0.9, 0.2), {}, 2 * 16),
         (noisy(0.5, 0.5), {"temperature": 0}, 2 * ROWS),
         (noisy(0.5, 0.5), {"max_calls": 5 * ROWS}, 4 * ROWS),
         ("yes", {}, 2 * (ROWS + PROBE)),

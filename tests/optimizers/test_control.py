@@ -42,7 +42,8 @@ def test_a_dry_run_says_what_the_budget_buys_and_sends_nothing(run, steady):
         assert (server.requests, Path("t.json").exists()) == ([], False)
         report = run(*command(steady, server)).json()
     assert plan["search_calls"] + 6 * plan["confirmation_rows"] == plan["max_calls"] == 450
-    assert (report["candidates"][0]["rows"], report["after"]["n"]) == (plan["validation_rows"], plan["holdout_rows"])
+    assert report["candidates"][0]["rows"] == plan["validation_rows"]
+    assert report["after"]["n"] < plan["holdout_rows"] < plan["rows_for_3_points"]
     assert "candidates" in run("optimize", "sample", "--dry-run").out
     refused = run("optimize", "sample", "--dry-run", "--max-calls", 30)
     assert (refused.code, "too small" in refused.err, run("optimize", "sample").code) == (2, True, 2)
@@ -121,16 +122,17 @@ def test_ctrl_c_keeps_the_best_so_far(presses, launch, steady, eventually):
     assert "Look closely" in best.agents["manager"].instructions
 
 
-@pytest.mark.parametrize("killed_at", [120, 330])
+@pytest.mark.parametrize("killed_at", ["the search", "the confirmation"])
 def test_after_kill_9_it_resumes_and_pays_again_only_for_requests_in_flight(killed_at, run, launch, steady):
     def script(chat):
-        if len(server.requests) >= killed_at and process.poll() is None:
+        if len(server.requests) >= last and process.poll() is None:
             process.kill()
             process.wait()
         return steady.script(chat)
 
     with LoopbackServer(steady.script) as clean:
         expected = run(*command(steady, clean, "--no-cache")).json()
+    last = len(clean.requests) // 3 if killed_at == "the search" else len(clean.requests) - 20
     with LoopbackServer(script) as server:
         process = launch("hmaw", *command(steady, server, "--no-cache", "--concurrency", 4))
         assert process.wait(120) == -signal.SIGKILL

@@ -8,6 +8,7 @@ import dspy
 import pytest
 
 import hmaw
+from hmaw.evals import Benchmark
 from hmaw.optimizers import MASGEPA, MASMIPRO
 from hmaw.testing import Fault, ScriptedLM
 
@@ -43,7 +44,7 @@ def test_confirmation_uses_rows_that_the_search_never_saw(optimizer, configure, 
         report = optimizer().compile(task.team(), trainset=task.rows() + task.rows()).report
     held_out = {row.example.item for row in report.after.rows}
     search = lm.requests[: -report.before.usage.calls - report.after.usage.calls]
-    assert len(held_out) == 32
+    assert len(held_out) == report.after.n >= 16
     assert search
     assert not held_out & {item for chat in search for item in items_in(chat.text)}
 
@@ -66,9 +67,7 @@ def test_a_gain_that_holds_only_on_the_validation_rows_is_not_kept(optimizer, co
             return task(chat) if chat.last.splitlines()[-1] in searched else "wrong"
         return task(chat)
 
-    configure(task)
-    held_out = optimizer().compile(task.team(), trainset=rows).report.after.rows
-    searched = {row.item for row in rows} - {row.example.item for row in held_out}
+    searched = {row.item for row in Benchmark(rows, "item -> colour").split().train}
     configure(overfits)
     result = optimizer().compile(task.team(), trainset=rows)
     assert (result.report.accepted, result.report.verdict) == (False, "no_gain")

@@ -45,7 +45,7 @@ def test_it_finds_the_cheapest_design_that_does_the_job(configure, task):
     assert report.usage.calls == len(lm.requests)
     designs = {design.name: design for design in report.designs}
     assert {"single", "selfconsistency (size 2)", "selfconsistency (size 3)"} < designs.keys()
-    assert designs["hierarchy (depth 2)"].n < designs["sequential (size 2)"].n == 24
+    assert designs["hierarchy (depth 2)"].n < designs["sequential (size 2)"].n
     assert not {row.example.item for row in report.after.rows} & {chat.last for chat in lm.requests[:100]}
     hmaw.save(best, "team.json")
     assert hmaw.load("team.json")(item="item 1").colour == "green"

@@ -51,7 +51,12 @@ def test_random_examples_follow_the_seed(language):
 
 def test_each_language_has_its_embedder_and_vectors_are_cached(monkeypatch):
     asked = []
-    monkeypatch.setattr(encoders, "encode", lambda name, text: asked.append((name, text)) or [1, len(text)])
+
+    def encode(name, texts):
+        asked.extend((name, text) for text in texts)
+        return [[1, len(text)] for text in texts]
+
+    monkeypatch.setattr(encoders, "encode", encode)
     for _ in range(2):
         PromptGenerator(examples=OWN).examples_for("mule")
         PromptGenerator(examples=OWN).examples_for("骡子")

@@ -49,6 +49,7 @@ class Data(DataFlags):
                 self.source,
                 inputs=columns,
                 label=self.label,
+                group=self.group,
                 part=self.part,
                 encoding=self.encoding,
                 task=task,
@@ -56,7 +57,7 @@ class Data(DataFlags):
                 metric=metric,
             )
         flags = {"--input": self.inputs, "--label": self.label, "--part": self.part, "--signature": signature}
-        self._refuse(flags | {"--encoding": self.encoding}, "your own data")
+        self._refuse(flags | {"--encoding": self.encoding, "--group": self.group}, "your own data")
         if strays := [option for option in self.settings or () if not re.match(r"(?!data=|name=)\w+=", option)]:
             raise InputError(f"--option takes a benchmark's own option, as NAME=VALUE; got {strays[0]!r}.")
         benchmark = load_benchmark(self.source, self.path, **dict(pair.split("=", 1) for pair in self.settings or ()))

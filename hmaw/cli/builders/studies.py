@@ -30,7 +30,7 @@ SHIPPED = Path(str(files("hmaw.evals.studies") / "files"))
 _PLAIN = ("protocols", "sizes", "seeds", "options", "test_rows", "train_rows")
 _FOR_MODELS = ("temperature", "max_tokens", "no_cache", "no_thinking")
 _KEYS = ("title", "benchmarks", "teams", "optimizers", "models", "baseline", *_PLAIN, *_FOR_MODELS)
-_OWN_DATA = ("input", "label", "part", "encoding", "task", "signature", "metric", "rubric")
+_OWN_DATA = ("input", "label", "group", "part", "encoding", "task", "signature", "metric", "rubric")
 
 
 class StudyFile:
@@ -88,7 +88,9 @@ class StudyFile:
         if not value.is_text:
             value.entries(["kind", "data", *_OWN_DATA])
         columns = [given["input"]] if isinstance(given.get("input"), str) else given.get("input")
-        data = Data(str(path or name), inputs=columns, **{key: given.get(key) for key in ("label", "part", "encoding")})
+        data = Data(
+            str(path or name), inputs=columns, **{key: given.get(key) for key in ("label", "group", "part", "encoding")}
+        )
         wording = {key: given.get(key) for key in ("task", "signature")}
         if isinstance(wording["signature"], str):
             wording["signature"] = with_types(wording["signature"], self._modules)

@@ -31,7 +31,8 @@ def evaluate(
     out: options.RowsOut = None,
     pages: options.Report = None,
     split: Annotated[
-        Literal["all", "train", "test"], typer.Option("--split", help="test has no row that `hmaw optimize` uses.")
+        Literal["all", "train", "test"],
+        typer.Option("--split", help="test is the half that `hmaw optimize` keeps from its search by default."),
     ] = "all",
     limit: options.Limit = None,
     seed: options.Seed = 0,

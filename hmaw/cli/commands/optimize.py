@@ -27,6 +27,10 @@ def optimize(
     pages: options.Report = None,
     optimizer: OptimizerFlags,
     team: options.Team = "hierarchy",
+    challenger: Annotated[
+        str | None,
+        options.flag("--challenger", "Go on testing this promising challenger of --team, with no search.", "none"),
+    ] = None,
     split: options.TrainingSplit = None,
     limit: options.Limit = None,
     seed: options.Seed = 0,
@@ -63,7 +67,8 @@ def optimize(
         source.check_team_out(out := out.expanduser())
     elif not dry_run:
         raise InputError("Missing option '--out': where to write the team file.")
-    (student,), benchmark = source.with_teams(teams, [team], metrics)
+    (student, *rivals), benchmark = source.with_teams(teams, [team, *filter(None, [challenger])], metrics)
+    taken_up = {"challenger": rivals[0]} if rivals else {}
     _file_of(student)  # Find out now, not after the search, if this team cannot be saved.
     if register is not None:
         check_name(register)
@@ -73,7 +78,7 @@ def optimize(
     rows = preview.checked(student, source.training_rows(benchmark, split, limit, seed))
     say(f"{len(rows)} rows of {student.signature.signature}.")
     if dry_run:
-        plan = teleprompter.plan(student, trainset=rows)
+        plan = teleprompter.plan(student, trainset=rows, **taken_up)
         request = preview.request_for(student, rows[0])
         if as_json:
             return display.print_json(plan.to_dict() | {"request": request})
@@ -81,7 +86,7 @@ def optimize(
         return print(plan)
     assert out is not None
     with TRACKED_PARAMS.set({"data": data.source, "limit": limit}), display.running():
-        result = teleprompter.compile(student, trainset=rows)
+        result = teleprompter.compile(student, trainset=rows, **taken_up)
     report = result.report
     if report.stop_reason == "interrupted" and report.challenger is None:
         raise KeyboardInterrupt  # It has found nothing.

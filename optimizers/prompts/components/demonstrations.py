@@ -47,7 +47,7 @@ class Demonstrations(ProposableKind):
         return f"{len(value)} new demonstration{'' if len(value) == 1 else 's'}"
 
     def propose(self, search: Search, parent: Candidate, group: Group, batches: Sequence[Failures]) -> list[Edit]:
-        runs = search.evaluator.outcomes_of(parent, search.train)
+        runs = search.evaluator.outcomes_of(parent, search.demonstrable)
         sets = bootstrapped_sets(search, runs, 1, self._most)[group]
         return [Edit(group, self.name, lambda _: sets[0], self.describe(sets[0]))] if sets else []
 
@@ -56,7 +56,7 @@ def labelled_sets(search: Search, agent: str, count: int, most: int) -> list[Dem
     """`count` sets of training rows: the first with one of each class, the next with two, and so on up to `most`."""
     team, fields = search.team, search.agents[agent].signature.output_fields
     outputs = {name: fields[name] for name in search.outputs}
-    rows = [row for row in search.train if labels_for(outputs, row)]
+    rows = [row for row in search.demonstrable if labels_for(outputs, row)]
     sets = []
     for per_class in range(1, count + 1) if rows and most else ():
         groups = grouped(rows, _class_in(search), search.rng)

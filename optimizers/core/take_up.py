@@ -1,0 +1,121 @@
+"""Go on with a promising challenger's test, on more rows or with more calls, in place of a search."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import dspy
+
+from hmaw.errors import InputError
+from hmaw.evals.identity import are_among, rows_used_by
+from hmaw.evals.metrics.grading import Metric, calls_of
+from hmaw.optimizers.core.confirmation import confirm, subject_of
+from hmaw.optimizers.core.plan import Plan, default_calls
+from hmaw.optimizers.core.report import Change, Optimization
+from hmaw.optimizers.core.run import OptimizationRun
+from hmaw.optimizers.core.splits import Splits, distinct
+from hmaw.optimizers.core.verdict import measures, verdict_on
+from hmaw.predictors import agents_of, calls_per_query
+from hmaw.provenance import OpenTest, provenance_of
+
+
+@dataclass(frozen=True, kw_only=True)
+class TakeUpPlan(Plan):
+    """`calls_per_row` is for both teams together, and `earlier_rows` have been run already."""
+
+    earlier_rows: int
+
+    @property
+    def calls_per_pair(self) -> int:
+        return self.calls_per_row
+
+    @property
+    def confirmation_rows(self) -> int:
+        return min(self.holdout_rows, self.max_calls // self.calls_per_pair)
+
+    @property
+    def candidates(self) -> int:
+        return 0
+
+    @property
+    def search_calls(self) -> int:
+        return 0
+
+    @property
+    def detectable_gain(self) -> None:
+        return None
+
+    def _lines(self) -> list[str]:
+        return [
+            f"At most {self.max_calls:,} calls, and no search.",
+            f"Confirmation: it goes on from {self.earlier_rows} rows, with up to {self.confirmation_rows} more.",
+        ]
+
+
+def open_test_of(seed: dspy.Module, challenger: dspy.Module, metric: Metric) -> OpenTest:
+    test = provenance_of(challenger).open_test if isinstance(challenger, dspy.Module) else None
+    if test is None:
+        raise InputError(
+            "This challenger has no open test. Give the one that a promising run left, or compare the two teams on "
+            "new rows with hmaw eval --against."
+        )
+    with dspy.context(lm=getattr(seed, "default_model", dspy.settings.lm)):
+        if test.subject != subject_of(seed, challenger, metric):
+            raise InputError(
+                "This challenger's test began with another seed, model or metric, or it has been edited since. "
+                "Give the same ones as then."
+            )
+    return test
+
+
+def plan_take_up(
+    seed: dspy.Module, challenger: dspy.Module, rows: list[dspy.Example], metric: Metric, scale: int, **options: Any
+) -> tuple[Plan, Splits]:
+    """Every row that neither team has met is used, on whichever side it falls. The `options` are the plan's."""
+    test, used = open_test_of(seed, challenger, metric), rows_used_by(seed, challenger)
+    rows = distinct(seed, rows, set())
+    met = are_among(rows, used.learned | used.tested, getattr(seed, "signature", None))
+    fresh = [row for row, is_met in zip(rows, met, strict=True) if not is_met]
+    if not fresh:
+        raise InputError("The challenger's search or its test has had all of these rows. Add new ones.")
+    calls = calls_per_query(seed) + calls_per_query(challenger) + 2 * calls_of(metric)
+    options["max_calls"] = options["max_calls"] or scale * default_calls(calls // 2)
+    plan = TakeUpPlan(
+        calls_per_row=calls,
+        search_calls_per_row=0,
+        train_rows=0,
+        validation_rows=0,
+        holdout_rows=len(fresh),
+        significance=test.significance,
+        earlier_rows=len(test.pairs),
+        **options,
+    )
+    if not plan.confirmation_rows:
+        raise InputError(f"max_calls={plan.max_calls} is too small: one row takes the two teams {calls} calls.")
+    return plan, Splits([], [], fresh, is_fixed=False)
+
+
+def take_up(run: OptimizationRun, seed: dspy.Module, challenger: dspy.Module) -> tuple[dspy.Module, Optimization]:
+    """The team to return, and the report."""
+    test = open_test_of(seed, challenger, run.evaluator.metric)
+    run.stop_reason = "taken_up"
+    comparison = confirm(run, seed, challenger, run.plan.calls_per_pair, earlier=test)
+    report = Optimization(
+        **measures(run, comparison, verdict_on(comparison, test.significance, test.margin), None),
+        changes=_changes(seed, challenger),
+        challenger=challenger,
+        candidates=[],
+        credit={},
+        rejected={},
+    )
+    return challenger if report.accepted else seed, report
+
+
+def _changes(seed: dspy.Module, challenger: dspy.Module) -> dict[str, Change]:
+    """In the instructions and the demonstrations of the agents that both have."""
+    before, after = agents_of(seed), agents_of(challenger)
+    pairs = {name: (before[name], after[name]) for name in after if name in before}
+    return {
+        name: Change(old.instructions, new.instructions, len(old.demos), len(new.demos))
+        for name, (old, new) in pairs.items()
+        if (old.instructions, old.demos) != (new.instructions, new.demos)
+    }
