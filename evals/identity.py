@@ -4,10 +4,13 @@ import hashlib
 import json
 import unicodedata
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
+from functools import partial
 
 import dspy
 
+from hmaw import _context
 from hmaw._util.text import to_text
 from hmaw.evals.examples import offered_inputs
 from hmaw.provenance import Provenance, provenance_of
@@ -38,6 +41,16 @@ def group_hash(row: dspy.Example, signature: Signature | None = None) -> str:
     """Shared by the rows of one group. A row in none forms one with its near-duplicates."""
     group = group_of(row)
     return row_hash(row, signature) if group is None else _hash(group)
+
+
+def sources_of(row: dspy.Example, signature: Signature | None) -> list[str]:
+    """The hashes by which a pool knows a row and its group."""
+    return list(dict.fromkeys([row_hash(row, signature), group_hash(row, signature)]))
+
+
+def scoring(row: dspy.Example, signature: Signature | None) -> AbstractContextManager[None]:
+    """Within this, no pool shows `row`, a near-duplicate of it, or a row of its group."""
+    return _context.SCORED_ROW.set(partial(sources_of, row, signature))
 
 
 def position(row: dspy.Example, signature: Signature | None = None, seed: int = 0) -> float:

@@ -22,6 +22,7 @@ class Outcome:
         worth: What the program's own would have been with an empty cache and a faultless server.
         cause: For an answer that could not be read, the likely cause and its remedy.
         scores: Each run's, where the row was repeated. `score` is then their mean, and the rest is the worst run's.
+        merit: What a search compares in place of `score`, where it has an objective.
     """
 
     example: dspy.Example
@@ -35,6 +36,7 @@ class Outcome:
     worth: Usage = field(default_factory=Usage)
     cause: str | None = None
     scores: tuple[float, ...] = ()
+    merit: float | None = None
 
     @property
     def is_lost(self) -> bool:

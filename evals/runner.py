@@ -15,6 +15,7 @@ from hmaw._util.concurrency import fan_out
 from hmaw._util.text import clip
 from hmaw.errors import BudgetExceeded, HmawError, OutOfTime, RunError
 from hmaw.evals.examples import inputs_for
+from hmaw.evals.identity import scoring
 from hmaw.evals.metrics.grading import Metric, calls_of, grader
 from hmaw.evals.outcome import Outcome
 from hmaw.evals.reports.unreadable import cause_of
@@ -147,7 +148,7 @@ class Runner:
         traced = tracing(trace) if entrant.is_plain else dspy.context(trace=trace)
         with through(self.gate), Gate().applied() as meter, traced, record_run(program) as run:
             try:
-                with _blaming("team", row):
+                with _blaming("team", row), scoring(row, getattr(program, "signature", None)):
                     prediction = run_with_tools(program, inputs, row)
             except (dspy.AdapterParseError, dspy.ContextWindowExceededError) as failure:
                 if isinstance(failure, dspy.AdapterParseError):
@@ -159,16 +160,18 @@ class Runner:
         transcript = transcript_of(program, trace, unread) if entrant.is_plain else Transcript(run.turns)
         if isinstance(prediction, Result) and len(prediction.transcript) == len(transcript):
             transcript = prediction.transcript  # It marks the turns that the answer came from.
-        worth = replace(meter.worth, calls=meter.nominal_calls, cache_hits=0)
-        outcome = Outcome(row, prediction, score, feedback, error, transcript, meter.usage, worth=worth)
+        outcome = Outcome(row, prediction, score, feedback, error, transcript, meter.usage, worth=meter.nominal_usage)
         if unread:
             return replace(outcome, cause=cause_of(unread))
         return outcome if prediction is None else self._graded(outcome, losses, number)
 
     def _graded(self, outcome: Outcome, losses: _Losses, number: int) -> Outcome:
+        prediction = outcome.prediction
+        if isinstance(prediction, Result):
+            prediction = prediction.as_if_uncached()  # Else a metric that weighs cost would find a cached row free.
         try:
             with through(self.gate) if self._metric_calls else nullcontext(), _blaming("metric", outcome.example):
-                score, feedback, details = self._grade(outcome.example, outcome.prediction)
+                score, feedback, details = self._grade(outcome.example, prediction)
         except dspy.LMError as failure:
             return replace(outcome, error=self._lose(failure, losses, number))
         if score is None:

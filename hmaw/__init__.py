@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from hmaw.errors import BudgetExceeded, HmawError, InputError, RunError
     from hmaw.models.factory import lm
     from hmaw.models.gated import limits
+    from hmaw.pool import Pool
     from hmaw.protocols import Protocol
     from hmaw.team import Team
     from hmaw.teamfile import load, save
@@ -60,6 +61,7 @@ __all__ = [
     "MultiPersona",
     "Network",
     "NoPrompting",
+    "Pool",
     "Protocol",
     "Refinement",
     "Reflective",
@@ -93,6 +95,7 @@ _MODULES = {
     "errors": ("BudgetExceeded", "HmawError", "InputError", "RunError"),
     "models.factory": ("lm",),
     "models.gated": ("limits",),
+    "pool": ("Pool",),
     "protocols": ("Protocol",),
     "team": ("Team",),
     "teamfile": ("load", "save"),

@@ -47,7 +47,10 @@ MAY_CACHE: Key[bool] = Key("hmaw_cache", True)
 # Whether the request in flight has a token limit of hmaw's or an agent's own, so that a cut reply is no surprise.
 IS_CAPPED: Key[bool] = Key("hmaw_capped", False)
 # Whether this turn has demonstrations of its own, so that a provider gains nothing by caching them.
-DEMOS_VARY: Key[bool] = Key("hmaw_demos_vary", False)
+# Where a request's demonstrations depend on its query, the number of its first ones that do not.
+FIXED_DEMOS: Key[int | None] = Key("hmaw_fixed_demos", None)
+# Gives the hashes of the row that is being scored and of its group, which no pool may show.
+SCORED_ROW: Key[Callable[[], Sequence[str]]] = Key("hmaw_scored_row", tuple)
 # The stretch of a run that collects turns.
 RECORDING: "Key[Recording | None]" = Key("hmaw_recording", None)
 # What is told of each turn as it ends.

@@ -17,6 +17,7 @@ from hmaw.models.gate import Gate
 from hmaw.models.gated import forget
 from hmaw.models.settings import check_setting
 from hmaw.notes import Notes
+from hmaw.pool import Pool
 from hmaw.protocols import Protocol
 from hmaw.signatures import Signature, bind, build, composed, describe_outputs, for_turn, instructions_of
 from hmaw.tools.loop import ToolLoop
@@ -157,6 +158,23 @@ class Agent(Member):
         self.predict.demos = list(demos)
 
     @property
+    def pool(self) -> Pool | None:
+        """Further examples, of which those nearest to each query follow its `demos`.
+
+        It is kept in the predictor's `train`, which DSPy saves with the rest of its state and never reads.
+        """
+        held = self.predict.train
+        if held and type(held[0]) is dict and "vectors" in held[0]:
+            held[0] = Pool(held[0])  # It came from a state file.
+        return held[0] if held and isinstance(held[0], Pool) else None
+
+    @pool.setter
+    def pool(self, pool: Pool | None) -> None:
+        if not (pool is None or isinstance(pool, Pool)):
+            raise InputError(f"pool must be made by hmaw.Pool.of, or be None; got {type(pool).__name__}.")
+        self.predict.train = [] if pool is None else [pool]
+
+    @property
     def demo_fields(self) -> dict[str, FieldInfo]:
         """The fields that a demonstration may show."""
         return for_turn(self.predict.signature, None, True).fields
@@ -197,8 +215,9 @@ class Agent(Member):
             number, date, started = run.next_round(name), time.time(), time.perf_counter()
             outputs, error = dspy.Prediction(), None
             try:
-                with nullcontext() if demos is None else _context.DEMOS_VARY.set(True):
-                    outputs = self._call(lm, inputs, writes, self.demos if demos is None else demos, f"{name}#{number}")
+                signature, shown, fixed = self._prompt_for(inputs, writes, demos)
+                with nullcontext() if fixed is None else _context.FIXED_DEMOS.set(fixed):
+                    outputs = self._call(lm, signature, inputs, shown, f"{name}#{number}")
             except BaseException as failure:
                 error = describe_failure(failure)
                 raise
@@ -217,6 +236,7 @@ class Agent(Member):
                         seconds=time.perf_counter() - started,
                         truncated=lm.truncated,
                         error=error,
+                        worth=None if meter.nominal_usage == meter.usage else meter.nominal_usage,
                     )
                 )
         return Result.of(outputs, run.turns)
@@ -228,7 +248,7 @@ class Agent(Member):
             outputs = describe_outputs(agent.predict.signature)
             prompt = [agent.role, agent.task, agent.instructions, agent.signature.signature, outputs, agent.demos]
             tools = [tool.func for tool in as_tools(agent.tools)]
-            return [*prompt, list(agent.notes), agent.settings, tools, agent.tool_descriptions]
+            return [*prompt, list(agent.notes), agent.settings, tools, agent.tool_descriptions, agent.pool]
 
         return traits(self) == traits(other)
 
@@ -237,8 +257,8 @@ class Agent(Member):
         formatter = dspy.settings.adapter or self._adapter()
         inputs, lm = bind(self.signature, (), inputs), self._model()
         inputs |= {"briefing": briefing} if briefing else {}
-        signature = self._full_signature(None, bool(briefing))
-        return chat_messages(formatter, lm, self.settings, signature, self.demos, inputs)
+        signature, demos, _ = self._prompt_for(inputs, None, None)
+        return chat_messages(formatter, lm, self.settings, signature, demos, inputs)
 
     def _model(self) -> dspy.BaseLM:
         return self.own_model or configured_model(self._team_model)
@@ -258,16 +278,26 @@ class Agent(Member):
     def _adapter(self) -> adapter.PlainAdapter:
         return adapter.PlainAdapter(self.message_field, self.protocol, self.states_contract)
 
-    def _call(
-        self,
-        lm: ToolLoop,
-        inputs: dict[str, Any],
-        writes: tuple[str, ...] | None,
-        demos: Iterable[dspy.Example],
-        sample: str,
-    ) -> dspy.Prediction:
+    def _prompt_for(
+        self, inputs: dict[str, Any], writes: tuple[str, ...] | None, given: Iterable[dspy.Example] | None
+    ) -> tuple[Signature, list[dspy.Example], int | None]:
+        """A turn's signature and demonstrations, and if those depend on the query, how many of the first do not."""
+
+        def relevant(demos: Iterable[dspy.Example]) -> list[dspy.Example]:
+            return [demo for demo in demos if writes is None or any(name in demo for name in writes)]
+
         signature = self._full_signature(writes, "briefing" in inputs)
-        demos = [demo for demo in demos if writes is None or any(name in demo for name in writes)]
+        if given is not None:
+            return signature, relevant(given), 0
+        fixed = relevant(self.demos)
+        if (pool := self.pool) is None:
+            return signature, fixed, None
+        nearest, signature = pool.for_turn(inputs, signature)
+        return signature, fixed + relevant(nearest), len(fixed)
+
+    def _call(
+        self, lm: ToolLoop, signature: Signature, inputs: dict[str, Any], demos: list[dspy.Example], sample: str
+    ) -> dspy.Prediction:
         # The id never reaches the server. It keeps the cache from giving replicas one and the same sample.
         config: dict[str, Any] = {"rollout_id": (sample, (lm.kwargs | self.settings).get("rollout_id"))}
         settings = adapter.settings_for(self.predict, signature, self._adapter())

@@ -58,6 +58,8 @@ def _obstacles(team: Team) -> Iterator[str]:
         if type(member) not in _CHAINS:
             yield f"The code of {type(member).__name__}, which decides who speaks when, and what the answer is."
     for name, agent in team.agents.items():
+        if agent.pool:
+            yield f"The demonstrations of {name}, which are chosen for each query."
         if agent.tools:
             yield f"The tools of {name}, and the loop that calls them."
         if agent.message_field and agent.protocol.schema:
@@ -76,6 +78,7 @@ def _lone_steps(team: Team, name: str, agent: Agent) -> list[dict[str, Any]]:
         return []
     bare = agent.deepcopy()
     bare.tools = []
+    bare.pool = None
     reads = [speaker.name for speaker, listener in team.links() if listener is agent]
     with dspy.context(lm=dspy.settings.lm or team.default_model):
         steps = _Recorder({name: bare}).steps_of(bare, {"briefing": _stand_in("briefing")} if reads else {})
@@ -99,7 +102,7 @@ class _Recorder:
         self._agent, self._signature, self._lm = agent, signature, agent.own_model or dspy.settings.lm
 
     def _answer(self, request: lm15.Request | None) -> lm15.Response:
-        if request is None or _context.DEMOS_VARY.get():
+        if request is None or _context.FIXED_DEMOS.get() is not None:
             return withhold(request)
         name, body = self._names[id(self._agent)], chat_body(request)
         *fixed, last = body.pop("messages")

@@ -1,7 +1,8 @@
 """The record of one run."""
 
+import copy
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import dspy
@@ -28,6 +29,7 @@ class Turn:
         truncated: Whether the reply was cut off at its token limit.
         error: Why the turn has no outputs, if it has none.
         final: Whether the result's answer was taken from this turn. In a vote, so is every turn on the winning side.
+        worth: What its usage would have been with an empty cache and a faultless server, if that differs.
     """
 
     agent: str
@@ -43,6 +45,7 @@ class Turn:
     truncated: bool = False
     error: str | None = None
     final: bool = False
+    worth: Usage | None = field(default=None, repr=False, compare=False)
 
     @property
     def id(self) -> str:
@@ -64,7 +67,8 @@ class Turn:
         return self if final == self.final else Turn(**dict[str, Any](vars(self), final=final))
 
     def to_dict(self) -> dict[str, Any]:
-        return to_json({"id": self.id, **vars(self), "message_parts": getattr(self.message, "parts", None)})
+        own = {name: value for name, value in vars(self).items() if name != "worth"}
+        return to_json({"id": self.id, **own, "message_parts": getattr(self.message, "parts", None)})
 
     def __str__(self) -> str:
         return "\n".join(
@@ -184,6 +188,16 @@ class Result(dspy.Prediction):
     @property
     def usage(self) -> Usage:
         return self.transcript.usage
+
+    def as_if_uncached(self) -> "Result":
+        """This result, with the usage that it would have had with an empty cache and a faultless server."""
+        if not any(turn.worth for turn in self.transcript):
+            return self
+        result = copy.copy(self)
+        result.__dict__["transcript"] = Transcript(
+            replace(turn, usage=turn.worth or turn.usage) for turn in self.transcript
+        )
+        return result
 
     def _repr_html_(self) -> str:
         from hmaw.views.notebook import result_to_html

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 import time
+import zlib
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from types import SimpleNamespace
@@ -34,7 +35,7 @@ import pytest
 
 import hmaw
 from hmaw import cli
-from hmaw.models import gated, pace, route
+from hmaw.models import encoders, gated, pace, route
 from hmaw.testing import LoopbackServer, ScriptedLM
 
 UNSET = ("MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_ID", "HMAW_DEBUG", "HMAW_SERVE_KEY")
@@ -62,6 +63,13 @@ def isolated(request, tmp_path, monkeypatch):
             return resolve(host, *rest, **options)
 
         monkeypatch.setattr(socket, "getaddrinfo", loopback_only)
+        monkeypatch.setattr(encoders, "encode", by_words)
+
+
+def by_words(name, texts):
+    """Stands in for the local embedders, which would be downloaded. Texts are alike if they share words."""
+    places = [[zlib.crc32(word.encode()) % 256 for word in text.lower().split()] for text in texts]
+    return [[each.count(place) for place in range(256)] for each in places]
 
 
 @pytest.fixture

@@ -27,9 +27,13 @@ def test_a_provider_s_vectors_are_cached_on_disk(monkeypatch):
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         monkeypatch.setenv("OPENAI_BASE_URL", f"http://127.0.0.1:{server.server_port}/v1")
         monkeypatch.setenv("OPENAI_API_KEY", "key")
-        first = embeddings.nearest("xxxx", ["x", "xxxxx", "xx"], "openai/e")
+        with hmaw.limits(max_calls=2) as gate:
+            first = embeddings.nearest("xxxx", ["x", "xxxxx", "xx"], "openai/e")
+            with pytest.raises(hmaw.BudgetExceeded):
+                embeddings.embed(["one more"], "openai/e")
+        assert (gate.usage.calls, gate.usage.input_tokens) == (2, 2)
         server.shutdown()
-    embeddings._matrix.cache_clear()
+    embeddings._index.cache_clear()
     embeddings.replies._open.cache_clear()
     assert first == embeddings.nearest("xxxx", ["x", "xxxxx", "xx"], "openai/e") == [1, 2, 0]
     assert sorted(asked) == ["x", "xx", "xxxx", "xxxxx"]

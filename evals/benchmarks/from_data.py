@@ -20,6 +20,8 @@ from hmaw.evals.data.sources import SAMPLE, splits_of
 from hmaw.evals.examples import Row, Unordered, accepted_answers, label_names
 from hmaw.evals.metrics import Metric, Preference, choice, contains, exact_match, f1, json_match, number
 from hmaw.evals.metrics.labelled import metric_for
+from hmaw.evals.metrics.partial import fields as by_field
+from hmaw.evals.metrics.partial import set_f1
 from hmaw.signatures import Signature, as_signature, build, instructions_of
 
 SAMPLE_TASK = "Route a message from a bike-share customer to the right support queue."
@@ -55,11 +57,11 @@ def benchmark_of(
         rows = load(source, inputs=inputs, label=label, group=group, part=part, encoding=encoding, signature=given)
         if isinstance(metric, Preference):  # Whatever looked like a label, it is no right answer.
             return [Row.of(row, _label=None) for row in rows]
-        return _with_unordered(rows, given) if metric in (None, exact_match, f1) else rows
+        return _with_unordered(rows, given) if metric in (None, exact_match, f1, by_field, set_f1) else rows
 
     rows = read(part)
     is_labelled = bool(label_names(rows[0]))
-    if not is_labelled and metric in (*_FORMS, choice, contains):
+    if not is_labelled and metric in (*_FORMS, choice, contains, by_field, set_f1):
         raise InputError("This metric needs labels, and no column holds them. Name one with --label.")
     chosen = metric or (metric_for(rows) if is_labelled else None)
     inferred = given or infer_signature(rows, chosen)
@@ -97,11 +99,29 @@ def infer_signature(rows: list[dspy.Example], metric: Metric | None) -> Signatur
     for name in label_names(rows[0]):
         kind = _label_type(rows, name, metric)
         described = {"desc": form} if form and kind is str else {}
+        if metric is by_field and (objects := _objects([row[name] for row in rows])):
+            kind, described = _object_type(objects)
         is_optional = any(row[name] is None for row in rows)
         fields[name] = (kind | None if is_optional else kind, dspy.OutputField(**described))
     if not label_names(rows[0]):
         fields["answer" if "answer" not in fields else field_name("team answer")] = (str, dspy.OutputField())
     return dspy.Signature(fields)
+
+
+def _objects(labels: list[Any]) -> list[dict[str, Any]]:
+    """The labels, if they are all objects."""
+    filled = [structured(label) for label in labels if label is not None]
+    return filled if all(isinstance(label, dict) for label in filled) else []
+
+
+def _object_type(objects: list[dict[str, Any]]) -> tuple[Any, dict[str, str]]:
+    """The output's type and its description. The model is told the keys, where they are a closed set."""
+    is_flat = all(isinstance(value, str) for each in objects for value in each.values())
+    keys = classes_of([key for each in objects for key in each] or [None])
+    listed = f"with those of these keys that apply: {', '.join(keys)}" if keys else ""
+    if is_flat:
+        return dict[str, str], {"desc": listed} if listed else {}
+    return str, {"desc": f"JSON, {listed}" if listed else "JSON"}
 
 
 def _label_type(rows: list[dspy.Example], name: str, metric: Metric | None) -> Any:

@@ -102,6 +102,7 @@ def _parts_of_team(team: dspy.Module, with_code: bool) -> list[Any]:
             [agent.role, agent.task, agent.instructions, list(agent.notes), [demo.items() for demo in agent.demos]],
             [_telling(agent.settings), agent.own_model, as_tools(agent.tools)],
             *([agent.tool_descriptions] if agent.tool_descriptions else []),  # Stored fingerprints had none.
+            *([agent.pool.digest] if agent.pool else []),
         ]
         for name, agent in agents_of(team).items()
     ]

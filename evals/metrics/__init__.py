@@ -3,6 +3,7 @@
 from hmaw.evals.metrics.grading import Metric, answer_of, verdict
 from hmaw.evals.metrics.judged import Preference, Rubric
 from hmaw.evals.metrics.labelled import choice, contains, exact_match, f1, json_match, number
+from hmaw.evals.metrics.partial import fields, set_f1
 
 __all__ = [
     "Metric",
@@ -13,7 +14,9 @@ __all__ = [
     "contains",
     "exact_match",
     "f1",
+    "fields",
     "json_match",
     "number",
+    "set_f1",
     "verdict",
 ]

@@ -28,7 +28,7 @@ _UNSPACED = re.compile("[\u3040-\u30ff\u3400-\u9fff]")  # Chinese and Japanese, 
 
 def exact_match(example: dspy.Example, prediction: dspy.Prediction, *_: Any, **__: Any) -> dspy.Prediction:
     """1 if every labelled output equals its label, apart from case, spacing, quotes and a final full stop."""
-    return _by_labels(example, prediction, _is_same)
+    return _by_labels(example, prediction, is_same)
 
 
 def contains(example: dspy.Example, prediction: dspy.Prediction, *_: Any, **__: Any) -> dspy.Prediction:
@@ -45,7 +45,7 @@ def f1(example: dspy.Example, prediction: dspy.Prediction, *_: Any, **__: Any) -
     """The harmonic mean of the precision and the recall of the output's words, apart from articles."""
 
     def shared(answer: Any, label: Any) -> float:
-        return _is_same(answer, label) or overlap(*(plain_words(_spaced(normalise(side))) for side in (answer, label)))
+        return is_same(answer, label) or overlap(*(plain_words(_spaced(normalise(side))) for side in (answer, label)))
 
     return _by_labels(example, prediction, shared, combine=fmean)
 
@@ -77,7 +77,7 @@ def choice(example: dspy.Example, prediction: dspy.Prediction, *_: Any, **__: An
     def is_picked(answer: Any, label: Any) -> bool:
         if wanted := chosen_letter(to_text(label), options):
             return chosen_letter(to_text(answer), options) == wanted
-        return _is_same(marked_answer(to_text(answer)) or answer, label)
+        return is_same(marked_answer(to_text(answer)) or answer, label)
 
     has_keys = all(chosen_letter(to_text(label), options) for label in labels_for(prediction, example).values())
     return _by_labels(
@@ -117,6 +117,12 @@ def metric_for(rows: Sequence[dspy.Example]) -> Metric:
     return getattr(rows[0], "_metric", exact_match)
 
 
+def required_labels(example: dspy.Example, prediction: dspy.Prediction) -> dict[str, Any]:
+    if not (labels := labels_for(prediction, example)):
+        raise InputError("Cannot tell which field is the label. Name it with --label or label=, or give a metric.")
+    return labels
+
+
 def _by_labels(
     example: dspy.Example,
     prediction: dspy.Prediction,
@@ -126,15 +132,12 @@ def _by_labels(
     is_readable: Callable[[str], bool] = lambda reply: True,
 ) -> dspy.Prediction:
     """With `lists_alternatives`, a label that is a list holds the accepted answers for an output that is one value."""
-    labels = labels_for(prediction, example)
-    if not labels:
-        raise InputError("Cannot tell which field is the label. Name it with --label or label=, or give a metric.")
     scores, faults = [], []
-    for name, label in labels.items():
+    for name, label in required_labels(example, prediction).items():
         answer = without_thoughts(prediction[name]) if isinstance(prediction[name], str) else prediction[name]
         is_one_value = not isinstance(parts_of(answer), list | dict)
         accepted = accepted_answers(label) if lists_alternatives and is_one_value else [label]
-        score = 1.0 if accepted != [label] and _is_same(answer, label) else _best_score(answer, accepted, match)
+        score = 1.0 if accepted != [label] and is_same(answer, label) else _best_score(answer, accepted, match)
         scores.append(score)
         if score < 1:
             right = " or ".join(map(to_text, accepted))
@@ -150,7 +153,7 @@ def _best_score(answer: Any, accepted: Sequence[Any], match: Callable[[Any, Any]
     for label in accepted:
         try:
             is_absent = answer is None or label is None
-            scores.append(float(_is_same(answer, label) if is_absent else match(*_comparable(answer, label))))
+            scores.append(float(is_same(answer, label) if is_absent else match(*_comparable(answer, label))))
         except InputError as refusal:
             refusals.append(refusal)
     if not scores:
@@ -181,7 +184,7 @@ def _in_one_order(items: list[Any]) -> list[Any]:
     return [distinct[key] for key in sorted(distinct)]
 
 
-def _is_same(answer: Any, label: Any) -> bool:
+def is_same(answer: Any, label: Any) -> bool:
     if normalise(answer) == normalise(label):
         return True
     # Where one side is typed, the other may be its text: 18.0 matches "18", though "18.0" does not.

@@ -11,6 +11,7 @@ from markupsafe import Markup
 from hmaw import stats
 from hmaw.evals.identity import group_hash
 from hmaw.evals.outcome import Outcome
+from hmaw.evals.reports.breakdown import Breakdown, breakdown_sections
 from hmaw.evals.reports.export import row_record, write_records
 from hmaw.evals.reports.failures import Failures
 from hmaw.evals.reports.render.failures import filtered_rows, why_it_fails
@@ -94,6 +95,11 @@ class Evaluation(Page):
         return [row for row in self.rows if row.score is not None and row.score < top]
 
     @property
+    def breakdown(self) -> Breakdown:
+        """Its `classes`, `macro_f1` and `fields`, where the labels have those."""
+        return Breakdown(self.rows)
+
+    @property
     def flaky(self) -> list[Outcome]:
         """The repeated rows whose runs got different scores."""
         return [row for row in self.rows if len(set(row.scores)) > 1]
@@ -109,7 +115,7 @@ class Evaluation(Page):
             summary |= {"flaky": len(self.flaky), "broken": len(self.broken)}
         summary["unseen"] = self.unseen and self.unseen.to_dict()
         summary["unreadable_example"] = unreadable_text(self.rows) or None
-        return summary | {"ci": list(self.ci), "usage": self.usage.to_dict()}
+        return summary | self.breakdown.to_dict() | {"ci": list(self.ci), "usage": self.usage.to_dict()}
 
     def to_records(self) -> list[dict[str, Any]]:
         """Each row's id, inputs, label, prediction, score, feedback, usage and transcript, as plain data."""
@@ -135,6 +141,7 @@ class Evaluation(Page):
             yield paragraph(unreadable)
 
     def _details(self) -> Iterator[Markup]:
+        yield from breakdown_sections({"Score": self.breakdown})
         yield from failure_sections(self)
 
     def __str__(self) -> str:
@@ -226,6 +233,7 @@ class Comparison(Page):
         yield from (self.table.to_html(), paragraph(_footnote(self, noise)))
 
     def _details(self) -> Iterator[Markup]:
+        yield from breakdown_sections({"Baseline": self.against.breakdown, "The team": self.team.breakdown})
         yield moved_rows(self.against, self.team)
         yield from failure_sections(self.team)
 

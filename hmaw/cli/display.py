@@ -50,7 +50,10 @@ def print_report(report: "Evaluation | Comparison", names: Sequence[str]) -> Non
     for name, side in sides:
         if details := details_text(side):
             print_text(f"{name}: {details}.")
-        print_unreadable(side, f"{name}: " if len(sides) > 1 else "")
+        opening = f"{name}: " if len(sides) > 1 else ""
+        if by_class := str(side.breakdown):
+            print_text(opening + by_class)
+        print_unreadable(side, opening)
     print_failures(sides[0][1], f"{sides[0][0]}: " if len(sides) > 1 else "")
     print(f"On {rows_text(report)}. {seen_text(report)}".rstrip())
     print(f"Spent {report.usage}, in {duration(report.seconds)}.")

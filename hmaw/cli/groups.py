@@ -84,6 +84,7 @@ class OptimizerFlags(Group):
     name: options.Optimizer = "mipro"
     preset: options.Preset = None
     no_demos: options.NoDemos = False
+    embedder: options.Embedder = None
     space: options.Space = None
     margin: options.Margin = None
     max_calls_per_query: options.CallsPerQuery = None
@@ -92,6 +93,8 @@ class OptimizerFlags(Group):
     guidance: options.Guidance = None
     max_words: options.MaxWords = None
     locked: options.Lock = None
+    objective: options.Objective = None
+    guard: options.Guard = None
     auto: options.Auto = None
     max_calls: options.SearchCalls = None
     max_cost: options.MaxCost = None

@@ -64,7 +64,7 @@ Metric = Annotated[
     str | None,
     flag(
         "--metric",
-        "exact, contains, f1, number, choice, json, judge, or your own as module:function.",
+        "exact, contains, f1, number, choice, json, fields, set-f1, judge, or your own as module:function.",
         "the benchmark's; else exact where there are labels; else judge",
     ),
 ]
@@ -208,6 +208,25 @@ Lock = Annotated[
     list[str] | None, flag("--lock", "A passage of the instructions that no edit may change. Repeat for more.", "none")
 ]
 MaxSeconds = Annotated[float | None, flag("--max-seconds", "The most time to take.", "no limit")]
+Embedder = Annotated[
+    str | None,
+    flag(
+        "--embedder",
+        "For mipro's nearest demonstrations: local, local/multilingual, provider/model, or none.",
+        "a local one for the rows' language",
+    ),
+]
+Objective = Annotated[
+    str | None,
+    flag(
+        "--objective",
+        "What to maximise over all rows: macro-f1, recall:CLASS, precision:CLASS, f1:CLASS, or module:function.",
+        "the metric's mean",
+    ),
+]
+Guard = Annotated[
+    list[str] | None, flag("--guard", "A figure to keep above a floor, as in precision:fraud=0.5 or score=0.8.", "none")
+]
 ConfirmRows = Annotated[
     int | None,
     flag("--confirm-rows", "The most rows to keep back for confirmation.", "about half of them"),

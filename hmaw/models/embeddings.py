@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from hmaw.errors import InputError, RunError
 from hmaw.models import cache as replies
-from hmaw.models import encoders
+from hmaw.models import encoders, gate
 from hmaw.models.interception import intercepted
+from hmaw.models.neighbours import Index
+from hmaw.usage import Usage
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -16,6 +18,7 @@ if TYPE_CHECKING:
 Embedder: TypeAlias = str | Callable[[list[str]], Any]
 
 BATCH = 64
+FOREIGN_SHARE = 0.05
 
 _one_at_a_time = threading.Lock()  # Rows run side by side, and would each embed the same pool.
 
@@ -28,38 +31,55 @@ def check_embedder(embedder: object) -> None:
         )
 
 
+def embedder_for(texts: Sequence[str]) -> str:
+    """The local embedder for these texts: the English one, unless more than a few have letters that English lacks."""
+    foreign = sum(not text.isascii() and any(char.isalpha() and not char.isascii() for char in text) for text in texts)
+    return encoders.MULTILINGUAL if foreign > FOREIGN_SHARE * len(texts) else encoders.ENGLISH
+
+
+def is_paid(embedder: Embedder) -> bool:
+    """Whether it is a provider's, whose requests count in usage and limits."""
+    return isinstance(embedder, str) and embedder not in (*encoders.REPOS, "auto")
+
+
 def nearest(text: str, among: Sequence[str], embedder: Embedder = "local") -> list[int]:
     """The places in `among`, most similar to `text` first."""
     with _one_at_a_time:
-        candidates = _matrix(tuple(among), embedder)
-    return (-(candidates @ embed([text], embedder)[0])).argsort(kind="stable").tolist()
+        index = _index(tuple(among), embedder)
+    return index.nearest(embed([text], embedder)[0], len(among))
 
 
 def embed(texts: Sequence[str], embedder: Embedder = "local") -> "NDArray[Any]":
     """A unit vector for each text. Those of a named model are cached on disk; a function looks after its own."""
     import numpy as np
 
-    name = encoders.REPOS.get(embedder, embedder) if isinstance(embedder, str) else None
-    source = [name, replies.provider_address(name)] if name and replies.is_allowed() else None
-    vectors = {text: source and replies.read({"embedder": source, "text": text}) for text in texts}
-    missing = [text for text, vector in vectors.items() if vector is None]
-    for start in range(0, len(missing), BATCH):
-        intercepted(None)
-        batch = missing[start : start + BATCH]
-        made = np.asarray(_compute(batch, embedder), dtype=np.float32)
-        if made.ndim != 2 or len(made) != len(batch):
-            raise RunError(f"The embedder must return a vector for each of {len(batch)} texts; got {made.shape}.")
-        for text, vector in zip(batch, made.tolist(), strict=True):
-            vectors[text] = vector
-            if source:
-                replies.store().put({"embedder": source, "text": text}, vector)
-    matrix = np.array([vectors[text] for text in texts], dtype=np.float32)
+    matrix = np.concatenate([_batch(texts[start : start + BATCH], embedder) for start in range(0, len(texts), BATCH)])
     return matrix / np.maximum(np.linalg.norm(matrix, axis=-1, keepdims=True), 1e-12)
 
 
+def _batch(texts: Sequence[str], embedder: Embedder) -> "NDArray[Any]":
+    import numpy as np
+
+    name = encoders.REPOS.get(embedder, embedder) if isinstance(embedder, str) else None
+    source = [name, replies.provider_address(name)] if name and replies.is_allowed() else None
+    vectors = {text: source and replies.read({"embedder": source, "text": text}) for text in texts}
+    if is_paid(embedder):
+        gate.announce(repr((source, texts)) if source else None)
+    if missing := [text for text, vector in vectors.items() if vector is None]:
+        intercepted(None)
+        made = np.asarray(_compute(missing, embedder), dtype=np.float32)
+        if made.ndim != 2 or len(made) != len(missing):
+            raise RunError(f"The embedder must return a vector for each of {len(missing)} texts; got {made.shape}.")
+        for text, vector in zip(missing, made.tolist(), strict=True):
+            vectors[text] = vector
+            if source:
+                replies.store().put({"embedder": source, "text": text}, vector)
+    return np.array([vectors[text] for text in texts], dtype=np.float32)
+
+
 @lru_cache(maxsize=8)
-def _matrix(texts: tuple[str, ...], embedder: Embedder) -> "NDArray[Any]":
-    return embed(texts, embedder)
+def _index(texts: tuple[str, ...], embedder: Embedder) -> Index:
+    return Index(embed(texts, embedder))
 
 
 def _compute(texts: list[str], embedder: Embedder) -> Any:
@@ -67,13 +87,22 @@ def _compute(texts: list[str], embedder: Embedder) -> Any:
         return embedder(texts)
     if embedder in encoders.REPOS:
         return encoders.encode(embedder, texts)
+    return _from_provider(texts, embedder)
 
+
+def _from_provider(texts: list[str], model: str) -> list[list[float]]:
     import litellm
 
-    try:
-        reply = litellm.embedding(model=embedder, input=texts)
-    except Exception as error:
-        raise RunError(
-            f"The embedder {embedder} failed with {type(error).__name__}. Check its name, its key and the network."
-        ) from error
+    listed = litellm.model_cost.get(model) or litellm.model_cost.get(model.partition("/")[2]) or {}
+    price = listed.get("input_cost_per_token")
+    most_tokens = sum(len(text.encode(errors="replace")) for text in texts)
+    with gate.admitted(gate.Quote(reading=None if price is None else price * most_tokens)):
+        try:
+            reply = litellm.embedding(model=model, input=texts)
+        except Exception as error:
+            raise RunError(
+                f"The embedder {model} failed with {type(error).__name__}. Check its name, its key and the network."
+            ) from error
+        tokens = getattr(reply.usage, "prompt_tokens", 0)
+        gate.record(Usage(input_tokens=tokens, cost=None if price is None else price * tokens))
     return [item["embedding"] for item in sorted(reply.data, key=lambda item: item["index"])]

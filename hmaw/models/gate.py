@@ -6,7 +6,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from hmaw import _context
 from hmaw._util.concurrency import raise_if_stopped
@@ -106,6 +106,11 @@ class Gate:
     @property
     def limits_cost(self) -> bool:
         return self.max_cost is not None
+
+    @property
+    def nominal_usage(self) -> Usage:
+        """What its requests would have used with an empty cache and a faultless server."""
+        return replace(self.worth, calls=self.nominal_calls, cache_hits=0)
 
     @property
     def seconds_left(self) -> float:

@@ -166,7 +166,9 @@ def _with_cache_marks(request: lm15.Request, route: Route, is_native: bool) -> l
     if not needs_marks or config.cache is not None:
         return request
     query = max((index for index, message in enumerate(request.messages) if message.role == "user"), default=0)
-    last_demo = query - 1 if query and not _context.DEMOS_VARY.get() else None
+    fixed = _context.FIXED_DEMOS.get()
+    constant = query if fixed is None else min(query, 2 * fixed)
+    last_demo = constant - 1 if constant else None
     if last_demo is None and not request.system:
         return request
     if is_native:

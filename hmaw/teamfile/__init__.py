@@ -23,7 +23,7 @@ from hmaw.teamfile.writer import Writer
 
 __all__ = ["load", "save"]
 
-SIZE_LIMIT = 64 << 20
+SIZE_LIMIT = 256 << 20
 
 
 def save(team: Team, path: str | os.PathLike[str]) -> None:

@@ -7,6 +7,7 @@ import dspy
 from hmaw import notes
 from hmaw.agent import STRATEGIES, TOOL_STEPS, Agent
 from hmaw.errors import InputError
+from hmaw.pool import Pool
 from hmaw.protocols import Protocol
 from hmaw.provenance import OpenTest, Pair, Provenance
 from hmaw.signatures import Signature
@@ -73,6 +74,8 @@ class Reader:
         )
         agent.task = record.task
         agent.notes = notes.Notes(record.notes or (), limit=record.note_limit or notes.LIMIT)
+        if record.pool:
+            agent.pool = Pool(vars(record.pool)).showing(record.pool.count, record.pool.shortlist)
         fields = agent.demo_fields
         agent.demos = [
             dspy.Example({name: read_value(value, fields[name]) for name, value in demo.items()})

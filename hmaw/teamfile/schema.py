@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, JsonValue, NonNegativeInt
+from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, JsonValue, NonNegativeInt, PositiveInt
 
 FORMAT: Literal["hmaw-team"] = "hmaw-team"
 VERSION = 2  # The newest. A file states the oldest that can hold its team, so that an older hmaw reads what it can.
@@ -36,6 +36,16 @@ class ModelRecord(Record):
     settings: dict[str, JsonValue] = {}
 
 
+class PoolRecord(Record):
+    count: PositiveInt
+    shortlist: PositiveInt | None = None
+    embedder: str
+    inputs: list[str]
+    examples: list[dict[str, Any]]
+    sources: list[str]
+    vectors: str
+
+
 class AgentRecord(Record):
     """Everything that shapes an agent's requests, so that a later release's wording cannot change them."""
 
@@ -48,6 +58,7 @@ class AgentRecord(Record):
     settings: dict[str, JsonValue]
     frozen: bool
     demos: list[dict[str, JsonValue]]
+    pool: PoolRecord | None = None  # Since version 2.
     notes: list[str] | None = None
     note_limit: int | None = None
     tools: list[str] | None = None

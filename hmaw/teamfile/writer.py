@@ -17,7 +17,16 @@ from hmaw.team import Team, prompt_owners
 from hmaw.teamfile.fields import write_signature, write_value
 from hmaw.teamfile.models import may_be_secret, write_model, write_settings
 from hmaw.teamfile.resolver import Resolver, name_of
-from hmaw.teamfile.schema import FORMAT, AgentRecord, ModelRecord, OpenTestRecord, RowsRecord, TeamFile, TeamRecord
+from hmaw.teamfile.schema import (
+    FORMAT,
+    AgentRecord,
+    ModelRecord,
+    OpenTestRecord,
+    PoolRecord,
+    RowsRecord,
+    TeamFile,
+    TeamRecord,
+)
 from hmaw.teams import KINDS
 from hmaw.tools.toolbox import as_tools
 
@@ -53,11 +62,11 @@ class Writer:
         records = {name: self._agent(agent, id(agent.predict) not in tuned) for name, agent in agents.items()}
         for name, agent in agents.items():
             if (owner := owners[id(agent.predict)]) != name:
-                records[name].shares, records[name].demos = owner, []
+                records[name].shares, records[name].demos, records[name].pool = owner, [], None
         rows = _rows(provenance_of(team))
         return TeamFile(
             format=FORMAT,
-            version=2 if rows or any(record.tool_descriptions for record in records.values()) else 1,
+            version=2 if rows or any(record.tool_descriptions or record.pool for record in records.values()) else 1,
             team=self._team(team, dspy.settings.lm),
             agents=records,
             rows=rows,
@@ -90,6 +99,7 @@ class Writer:
             settings=write_settings(agent.settings),
             frozen=frozen,
             demos=[{name: write_value(demo[name]) for name in fields if name in demo} for demo in agent.demos],
+            pool=PoolRecord(**agent.pool) if agent.pool else None,
             notes=list(agent.notes) or None,
             note_limit=None if agent.notes.limit == notes.LIMIT else agent.notes.limit,
             tools=[self._function(tool) for tool in as_tools(agent.tools)] or None,

@@ -4,6 +4,7 @@ Where the teams sample their replies, most of the noise in a small gain is the s
 the test unsettled, and there are calls to spare, the same rows are sampled again before its verdict is read.
 """
 
+import warnings
 from dataclasses import dataclass, replace
 from itertools import groupby
 
@@ -11,8 +12,8 @@ import dspy
 
 from hmaw._util.progress import counter
 from hmaw.evals.fingerprints import fingerprint
-from hmaw.evals.metrics import Metric
 from hmaw.evals.reports.results import Comparison
+from hmaw.optimizers.core.collapse import collapses
 from hmaw.optimizers.core.evaluator import Rows
 from hmaw.optimizers.core.run import OptimizationRun
 from hmaw.optimizers.core.samples import Samples, is_sampled
@@ -31,9 +32,13 @@ class Confirmation(Comparison):
 
     Attributes:
         rows_needed: About how many rows in all would confirm its gain, if it has one.
+        breaks_guard: Whether the challenger fell below a guard's floor.
+        notes: Sentences on the guards, or on classes that the challenger has stopped finding.
     """
 
     rows_needed: int | None
+    breaks_guard: bool = False
+    notes: tuple[str, ...] = ()
 
 
 def confirm(
@@ -56,7 +61,7 @@ def confirm(
         reserve: Calls to leave unspent, unless the planned rows need them.
         earlier: The test to go on from.
     """
-    subject = subject_of(seed, challenger, run.evaluator.metric)
+    subject = subject_of(seed, challenger, run)
     earlier = earlier or OpenTest(subject, run.plan.significance, margin, looks=0, pairs=())
     test = SequentialTest(earlier.significance, earlier.margin, earlier.pairs, earlier.looks)
     samples = Samples(run, seed, challenger, seed_samples, earlier.pairs)
@@ -65,9 +70,11 @@ def confirm(
     rows = run.splits.holdout[: max(planned, (run.calls_left - reserve) // calls_per_draw)]
     if not rows:
         return None
+    goal = run.evaluator.goal
     with run.confirming(len(rows)):
-        _draw_until_settled(samples, test, rows, run.evaluator.shown)
-        if not test.is_settled and run.stop_reason != "interrupted" and (is_sampled(seed) or is_sampled(challenger)):
+        _draw_until_settled(run, samples, test, rows)
+        may_repeat = run.stop_reason != "interrupted" and not goal and (is_sampled(seed) or is_sampled(challenger))
+        if may_repeat and not test.is_settled:
             draws = min(most_draws, 1 + (run.calls_left - reserve) // (calls_per_draw * len(rows)))
             _draw_again(run, samples, rows, draws)
             test.pairs = samples.pairs
@@ -76,17 +83,25 @@ def confirm(
         p_value, interval = test.close()
         run.tested += [outcome.example for outcome in found.team.rows]
         run.open_tests[subject] = replace(earlier, looks=test.looks, pairs=tuple(test.pairs))
-        return Confirmation(**vars(replace(found, p_value=p_value, gain_ci=interval)), rows_needed=test.rows_needed)
+        result = Confirmation(**vars(replace(found, p_value=p_value, gain_ci=interval)), rows_needed=test.rows_needed)
+        if goal:
+            result.breaks_guard = bool(goal.broken(found.team.rows))
+            result.notes = goal.described(found.team.rows, found.against.rows)
+        elif p_value <= test.significance:
+            result.notes = tuple(collapses(run, samples.runner, (seed, challenger), found, calls_per_draw))
+            for note in result.notes:
+                warnings.warn(note, stacklevel=2)
+        return result
     return None  # It was interrupted.
 
 
-def _draw_until_settled(samples: Samples, test: SequentialTest, rows: Rows, shown: bool) -> None:
-    """A batch holds whole groups, because the test bets on a group at a time."""
+def _draw_until_settled(run: OptimizationRun, samples: Samples, test: SequentialTest, rows: Rows) -> None:
+    """A batch holds whole groups, because the test bets on a group at a time. An objective takes every row."""
     groups = [list(members) for _, members in groupby(rows, group_key)][::-1]
-    with counter("Confirming", len(rows), shown) as advance:
+    with counter("Confirming", len(rows), run.evaluator.shown) as advance:
         while groups and not (test.is_settled and samples.has_run) and not samples.runner.exhausted:
             batch: list[dspy.Example] = []
-            while groups and len(batch) < test.batch_size:
+            while groups and (run.evaluator.goal or len(batch) < test.batch_size):
                 batch += groups.pop()
             samples.draw(range(1), batch, advance)
             test.pairs = samples.pairs
@@ -103,15 +118,24 @@ def _draw_again(run: OptimizationRun, samples: Samples, rows: Rows, draws: int) 
                 samples.draw(numbers, some, advance)
 
 
-def subject_of(seed: dspy.Module, challenger: dspy.Module, metric: Metric) -> str:
+def subject_of(seed: dspy.Module, challenger: dspy.Module, run: OptimizationRun) -> str:
     """What a test is a test of. It is the same after the teams have been saved and loaded."""
 
     def described(team: dspy.Module) -> list[object]:
         agents = [
-            [name, agent.role, agent.task, agent.instructions, len(agent.demos), getattr(model, "model", None)]
+            [
+                name,
+                agent.role,
+                agent.task,
+                agent.instructions,
+                len(agent.demos),
+                repr(agent.pool),
+                getattr(model, "model", None),
+            ]
             for name, agent in agents_of(team).items()
             for model in [agent.own_model or dspy.settings.lm]
         ]
         return [calls_per_query(team), agents]
 
-    return fingerprint(described(seed), described(challenger), metric, with_code=False)
+    objective = run.evaluator.goal and run.evaluator.goal.objective.name
+    return fingerprint(described(seed), described(challenger), run.evaluator.metric, objective, with_code=False)

@@ -4,6 +4,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from statistics import fmean
 
 import dspy
@@ -16,12 +17,14 @@ from hmaw.evals.outcome import Outcome
 from hmaw.evals.runner import Runner
 from hmaw.models.gate import Gate
 from hmaw.optimizers.core.candidate import Candidate, owners_in
+from hmaw.optimizers.core.goal import Goal
 from hmaw.predictors import agents_of, calls_per_query
 from hmaw.usage import dollars
 
 Rows = Sequence[dspy.Example]
 
 PERFECT = 1.0
+CALIBRATING_ROWS = 200
 
 
 class CandidateEvaluator:
@@ -30,6 +33,7 @@ class CandidateEvaluator:
     def __init__(self, metric: Metric, gate: Gate, calls: int, shown: bool) -> None:
         self.metric, self.gate, self.calls, self.shown = metric, gate, calls, shown
         self.runner = Runner(metric, gate)
+        self.goal: Goal | None = None
         self.lost_rows = 0
         self._runs: dict[int, dict[Candidate, Outcome]] = defaultdict(dict)  # By the row's identity.
         self._teams: dict[dspy.Module, _Costs] = {}
@@ -56,11 +60,20 @@ class CandidateEvaluator:
             if self.runner.exhausted:
                 raise self.runner.exhausted
             for place, (each, row) in enumerate(jobs):
+                if self.goal:
+                    ended[place] = replace(ended[place], merit=self.goal.merit(ended[place]))
                 self._runs[id(row)][each] = ended[place]
                 self._costs(each).note(ended[place])
                 self.lost_rows += ended[place].is_lost
                 check_range(ended[place].score)
         return {each: [self._runs[id(row)][each] for row in rows] for each in candidates}
+
+    def reweigh(self, best: Candidate) -> None:
+        """Under an objective, work out every outcome's merit again, by the answers of a new `best`."""
+        if goal := self.goal:
+            goal.calibrate([runs[best] for runs in self._runs.values() if best in runs][-CALIBRATING_ROWS:])
+            for runs in self._runs.values():
+                runs.update({each: replace(run, merit=goal.merit(run)) for each, run in runs.items()})
 
     def runs_on(self, row: dspy.Example) -> dict[Candidate, Outcome]:
         return self._runs[id(row)]
@@ -157,9 +170,13 @@ def check_range(score: float | None) -> None:
 
 
 def differences(outcomes: Sequence[Outcome], baseline: Sequence[Outcome]) -> list[float]:
-    """In score, on the rows that both finished."""
-    pairs = [(ours.score, theirs.score) for ours, theirs in zip(outcomes, baseline, strict=True)]
+    """In score, or in merit where there is an objective, on the rows that both finished."""
+    pairs = [(_compared(ours), _compared(theirs)) for ours, theirs in zip(outcomes, baseline, strict=True)]
     return [ours - theirs for ours, theirs in pairs if ours is not None and theirs is not None]
+
+
+def _compared(outcome: Outcome) -> float | None:
+    return outcome.score if outcome.merit is None else outcome.merit
 
 
 def gain(outcomes: Sequence[Outcome], baseline: Sequence[Outcome]) -> float:

@@ -25,6 +25,7 @@ from hmaw.models.gate import Gate, any_has_refused, check_limits
 from hmaw.models.gated import ungated
 from hmaw.optimizers.core import checkpoint
 from hmaw.optimizers.core.candidate import copy_of
+from hmaw.optimizers.core.goal import Goal
 from hmaw.optimizers.core.plan import AUTO_SCALES, Plan, call_prices
 from hmaw.optimizers.core.remembering import remember
 from hmaw.optimizers.core.report import Optimization
@@ -39,7 +40,7 @@ from hmaw.warmup import check_models, models_of, warm_up
 
 _NOT_SETTINGS = ("metric", "reflection_model", "concurrency", "checkpoint", "progress", "track", "proposer")
 # A checkpoint written before these options existed must still be found by its name.
-_UNNAMED_IF_UNSET = ("auto", "guidance", "max_words", "locked")
+_UNNAMED_IF_UNSET = ("auto", "guidance", "max_words", "locked", "objective", "guard")
 
 
 @dataclass(eq=False)
@@ -104,7 +105,10 @@ class TeamOptimizer(Teleprompter):
     ) -> Plan:
         """What `compile` would spend its budget on, without sending a request. It refuses what `compile` would."""
         rows = as_examples(trainset, "trainset")
-        return self._plan(self._working_copy(student), rows, valset, random.Random(self.seed), challenger)[0]
+        team = self._working_copy(student)
+        plan, splits = self._plan(team, rows, valset, random.Random(self.seed), challenger)
+        self._goal(team, splits)
+        return plan
 
     def compile(
         self,
@@ -132,6 +136,7 @@ class TeamOptimizer(Teleprompter):
         rows = checked_rows(getattr(team, "signature", None), rows, metric)
         given = given and checked_rows(getattr(team, "signature", None), given, metric)
         plan, splits = self._plan(team, rows, given, rng, challenger)
+        goal = self._goal(team, splits)
         settings = self._checkpoint_settings | ({} if challenger is None else {"challenger": challenger})
         path = None if self.checkpoint is None else Path(self.checkpoint).expanduser()
         with (
@@ -144,6 +149,7 @@ class TeamOptimizer(Teleprompter):
             ceilings: dict[str, Any] = {"max_cost": self.max_cost, "max_seconds": self.max_seconds}
             limits = Gate(concurrency=self.concurrency, max_calls=plan.max_calls, **ceilings)
             run = OptimizationRun(plan, splits, metric, limits, saved, rng, shown)
+            run.evaluator.goal = goal
             check_models([*models_of(team), self.reflection_model, *models_of_metric(metric)], limits)
             chosen, report = self._run(team, run) if challenger is None else take_up(run, team, copy_of(challenger))
             if not report.accepted:
@@ -186,6 +192,10 @@ class TeamOptimizer(Teleprompter):
     def _run(self, team: dspy.Module, run: OptimizationRun) -> tuple[dspy.Module, Optimization]:
         """The team to return, and the report."""
         raise NotImplementedError
+
+    def _goal(self, team: dspy.Module, splits: Splits) -> Goal | None:
+        """The objective and the guards, where there are any."""
+        return None
 
     def _check(self, team: dspy.Module) -> None:
         """Refuse a team that this optimiser cannot work on."""

@@ -20,7 +20,7 @@ def remember(run: OptimizationRun, seed: dspy.Module, chosen: dspy.Module, repor
             f"{reused} of the {len(run.tested)} rows that confirm were also used to test this team when it was "
             "optimised before. Each such use adds to the chance of a false gain, so confirm on new rows when you can.",
         )
-    subject = subject_of(chosen, challenger, run.evaluator.metric)
+    subject = subject_of(chosen, challenger, run)
     challenger.provenance = Provenance(
         learned=before.learned | hashes_of([*run.splits.train, *run.splits.validation], signature),
         tested=before.tested | hashes_of(run.tested, signature),

@@ -8,6 +8,7 @@ import dspy
 from markupsafe import Markup
 
 from hmaw._util.text import sentences
+from hmaw.evals.reports.breakdown import breakdown_sections
 from hmaw.evals.reports.render.page import Page, diff, paragraph, picture, section, verbatim
 from hmaw.evals.reports.render.table import Table
 from hmaw.evals.reports.results import Evaluation, failure_sections, gain_text, moved_rows, score_text, scores_table
@@ -24,6 +25,7 @@ VERDICTS = {
     "fitted": "Kept for its lower cost, but there were too few rows to rule out a loss above the margin.",
     "unconfirmed": "Kept, because it won on the validation rows, as the paper asks. No gain is confirmed.",
     "promising": "Not kept: it is promising, but there were too few rows to tell.",
+    "guarded": "Not kept: it fell below a guard's floor.",
     "no_gain": "Not kept: no gain was found.",
     "never_searched": "Not kept: no candidate was tried.",
 }
@@ -46,6 +48,7 @@ NEXT_STEPS = {
     "fitted": "compare it with the seed on more rows before you rely on it",
     "unconfirmed": "compare it with the seed on new rows before you rely on it",
     "promising": "keep the seed for now, and compare the challenger with it on new rows",
+    "guarded": "keep the seed, or lower the floor",
     "no_gain": "keep the seed",
     "never_searched": "keep the seed",
 }
@@ -290,7 +293,9 @@ class Optimization(Page):
             "Became the best": lambda name: self.credit[name].improved,
         }
         yield from [section("Credit", Table.of(self.credit, columns).to_html())] if self.credit else []
-        yield from [moved_rows(self.before, self.after)] if self.before and self.after else []
+        if self.before and self.after:
+            yield from breakdown_sections({"Before": self.before.breakdown, "After": self.after.breakdown})
+            yield moved_rows(self.before, self.after)
         if kept := self.after if self.accepted and self.after else self.before:
             yield from failure_sections(
                 kept, "Why the new team still fails" if kept is self.after else "Why the seed fails"

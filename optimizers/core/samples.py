@@ -8,8 +8,9 @@ from statistics import fmean
 import dspy
 
 from hmaw.agent import configured_model
+from hmaw.evals.objectives import Objective
 from hmaw.evals.outcome import Outcome
-from hmaw.evals.reports.results import Comparison, Evaluation
+from hmaw.evals.reports.results import Comparison, Evaluation, groups_of
 from hmaw.evals.runner import Runner
 from hmaw.optimizers.core.candidate import copy_of
 from hmaw.optimizers.core.evaluator import Rows, mean_score
@@ -42,6 +43,7 @@ class Samples:
         self.runner = Runner(run.evaluator.metric, run.limits, proven=True)
         self._sides = [(seed, seed_samples), (challenger, 1)]
         self._earlier = earlier
+        self._objective = run.evaluator.goal.objective if run.evaluator.goal else None
         self._runs: list[dict[int, list[Outcome]]] = [defaultdict(list), defaultdict(list)]  # By the row's identity.
         self._first_gains: dict[int, float] = {}  # Likewise, for the rows that both sides finished at once.
 
@@ -58,11 +60,19 @@ class Samples:
         """Those of any earlier run, then this one's."""
         pairs = list(self._earlier)
         numbers: dict[str | int, int] = {}
-        for key, first_gain in self._first_gains.items():
-            before, after = (side[key] for side in self._runs)
-            group = numbers.setdefault(group_key(before[0].example), len(pairs))
-            pairs.append(Pair(group, mean_score(before), mean_score(after), first_gain))
+        for key, scores in zip(self._first_gains, self._scores(), strict=True):
+            group = numbers.setdefault(group_key(self._runs[0][key][0].example), len(pairs))
+            pairs.append(Pair(group, *scores))
         return pairs
+
+    def _scores(self) -> list[tuple[float, float, float]]:
+        """A row's part in an objective depends on all the rows, so the test cannot bet on it row by row."""
+        before, after = ([_averaged(side[key]) for key in self._first_gains] for side in self._runs)
+        if self._objective and before:
+            start = self._objective.of(before)
+            return [(start, start + gain, 0.0) for gain in self._objective.gains(after, before)]
+        rows = zip(before, after, self._first_gains.values(), strict=True)
+        return [(old.score or 0.0, new.score or 0.0, first_gain) for old, new, first_gain in rows]
 
     def draw(self, draws: range, rows: Rows, advance: Callable[[], None] = lambda: None) -> None:
         entrants = [
@@ -97,10 +107,20 @@ class Samples:
             return None
         pairs = self.pairs
         groups = [pair.group for pair in pairs]
-        against = _scored(found.against, [pair.before for pair in pairs], groups)
-        team = _scored(found.team, [pair.after for pair in pairs], groups)
+        if self._objective:
+            against, team = (by_objective(side, self._objective) for side in (found.against, found.team))
+        else:
+            against = _scored(found.against, [pair.before for pair in pairs], groups)
+            team = _scored(found.team, [pair.after for pair in pairs], groups)
         gain = fmean(pair.after - pair.before for pair in pairs)
         return replace(found, team=team, against=against, gain=gain, n=len(pairs))
+
+
+def by_objective(side: Evaluation, objective: Objective) -> Evaluation:
+    """The evaluation with the objective as its score, and the metric's mean among its `details`."""
+    items = [objective.read(row) for row in side.rows if row.score is not None]
+    interval = objective.interval(items, groups_of(side.rows))
+    return replace(side, score=objective.value(items), ci=interval, details=side.details | {"score": side.score})
 
 
 def _scored(side: Evaluation, scores: list[float], groups: list[int]) -> Evaluation:

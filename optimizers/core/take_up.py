@@ -51,19 +51,13 @@ class TakeUpPlan(Plan):
         ]
 
 
-def open_test_of(seed: dspy.Module, challenger: dspy.Module, metric: Metric) -> OpenTest:
+def open_test_of(challenger: dspy.Module) -> OpenTest:
     test = provenance_of(challenger).open_test if isinstance(challenger, dspy.Module) else None
     if test is None:
         raise InputError(
             "This challenger has no open test. Give the one that a promising run left, or compare the two teams on "
             "new rows with hmaw eval --against."
         )
-    with dspy.context(lm=getattr(seed, "default_model", dspy.settings.lm)):
-        if test.subject != subject_of(seed, challenger, metric):
-            raise InputError(
-                "This challenger's test began with another seed, model or metric, or it has been edited since. "
-                "Give the same ones as then."
-            )
     return test
 
 
@@ -71,7 +65,7 @@ def plan_take_up(
     seed: dspy.Module, challenger: dspy.Module, rows: list[dspy.Example], metric: Metric, scale: int, **options: Any
 ) -> tuple[Plan, Splits]:
     """Every row that neither team has met is used, on whichever side it falls. The `options` are the plan's."""
-    test, used = open_test_of(seed, challenger, metric), rows_used_by(seed, challenger)
+    test, used = open_test_of(challenger), rows_used_by(seed, challenger)
     rows = distinct(seed, rows, set())
     met = are_among(rows, used.learned | used.tested, getattr(seed, "signature", None))
     fresh = [row for row, is_met in zip(rows, met, strict=True) if not is_met]
@@ -96,7 +90,12 @@ def plan_take_up(
 
 def take_up(run: OptimizationRun, seed: dspy.Module, challenger: dspy.Module) -> tuple[dspy.Module, Optimization]:
     """The team to return, and the report."""
-    test = open_test_of(seed, challenger, run.evaluator.metric)
+    test = open_test_of(challenger)
+    if test.subject != subject_of(seed, challenger, run):
+        raise InputError(
+            "This challenger's test began with another seed, model, metric or objective, or it has been edited "
+            "since. Give the same ones as then."
+        )
     run.stop_reason = "taken_up"
     comparison = confirm(run, seed, challenger, run.plan.calls_per_pair, earlier=test)
     report = Optimization(
@@ -117,5 +116,5 @@ def _changes(seed: dspy.Module, challenger: dspy.Module) -> dict[str, Change]:
     return {
         name: Change(old.instructions, new.instructions, len(old.demos), len(new.demos))
         for name, (old, new) in pairs.items()
-        if (old.instructions, old.demos) != (new.instructions, new.demos)
+        if (old.instructions, old.demos, old.pool) != (new.instructions, new.demos, new.pool)
     }

@@ -1,8 +1,9 @@
 """The verdict on a confirmation, and the parts that every optimiser's report has."""
 
+from collections.abc import Iterable
 from typing import Any
 
-from hmaw.evals.reports.results import Comparison, Evaluation
+from hmaw.evals.reports.results import Evaluation
 from hmaw.optimizers.core.candidate import Candidate
 from hmaw.optimizers.core.confirmation import Confirmation
 from hmaw.optimizers.core.report import Change
@@ -10,10 +11,12 @@ from hmaw.optimizers.core.run import OptimizationRun
 from hmaw.views.difference import unified
 
 
-def verdict_on(comparison: Comparison | None, significance: float, margin: float | None = None) -> str:
+def verdict_on(comparison: Confirmation | None, significance: float, margin: float | None = None) -> str:
     """On a challenger that was ahead in the search, or, with a `margin`, one that need only lose less than that."""
     if comparison is None:
         return "promising"
+    if comparison.breaks_guard:
+        return "guarded"
     if margin is not None and comparison.p_value <= significance:
         return "no_worse"
     if comparison.p_value <= significance and comparison.gain > 0:
@@ -22,12 +25,16 @@ def verdict_on(comparison: Comparison | None, significance: float, margin: float
 
 
 def measures(
-    run: OptimizationRun, comparison: Confirmation | None, verdict: str, otherwise: Evaluation | None
+    run: OptimizationRun,
+    comparison: Confirmation | None,
+    verdict: str,
+    otherwise: Evaluation | None,
+    notes: Iterable[str] = (),
 ) -> dict[str, Any]:
     """The parts of a report that every optimiser's has. The seed's score is `otherwise` where none was compared."""
     needed = comparison.rows_needed if comparison and verdict in ("promising", "fitted") else None
     return {
-        "accepted": verdict not in ("promising", "no_gain", "never_searched"),
+        "accepted": verdict not in ("promising", "guarded", "no_gain", "never_searched"),
         "verdict": verdict,
         "gain": comparison.gain if comparison else 0.0,
         "gain_ci": comparison.gain_ci if comparison else (0.0, 0.0),
@@ -38,6 +45,7 @@ def measures(
         "stop_reason": run.stop_reason,
         "usage": run.limits.usage,
         "seconds": run.seconds,
+        "notes": (*(comparison.notes if comparison else ()), *notes),
     }
 
 

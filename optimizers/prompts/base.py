@@ -1,7 +1,7 @@
 """The base of every optimiser that changes prompts, hmaw's own and anyone else's."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,17 +10,20 @@ import dspy
 from hmaw._util.text import clip, to_text
 from hmaw.errors import InputError, check_count
 from hmaw.evals.examples import inputs_for
+from hmaw.evals.objectives import OwnObjective
 from hmaw.media import without_media
 from hmaw.models.factory import as_lm
 from hmaw.optimizers.core.candidate import Candidate
 from hmaw.optimizers.core.evaluator import CandidateEvaluator
+from hmaw.optimizers.core.goal import Goal, Guards
 from hmaw.optimizers.core.optimizer import TeamOptimizer
 from hmaw.optimizers.core.plan import Plan
 from hmaw.optimizers.core.report import STOP_REASONS, Optimization
 from hmaw.optimizers.core.run import OptimizationRun
-from hmaw.optimizers.core.splits import Pool, Splits
+from hmaw.optimizers.core.splits import Pool, Splits, outputs_of
 from hmaw.optimizers.prompts.components.demonstrations import Demonstrations
 from hmaw.optimizers.prompts.components.instructions import Instructions
+from hmaw.optimizers.prompts.components.pools import Pools
 from hmaw.optimizers.prompts.components.tool_descriptions import ToolDescriptions
 from hmaw.optimizers.prompts.conclusion import conclude
 from hmaw.optimizers.prompts.procedure import Procedure
@@ -29,7 +32,7 @@ from hmaw.optimizers.prompts.reflection.screening import ProposalFilter
 from hmaw.optimizers.prompts.search import Search
 from hmaw.predictors import agents_of, calls_per_query
 
-KINDS = (Instructions, Demonstrations, ToolDescriptions)
+KINDS = (Instructions, Demonstrations, ToolDescriptions, Pools)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -42,11 +45,16 @@ class PromptOptimizer(TeamOptimizer):
         guidance: What the model that writes instructions should know or respect, in your own words.
         max_words: The most words that an agent's instructions may grow to. The default is no limit.
         locked: Passages of the instructions that no edit may change.
+        objective: What to maximise in place of the metric's mean: "macro-f1", "recall:CLASS", "precision:CLASS",
+            "f1:CLASS", or a function of all the examples and their predictions.
+        guard: Floors for other such figures, or for "score", which a challenger must keep.
     """
 
     guidance: str = ""
     max_words: int | None = None
     locked: Sequence[str] = ()
+    objective: str | OwnObjective | None = None
+    guard: Guards | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -56,6 +64,11 @@ class PromptOptimizer(TeamOptimizer):
             check_count("max_words", self.max_words)
         if not (isinstance(self.locked, list | tuple) and all(isinstance(each, str) and each for each in self.locked)):
             raise InputError(f"locked must be a list of passages from the instructions; got {self.locked!r}.")
+        floors = self.guard.values() if isinstance(self.guard, Mapping) else [None]
+        if self.guard is not None and not all(isinstance(each, int | float) and 0 <= each <= 1 for each in floors):
+            raise InputError(
+                f'guard must map figures to floors from 0 to 1, as in {{"score": 0.8}}; got {self.guard!r}.'
+            )
 
     def search(self, search: Search) -> str | None:
         """Try candidates, by `search.race` or `search.validate`. The seed has been scored already.
@@ -83,6 +96,13 @@ class PromptOptimizer(TeamOptimizer):
         for passage in self.locked:
             if not any(passage in agent.instructions for agent in agents_of(team).values()):
                 raise InputError(f"No agent's instructions hold the locked {clip(passage, 80)!r}. Copy it exactly.")
+
+    def _goal(self, team: dspy.Module, splits: Splits) -> Goal | None:
+        if not (self.objective or self.guard):
+            return None
+        searched = splits.train + splits.validation
+        outputs = outputs_of(team, searched or splits.holdout)
+        return Goal(self.objective, self.guard or {}, outputs, searched, splits.holdout)
 
     def _allocate_budget(self, team: dspy.Module, pool: Pool, metric_calls: int) -> Plan:
         blank = Plan(

@@ -2,8 +2,11 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 
+from hmaw.errors import BudgetExceeded
 from hmaw.evals.reports.results import Evaluation
+from hmaw.models.gated import through
 from hmaw.optimizers.core.confirmation import confirm
 from hmaw.optimizers.core.report import Attempt, Change, Credit, Optimization
 from hmaw.optimizers.core.run import OptimizationRun
@@ -25,14 +28,17 @@ def conclude(run: OptimizationRun, search: Search, procedure: Procedure) -> Opti
         verdict = procedure.verdict(comparison, run.plan.significance)
     on_validation = next((Evaluation.of(trial.outcomes) for trial in search.trials if trial.candidate == seed), None)
     tried = _attempts(search.trials)
+    notes = sorted(search.reflector.notes)
+    if scored := comparison.against if comparison else on_validation:
+        with suppress(BudgetExceeded), through(run.limits):
+            notes += filter(None, [search.yardstick([outcome.example for outcome in scored.rows])])
     return Optimization(
-        **measures(run, comparison, verdict, on_validation),
+        **measures(run, comparison, verdict, on_validation, notes),
         changes=changes(seed, best) if best else {},
         challenger=best.program if best else None,
         candidates=tried,
         credit=_credit(search, tried) if search.trials else {},
         rejected=dict(+search.filter.rejected),
-        notes=tuple(sorted(search.reflector.notes)),
     )
 
 

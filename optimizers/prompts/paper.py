@@ -6,8 +6,8 @@ from itertools import cycle
 
 import dspy
 
-from hmaw.evals.reports.results import Comparison
 from hmaw.optimizers.core.candidate import Candidate
+from hmaw.optimizers.core.confirmation import Confirmation
 from hmaw.optimizers.core.evaluator import Rows, gain, is_failure
 from hmaw.optimizers.core.plan import Plan, least_search_calls
 from hmaw.optimizers.core.replicas import title_of
@@ -54,9 +54,9 @@ class PublishedProcedure(Procedure):
         plan.check(least_search_calls(plan, validation), default)
         return plan
 
-    def verdict(self, comparison: Comparison | None, significance: float) -> str:
+    def verdict(self, comparison: Confirmation | None, significance: float) -> str:
         verdict = super().verdict(comparison, significance)
-        return verdict if verdict in ("confirmed", "likely") else "unconfirmed"
+        return verdict if verdict in ("confirmed", "likely", "guarded") else "unconfirmed"
 
 
 def published_mipro(search: Search, candidates: int, most_demos: int) -> str:

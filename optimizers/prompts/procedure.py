@@ -2,8 +2,7 @@
 
 import dspy
 
-from hmaw.evals.reports.results import Comparison
-from hmaw.optimizers.core.confirmation import MOST_DRAWS
+from hmaw.optimizers.core.confirmation import MOST_DRAWS, Confirmation
 from hmaw.optimizers.core.plan import Plan, allocate_budget
 from hmaw.optimizers.core.replicas import proxy_team
 from hmaw.optimizers.core.splits import MIN_HOLDOUT, Pool
@@ -29,5 +28,5 @@ class Procedure:
     def allocate_budget(self, blank: Plan, pool: Pool, confirm_rows: int | None, scale: int) -> Plan:
         return allocate_budget(blank, pool, confirm_rows, scale)
 
-    def verdict(self, comparison: Comparison | None, significance: float) -> str:
+    def verdict(self, comparison: Confirmation | None, significance: float) -> str:
         return verdict_on(comparison, significance)

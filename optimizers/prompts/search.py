@@ -62,6 +62,7 @@ class Search:
         reflector: The model that writes instructions.
         filter: The rules that a proposal must keep.
         on_new_best: Called whenever a candidate becomes the best.
+        yardstick: Given the rows that the report scores, it may return a sentence on how a simpler method does there.
     """
 
     def __init__(
@@ -90,6 +91,7 @@ class Search:
         self.credit = CreditAssigner(evaluator, team, self.outputs, rng)
         self.trials: list[Trial] = []
         self.on_new_best: Callable[[], None] = lambda: None
+        self.yardstick: Callable[[Rows], str | None] = lambda _: None
         self._spent_before = evaluator.gate.nominal_calls
 
     @property
@@ -156,8 +158,18 @@ class Search:
         calls = self.evaluator.gate.nominal_calls
         self.trials.append(Trial(len(self.trials), candidate, origin, outcomes, score, improved, calls))
         if improved:
+            self.evaluator.reweigh(candidate)
             self.on_new_best()
         return self.trials[-1]
+
+    def keeps_goal(self, candidate: Candidate) -> bool:
+        """Whether the objective and the guards let it replace the best, on the validation rows that both finished."""
+        if (goal := self.evaluator.goal) is None:
+            return True
+        runs = [self.evaluator.runs_on(row) for row in self.validation]
+        sides = candidate, self.best.candidate
+        shared = [each for each in runs if all(side in each and each[side].score is not None for side in sides)]
+        return goal.allows(*([each[side] for each in shared] for side in sides))
 
     def has_tried(self, candidate: Candidate) -> bool:
         return any(trial.candidate == candidate for trial in self.trials)
@@ -165,7 +177,7 @@ class Search:
     def validate(self, candidate: Candidate, label: str, parent: Trial) -> Trial:
         """Score `candidate` on all the validation rows. It becomes the best if it beats it."""
         outcomes = self.run(candidate, self.validation, f"Scoring {label}")
-        trial = self.add(candidate, parent, gain(outcomes, self.best_outcomes()) > 0)
+        trial = self.add(candidate, parent, gain(outcomes, self.best_outcomes()) > 0 and self.keeps_goal(candidate))
         self.note(f"{label}: {trial.score:.0%} on validation")
         return trial
 
@@ -181,6 +193,7 @@ class Search:
         self.evaluator.require(min(costs.values()))
         entrants = sorted((each for each in costs if costs[each] <= self.evaluator.calls_left), key=costs.__getitem__)
         winner, results = challenge(self.evaluator, entrants, best.candidate, rows)
+        winner = winner if winner and self.keeps_goal(winner) else None
         if winner and self.is_apart:
             gains = differences(self.run(winner, self.validation), baseline)
             winner = winner if gain_p_value(gains) <= APART_LEVEL else None
@@ -223,7 +236,7 @@ class Search:
         return {id(row): row for row in self.train if group_key(row) in groups}
 
     def _groups_shown(self, demos: list[dspy.Example], rows: Rows) -> set[str | int]:
-        texts = {to_text(value) for demo in demos for value in demo.values()}
+        texts = {to_text(value) for demo in demos for name, value in demo.items() if name not in self.outputs}
         shown = (row for row in rows if texts.issuperset(map(to_text, inputs_for(self.team, row).values())))
         return set(map(group_key, shown)) if texts else set()
 

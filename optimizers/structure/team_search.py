@@ -106,6 +106,8 @@ class TeamSearch(StructureOptimizer):
 
     def _choose(self, team: dspy.Module, board: Leaderboard, run: OptimizationRun) -> tuple[Candidate, Selection]:
         tuner = TUNERS[self.tuner](reflection_model=self.reflection_model) if self.tuner else None
+        if isinstance(tuner, MASMIPRO):
+            tuner.embedder = None  # A finalist's share of the budget is too small to tune a pool.
         ceilings = self.max_calls_per_query, self.max_cost_per_query
         tournament = Tournament(board, team, self._space, run.rng, self.margin, *ceilings)
         run.search(lambda: tournament.play(self.finalists, tuner))

@@ -28,7 +28,8 @@ def test_a_sorted_file_splits_fairly_and_repeats_stay_on_one_side():
     benchmark = Benchmark(rows, "question -> answer")
     train, test = benchmark.split()
     assert not questions(train) & questions(test)
-    assert set(Counter(row.answer for row in test).values()) == {20}
+    assert set(Counter(row.answer for row in benchmark.balanced_split().test).values()) == {20}
+    assert all(14 <= count <= 26 for count in Counter(row.answer for row in test).values())
     assert benchmark.split() == (train, test) != benchmark.split(seed=1)
 
 

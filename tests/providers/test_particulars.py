@@ -76,6 +76,18 @@ def test_a_gateway_that_speaks_chat_completions_gets_them_with_its_headers_and_c
     assert (seen, marked) == (["a"], [False] * 4 + [True, False])
 
 
+def test_a_fixed_block_is_marked_for_caching_and_a_retrieved_tail_is_not():
+    class Gateway(Chat):
+        model = "-/anthropic/claude-haiku-4-5"
+
+    with Gateway("yes") as gateway:
+        team = hmaw.Single(QA, model=hmaw.lm(Gateway.model[2:], api_base=f"{gateway.address}/v1", api_key=KEY))
+        team.solver.demos, team.solver.pool = DEMOS, hmaw.Pool.of(DEMOS, ["question"], count=1)
+        team(question="?")
+    marked = ["cache_control" in json.dumps(message) for message in gateway.bodies[0]["messages"]]
+    assert marked == [False] * 4 + [True] + [False] * 3
+
+
 def test_a_wrong_key_at_a_chat_gateway_is_named_as_that():
     with LoopbackServer("yes", api_key="right") as server, pytest.raises(dspy.LMAuthError):
         ask(hmaw.lm("anthropic/claude-haiku-4-5", api_base=server.url, api_key="wrong"))

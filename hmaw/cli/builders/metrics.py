@@ -30,6 +30,8 @@ BUILT_IN: dict[str, Metric] = {
     "number": metrics.number,
     "choice": metrics.choice,
     "json": metrics.json_match,
+    "fields": metrics.fields,
+    "set-f1": metrics.set_f1,
 }
 
 

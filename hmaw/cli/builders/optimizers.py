@@ -1,13 +1,16 @@
 """The optimiser that the flags ask for."""
 
+import re
 from dataclasses import replace
 from typing import Any
 
-from hmaw.cli.builders.imports import import_object
+from hmaw.cli.builders.imports import import_function, import_object
 from hmaw.cli.builders.metrics import other_model
 from hmaw.cli.builders.models import Models
 from hmaw.cli.groups import OptimizerFlags
 from hmaw.errors import InputError, check_choice
+from hmaw.evals.classes import FIGURES
+from hmaw.evals.objectives import OwnObjective
 from hmaw.optimizers import APE, MASGEPA, MASMIPRO, CascadeFitter, Pruner, TeamSearch
 from hmaw.optimizers.core.optimizer import TeamOptimizer
 from hmaw.optimizers.structure.team_search import AXES
@@ -32,6 +35,9 @@ _OWN = (
     "guidance",
     "max_words",
     "locked",
+    "embedder",
+    "objective",
+    "guard",
 )
 _FLAGS = {"locked": "lock"}  # Where a flag is not named as its option is.
 
@@ -57,13 +63,28 @@ def optimizer_for(flags: OptimizerFlags, models: Models, student: Team, **option
         stray = _FLAGS.get(strays[0], strays[0]).replace("_", "-")
         raise InputError(f"--{stray} does not apply to --optimizer {flags.name}. Leave it out.")
     options |= {name: getattr(flags, name) for name in _SHARED} | own
+    options |= {"objective": _objective(flags.objective)} if flags.objective else {}
+    options |= {"guard": dict(map(_guard, flags.guard))} if flags.guard else {}
     options |= dict(_axis(given, models) for given in flags.space or ())
+    options |= {"embedder": None} if flags.embedder == "none" else {}
     options |= {"tuner": None} if flags.tuner == "none" else {}
     options |= {"max_bootstrapped_demos": 0, "max_labeled_demos": 0} if flags.no_demos and kind is MASMIPRO else {}
     if flags.reflection_model or flags.reflection_api_base:
         named = flags.reflection_model, flags.reflection_api_base
         options["reflection_model"] = other_model(models, "reflection", *named, student)
     return kind(**options)
+
+
+def _objective(name: str) -> str | OwnObjective:
+    is_own = ":" in name and name.partition(":")[0].lower() not in FIGURES
+    return import_function(name, "objective") if is_own else name
+
+
+def _guard(given: str) -> tuple[str | OwnObjective, float]:
+    name, _, floor = given.rpartition("=")
+    if not (name and re.fullmatch(r"\d*\.?\d+%?", floor)):
+        raise InputError(f"--guard takes a figure and its floor, as in recall:fraud=0.8; got {given!r}.")
+    return _objective(name), float(floor.removesuffix("%")) / (100 if floor.endswith("%") else 1)
 
 
 def _axis(given: str, models: Models) -> tuple[str, list[Any]]:

@@ -53,7 +53,7 @@ class EditTest:
         if self._taught or not self._is_clear():
             with self._evaluator.keeping(0):
                 self._drop_harmful()
-        is_better = self._is_better()
+        is_better = self._is_better() and self._search.keeps_goal(self._child)
         self._search.add(self._child, self._parent, is_better)
         changed = title_of(self._child.differences(self._parent.candidate))
         count = f"{len(self.edits)} edit{'' if len(self.edits) == 1 else 's'}"

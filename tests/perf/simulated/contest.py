@@ -1,6 +1,7 @@
 """One optimiser's run in one world."""
 
 import time
+from functools import partial
 
 import dspy
 
@@ -48,7 +49,8 @@ def optimised(optimizer, team, rows, reflector, seed, concurrency, selection="pa
     if optimizer == "stock MIPRO":
         stock = dspy.MIPROv2(_score, auto="light", prompt_model=reflector, num_threads=concurrency, seed=seed)
         return stock.compile(team, trainset=rows)
-    kind = {"MASGEPA": MASGEPA, "MASMIPRO": MASMIPRO}[optimizer]
+    # The simulated model gains nothing from a demonstration's likeness to its query, so no pool is tried.
+    kind = {"MASGEPA": MASGEPA, "MASMIPRO": partial(MASMIPRO, embedder=None)}[optimizer]
     ours = kind(task.metric, reflection_model=reflector, seed=seed, concurrency=concurrency, **options)
     return ours.compile(team, trainset=rows)
 

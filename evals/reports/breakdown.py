@@ -1,0 +1,110 @@
+"""An evaluation's figures for each class and for each field, and the tables that show them."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict
+from functools import cached_property, partial
+from statistics import fmean
+from typing import Any
+
+from markupsafe import Markup
+
+from hmaw._util.text import clip, normalise
+from hmaw.evals.classes import Choice, ClassScore, choice_of, class_scores
+from hmaw.evals.data.sampling import classes_of
+from hmaw.evals.examples import labels_for
+from hmaw.evals.identity import group_hash
+from hmaw.evals.metrics.partial import field_scores
+from hmaw.evals.objectives import MacroF1
+from hmaw.evals.outcome import Outcome
+from hmaw.evals.reports.render.page import paragraph, section
+from hmaw.evals.reports.render.table import Table
+from hmaw.stats import Interval
+
+LINES_SHOWN = 100
+
+
+class Breakdown:
+    """Of the `rows` that finished."""
+
+    def __init__(self, rows: Sequence[Outcome]) -> None:
+        self._rows = [row for row in rows if row.score is not None]
+        outputs = next((list(row.prediction.keys()) for row in self._rows if row.prediction is not None), [])
+        self._labels = [labels_for(outputs, row.example) for row in self._rows]
+
+    @cached_property
+    def _names(self) -> dict[str, str]:
+        """The classes as the data spells them. Empty unless there is one labelled output, whose labels are classes."""
+        if not self._labels or any(len(each) != 1 for each in self._labels):
+            return {}
+        return {normalise(each): each for each in classes_of([next(iter(each.values())) for each in self._labels])}
+
+    @cached_property
+    def _choices(self) -> tuple[list[Choice], list[str]]:
+        (output,) = self._labels[0]
+        return [choice_of(row, output) for row in self._rows], [group_hash(row.example) for row in self._rows]
+
+    @cached_property
+    def classes(self) -> dict[str, ClassScore]:
+        """The class with the lowest F1 comes first."""
+        return {self._names[label]: each for label, each in class_scores(*self._choices).items()} if self._names else {}
+
+    @cached_property
+    def macro_f1(self) -> tuple[float, Interval] | None:
+        if not self._names:
+            return None
+        objective, (choices, groups) = MacroF1(*self._labels[0]), self._choices
+        return objective.value(choices), objective.interval(choices, groups)
+
+    @cached_property
+    def fields(self) -> dict[str, float]:
+        """Each field's mean score over the rows where the answer or the label has it. Empty for a lone field."""
+        scores = defaultdict(list)
+        for row, labels in zip(self._rows, self._labels, strict=True):
+            for path, part in field_scores(labels, row.prediction).items():
+                scores[path].append(part.score)
+        return {path: fmean(scores[path]) for path in sorted(scores)} if len(scores) > 1 else {}
+
+    def to_dict(self) -> dict[str, Any]:
+        macro_f1, interval = self.macro_f1 or (None, None)
+        classes = {name: asdict(each) for name, each in self.classes.items()}
+        return {"macro_f1": macro_f1, "macro_f1_ci": interval, "classes": classes, "fields": self.fields}
+
+    def __str__(self) -> str:
+        """The short form, for classes."""
+        if self.macro_f1 is None:
+            return ""
+        name, worst = min(self.classes.items(), key=lambda item: item[1].recall)
+        lowest = f" Lowest recall: {clip(name, 70)}, {round(worst.recall * worst.rows)} of {worst.rows}."
+        return f"Macro-F1: {_share(*self.macro_f1)}." + (lowest if worst.recall < 1 else "")
+
+
+def breakdown_sections(sides: Mapping[str, Breakdown]) -> Iterator[Markup]:
+    """The last of the `sides` orders the lines."""
+    last = list(sides.values())[-1]
+    if last.classes and all(side.classes.keys() == last.classes.keys() for side in sides.values()):
+        lines = [(name, title) for name in list(last.classes)[:LINES_SHOWN] for title in sides]
+        columns: dict[str, Callable[[tuple[str, str]], Any]] = {"Class": lambda line: line[0]}
+        columns |= {"": lambda line: line[1]} if len(sides) > 1 else {}
+        columns["Rows"] = lambda line: last.classes[line[0]].rows
+        for heading in ("Precision", "Recall", "F1"):
+            columns[heading] = partial(_class_cell, sides, heading.lower())
+        notes = (paragraph(f"{title}: {side}" if len(sides) > 1 else str(side)) for title, side in sides.items())
+        yield section("Each class", *notes, Table.of(lines, columns).to_html())
+    if paths := sorted({path for side in sides.values() for path in side.fields}):
+        cells = [[path, *(_field_cell(side, path) for side in sides.values())] for path in paths[:LINES_SHOWN]]
+        note = paragraph("A field's score is over the rows where the answer or the label has it.")
+        yield section("Each field", Table(["Field", *sides], cells, []).to_html(), note)
+
+
+def _class_cell(sides: Mapping[str, Breakdown], figure: str, line: tuple[str, str]) -> str:
+    scores = sides[line[1]].classes[line[0]]
+    return _share(getattr(scores, figure), getattr(scores, f"{figure}_ci"))
+
+
+def _field_cell(side: Breakdown, path: str) -> str:
+    return f"{side.fields[path]:.0%}" if path in side.fields else ""
+
+
+def _share(value: float, interval: Interval) -> str:
+    return f"{value:.0%} ({100 * interval[0]:.0f} to {100 * interval[1]:.0f})"
