@@ -47,7 +47,8 @@ class CandidateEvaluator:
     ) -> dict[Candidate, list[Outcome]]:
         """Each candidate's outcomes on `rows`. All the new runs go at once. `calls` replaces the estimate of those."""
         candidates = list(candidates)
-        if jobs := [(each, row) for row in rows for each in candidates if each not in self._runs[id(row)]]:
+        # One candidate's rows go together, so that a server's prefix cache holds its prompt.
+        if jobs := [(each, row) for each in candidates for row in rows if each not in self._runs[id(row)]]:
             self.require(calls or sum(self.cost(each, rows) for each in candidates))
             ended: dict[int, Outcome] = {}
             with counter(title, len(jobs), self.shown) as advance:
