@@ -99,7 +99,8 @@ class Pool(dict[str, Any]):
             choices = choices_of(field) if get_origin(field.annotation) is Literal else ()
             seen = list(dict.fromkeys(each[name] for each in neighbours if each.get(name) in choices))[:shortlist]
             if seen:
-                signature = _with_choices(signature, name, tuple(choice for choice in choices if choice in seen))
+                offered = tuple(choice for choice in choices if choice in seen)
+                signature = _with_choices(signature, name, offered)  # type: ignore[arg-type]
         return [dspy.Example(each) for each in reversed(neighbours[:count])], signature
 
     @cached_property
