@@ -20,10 +20,10 @@ from hmaw.evals.metrics.labelled import metric_for
 from hmaw.evals.outcome import Outcome
 from hmaw.evals.repeats import merged, resampled
 from hmaw.evals.reports.results import Comparison, Evaluation
-from hmaw.evals.reports.tracking import evaluation_entry
+from hmaw.evals.reports.tracking import evaluation_entry, opening_entry, run_params
 from hmaw.evals.runner import CONCURRENCY, Runner
 from hmaw.models.gate import Gate
-from hmaw.tracking import runs
+from hmaw.tracking.runs import Run
 from hmaw.warmup import check_models, models_of, warm_up
 
 LONG_RUN = 10  # Rows. A run of so many tries each of its models first.
@@ -108,26 +108,36 @@ def _run(
     warm_up(*teams.values(), announce=is_wanted(progress))
     if len(rows) >= LONG_RUN:
         check_models([*models_of(*teams.values()), *models_of_metric(metric)], gate)
-    started = time.perf_counter()
-    with counter("Evaluating", len(rows), is_wanted(progress)) as advance:
+    name = "compare" if len(teams) > 1 else "evaluate"
+    with Run(track).recording(lambda: opening_entry(name, teams, rows, run_params(metric, gate))) as run:
+        started = time.perf_counter()
+        results = _outcomes(runner, list(teams.values()), rows, repeats, is_wanted(progress))
+        report = summarise(*results)
+        if report is None:
+            raise runner.why_nothing_finished()
+        if seen:
+            others = summarise(*([each for each in outcomes if id(each.example) not in seen] for outcomes in results))
+            report.seen = report.n - (others.n if others else 0)
+            report.unseen = others if report.seen else None
+        report.usage, report.seconds = gate.usage, time.perf_counter() - started
+        report.stop_reason = "budget" if runner.exhausted else "finished"
+        report.run_id = run.finish(lambda: evaluation_entry(report))
+    return report
+
+
+def _outcomes(
+    runner: Runner, teams: list[dspy.Module], rows: list[dspy.Example], repeats: int, shown: bool
+) -> list[list[Outcome]]:
+    """Each team's, in the order of the rows, with a row's repeats merged."""
+    with counter("Evaluating", len(rows), shown) as advance:
         # A ceiling may leave rows unrun, and files are often sorted: those that do run must be a fair sample.
-        order = random.Random(0).sample(rows, len(rows)) if gate.max_calls or gate.max_cost else rows
-        samples = runner.run([each for team in teams.values() for each in resampled(team, repeats)], order, advance)
+        has_ceiling = runner.gate.max_calls or runner.gate.max_cost
+        order = random.Random(0).sample(rows, len(rows)) if has_ceiling else rows
+        samples = runner.run([each for team in teams for each in resampled(team, repeats)], order, advance)
     sides = [samples[start : start + repeats] for start in range(0, len(samples), repeats)]
     results = [list(map(merged, zip(*side, strict=True))) for side in sides]
     places = {id(row): place for place, row in enumerate(rows)}
-    results = [sorted(outcomes, key=lambda outcome: places[id(outcome.example)]) for outcomes in results]
-    report = summarise(*results)
-    if report is None:
-        raise runner.why_nothing_finished()
-    if seen:
-        others = summarise(*([each for each in outcomes if id(each.example) not in seen] for outcomes in results))
-        report.seen = report.n - (others.n if others else 0)
-        report.unseen = others if report.seen else None
-    report.usage, report.seconds = gate.usage, time.perf_counter() - started
-    report.stop_reason = "budget" if runner.exhausted else "finished"
-    report.run_id = runs.track(lambda: evaluation_entry(report, teams, metric, gate), track)
-    return report
+    return [sorted(outcomes, key=lambda outcome: places[id(outcome.example)]) for outcomes in results]
 
 
 def _rows_seen_by(teams: list[dspy.Module], rows: list[dspy.Example]) -> set[int]:

@@ -19,6 +19,7 @@ from hmaw.errors import InputError
 from hmaw.models.interception import chat_body, intercepting, withhold
 from hmaw.models.providers import SERVER, served_name
 from hmaw.models.server import ServerEngine
+from hmaw.program import Program
 from hmaw.signatures import Signature
 from hmaw.team import Team, runs_here
 from hmaw.teams import Hierarchy, Sequential, Single
@@ -34,6 +35,8 @@ def export(team: Team) -> dict[str, Any]:
     """The steps of a chain, in order. For any other team, each agent's prompt, and what could not be exported."""
     if not runs_here(team):
         raise InputError("Another framework sends this team's requests, so they cannot be exported.")
+    if isinstance(team, Program):
+        raise InputError("A plain DSPy program cannot be exported: its own code decides what each request holds.")
     faults = list(dict.fromkeys(_obstacles(team)))
     steps = [] if faults else _Recorder(team.agents).steps_of(team, {})
     if not faults and len(steps) != len(team.agents):

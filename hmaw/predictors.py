@@ -17,15 +17,19 @@ from hmaw.transcript import Transcript, Turn, describe_failure
 
 def agents_of(program: dspy.Module) -> dict[str, Agent]:
     """Its agents by name, and for each other predictor an agent that reads and writes that predictor's prompt."""
-    if isinstance(program, Agent):
-        agents = {program.name: program}
-    else:
-        agents = {name: member for name, member in named_members(program) if isinstance(member, Agent)}
+    agents = agents_within(program)
     owned = {id(agent.predict) for agent in agents.values()}
     for path, predictor in _named_predictors(program):
         if id(predictor) not in owned:
             agents[f"self.{path}" if path in agents else path] = _view_of(predictor, path)
     return agents
+
+
+def agents_within(program: dspy.Module) -> dict[str, Agent]:
+    """Its `Agent`s alone, by name."""
+    if isinstance(program, Agent):
+        return {program.name: program}
+    return {name: member for name, member in named_members(program) if isinstance(member, Agent)}
 
 
 def tunable_predictors(program: dspy.Module) -> list[dspy.Predict]:
@@ -50,6 +54,31 @@ def _unfrozen_modules(holder: dspy.Module, prefix: str, seen: set[int]) -> Itera
             yield from _unfrozen_modules(module, f"{prefix}{path}.", seen)
 
 
+def modules_by_path(program: dspy.Module) -> dict[str, dspy.Module]:
+    """The program under the empty path, and every module inside it, frozen or not, under the first path to it."""
+    found = {id(program): ("", program)}
+
+    def visit(holder: dspy.Module, prefix: str) -> None:
+        for path, module in modules_in(holder):
+            if id(module) not in found:
+                found[id(module)] = prefix + path, module
+                visit(module, f"{prefix}{path}.")
+
+    visit(program, "")
+    return dict(found.values())
+
+
+def plain_predictors(program: dspy.Module) -> dict[str, dspy.Predict]:
+    """Every predictor that is no agent's, frozen or not, by its path."""
+    modules = modules_by_path(program)
+    owned = {id(module.predict) for module in modules.values() if isinstance(module, Agent)}
+    return {
+        path or "self": module
+        for path, module in modules.items()
+        if isinstance(module, dspy.Predict) and id(module) not in owned
+    }
+
+
 def has_plain_predictors(program: dspy.Module) -> bool:
     return any(isinstance(agent, _View) for agent in agents_of(program).values())
 
@@ -57,6 +86,8 @@ def has_plain_predictors(program: dspy.Module) -> bool:
 def calls_per_query(program: dspy.Module) -> int:
     """What a team says of itself. Any other predictor is taken to be called once."""
     stated = getattr(program, "calls_per_query", None)
+    if getattr(program, "counts_predictors", False):
+        return program.calls_per_query
     if stated is None:
         stated = sum(member.calls_per_query for member in members_of(program).values())
     return max(1, stated + sum(isinstance(agent, _View) for agent in agents_of(program).values()))
@@ -122,6 +153,14 @@ def _is_in(given: str, value: Any) -> bool:
 
 class _View(Agent):
     """A plain predictor, as an agent. It is never called."""
+
+    @property
+    def model(self) -> dspy.BaseLM | None:
+        return self.predict.lm
+
+    @model.setter
+    def model(self, model: dspy.BaseLM | None) -> None:
+        self.predict.lm = model
 
 
 def _view_of(predictor: dspy.Predict, name: str) -> Agent:

@@ -36,6 +36,9 @@ class Usage:
             self.saving + other.saving,
         )
 
+    def __sub__(self, earlier: "Usage") -> "Usage":
+        return self + Usage(**{name: value and -value for name, value in vars(earlier).items()})
+
     def __str__(self) -> str:
         calls = f"{self.calls:,} call{'' if self.calls == 1 else 's'}"
         cached = f" (+{self.cache_hits:,} from the cache)" if self.cache_hits else ""

@@ -132,7 +132,7 @@ def test_a_team_is_optimised_with_no_labels(optimizer, configure):
     better = optimizer(Preference(Judge(judge)), max_calls=160).compile(
         hmaw.Single("prompt -> answer"), trainset=prompts(20)
     )
-    assert (better.report.accepted, better.report.gain, better.report.after.n) == (True, 0.5, 8)
+    assert (better.report.accepted, better.report.gain, better.report.after.n) == (True, 0.5, 12)
     assert better.report.usage.calls == len(lm.requests) + len(judge.requests) <= 160
 
 

@@ -19,7 +19,7 @@ from hmaw.evals.objectives import MacroF1
 from hmaw.evals.outcome import Outcome
 from hmaw.evals.reports.render.page import paragraph, section
 from hmaw.evals.reports.render.table import Table
-from hmaw.stats import Interval
+from hmaw.stats import Interval, are_shares
 
 LINES_SHOWN = 100
 
@@ -35,6 +35,8 @@ class Breakdown:
     @cached_property
     def _names(self) -> dict[str, str]:
         """The classes as the data spells them. Empty unless there is one labelled output, whose labels are classes."""
+        if not are_shares(row.score or 0 for row in self._rows):
+            return {}  # On another scale, no score says that an answer is right.
         if not self._labels or any(len(each) != 1 for each in self._labels):
             return {}
         return {normalise(each): each for each in classes_of([next(iter(each.values())) for each in self._labels])}

@@ -1,7 +1,7 @@
 """What MLflow is told about teams and their evaluations."""
 
-import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import dspy
@@ -9,22 +9,35 @@ import dspy
 from hmaw import _context, teamfile
 from hmaw.bridges import External
 from hmaw.errors import InputError
+from hmaw.evals.examples import label_names
 from hmaw.evals.metrics import Metric
 from hmaw.evals.reports.results import Comparison, Evaluation
+from hmaw.media import without_media
 from hmaw.models.gate import Gate
 from hmaw.predictors import agents_of
 from hmaw.team import Team
-from hmaw.tracking.runs import Entry
+from hmaw.tracking.runs import Data, Entry
+from hmaw.tracking.store import key_for
+
+ROW_COLUMNS = ("id", "inputs", "label", "prediction", "score", "feedback", "error", "input_tokens", "output_tokens")
 
 
-def evaluation_entry(
-    report: Evaluation | Comparison, teams: Mapping[str, dspy.Module], metric: Metric, gate: Gate
+def opening_entry(
+    name: str, teams: Mapping[str, dspy.Module], rows: Sequence[dspy.Example], params: Mapping[str, Any]
 ) -> Entry:
-    params = run_params(metric, gate)
-    artifacts: dict[str, Any] = {"report.json": report.to_dict()}
-    for name, team in teams.items():
-        params |= team_params(name, team)
-        artifacts |= team_artifacts(name, team)
+    """What is known of a run as it begins."""
+    artifacts: dict[str, Any] = {}
+    for side, team in teams.items():
+        params = {**team_params(side, team), **params}
+        artifacts |= team_artifacts(side, team)
+    source = _context.TRACKED_PARAMS.get().get("data")
+    records = [without_media(dict(row.items()), {}) for row in rows]
+    label = next((label for label in label_names(rows[0]) if label in rows[0]), None)
+    data = Data(Path(source).name if source else "rows", "training" if name == "optimize" else "eval", records, label)
+    return Entry(name, params=params, artifacts=artifacts, data=data)
+
+
+def evaluation_entry(report: Evaluation | Comparison) -> Entry:
     metrics: dict[str, float | None] = {"n": report.n, "errors": report.errors}
     if isinstance(report, Comparison):
         metrics |= with_interval("score", report.team.score, report.team.ci)
@@ -33,17 +46,23 @@ def evaluation_entry(
     else:
         metrics |= with_interval("score", report.score, report.ci)
         metrics |= {f"mean_{name}": mean for name, mean in report.details.items() if name.isidentifier()}
-    name = "compare" if isinstance(report, Comparison) else "evaluate"
-    return Entry(name, report.seconds, report.usage, params, metrics, artifacts)
+    sides = {"team": report.team, "against": report.against} if isinstance(report, Comparison) else {"team": report}
+    artifacts = {"report.json": report.to_dict()}
+    return Entry("", report.seconds, report.usage, {}, metrics, artifacts, tables=row_tables(sides))
+
+
+def row_tables(sides: Mapping[str, Evaluation | None]) -> dict[str, list[dict[str, Any]]]:
+    """One table of every side's rows, without their transcripts."""
+    records = [
+        {"side": name, **{column: record[column] for column in ROW_COLUMNS}}
+        for name, side in sides.items()
+        for record in (side.to_records() if side else ())
+    ]
+    return {"rows.json": records} if records else {}
 
 
 def with_interval(name: str, value: float, interval: tuple[float, float]) -> dict[str, float | None]:
     return {name: value, f"{name}_low": interval[0], f"{name}_high": interval[1]}
-
-
-def key_for(name: str) -> str:
-    """An agent's name in a key or a path. MLflow refuses the brackets in a plain predictor's."""
-    return re.sub(r"[^\w.-]+", "_", name).strip("_")
 
 
 def run_params(metric: Metric, gate: Gate) -> dict[str, Any]:
@@ -70,8 +89,6 @@ def team_artifacts(name: str, team: dspy.Module) -> dict[str, Any]:
     """Each agent's instructions, and the team's file where it can have one."""
     agents = agents_of(team).items()
     artifacts: dict[str, Any] = {f"instructions/{name}/{key_for(key)}.txt": agent.instructions for key, agent in agents}
-    if not isinstance(team, Team):
-        return artifacts
     if isinstance(team, External):
         return artifacts | {f"{name}.prompts.json": team.prompts}
     try:

@@ -29,7 +29,7 @@ from hmaw.evals.studies.report import StudyReport
 from hmaw.evals.studies.results import results_of
 from hmaw.evals.studies.running import cause_of, run_here
 from hmaw.evals.studies.store import Store
-from hmaw.evals.studies.tracking import study_entry
+from hmaw.evals.studies.tracking import opening_entry, study_entry
 from hmaw.models.factory import as_lm
 from hmaw.models.gate import Gate
 from hmaw.predictors import agents_of
@@ -127,21 +127,21 @@ class Study:
             fetch_models((cell.lm for cell in waiting), announce=shown)
             long_cells = [cell for cell in waiting if len(cell.train) + len(cell.test) >= LONG_RUN]
             check_models((lm for cell in long_cells for lm in cell.models()), limits)
-        for number, (cell, record) in enumerate(
-            run_on_ray(waiting, limits, ray) if ray and waiting else run_here(waiting, limits), 1
-        ):
-            ended[cell.key] = record
-            if not isinstance(record, str):
-                kept.put(cell, record)
-            if shown:
-                outcome = record if isinstance(record, str) else "done"
-                say(f"[{number} of {len(waiting)}, {limits.usage.calls:,} calls] {cell.place}: {outcome}")
-        records = {place: ended[cell.key] if isinstance(cell, Cell) else cell for place, cell in cells.items()}
         baseline = self.baseline or next(iter(self._teams))
-        report = StudyReport(
-            self.title, results_of(records, baseline), baseline, limits.usage, time.perf_counter() - started
-        )
-        report.run_id = runs.track(lambda: study_entry(report, limits), track)
+        with runs.Run(track).recording(lambda: opening_entry(self.title, baseline, limits)) as run:
+            endings = run_on_ray(waiting, limits, ray) if ray and waiting else run_here(waiting, limits)
+            for number, (cell, record) in enumerate(endings, 1):
+                ended[cell.key] = record
+                if not isinstance(record, str):
+                    kept.put(cell, record)
+                run.log(limits.usage.calls, {"cells_ended": len(ended)})
+                if shown:
+                    outcome = record if isinstance(record, str) else "done"
+                    say(f"[{number} of {len(waiting)}, {limits.usage.calls:,} calls] {cell.place}: {outcome}")
+            records = {place: ended[cell.key] if isinstance(cell, Cell) else cell for place, cell in cells.items()}
+            seconds = time.perf_counter() - started
+            report = StudyReport(self.title, results_of(records, baseline), baseline, limits.usage, seconds)
+            report.run_id = run.finish(lambda: study_entry(report))
         return report
 
     def _check(self) -> None:

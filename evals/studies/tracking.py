@@ -9,14 +9,16 @@ from hmaw.tracking.runs import Entry
 from hmaw.usage import Usage
 
 
-def study_entry(report: StudyReport, limits: Gate) -> Entry:
-    params = {**_context.TRACKED_PARAMS.get(), "title": report.title, "baseline": report.baseline}
+def opening_entry(title: str, baseline: str, limits: Gate) -> Entry:
+    params = {**_context.TRACKED_PARAMS.get(), "title": title, "baseline": baseline}
     params |= {name: getattr(limits, name) for name in ("concurrency", "max_calls", "max_cost")}
+    return Entry("study", params=params)
+
+
+def study_entry(report: StudyReport) -> Entry:
     metrics = {"cells": len(report.cells), "failed": len(report.failures)}
     artifacts = {"report.html": report.to_html(), "report.csv": report.table.to_csv(), "report.json": report.to_dict()}
-    return Entry(
-        "study", report.seconds, report.usage, params, metrics, artifacts, children=[*map(_entry, report.cells)]
-    )
+    return Entry("study", report.seconds, report.usage, {}, metrics, artifacts, children=[*map(_entry, report.cells)])
 
 
 def _entry(cell: CellResult) -> Entry:

@@ -1,6 +1,5 @@
 """Choose the bridge for a framework's object."""
 
-import inspect
 from typing import Any
 
 from hmaw.bridges.autogen import AutoGen
@@ -9,6 +8,7 @@ from hmaw.bridges.external import External
 from hmaw.bridges.langgraph import LangGraph
 from hmaw.bridges.openai_agents import AgentsSDK
 from hmaw.errors import InputError
+from hmaw.program import needs_no_arguments
 from hmaw.signatures import Signature
 
 _BY_PACKAGE = {"langgraph": LangGraph, "crewai": CrewAI, "autogen_agentchat": AutoGen, "agents": AgentsSDK}
@@ -22,17 +22,7 @@ def bridge_for(source: Any, signature: Signature) -> External:
     packages = [kind.__module__.partition(".")[0] for kind in type(built).__mro__]
     if (bridge := next((_BY_PACKAGE[name] for name in packages if name in _BY_PACKAGE), None)) is None:
         raise InputError(
-            f"This {type(built).__name__} is not a team of hmaw, LangGraph, CrewAI, AutoGen or the Agents SDK. "
+            f"This {type(built).__name__} is not a team of hmaw, DSPy, LangGraph, CrewAI, AutoGen or the Agents SDK. "
             "Wrap it in hmaw.bridges.External."
         )
     return bridge(source, signature)
-
-
-def needs_no_arguments(source: Any) -> bool:
-    if not (inspect.isfunction(source) or inspect.ismethod(source) or inspect.isclass(source)):
-        return False
-    try:
-        inspect.signature(source).bind()
-    except TypeError:
-        return False
-    return True

@@ -129,7 +129,8 @@ def through(bounds: gate.Gate) -> Iterator[None]:
 
 def with_gated_models(program: dspy.Module) -> dspy.Module:
     """`program`, or a copy of it, in which plain DSPy predictors with a model of their own pass the gates too."""
-    attached = [predictor.lm for _, predictor in program.named_sub_modules(dspy.Predict) if predictor.lm is not None]
+    models = [predictor.lm for _, predictor in program.named_sub_modules(dspy.Predict)]
+    attached = [lm for lm in models if not isinstance(lm, GatedLM | None)]
     return copy.deepcopy(program, {id(lm): GatedLM(lm) for lm in attached}) if attached else program
 
 

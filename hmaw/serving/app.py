@@ -17,6 +17,7 @@ from hmaw._util.text import clip, to_json
 from hmaw.errors import InputError, check_count
 from hmaw.inputs import Inputs, model_of, values_in
 from hmaw.models.gate import Gate
+from hmaw.program import as_team
 from hmaw.serving import completions
 from hmaw.serving.guard import Guard
 from hmaw.serving.refusals import Refusal, json_response
@@ -30,7 +31,7 @@ _ERRORS: dict[int | str, dict[str, Any]] = {"4XX": {"description": "An error, in
 
 
 def create_app(
-    team: Team,
+    team: Team | dspy.Module,
     *,
     name: str | None = None,
     api_key: str | None = None,
@@ -42,7 +43,7 @@ def create_app(
     max_cost: float | None = None,
     cache: bool = False,
 ) -> FastAPI:
-    """An ASGI application that serves `team`, on the model configured now or else on its own.
+    """An ASGI application that serves a team or a DSPy program, on the model configured now or else on its own.
 
     Args:
         name: What `/v1/models` calls it. The default is the team's name.
@@ -55,8 +56,7 @@ def create_app(
         max_cost: The same, in US dollars.
         cache: Whether to keep models' replies on disk, and reuse them for any client.
     """
-    if not isinstance(team, Team):
-        raise InputError(f"Only a team can be served; got {type(team).__name__}.")
+    team = as_team(team)
     needs_model = any(agent.runs_here and not agent.own_model for agent in team.agents.values())
     if needs_model and not (dspy.settings.lm or team.default_model):
         raise InputError("This team has no model. Configure one, or load it with model=.")

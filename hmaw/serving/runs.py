@@ -19,6 +19,7 @@ from hmaw.agent import Agent
 from hmaw.member import named_members
 from hmaw.models.gate import Gate
 from hmaw.models.gated import through, with_gated_models
+from hmaw.program import Program
 from hmaw.serving.refusals import Refusal
 from hmaw.signatures import Signature
 from hmaw.team import Team
@@ -96,8 +97,11 @@ class Runs:
     def _call(self, job: Job) -> tuple[Result, Usage]:
         team = self.team.deepcopy() if self._may_keep_state else self.team
         meter = Gate(within=self._limits)
+        lm = self._lm
+        if isinstance(team, Program) and lm and job.sampling:  # A plain predictor's turns have no hook.
+            lm = lm.copy(**job.sampling)
         with (
-            dspy.context(lm=self._lm, disable_history=True, trace=None),  # DSPy would keep the last 10,000 prompts.
+            dspy.context(lm=lm, disable_history=True, trace=None),  # DSPy would keep the last 10,000 prompts.
             _context.TURN_HOOK.set(partial(job.adjust, team)),
             _context.MAY_CACHE.set(self._cache),
             through(meter),

@@ -5,6 +5,7 @@ import socket
 import threading
 from typing import Any
 
+import dspy
 import uvicorn
 
 from hmaw._util.progress import say
@@ -19,7 +20,9 @@ BACKLOG = 2048
 KEEP_ALIVE_SECONDS = 75  # Longer than clients and proxies keep a connection, so that they are the ones to close it.
 
 
-def serve(team: Team, *, host: str = "127.0.0.1", port: int = 8000, api_key: str | None = None, **options: Any) -> None:
+def serve(
+    team: Team | dspy.Module, *, host: str = "127.0.0.1", port: int = 8000, api_key: str | None = None, **options: Any
+) -> None:
     """Serve `team` until SIGTERM or Ctrl-C, then finish the requests in hand and return.
 
     Args:

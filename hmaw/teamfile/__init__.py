@@ -14,6 +14,7 @@ import pydantic
 from hmaw._util.files import check_writable, read_bytes, write_atomically
 from hmaw.errors import InputError
 from hmaw.models import factory
+from hmaw.program import Program, as_team
 from hmaw.signatures import Signature, as_signature
 from hmaw.team import Team
 from hmaw.teamfile.reader import Reader
@@ -26,8 +27,8 @@ __all__ = ["load", "save"]
 SIZE_LIMIT = 256 << 20
 
 
-def save(team: Team, path: str | os.PathLike[str]) -> None:
-    """Write `team` to a JSON file. An existing file is replaced whole, or not at all."""
+def save(team: Team | dspy.Module, path: str | os.PathLike[str]) -> None:
+    """Write `team`, or any other DSPy program, to a JSON file. An existing file is replaced whole, or not at all."""
     check_destination(path)
     write_atomically(Path(path).expanduser(), dumps(team))
 
@@ -40,10 +41,9 @@ def check_destination(path: str | os.PathLike[str]) -> None:
         )
 
 
-def dumps(team: Team) -> str:
+def dumps(team: Team | dspy.Module) -> str:
     """The text of `team`'s file, once it is known to load."""
-    if not isinstance(team, Team):
-        raise InputError(f"Only a team can be saved; got {type(team).__name__}.")
+    team = as_team(team)
     writer = Writer()
     text = json.dumps(writer.document(team).model_dump(exclude_none=True), indent=2, ensure_ascii=False) + "\n"
     if len(text.encode()) > SIZE_LIMIT:
@@ -66,21 +66,30 @@ def load(
     model: str | dspy.BaseLM | None = None,
     models: Mapping[str, str | dspy.BaseLM] | None = None,
     api_base: str | None = None,
-) -> Team:
-    """Read a team file. Nothing that the file names is imported or run.
+    program: dspy.Module | None = None,
+) -> Team | Any:
+    """Read a team file, and return the team or the plain DSPy program in it. Nothing that it names is imported or run.
 
     Args:
         path: A file that `save` wrote, or one of your own whose name ends in .yaml or .yml, or an MLflow address:
             "runs:/ID", "runs:/ID/seed.json", "models:/NAME/1" or "models:/NAME@ALIAS".
-        classes: Your own classes that the file names: team subclasses, Pydantic models and enums.
+        classes: Your own classes that the file names: teams, DSPy programs, Pydantic models and enums.
         tools: The tools that it names, and any other function, such as a vote's `equivalent`.
         modules: Modules of yours, in which to find those classes and tools.
         model: The model, or its name, for every agent that has none of its own.
         models: Models to use in place of those that the file names, by name.
         api_base: A server that you trust with your key. A file could name anyone's, so any other is sent no key,
             unless it is on this machine.
+        program: For a DSPy program whose class needs arguments, one that you have built. It is left unchanged.
     """
-    resolver = Resolver(classes, tools, models, api_base, modules)
+    team = load_team(path, Resolver(classes, tools, models, api_base, modules, program), model, api_base)
+    return team.program if isinstance(team, Program) else team
+
+
+def load_team(
+    path: str | os.PathLike[str], resolver: Resolver, model: str | dspy.BaseLM | None, api_base: str | None
+) -> Team:
+    """As `load`, but a plain DSPy program stays within a `Program`."""
     if is_address(path):
         from hmaw.tracking.download import download
 

@@ -8,14 +8,25 @@ from hmaw import notes
 from hmaw.agent import STRATEGIES, TOOL_STEPS, Agent
 from hmaw.errors import InputError
 from hmaw.pool import Pool
+from hmaw.predictors import agents_within
+from hmaw.program import Program
 from hmaw.protocols import Protocol
 from hmaw.provenance import OpenTest, Pair, Provenance
 from hmaw.signatures import Signature
 from hmaw.team import Headcount, Team
 from hmaw.teamfile.fields import read_signature, read_value
 from hmaw.teamfile.models import read_settings
+from hmaw.teamfile.programs import STOCK, read_predictors, read_program
 from hmaw.teamfile.resolver import Resolver
-from hmaw.teamfile.schema import AgentRecord, ModelRecord, RowsRecord, SignatureRecord, TeamFile, TeamRecord
+from hmaw.teamfile.schema import (
+    AgentRecord,
+    ModelRecord,
+    ProgramRecord,
+    RowsRecord,
+    SignatureRecord,
+    TeamFile,
+    TeamRecord,
+)
 from hmaw.teams import KINDS
 
 
@@ -24,23 +35,39 @@ class Reader:
 
     def __init__(self, resolver: Resolver) -> None:
         self._class, self._function, self._model = resolver.kind, resolver.function, resolver.model
+        self._program = resolver.program
         self._headcount = Headcount()
 
     def team(self, document: TeamFile) -> Team:
-        team = self._structure(document.team)
-        agents = team.agents
+        team = self._wrapped(document.team, document.program) if document.program else self._structure(document.team)
+        subject = team.program if isinstance(team, Program) else team
+        agents = agents_within(subject)
         if agents.keys() != document.agents.keys():
             raise InputError(
                 f"Its agents are {', '.join(document.agents) or 'missing'}, "
-                f"but {type(team).__name__} builds {', '.join(agents)} from its arguments."
+                f"but {type(subject).__name__} builds {', '.join(agents)} from its arguments."
             )
         for name, record in document.agents.items():
             self._restore(agents[name], record)
             if record.shares:
                 agents[name].predict = agents[record.shares].predict
+        read_predictors(subject, document.predictors or {}, self._model)
         if document.rows:
-            team.provenance = _provenance(document.rows)
+            team.provenance = subject.provenance = _provenance(document.rows)
         return team
+
+    def _wrapped(self, structure: TeamRecord, record: ProgramRecord) -> Program:
+        if structure.kind in STOCK:
+            signature, *others = self._argument(structure.arguments)
+            if not isinstance(signature, type):  # DSPy would parse a text, and import the modules that it names.
+                raise ValueError("its signature is not a record")
+            program = STOCK[structure.kind](signature, *others)
+        else:
+            program = self._program(structure.kind)
+        read_program(program, record)
+        if structure.default_model:
+            program.default_model = self._model(structure.default_model)
+        return Program(program, read_signature(record.signature, self._class))
 
     def _structure(self, record: TeamRecord) -> Team:
         kind = KINDS.get(record.kind) or self._class(record.kind)

@@ -11,7 +11,7 @@ import pydantic
 
 from hmaw.errors import InputError
 from hmaw.models.factory import as_lm
-from hmaw.team import Team
+from hmaw.program import copy_sharing, needs_no_arguments
 from hmaw.teamfile.models import read_model
 from hmaw.teamfile.schema import ModelRecord
 
@@ -27,8 +27,13 @@ class Resolver:
         models: Mapping[str, str | dspy.BaseLM] | None = None,
         api_base: str | None = None,
         modules: Iterable[ModuleType] = (),
+        program: dspy.Module | None = None,
     ) -> None:
+        if not isinstance(program, dspy.Module | None):
+            raise InputError(f"program takes a DSPy program that you have built; got {program!r:.80}.")
         offered = [thing for module in modules for thing in _offered_by(module)]
+        self._given = program
+        self._instances = {type(thing).__name__: thing for thing in offered if isinstance(thing, dspy.Module)}
         classes = [*(thing for thing in offered if isinstance(thing, type)), *classes]
         functions = [*(thing for thing in offered if not isinstance(thing, type)), *functions]
         self.classes = {kind.__name__: kind for kind in classes}
@@ -49,6 +54,22 @@ class Resolver:
             raise InputError(f"It needs your class {name}. Pass classes=[{name}] to hmaw.load, or --module MODULE.")
         return self.classes[name]
 
+    def program(self, name: str) -> dspy.Module:
+        """A program of that class: a copy of the one given, else a new one, else a copy of a module's."""
+        if self._given is not None:
+            if type(self._given).__name__ != name:
+                raise InputError(f"It holds a {name}, and the program given is a {type(self._given).__name__}.")
+            return copy_sharing(self._given)
+        kind = self.classes.get(name)
+        if kind and issubclass(kind, dspy.Module) and needs_no_arguments(kind):
+            return kind()
+        if name in self._instances:
+            return copy_sharing(self._instances[name])
+        self.kind(name)
+        raise InputError(
+            f"{name} needs arguments. Pass program={name}(...) to hmaw.load, or build one at the top of its --module."
+        )
+
     def function(self, name: str) -> Callable[..., Any]:
         if name not in self._functions:
             raise InputError(
@@ -63,7 +84,7 @@ def _offered_by(module: ModuleType) -> Iterator[Any]:
         raise InputError(f"modules takes modules that you have imported; got {module!r}.")
     for name, thing in vars(module).items():
         is_own = f"{getattr(thing, '__module__', '')}.".startswith(f"{module.__name__}.") and name[0] != "_"
-        is_type = isinstance(thing, type) and issubclass(thing, Team | pydantic.BaseModel | enum.Enum)
+        is_type = isinstance(thing, type) and issubclass(thing, dspy.Module | pydantic.BaseModel | enum.Enum)
         is_listed = isinstance(thing, dspy.Tool) or name in getattr(module, "__all__", ())
         if callable(thing) and (is_own or is_type or is_listed):
             yield thing

@@ -68,6 +68,24 @@ class AgentRecord(Record):
     shares: str | None = None  # An earlier agent whose instructions, settings and demonstrations are this one's too.
 
 
+class PredictorRecord(Record):
+    """A plain DSPy predictor. Its fields are its program's to define, and are named here to check that they are."""
+
+    instructions: str
+    fields: list[str]
+    model: ModelRecord | None = None
+    settings: dict[str, JsonValue]
+    demos: list[dict[str, JsonValue]]
+
+
+class ProgramRecord(Record):
+    """What a program that is no team has, beside its prompts. Its modules are named by their paths."""
+
+    signature: SignatureRecord
+    numbers: dict[str, dict[str, bool | int | float]]
+    frozen: list[str]
+
+
 class TeamRecord(Record):
     """A team's class, the arguments that it was built from, and its default model."""
 
@@ -98,4 +116,6 @@ class TeamFile(Record):
     version: Literal[1, 2]
     team: TeamRecord
     agents: dict[str, AgentRecord]
-    rows: RowsRecord | None = None  # Since version 2.
+    predictors: dict[str, PredictorRecord] | None = None  # Since version 2, as are the rest.
+    program: ProgramRecord | None = None
+    rows: RowsRecord | None = None

@@ -10,12 +10,14 @@ from hmaw import notes
 from hmaw._util.text import to_json
 from hmaw.agent import STRATEGIES, Agent
 from hmaw.errors import InputError
-from hmaw.predictors import tunable_predictors
+from hmaw.predictors import agents_within
+from hmaw.program import Program
 from hmaw.protocols import Protocol
 from hmaw.provenance import Provenance, provenance_of
-from hmaw.team import Team, prompt_owners
+from hmaw.team import Recipe, Team
 from hmaw.teamfile.fields import write_signature, write_value
 from hmaw.teamfile.models import may_be_secret, write_model, write_settings
+from hmaw.teamfile.programs import STOCK, stock_arguments, write_predictors, write_program
 from hmaw.teamfile.resolver import Resolver, name_of
 from hmaw.teamfile.schema import (
     FORMAT,
@@ -40,48 +42,58 @@ class Writer:
         self.classes: dict[str, type] = {}
         self.functions: dict[str, Callable[..., Any]] = {}
         self.own_models: dict[str, dspy.BaseLM] = {}
+        self.program: dspy.Module | None = None
 
     @property
     def resolver(self) -> Resolver:
-        return Resolver(self.classes.values(), self.functions.values(), self.own_models)
+        return Resolver(self.classes.values(), self.functions.values(), self.own_models, program=self.program)
 
     def document(self, team: Team) -> TeamFile:
-        agents = team.agents
+        subject = team.program if isinstance(team, Program) else team
+        agents = agents_within(subject)
         if not all(agent.runs_here for agent in agents.values()):
             raise InputError("A team of another framework has no team file. Keep its prompts, or its export().")
-        if getattr(vars(team).get("forward"), "__name__", "forward") != "forward":
+        if getattr(vars(subject).get("forward"), "__name__", "forward") != "forward":
             raise InputError(
                 "This team's forward was replaced, as dspy.KNNFewShot does, and a team file holds no code. "
                 "Save the team that it was made from, or use hmaw.Medprompt."
             )
-        owners = prompt_owners(team)
-        with team._thawed():
-            if len(tunable_predictors(team)) > len(owners):
-                raise InputError("A team file holds agents only. Make each of this team's predictors an hmaw.Agent.")
+        owners = {id(agent.predict): name for name, agent in reversed(agents.items())}
         tuned = {id(predictor) for predictor in team.predictors()}
         records = {name: self._agent(agent, id(agent.predict) not in tuned) for name, agent in agents.items()}
         for name, agent in agents.items():
             if (owner := owners[id(agent.predict)]) != name:
                 records[name].shares, records[name].demos, records[name].pool = owner, [], None
-        rows = _rows(provenance_of(team))
-        return TeamFile(
-            format=FORMAT,
-            version=2 if rows or any(record.tool_descriptions or record.pool for record in records.values()) else 1,
-            team=self._team(team, dspy.settings.lm),
-            agents=records,
-            rows=rows,
-        )
+        additions: dict[str, Any] = {
+            "rows": _rows(provenance_of(team, subject)),
+            "predictors": write_predictors(subject, self._model) or None,
+        }
+        if isinstance(team, Program):
+            additions["program"] = write_program(subject, write_signature(team.signature, self._class))
+        is_newer = any(additions.values()) or any(each.tool_descriptions or each.pool for each in records.values())
+        structure = self._team(team, dspy.settings.lm)
+        return TeamFile(format=FORMAT, version=2 if is_newer else 1, team=structure, agents=records, **additions)
 
     def _team(self, team: Team, configured: dspy.BaseLM | None = None) -> TeamRecord:
         lm = team.default_model or configured
         default = write_model(lm) if isinstance(lm, dspy.BaseLM) else None
-        built_in = [kind for kind, team_class in KINDS.items() if team_class is type(team)]
+        kind, recipe = self._program_recipe(team.program) if isinstance(team, Program) else self._recipe(team)
         return TeamRecord(
-            kind=built_in[0] if built_in else self._class(type(team)),
-            arguments=[self._argument(value) for value in team._recipe.values],
-            options=self._options(team._recipe.options),
+            kind=kind,
+            arguments=[self._argument(value) for value in recipe.values],
+            options=self._options(recipe.options),
             default_model=default if default and default.api != "custom" else None,
         )
+
+    def _recipe(self, team: Team) -> tuple[str, Recipe]:
+        built_in = [kind for kind, team_class in KINDS.items() if team_class is type(team)]
+        return built_in[0] if built_in else self._class(type(team)), team._recipe
+
+    def _program_recipe(self, program: dspy.Module) -> tuple[str, Recipe]:
+        if stock := [kind for kind, module_class in STOCK.items() if module_class is type(program)]:
+            return stock[0], Recipe(tuple(stock_arguments(program)), {})
+        self.program = program
+        return self._class(type(program)), Recipe((), {})
 
     def _agent(self, agent: Agent, frozen: bool) -> AgentRecord:
         if type(agent) is not Agent:

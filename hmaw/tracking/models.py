@@ -13,15 +13,18 @@ from io import StringIO
 from pathlib import Path
 from typing import Any
 
+import dspy
 from pydantic.fields import FieldInfo
 
 from hmaw import teamfile
 from hmaw.errors import InputError
+from hmaw.program import as_team, needs_no_arguments
 from hmaw.signatures import choices_of, is_required
 from hmaw.team import Team
 from hmaw.teamfile.writer import Writer
 from hmaw.tracking import store
 from hmaw.tracking.download import TEAM_FILE
+from hmaw.tracking.wheel import write_wheel
 
 _CODE = """import mlflow
 
@@ -33,28 +36,40 @@ _COLUMNS = {str: "string", int: "long", float: "double", bool: "boolean"}
 
 
 def log_model(
-    team: Team, register: str | None = None, *, run_id: str | None = None, requirements: Sequence[str] | None = None
+    team: Team | dspy.Module,
+    register: str | None = None,
+    *,
+    run_id: str | None = None,
+    requirements: Sequence[str] | None = None,
 ) -> str:
-    """Log `team` with its signature and requirements, and return the model's address. No model is called.
+    """Log a team or a DSPy program with its signature and requirements, and return the model's address.
 
     The modules that define its own classes and tools go with it. Keys stay behind: it reads them from the environment.
 
     Args:
         register: A name in the model registry, under which it becomes the next version.
         run_id: The run to log to. The default is the active run, else the team's optimisation, else a new run.
-        requirements: For pip. The default is the installed versions of hmaw, DSPy, MLflow and those modules' packages.
+        requirements: For pip. The default is a wheel of this hmaw, which is logged too, and the installed versions of
+            DSPy, MLflow and those modules' packages.
     """
     import mlflow
 
     if register is not None:
         store.check_name(register)
-    text, (supplied, server) = teamfile.dumps(team), needs_of(team)
+    team = as_team(team)
+    text = teamfile.dumps(team)
+    needs = needs_of(team)
     with store.asking("log the model"), tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="mlflow")
         folder, (client, experiment) = Path(scratch), store.open_experiment()
         (folder / TEAM_FILE).write_text(text, encoding="utf-8")
         (folder / "hmaw_model.py").write_text(_CODE)
-        code, packages = _gather(supplied, folder / "code")
+        code, packages = _gather(needs["supplied"], folder / "code")
+        artifacts = {"team": str(folder / TEAM_FILE)}
+        if not requirements:
+            wheel = write_wheel(folder)
+            artifacts["hmaw"] = str(wheel)
+            requirements = [f"artifacts/{wheel.name}", *(f"{name}=={metadata.version(name)}" for name in packages)]
         if mlflow.active_run() and not run_id:
             run: Any = nullcontext()
         else:
@@ -65,27 +80,28 @@ def log_model(
             logged = mlflow.pyfunc.log_model(
                 name="team",
                 python_model=str(folder / "hmaw_model.py"),
-                artifacts={"team": str(folder / TEAM_FILE)},
+                artifacts=artifacts,
                 code_paths=code or None,
-                model_config={"model": "", "api_base": server, "concurrency": 8, "supplied": supplied},
+                model_config={"model": "", "concurrency": 8, **needs},
                 signature=mlflow.models.ModelSignature(
                     _schema(team.signature.input_fields), _schema(team.signature.output_fields)
                 ),
-                pip_requirements=list(requirements or (f"{name}=={metadata.version(name)}" for name in packages)),
+                pip_requirements=list(requirements),
                 registered_model_name=register,
             )
     return f"models:/{register}/{logged.registered_model_version}" if register else logged.model_uri
 
 
-def needs_of(team: Team) -> tuple[list[str], str]:
-    """Its own classes and tools as "module:name", and its default model's server. Refuses what could not be loaded."""
+def needs_of(team: Team) -> dict[str, Any]:
+    """What loading it takes, or else an error.
+
+    That is its own classes and tools as "module:name", any built program likewise, and its default model's server.
+    """
     writer = Writer()
     document = writer.document(team)
     default = document.team.default_model
-    if any(
-        (agent.model or default) is None or (agent.model and agent.model.api == "custom")
-        for agent in document.agents.values()
-    ):
+    records: list[Any] = [*document.agents.values(), *(document.predictors or {}).values()]
+    if any((agent.model or default) is None or (agent.model and agent.model.api == "custom") for agent in records):
         raise InputError("An MLflow model must be able to name its models. Use hmaw.lm or dspy.LM for each.")
     supplied = []
     for thing in (*writer.classes.values(), *writer.functions.values()):
@@ -94,12 +110,21 @@ def needs_of(team: Team) -> tuple[list[str], str]:
         if module == "__main__" or getattr(sys.modules.get(module), name, None) not in (thing, plain):
             raise InputError(f"Another process could not import {name}. Define it at the top level of a module.")
         supplied.append(f"{module}:{name}")
-    return supplied, (default and default.api_base) or ""
+    program = "" if writer.program is None or needs_no_arguments(type(writer.program)) else _built(type(writer.program))
+    return {"supplied": supplied, "program": program, "api_base": (default and default.api_base) or ""}
+
+
+def _built(kind: type) -> str:
+    """Where its module keeps a program of a class that needs arguments."""
+    for name, thing in vars(sys.modules[kind.__module__]).items():
+        if type(thing) is kind:
+            return f"{kind.__module__}:{name}"
+    raise InputError(f"Another process could not build {kind.__name__}. Build one at the top level of its module.")
 
 
 def _gather(supplied: Iterable[str], folder: Path) -> tuple[list[str], list[str]]:
     """Copy the user's own modules, and those that they import, to `folder`. Return them, and what to install."""
-    packages, seen = ["hmaw", "dspy", "mlflow"], {"hmaw", "__main__", *sys.stdlib_module_names}
+    packages, seen = ["dspy", "mlflow"], {"hmaw", "__main__", *sys.stdlib_module_names}
     waiting, owners = (
         [name.partition(":")[0] for name in supplied],
         metadata.packages_distributions() if supplied else {},

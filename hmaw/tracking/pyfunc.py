@@ -14,6 +14,7 @@ from hmaw._util.text import to_json
 from hmaw.inputs import Inputs
 from hmaw.models import factory
 from hmaw.models.gate import Gate
+from hmaw.teamfile.resolver import Resolver
 
 
 class TeamModel(PythonModel):
@@ -23,13 +24,14 @@ class TeamModel(PythonModel):
         config = context.model_config
         supplied = [resolve_name(name) for name in config["supplied"]]
         name, server = config["model"], config["api_base"] or None
-        self._team = teamfile.load(
-            context.artifacts["team"],
+        resolver = Resolver(
             classes=[thing for thing in supplied if isinstance(thing, type)],
-            tools=[thing for thing in supplied if not isinstance(thing, type)],
-            model=factory.lm_on(name, server) if name else None,
+            functions=[thing for thing in supplied if not isinstance(thing, type)],
             api_base=server,
+            program=resolve_name(config["program"]) if config.get("program") else None,
         )
+        model = factory.lm_on(name, server) if name else None
+        self._team = teamfile.load_team(context.artifacts["team"], resolver, model, server)
         self._inputs = Inputs(self._team.signature)
         self._gate = Gate(concurrency=config["concurrency"], plans=False)
 

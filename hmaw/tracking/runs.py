@@ -1,69 +1,207 @@
-"""Record evaluations and optimisations as MLflow runs."""
+"""Record evaluations, optimisations and studies as MLflow runs, from the moment that they begin."""
 
 import json
 import sys
 import time
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from hmaw._util.text import clip, to_json
+from hmaw._util.text import clip, to_json, to_text
 from hmaw.tracking import store
 from hmaw.usage import Usage
+
+Records = Sequence[Mapping[str, Any]]
+
+LONGEST_PARAM = 6000
+JOB_TAG = "hmaw.job"
+
+
+@dataclass(frozen=True)
+class Data:
+    """The rows that a run is given. `context` is MLflow's word for their use."""
+
+    name: str
+    context: str
+    records: Records
+    label: str | None = None
 
 
 @dataclass(frozen=True)
 class Entry:
-    """What to record of a finished run. An artifact is a text, or data to write as JSON."""
+    """What to record of a run, as it begins or as it ends.
+
+    Attributes:
+        artifacts: By path, a text, or data to write as JSON.
+        tables: By path, the rows of a table in MLflow's own form.
+        curves: By name, a value for each step.
+    """
 
     name: str
-    seconds: float
-    usage: Usage
-    params: Mapping[str, Any]
-    metrics: Mapping[str, float | None]
-    artifacts: Mapping[str, Any]
+    seconds: float = 0.0
+    usage: Usage = field(default_factory=Usage)
+    params: Mapping[str, Any] = field(default_factory=dict)
+    metrics: Mapping[str, float | None] = field(default_factory=dict)
+    artifacts: Mapping[str, Any] = field(default_factory=dict)
     curves: Mapping[str, Sequence[tuple[int, float]]] = field(default_factory=dict)
+    tables: Mapping[str, Records] = field(default_factory=dict)
+    data: Data | None = None
     children: Sequence["Entry"] = ()
     has_failed: bool = False
 
 
-def track(entry: Callable[[], Entry], wanted: bool | None) -> str | None:
-    """Record a run and return its id. A failure costs a warning, never the result.
+class Run:
+    """One MLflow run. A failure to write it costs one warning, and never the result.
 
-    Where the caller has an active MLflow run, the new run is its child: parameters cannot be written twice, so two
+    Where the caller has an active MLflow run, this is its child: parameters cannot be written twice, so two
     evaluations could not share one run. Elsewhere nothing is recorded unless `wanted` is true.
+
+    Attributes:
+        id: None until it has begun, and where nothing is recorded.
     """
-    try:
-        parent = sys.modules["mlflow"].active_run() if "mlflow" in sys.modules else None
-        if wanted is False or not (wanted or parent):
-            return None
-        with store.quiet_and_impatient():
-            return _write(entry(), parent and parent.info.run_id, *store.open_experiment())
-    except (Exception, KeyboardInterrupt) as error:  # Ctrl-C here is for a server that hangs.
-        warnings.warn(f"MLflow did not record this run, but the result stands: {store.cause_of(error)}", stacklevel=3)
-        return None
+
+    def __init__(self, wanted: bool | None) -> None:
+        active = sys.modules["mlflow"].active_run() if "mlflow" in sys.modules else None
+        self.id: str | None = None
+        self._parent = active and active.info.run_id
+        self._is_wanted = bool(wanted or (wanted is None and active))
+        self._has_failed = self._has_ended = False
+        self._writer: _Writer | None = None
+        self._opening: Callable[[], Entry] | None = None
+        self._job: str | None = None
+
+    @contextmanager
+    def recording(self, opening: Callable[[], Entry], job: str | None = None, resumes: bool = False) -> Iterator["Run"]:
+        """Begin the run, and mark it as failed or killed if the block does not `finish` it.
+
+        Args:
+            job: A name for this very work, by which a later run finds this one.
+            resumes: Whether to go on with the job's latest run, if that did not finish.
+        """
+        self._opening, self._job = opening, job
+        self._attempt(lambda: self._begin(resumes))
+        status = "FAILED"
+        try:
+            yield self
+        except KeyboardInterrupt:
+            status = "KILLED"
+            raise
+        finally:
+            if self._writer and not (self._has_ended or self._has_failed):
+                self._attempt(lambda: self._begin().end(status))
+
+    def log(self, step: int, values: Mapping[str, float]) -> None:
+        """Add a point to some curves. After a failure it waits for `finish`, since a dead server is slow to refuse."""
+        if not self._has_failed:
+            self._attempt(lambda: self._begin().log_curves({name: [(step, each)] for name, each in values.items()}))
+
+    def finish(self, closing: Callable[[], Entry], is_interrupted: bool = False) -> str | None:
+        """Record the result, and return the run's id if that worked."""
+        self._has_ended = True
+        is_written = self._attempt(lambda: self._begin().finish(closing(), "KILLED" if is_interrupted else None))
+        return self.id if is_written else None
+
+    def _begin(self, resumes: bool = False) -> "_Writer":
+        if self._writer is None:
+            assert self._opening is not None
+            entry = self._opening()
+            self._writer = _Writer(*store.open_experiment(), entry.name, self._parent, self._job, resumes)
+            self.id = self._writer.id
+            self._writer.write(entry)
+        return self._writer
+
+    def _attempt(self, step: Callable[[], object]) -> bool:
+        if not self._is_wanted:
+            return False
+        try:
+            with store.quiet_and_impatient(), warnings.catch_warnings():
+                warnings.filterwarnings("ignore", module="mlflow")
+                step()
+        except (Exception, KeyboardInterrupt) as error:
+            if isinstance(error, KeyboardInterrupt) and not self._has_ended:
+                raise  # Once there is a result, Ctrl-C is for a server that hangs.
+            if not self._has_failed:
+                cause = store.cause_of(error)
+                warnings.warn(f"MLflow did not record this run, but the result stands: {cause}", stacklevel=4)
+            self._has_failed = True
+            return False
+        return True
 
 
-def _write(entry: Entry, parent: str | None, client: Any, experiment: str) -> str:
-    from mlflow.entities import Metric, Param
+class _Writer:
+    """Writes to one run, and nothing twice: a resumed search takes all its steps again."""
 
-    now = round(time.time() * 1000)
-    tags = {"mlflow.parentRunId": parent} if parent else {}
-    run = client.create_run(experiment, now - round(entry.seconds * 1000), tags, entry.name).info.run_id
-    status = "FAILED"
-    try:
-        totals = {**entry.metrics, **entry.usage.to_dict(), "seconds": entry.seconds}
-        metrics = [Metric(key, value, now, 0) for key, value in totals.items() if value is not None]
-        metrics += [Metric(key, value, now, step) for key, curve in entry.curves.items() for step, value in curve]
-        params = [Param(key, clip(str(value), 6000)) for key, value in entry.params.items() if value is not None]
-        client.log_batch(run, metrics=metrics, params=params)
+    def __init__(
+        self, client: Any, experiment: str, name: str, parent: str | None, job: str | None = None, resumes: bool = False
+    ) -> None:
+        self._client, self._experiment = client, experiment
+        latest = client.search_runs([experiment], f"tags.`{JOB_TAG}` = '{job}'", max_results=1) if resumes else []
+        if latest and latest[0].info.status != "FINISHED":
+            run = latest[0]
+            client.update_run(run.info.run_id, "RUNNING")
+        else:
+            tags = {key: value for key, value in {"mlflow.parentRunId": parent, JOB_TAG: job}.items() if value}
+            run = client.create_run(experiment, tags=tags, run_name=name)
+        self.id: str = run.info.run_id
+        self._params = set(run.data.params)
+        history = [point for key in run.data.metrics for point in client.get_metric_history(self.id, key)]
+        self._points = {(point.key, point.step, point.value) for point in history}
+
+    def write(self, entry: Entry) -> None:
+        from mlflow.entities import Param
+
+        params = {key: value for key, value in entry.params.items() if value is not None and key not in self._params}
+        self._client.log_batch(self.id, params=[Param(key, clip(str(params[key]), LONGEST_PARAM)) for key in params])
+        self._params.update(params)
         for path, content in entry.artifacts.items():
             text = content if isinstance(content, str) else json.dumps(to_json(content), indent=2, ensure_ascii=False)
-            client.log_text(run, text, path)
-        for child in entry.children:
-            _write(child, run, client, experiment)
-        status = "FAILED" if entry.has_failed else "FINISHED"
-    finally:
-        client.set_terminated(run, status)
-    return run
+            self._client.log_text(self.id, text, path)
+        for path, records in entry.tables.items():
+            self._client.log_table(self.id, _frame(records), path)
+        if entry.data:
+            self._log_data(entry.data)
+
+    def log_curves(self, curves: Mapping[str, Sequence[tuple[int, float]]]) -> None:
+        from mlflow.entities import Metric
+
+        now = round(time.time() * 1000)
+        points = [(key, step, value) for key, curve in curves.items() for step, value in curve]
+        if new := [point for point in points if point not in self._points]:
+            self._client.log_batch(self.id, metrics=[Metric(key, value, now, step) for key, step, value in new])
+            self._points.update(new)
+
+    def finish(self, entry: Entry, status: str | None = None) -> None:
+        ending = "FAILED"
+        try:
+            totals = {**entry.metrics, **entry.usage.to_dict(), "seconds": entry.seconds}
+            self.log_curves({key: [(0, value)] for key, value in totals.items() if value is not None})
+            self.log_curves(entry.curves)
+            self.write(entry)
+            for child in entry.children:
+                _Writer(self._client, self._experiment, child.name, self.id).finish(child)
+            ending = status or ("FAILED" if entry.has_failed else "FINISHED")
+        finally:
+            self.end(ending)
+
+    def end(self, status: str) -> None:
+        self._client.set_terminated(self.id, status)
+
+    def _log_data(self, data: Data) -> None:
+        import mlflow
+        from mlflow.entities import DatasetInput, InputTag
+
+        dataset = mlflow.data.from_pandas(_frame(data.records), name=data.name, targets=data.label)
+        described = DatasetInput(dataset._to_mlflow_entity(), [InputTag("mlflow.data.context", data.context)])
+        self._client.log_inputs(self.id, [described])
+
+
+def _frame(records: Records) -> Any:
+    """A table whose cells are numbers or texts."""
+    import pandas
+
+    def cell(value: Any) -> Any:
+        return value if isinstance(value, int | float | None) else to_text(value)
+
+    return pandas.DataFrame([{name: cell(value) for name, value in record.items()} for record in records])

@@ -129,6 +129,11 @@ def cause_of(error: BaseException) -> str:
     return clip(re.sub(r"//[^/\s]+@", "//", redact(str(error) or type(error).__name__).partition("\n")[0]), 200)
 
 
+def key_for(name: str) -> str:
+    """An agent's name in a key or a path. MLflow refuses the brackets in a plain predictor's."""
+    return re.sub(r"[^\w.-]+", "_", name).strip("_")
+
+
 def check_name(name: str) -> None:
     if not (isinstance(name, str) and re.fullmatch(r"\w[\w.-]{0,199}", name, re.ASCII)):
         raise InputError(f"A name in MLflow's registries holds ASCII letters, digits, '_', '-' and '.'; got {name!r}.")

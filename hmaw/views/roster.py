@@ -38,7 +38,7 @@ def entries_of(team: Team) -> Iterator[Entry]:
     """The team, then its members. Like agents are described once."""
     yield _heading(type(team).__name__, team)
     seen: dict[str, Agent] = {}
-    for name, member in named_members(team):
+    for name, member in (dict(named_members(team)) | team.agents).items():
         if not isinstance(member, Agent):
             yield _heading(f"{name}: {type(member).__name__}", cast("Team", member))
         else:

@@ -3,6 +3,7 @@
 import copy
 import json
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -13,6 +14,7 @@ from hmaw._util.text import to_json
 from hmaw.agent import Agent
 from hmaw.models.gated import ungated
 from hmaw.predictors import agents_of, tunable_predictors
+from hmaw.program import copy_sharing
 
 
 class Kind:
@@ -161,4 +163,6 @@ def copy_of(program: dspy.Module) -> dspy.Module:
     try:
         return copy.deepcopy(program, models)
     except (TypeError, copy.Error):  # It holds something like a lock or a connection.
+        with suppress(TypeError, copy.Error):
+            return copy_sharing(program)
         return program.deepcopy()

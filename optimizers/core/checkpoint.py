@@ -26,7 +26,10 @@ LONGEST_HEADER = 1000  # Bytes.
 
 @dataclass
 class Checkpoint:
+    """`name` is the same for every run that would resume from it."""
+
     journal: Journal
+    name: str
     is_finished: bool = False
 
 
@@ -39,16 +42,17 @@ def opened(
     owners = {"team": fingerprint(team, with_code=False), "data": fingerprint(rows)}
     header = {"format": FORMAT, "version": VERSION, **owners}
     own = path or data_dir() / "checkpoints" / f"{fingerprint(header, settings, dspy.settings.lm)}.jsonl"
+    name = fingerprint(header, str(own.resolve()))
     with ExitStack() as stack:
         try:
             file = _lock_and_open(own, stack, is_named=path is not None)
-            checkpoint = Checkpoint(_read(own, file, header, is_named=path is not None))
+            checkpoint = Checkpoint(_read(own, file, header, is_named=path is not None), name)
         except (OSError, Timeout) as error:
             cause = "another run is using it" if isinstance(error, Timeout) else error.strerror
             if path:
                 raise InputError(f"Cannot use the checkpoint {path}: {cause}. Name another.") from error
             warnings.warn(f"This run cannot be resumed, because its checkpoint failed: {cause}.", stacklevel=2)
-            file, checkpoint = None, Checkpoint(Journal())
+            file, checkpoint = None, Checkpoint(Journal(), name)
         try:
             with checkpoint.journal.applied():
                 yield checkpoint

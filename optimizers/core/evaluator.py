@@ -2,7 +2,7 @@
 
 import warnings
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from statistics import fmean
@@ -34,6 +34,7 @@ class CandidateEvaluator:
         self.metric, self.gate, self.calls, self.shown = metric, gate, calls, shown
         self.runner = Runner(metric, gate)
         self.goal: Goal | None = None
+        self.log: Callable[[int, Mapping[str, float]], None] = lambda *_: None  # Adds a point to the run's curves.
         self.lost_rows = 0
         self._runs: dict[int, dict[Candidate, Outcome]] = defaultdict(dict)  # By the row's identity.
         self._teams: dict[dspy.Module, _Costs] = {}

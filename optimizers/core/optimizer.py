@@ -4,6 +4,7 @@ import os
 import random
 from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass, fields
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from hmaw.evals.metrics.grading import Metric, calls_of, grader
 from hmaw.evals.metrics.judged import models_of_metric
 from hmaw.evals.metrics.labelled import metric_for
 from hmaw.evals.pricing import blended
+from hmaw.evals.reports.tracking import opening_entry, run_params, team_params
 from hmaw.evals.runner import CONCURRENCY
 from hmaw.models.factory import as_lm
 from hmaw.models.gate import Gate, any_has_refused, check_limits
@@ -35,7 +37,7 @@ from hmaw.optimizers.core.take_up import plan_take_up, take_up
 from hmaw.optimizers.core.tracking import optimization_entry
 from hmaw.predictors import calls_per_query
 from hmaw.team import Team
-from hmaw.tracking.runs import track
+from hmaw.tracking.runs import Run
 from hmaw.warmup import check_models, models_of, warm_up
 
 _NOT_SETTINGS = ("metric", "reflection_model", "concurrency", "checkpoint", "progress", "track", "proposer")
@@ -151,16 +153,24 @@ class TeamOptimizer(Teleprompter):
             run = OptimizationRun(plan, splits, metric, limits, saved, rng, shown)
             run.evaluator.goal = goal
             check_models([*models_of(team), self.reflection_model, *models_of_metric(metric)], limits)
-            chosen, report = self._run(team, run) if challenger is None else take_up(run, team, copy_of(challenger))
-            if not report.accepted:
-                run.raise_if_starved()
-            saved.is_finished &= not any_has_refused()  # Such as a study's, which the next run may raise.
-            remember(run, team, chosen, report)
-            result = copy_of(chosen)
-            result.report = report
             reflector = {"reflection_model": getattr(self.reflection_model, "model", None)}
-            params = self._settings | reflector
-            report.run_id = track(lambda: optimization_entry(team, result, params, metric, limits), self.track)
+            params = self._settings | reflector | run_params(metric, limits) | {"max_calls": plan.max_calls}
+            opening = partial(opening_entry, "optimize", {"seed": team}, rows, params | team_params("team", team))
+            with Run(self.track).recording(opening, saved.name, resumes=bool(saved.journal.spent.calls)) as tracked:
+                run.evaluator.log = tracked.log
+                result = self._result(team, run, challenger)
+                saved.is_finished &= not any_has_refused()  # Such as a study's, which the next run may raise.
+                is_interrupted = result.report.stop_reason == "interrupted"
+                result.report.run_id = tracked.finish(partial(optimization_entry, result), is_interrupted)
+        return result
+
+    def _result(self, team: dspy.Module, run: OptimizationRun, challenger: dspy.Module | None) -> dspy.Module:
+        chosen, report = self._run(team, run) if challenger is None else take_up(run, team, copy_of(challenger))
+        if not report.accepted:
+            run.raise_if_starved()
+        remember(run, team, chosen, report)
+        result = copy_of(chosen)
+        result.report = report
         return result
 
     @property

@@ -7,17 +7,19 @@ from typing import Any
 import dspy
 from markupsafe import Markup
 
-from hmaw._util.text import sentences
+from hmaw._util.text import clip, sentences
 from hmaw.evals.reports.breakdown import breakdown_sections
 from hmaw.evals.reports.render.page import Page, diff, paragraph, picture, section, verbatim
 from hmaw.evals.reports.render.table import Table
 from hmaw.evals.reports.results import Evaluation, failure_sections, gain_text, moved_rows, score_text, scores_table
+from hmaw.optimizers.core.lessons import Lesson, demonstrations_section, lessons_section
 from hmaw.provenance import provenance_of
 from hmaw.stats import Interval
 from hmaw.usage import Usage
 from hmaw.views.difference import unified
 
 REMOVALS_SHOWN = 10  # In a terminal.
+LESSON_SHOWN = 120  # Characters, in the lineage.
 VERDICTS = {
     "confirmed": "Kept: the gain is confirmed.",
     "likely": "Kept: it is likely better, though the 95% interval includes zero.",
@@ -123,6 +125,7 @@ class Attempt:
         score: On those, if it lasted for them all. Being chosen by it, the best score overstates.
         improved: Whether it became the best.
         calls: The search's nominal calls when it ended.
+        lessons: The edits that made it, where it was made by edits.
     """
 
     number: int
@@ -132,9 +135,11 @@ class Attempt:
     score: float | None
     improved: bool
     calls: int
+    lessons: tuple[Lesson, ...] = ()
 
     def __str__(self) -> str:
-        what = ", ".join(self.changes) or ("the seed" if self.parent is None else "with all its replicas")
+        what = ", ".join(f"{name} ({change})" for name, change in self.changes.items())
+        what = what or ("the seed" if self.parent is None else "with all its replicas")
         if self.score is not None:
             fate = f"{self.score:.1%}"
         else:
@@ -201,6 +206,18 @@ class Optimization(Page):
         return [f"Removed from {name}: {text}" for name, change in self.changes.items() for text in change.removed]
 
     @property
+    def lessons(self) -> list[Lesson]:
+        """Those that led to the challenger, oldest first, each with the cases that taught it."""
+        if self.challenger is None:
+            return []
+        found: list[Lesson] = []
+        attempt = next((each for each in reversed(self.candidates) if each.improved), None)
+        while attempt is not None:
+            found[:0] = attempt.lessons
+            attempt = None if attempt.parent is None else self.candidates[attempt.parent]
+        return found
+
+    @property
     def never_ran(self) -> list[str]:
         """The agents that took no turn, and so could not be improved."""
         return [name for name, credit in self.credit.items() if not credit.turns]
@@ -212,6 +229,7 @@ class Optimization(Page):
         def lines(parent: int | None, depth: int) -> Iterator[str]:
             for each in (each for each in self.candidates if each.parent == parent):
                 yield "  " * depth + str(each)
+                yield from ("  " * depth + f"   “{clip(lesson.text, LESSON_SHOWN)}”" for lesson in each.lessons)
                 yield from lines(each.number, depth + 1)
 
         return "\n".join(lines(None, 0))
@@ -226,6 +244,7 @@ class Optimization(Page):
             "candidates": [asdict(each) for each in self.candidates],
             "credit": {name: asdict(credit) for name, credit in self.credit.items()},
             "curve": self.curve,
+            "lessons": [asdict(each) for each in self.lessons],
             "never_ran": self.never_ran,
             "next_step": self.next_step,
         }
@@ -276,6 +295,9 @@ class Optimization(Page):
         yield section(heading, *(diff(f"{name}: {change}", change.diff) for name, change in self.changes.items()))
 
     def _details(self) -> Iterator[Markup]:
+        yield lessons_section(self.lessons)
+        if self.challenger is not None:
+            yield demonstrations_section(self.challenger)
         if len(self.candidates) > 1:
             from hmaw.evals.reports.render.charts import curves
 

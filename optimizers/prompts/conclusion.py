@@ -48,7 +48,14 @@ def _attempts(trials: Sequence[Trial]) -> list[Attempt]:
 
     return [
         Attempt(
-            trial.number, trial.parent, changed(trial), len(trial.outcomes), trial.score, trial.improved, trial.calls
+            trial.number,
+            trial.parent,
+            changed(trial),
+            len(trial.outcomes),
+            trial.score,
+            trial.improved,
+            trial.calls,
+            trial.lessons,
         )
         for trial in trials
     ]

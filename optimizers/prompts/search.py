@@ -14,6 +14,7 @@ from hmaw.evals.identity import group_of
 from hmaw.evals.outcome import Outcome
 from hmaw.optimizers.core.candidate import Candidate
 from hmaw.optimizers.core.evaluator import CandidateEvaluator, Rows, differences, gain, is_failure, mean_score
+from hmaw.optimizers.core.lessons import Lesson
 from hmaw.optimizers.core.plan import FEWEST_VALIDATIONS, rows_for
 from hmaw.optimizers.core.racing import challenge
 from hmaw.optimizers.core.replicas import Group, groups_in, title_of
@@ -37,6 +38,7 @@ class Trial:
         score: Their mean. None if it did not run on them all.
         improved: Whether it became the best.
         calls: The search's nominal calls when it ended.
+        lessons: The edits that made it from its parent, where it was made by edits.
     """
 
     number: int
@@ -46,6 +48,7 @@ class Trial:
     score: float | None
     improved: bool
     calls: int
+    lessons: tuple[Lesson, ...] = ()
 
 
 class Search:
@@ -150,13 +153,19 @@ class Search:
         """The candidate's outcome on each row. No pair of the two is paid for twice."""
         return self.evaluator.run([candidate], rows, title)[candidate]
 
-    def add(self, candidate: Candidate, parent: Trial | None, improved: bool = False) -> Trial:
+    def add(
+        self, candidate: Candidate, parent: Trial | None, improved: bool = False, lessons: Iterable[Lesson] = ()
+    ) -> Trial:
         """Record a candidate, with the outcomes that it has on the validation rows."""
         outcomes = self.evaluator.outcomes_of(candidate, self.validation)
         score = mean_score(outcomes) if len(outcomes) == len(self.validation) else None
         origin = parent.number if parent else None
         calls = self.evaluator.gate.nominal_calls
-        self.trials.append(Trial(len(self.trials), candidate, origin, outcomes, score, improved, calls))
+        self.trials.append(Trial(len(self.trials), candidate, origin, outcomes, score, improved, calls, tuple(lessons)))
+        if score is not None:
+            self.evaluator.log(
+                calls, {"validation_score": score} | ({"best_validation_score": score} if improved else {})
+            )
         if improved:
             self.evaluator.reweigh(candidate)
             self.on_new_best()

@@ -5,6 +5,7 @@ import json
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from importlib import metadata
 from pathlib import Path
 from unittest import mock
 
@@ -84,7 +85,14 @@ print(json.dumps([model.predict([{{"item": item}}]), model.metadata.get_output_s
     assert json.loads(printed.stdout) == [[{"total": 21}], [{"type": "long", "name": "total", "required": True}]]
     assert (upstream.requests[0].body["model"], upstream.requests[0].tools) == ("second", ["price"])
     (requirements,) = Path("home").rglob("requirements.txt")
-    assert f"hmaw=={hmaw.__version__}" in requirements.read_text().split()
+    (wheel,) = [requirements.parent / line for line in requirements.read_text().split() if "hmaw" in line]
+    install = "pip", "install", "-q", "--no-index", "--no-deps", "--no-compile", "--target", "site", wheel
+    subprocess.run([sys.executable, "-m", *install], check=True)
+    (installed,) = metadata.distributions(path=["site"])
+    assert set(installed.requires) == {each for each in metadata.requires("hmaw") if "extra ==" not in each}
+    code = "import hmaw.evals, hmaw.optimizers; print(hmaw.optimizers.__file__, len(hmaw.evals.load('sample')))"
+    printed = subprocess.run([sys.executable, "-c", code], cwd="site", capture_output=True, text=True)
+    assert printed.stdout.split() == [str(tmp_path / "site/hmaw/optimizers/__init__.py"), "150"]
 
 
 def test_what_could_not_be_loaded_is_not_logged(configure):

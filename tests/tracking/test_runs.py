@@ -1,6 +1,7 @@
 import json
 from pathlib import Path
 
+import dspy
 import mlflow
 import pytest
 
@@ -8,7 +9,7 @@ import hmaw
 from hmaw import tracking
 from hmaw.evals import compare, evaluate
 from hmaw.optimizers import MASGEPA
-from hmaw.testing import LoopbackServer
+from hmaw.testing import Fault, LoopbackServer
 
 
 def test_an_optimisation_is_recorded_on_request(configure, world, tmp_path):
@@ -61,3 +62,35 @@ def test_a_dead_mlflow_server_costs_only_a_warning(configure, world, monkeypatch
     with pytest.warns(UserWarning, match="MLflow did not record"):
         report = evaluate(task.team(), task.rows(4), track=True)
     assert (report.score, report.run_id) == (0.5, None)
+
+
+def test_a_run_shows_while_it_searches_and_goes_on_when_it_is_resumed(configure, world):
+    task, seen = world("worker"), []
+
+    def runs():
+        client = mlflow.MlflowClient(tracking.tracking_uri())
+        return client, client.search_runs([client.get_experiment_by_name("hmaw").experiment_id])
+
+    def script(chat):
+        if "new_instructions" in chat.system and not seen:
+            seen.extend(runs()[1])
+        return Fault(401) if is_down and "Look closely" in chat.system else task(chat)
+
+    configure(script)
+    is_down = True
+    with pytest.raises(dspy.LMAuthError):
+        MASGEPA(track=True, concurrency=1).compile(task.team(), trainset=task.rows())
+    (live,) = seen
+    assert (live.info.status, live.data.params["optimizer"]) == ("RUNNING", "MASGEPA")
+    assert 0 < live.data.metrics["validation_score"] < 1
+    assert [run.info.status for run in runs()[1]] == ["FAILED"]
+
+    is_down = False
+    report = MASGEPA(track=True, concurrency=2).compile(task.team(), trainset=task.rows()).report
+    client, (run,) = runs()
+    assert (run.info.run_id, run.info.status, report.run_id) == (live.info.run_id, "FINISHED", live.info.run_id)
+    assert [(at.step, at.value) for at in client.get_metric_history(report.run_id, "validation_score")] == report.curve
+    (data,) = client.get_run(report.run_id).inputs.dataset_inputs
+    assert json.loads(data.dataset.profile)["num_rows"] == 80
+    table = client.load_table(run.info.experiment_id, "rows.json")
+    assert table.groupby("side")["score"].mean().to_dict() == {"before": report.before.score, "after": 1}

@@ -13,12 +13,13 @@ import dspy
 from hmaw import teamfile
 from hmaw._util.decoding import read_text
 from hmaw.bridges import External
-from hmaw.bridges.detection import bridge_for, needs_no_arguments
+from hmaw.bridges.detection import bridge_for
 from hmaw.cli.builders.imports import import_function, import_module, import_object, with_types
 from hmaw.cli.builders.models import Models
 from hmaw.cli.groups import ModelFlags, TeamFlags
 from hmaw.errors import InputError, check_count
 from hmaw.models.weights import is_local
+from hmaw.program import Program, needs_no_arguments
 from hmaw.signatures import Signature, as_signature, build, choices_of
 from hmaw.team import Team
 from hmaw.teamfile import outline
@@ -47,7 +48,9 @@ class Teams(TeamFlags):
         opened = [source if kind_named(source) else self._open_file(source) for source in sources]
         kinds = [kind for source in sources if (kind := kind_named(source))]
         unused = [flag for flag in _OPTIONS if not any(option_for(flag, kind) for kind in kinds)]
-        unused += [] if any(isinstance(team, str) for team in opened) else ["task", "signature"]
+        if not any(isinstance(team, str) for team in opened):
+            is_program = any(map(_is_attribute, sources)) and any(isinstance(team, Program) for team in opened)
+            unused += ["task"] if is_program else ["task", "signature"]
         # Every team may be told to be freeform, so that one command line can go through them all.
         if flags := [
             flag
@@ -127,13 +130,15 @@ class Teams(TeamFlags):
         if _is_attribute(source):
             found = import_object(source, "team")
             built = found() if needs_no_arguments(found) else found
+            if isinstance(built, dspy.Module) and not isinstance(built, Team):
+                return Program(built, self.typed_signature).deepcopy()
             return built.deepcopy() if isinstance(built, Team) else source  # Another framework's takes the data's.
         path = Path(source).expanduser()
         if not (path.exists() or teamfile.is_address(source)):
             raise InputError(f"{source!r} is neither a team nor a file. {outline.suggestion(source, KINDS)}")
         if teamfile.is_yaml(path) and "signature" not in outline.read(path).entries():
             return source  # It takes the data's.
-        return teamfile.load(source, tools=self._functions, modules=self._modules, api_base=self.models.api_base)
+        return teamfile.load_team(source, self._resolver, None, self.models.api_base)
 
     def _options(self, kind: type[Team], signature: Signature, lm: dspy.BaseLM) -> dict[str, Any]:
         flags = {option_for(flag, kind): getattr(self, flag) for flag in _OPTIONS}

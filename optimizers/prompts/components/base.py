@@ -8,7 +8,8 @@ import dspy
 
 from hmaw.evals.outcome import Outcome
 from hmaw.optimizers.core.candidate import Candidate, Kind
-from hmaw.optimizers.core.replicas import Group
+from hmaw.optimizers.core.lessons import Lesson, case_of
+from hmaw.optimizers.core.replicas import Group, title_of
 from hmaw.optimizers.prompts.search import Search
 
 Failures = Sequence[Outcome]
@@ -32,6 +33,10 @@ class Edit:
     text: str
     rows: tuple[dspy.Example, ...] = ()
     removes: bool = False
+
+    @property
+    def lesson(self) -> Lesson:
+        return Lesson(title_of(self.group), self.text, tuple(dict.fromkeys(map(case_of, self.rows))))
 
 
 class ProposableKind(Kind):

@@ -80,7 +80,7 @@ class Merger:
 
         child = edited(unlearned, merged)
         is_as_good = gain(search.run(child, rows, "Testing merged lessons"), search.run(parent.candidate, rows)) >= 0
-        search.add(child, parent, is_as_good)
+        search.add(child, parent, is_as_good, [edit.lesson for edit in merged])
         if is_as_good:
             self._lessons = [edit for edit in self._lessons if edit not in learned] + merged
             search.note(f"{title_of(group)}: {len(learned)} lessons were merged into {len(merged)}")

@@ -42,9 +42,10 @@ class EditTest:
         if self._search.has_tried(proposed):
             self._search.filter.rejected["already tried"] += bool(self.edits)
             return False
+        lessons = [edit.lesson for edit in self.edits]
         self._drop_ineffective()
         if not self.edits:
-            self._search.add(proposed, self._parent)
+            self._search.add(proposed, self._parent, lessons=lessons)
             self._search.note("the new edits mended none of the mistakes that taught them")
             return False
         with self._evaluator.keeping(self._evaluator.cost(self._child, self._search.validation)):
@@ -54,7 +55,7 @@ class EditTest:
             with self._evaluator.keeping(0):
                 self._drop_harmful()
         is_better = self._is_better() and self._search.keeps_goal(self._child)
-        self._search.add(self._child, self._parent, is_better)
+        self._search.add(self._child, self._parent, is_better, [edit.lesson for edit in self.edits])
         changed = title_of(self._child.differences(self._parent.candidate))
         count = f"{len(self.edits)} edit{'' if len(self.edits) == 1 else 's'}"
         self._search.note(f"a change to {changed} wins, with {count}" if is_better else f"{count} did no better")
