@@ -3,6 +3,7 @@
 from hmaw.evals.acceptance import assert_passes
 from hmaw.evals.benchmark import Benchmark
 from hmaw.evals.benchmarks import load_benchmark
+from hmaw.evals.conversations import load_conversations
 from hmaw.evals.data.loading import load
 from hmaw.evals.evaluation import compare, evaluate
 from hmaw.evals.metrics import exact_match
@@ -25,5 +26,6 @@ __all__ = [
     "exact_match",
     "load",
     "load_benchmark",
+    "load_conversations",
     "score",
 ]

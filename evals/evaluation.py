@@ -14,6 +14,7 @@ from hmaw.errors import InputError, check_count
 from hmaw.evals.checks import checked_rows
 from hmaw.evals.examples import as_examples
 from hmaw.evals.identity import are_among, rows_used_by
+from hmaw.evals.judge_check import annotate, check_for
 from hmaw.evals.metrics import Metric
 from hmaw.evals.metrics.judged import models_of_metric
 from hmaw.evals.metrics.labelled import metric_for
@@ -119,6 +120,8 @@ def _run(
             others = summarise(*([each for each in outcomes if id(each.example) not in seen] for outcomes in results))
             report.seen = report.n - (others.n if others else 0)
             report.unseen = others if report.seen else None
+        calls_left = None if gate.max_calls is None else max(0, gate.max_calls - gate.usage.calls)
+        annotate(report, metric, check_for(metric, rows, gate, calls_left))
         report.usage, report.seconds = gate.usage, time.perf_counter() - started
         report.stop_reason = "budget" if runner.exhausted else "finished"
         report.run_id = run.finish(lambda: evaluation_entry(report))

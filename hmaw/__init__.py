@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from hmaw.agent import Agent
+    from hmaw.assistant import Assistant
     from hmaw.drafting import draft_roles
     from hmaw.errors import BudgetExceeded, HmawError, InputError, RunError
     from hmaw.models.factory import lm
@@ -44,6 +45,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Agent",
+    "Assistant",
     "BudgetExceeded",
     "Cascade",
     "Centralized",
@@ -91,6 +93,7 @@ if not Path(__file__).with_name("optimizers").is_dir():
 # Names resolve on first use, so that `import hmaw` and `hmaw --help` do not wait for DSPy.
 _MODULES = {
     "agent": ("Agent",),
+    "assistant": ("Assistant",),
     "drafting": ("draft_roles",),
     "errors": ("BudgetExceeded", "HmawError", "InputError", "RunError"),
     "models.factory": ("lm",),

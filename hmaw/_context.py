@@ -63,5 +63,7 @@ LENT_TOOLS: Key[Sequence[dspy.Tool]] = Key("hmaw_tools", ())
 BRIDGE_RECORDER: "Key[Recorder | None]" = Key("hmaw_recorder", None)
 # What takes each request in place of a model, during a dry run or an export.
 INTERCEPTOR: "Key[Interceptor | None]" = Key("hmaw_interceptor", None)
+# The id under which a server will send the reply to this call.
+REPLY_ID: Key[str | None] = Key("hmaw_reply_id", None)
 # A command's own arguments, to log with the run that it starts.
 TRACKED_PARAMS: Key[Mapping[str, Any]] = Key("hmaw_params", {})

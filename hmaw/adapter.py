@@ -19,15 +19,13 @@ from hmaw._dspy import (
     EngineChunk,
     Prompt,
     attributes,
-    format_field_value,
-    parts_from_text,
     strict_output_model,
 )
-from hmaw._util import conversations
-from hmaw._util.chat import is_conversation
 from hmaw._util.text import to_json, to_text
 from hmaw.answers import without_thoughts
 from hmaw.answers.outputs import read_outputs
+from hmaw.errors import InputError
+from hmaw.messages import heading, turns, with_placeholders_filled
 from hmaw.models.failures import Refused
 from hmaw.models.replies import is_cut_by_reasoning, refusal_in
 from hmaw.protocols import Protocol
@@ -48,22 +46,33 @@ class PlainAdapter(dspy.JSONAdapter):
 
     The output named `message`, if there is one, is text for teammates under `protocol`. No fault in it fails a reply.
     Without `contract`, the prompt says nothing of the fields, unless there are several outputs to tell apart.
+    With `template`, an input that the instructions have a placeholder for is sent there, and not in the request.
     """
 
-    def __init__(self, message: str | None = None, protocol: Protocol | None = None, contract: bool = True) -> None:
+    def __init__(
+        self,
+        message: str | None = None,
+        protocol: Protocol | None = None,
+        contract: bool = True,
+        template: bool = False,
+    ) -> None:
         super().__init__()
+        self.is_template = template
         self._message, self._schema, self._contract = message, protocol and protocol.schema, contract
 
     def format(self, signature: Signature, demos: list[Mapping[str, Any]], inputs: Mapping[str, Any]) -> Prompt:
         # What is constant comes first, so that providers' prefix caches hit.
-        standing, request = _turns(signature, inputs)
+        instructions, fields = instructions_of(signature), signature.input_fields
+        if self.is_template:
+            instructions, fields = with_placeholders_filled(instructions, fields, inputs)
+        standing, request = turns(fields, inputs)
         messages = []
         for demo in demos:
             reply = _reply(signature, self._with_object(signature, demo))
             if reply and any(name in demo for name in signature.input_fields):
-                messages += [*_turns(signature, demo, standing)[1], lm15.Message.assistant(reply)]
+                messages += [*turns(signature.input_fields, demo, standing)[1], lm15.Message.assistant(reply)]
         contract = _contract(signature) if self._states_contract(signature) else ()
-        system = "\n\n".join(filter(None, [instructions_of(signature), standing, *contract]))
+        system = "\n\n".join(filter(None, [instructions, standing, *contract]))
         return Prompt(system=system or None, messages=(*messages, *request))
 
     def parse(self, signature: Signature, completion: str) -> dict[str, Any]:
@@ -133,6 +142,8 @@ def _schema_of(signature: Signature) -> dict[str, Any] | None:
 def settings_for(predictor: dspy.Predict, signature: Signature, plain: PlainAdapter) -> dict[str, Any]:
     """The DSPy settings under which to call `predictor`. An adapter that the user configured is left in charge."""
     if dspy.settings.adapter is not None or any(_needs_dspy(field) for field in signature.fields.values()):
+        if plain.is_template:
+            raise InputError("template=True needs hmaw's adapter: configure no other, and take no dspy.History.")
         return {}
     listeners = [listener for listener in dspy.settings.stream_listeners if listener.predict is predictor]
     if not any(listener.signature_field_name in signature.output_fields for listener in listeners):
@@ -141,7 +152,7 @@ def settings_for(predictor: dspy.Predict, signature: Signature, plain: PlainAdap
     if is_plain(signature):
         stream = _TaggedStream(dspy.settings.send_stream, next(iter(signature.output_fields)))
         return {"adapter": plain, "send_stream": stream}
-    return {}
+    return {"adapter": plain, "send_stream": None} if plain.is_template else {}
 
 
 def is_plain(signature: Signature) -> bool:
@@ -155,52 +166,12 @@ def _needs_dspy(field: FieldInfo) -> bool:
 
 def _contract(signature: Signature) -> Iterator[str]:
     described = {name: description_of(name, field) for name, field in signature.input_fields.items()}
-    yield "\n".join(f"{_heading(name)} {description}" for name, description in described.items() if description)
+    yield "\n".join(f"{heading(name)} {description}" for name, description in described.items() if description)
     if not is_plain(signature):
         keys = "".join(f"\n- {describe(name, field)}" for name, field in signature.output_fields.items())
         yield KEYS_HEADING + keys
     elif wanted := describe_outputs(signature):
         yield f"Reply with only the {wanted}" + ("" if wanted.endswith(".") else ".")
-
-
-def _heading(name: str) -> str:
-    return f"{name.replace('_', ' ').strip().capitalize()}:"
-
-
-def _turns(signature: Signature, values: Mapping[str, Any], said: str | None = None) -> tuple[str, list[lm15.Message]]:
-    """The system text and the turns of a request. A text input that is a conversation is sent as its own turns.
-
-    A demonstration cannot change the system text that was `said` already. If its own differs, that opens its turns.
-    """
-    texts = (name for name, field in signature.input_fields.items() if field.annotation is str)
-    name = next((name for name in texts if is_conversation(values.get(name))), None)
-    if name is None:
-        return "", [_request(signature, values)]
-    system = conversations.system_text(values[name])
-    *earlier, last = conversations.turns_of(values[name], opening="" if said in (None, system) else system)
-    request = _request(signature, dict(values.items()) | {name: last.text})
-    return system, [*(turn.message() for turn in earlier), last.with_images(request)]
-
-
-def _request(signature: Signature, values: Mapping[str, Any]) -> lm15.Message:
-    """A lone input as it is; several under headings. Only typed values, such as images, may become other parts."""
-    parts: list[Any] = []
-    for name, field in signature.input_fields.items():
-        if (value := values.get(name)) is None:
-            continue
-        if len(signature.input_fields) > 1:
-            parts.append(lm15.TextPart(("\n\n" if parts else "") + f"{_heading(name)}\n"))
-        text = format_field_value(field, value)
-        parts += parts_from_text(text) if _holds_media(value) else [lm15.TextPart(text)]
-    if all(isinstance(part, lm15.TextPart) for part in parts):
-        return lm15.Message.user("".join(part.text for part in parts))
-    return lm15.Message.user(tuple(parts))
-
-
-def _holds_media(value: Any) -> bool:
-    if isinstance(value, list | tuple):
-        return any(map(_holds_media, value))
-    return bool(dspy.Type.extract_custom_type_from_annotation(type(value)))
 
 
 def _reply(signature: Signature, demo: Mapping[str, Any]) -> str:

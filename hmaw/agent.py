@@ -10,6 +10,7 @@ from pydantic.fields import FieldInfo
 
 from hmaw import _context, adapter
 from hmaw._dspy import chat_messages
+from hmaw.conversation import Conversation, conversation_input
 from hmaw.errors import InputError, check_count
 from hmaw.member import Member, lineage_of, record_run
 from hmaw.models.factory import as_lm
@@ -49,6 +50,7 @@ class Agent(Member):
         tool_descriptions: By a tool's name, what to tell this agent in place of the tool's own description.
         tool_steps: The most replies in one turn that may call tools. Then it must answer.
         task_tools: Whether it also gets the tools that a benchmark, or `hmaw.tools.lend`, lends to its team.
+        template: Whether {name} or {{name}} in its instructions is filled by its input of that name.
         frozen: Whether optimisers leave it as it is.
         **settings: Options for each request, such as `temperature` and `max_tokens`.
 
@@ -62,6 +64,7 @@ class Agent(Member):
     protocol = Protocol()
     states_contract = True
     runs_here = True
+    template = False
     _team_model: dspy.BaseLM | None = None  # Its team's `default_model`, for when it is used outside that team.
 
     def __init__(
@@ -78,6 +81,7 @@ class Agent(Member):
         tool_descriptions: Mapping[str, str] | None = None,
         tool_steps: int = TOOL_STEPS,
         task_tools: bool = True,
+        template: bool = False,
         frozen: bool = False,
         **settings: Any,
     ) -> None:
@@ -93,6 +97,7 @@ class Agent(Member):
         self.model = as_lm(model)
         self.tools, self.tool_steps, self.task_tools = as_tools(tools), tool_steps, task_tools
         self.tool_descriptions = {} if tool_descriptions is None else tool_descriptions
+        self.template = template
         self.frozen, self._notes = frozen, Notes()
         self.predict = dspy.Predict(self.signature, **settings)
         self.strategy = strategy
@@ -207,8 +212,10 @@ class Agent(Member):
             demos: Demonstrations for this turn, in place of its own.
         """
         inputs, writes = bind(self.signature, values, inputs), self._checked(writes)
+        if (name := conversation_input(self.signature)) in inputs:
+            inputs[name] = Conversation.of(inputs[name])
         tools = with_lent(as_tools(self.tools)) if self.task_tools else as_tools(self.tools)
-        lm = ToolLoop(self._model(), described(tools, self.tool_descriptions), self.tool_steps)
+        lm = ToolLoop(self._model(), described(tools, self.tool_descriptions), self.tool_steps, self._offered(inputs))
         with record_run(self, reads, briefing) as run, Gate().applied() as meter:
             inputs |= {"briefing": run.briefing} if run.briefing else {}
             name = run.names.get(id(self)) or run.names.get((self.name, lineage_of(self.predict)), self.name)
@@ -248,7 +255,15 @@ class Agent(Member):
             outputs = describe_outputs(agent.predict.signature)
             prompt = [agent.role, agent.task, agent.instructions, agent.signature.signature, outputs, agent.demos]
             tools = [tool.func for tool in as_tools(agent.tools)]
-            return [*prompt, list(agent.notes), agent.settings, tools, agent.tool_descriptions, agent.pool]
+            return [
+                *prompt,
+                list(agent.notes),
+                agent.settings,
+                tools,
+                agent.tool_descriptions,
+                agent.pool,
+                agent.template,
+            ]
 
         return traits(self) == traits(other)
 
@@ -263,6 +278,14 @@ class Agent(Member):
     def _model(self) -> dspy.BaseLM:
         return self.own_model or configured_model(self._team_model)
 
+    def _offered(self, inputs: dict[str, Any]) -> tuple[Any, ...]:
+        """The tools that came with a conversation, if this agent does the task and answers in text."""
+        conversation = inputs.get(conversation_input(self.signature) or "")
+        is_offered = (
+            self.task_tools and getattr(conversation, "tools", None) and adapter.is_plain(self.predict.signature)
+        )
+        return Conversation.of(conversation).request.tools if is_offered else ()
+
     def _checked(self, writes: Iterable[str] | None) -> tuple[str, ...] | None:
         if writes is None:
             return None
@@ -276,7 +299,7 @@ class Agent(Member):
         return composed(fields, self.role, self.task, self.notes.appended_to(self.instructions))
 
     def _adapter(self) -> adapter.PlainAdapter:
-        return adapter.PlainAdapter(self.message_field, self.protocol, self.states_contract)
+        return adapter.PlainAdapter(self.message_field, self.protocol, self.states_contract, self.template)
 
     def _prompt_for(
         self, inputs: dict[str, Any], writes: tuple[str, ...] | None, given: Iterable[dspy.Example] | None

@@ -8,6 +8,7 @@ import dspy
 from dspy import lm15
 
 from hmaw._util.text import to_text
+from hmaw.conversation import Conversation
 
 MEDIA = (dspy.Image, dspy.Audio, dspy.File)
 
@@ -26,11 +27,16 @@ class TextWithMedia(dspy.Type):
 
 
 def without_media(value: Any, attachments: dict[str, dspy.Type]) -> Any:
-    """`value` with a name in place of each image, sound or file. Those are added to `attachments`."""
+    """`value` with a name in place of each image, sound or file. Those are added to `attachments`.
+
+    A `Conversation` becomes its text.
+    """
     if isinstance(value, MEDIA):
         digest = hashlib.sha256(to_text(value).encode()).hexdigest()[:6]
         attachments[f"attachment_{digest}"] = value
         return f"(attachment {digest})"
+    if isinstance(value, Conversation):
+        return value.as_text(attachments)
     if isinstance(value, list | tuple):
         return [without_media(item, attachments) for item in value]
     if isinstance(value, Mapping):

@@ -39,6 +39,22 @@ class OpenTest:
     pairs: tuple[Pair, ...]
 
 
+class Rated(NamedTuple):
+    """A judge's score for one answer, and a person's rating of it. Both are from 0 to 1."""
+
+    group: int
+    score: float
+    rating: float
+
+
+@dataclass(frozen=True)
+class JudgeCheck:
+    """A judge's scores beside ratings that it did not learn from. `subject` is a hash of its prompt and its model."""
+
+    subject: str
+    rated: tuple[Rated, ...]
+
+
 @dataclass(frozen=True)
 class Provenance:
     """The rows that optimisers have used on a team.
@@ -47,15 +63,17 @@ class Provenance:
         learned: Those that a search could learn from or choose by.
         tested: Those on which the team was compared with its seed.
         open_test: That of a promising challenger.
+        check: That of a judge.
     """
 
     learned: frozenset[str] = frozenset()
     tested: frozenset[str] = frozenset()
     open_test: OpenTest | None = None
+    check: JudgeCheck | None = None
 
 
 def provenance_of(*programs: dspy.Module) -> Provenance:
-    """The rows behind these programs and every team within them, and the first one's open test."""
+    """The rows behind these programs and every team within them, and the first one's open test and check."""
     own = getattr(programs[0], "provenance", None)
     parts = [part for program in programs for _, part in program.named_sub_modules()]
     records = [record for part in parts if isinstance(record := getattr(part, "provenance", None), Provenance)]
@@ -63,4 +81,5 @@ def provenance_of(*programs: dspy.Module) -> Provenance:
         frozenset[str]().union(*(record.learned for record in records)),
         frozenset[str]().union(*(record.tested for record in records)),
         own.open_test if isinstance(own, Provenance) else None,
+        own.check if isinstance(own, Provenance) else None,
     )

@@ -75,6 +75,7 @@ class Call:
     outputs: dict[str, Any] = field(default_factory=dict)
     error: str | None = None
     seconds: float = 0.0
+    reply_id: str | None = field(default_factory=_context.REPLY_ID.get)
 
 
 observers: dict[str, Callable[[Call], None]] = {}  # For the whole process, so that they see a plain thread's calls too.

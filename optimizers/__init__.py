@@ -4,6 +4,7 @@ import sys
 
 from hmaw.optimizers.core.plan import Plan
 from hmaw.optimizers.core.report import Optimization
+from hmaw.optimizers.judge_tuning import tune_judge
 from hmaw.optimizers.prompts.ape import APE
 from hmaw.optimizers.prompts.base import PromptOptimizer
 from hmaw.optimizers.prompts.mas_gepa import MASGEPA
@@ -26,6 +27,7 @@ __all__ = [
     "Search",
     "Selection",
     "TeamSearch",
+    "tune_judge",
 ]
 
 # Pickles of compiled programs name their reports' classes by the modules that first held them.

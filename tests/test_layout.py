@@ -47,7 +47,10 @@ def is_in(module, *packages):
         ("optimizers", ["cli", "optimizers"]),
         ("evals", ["cli", "optimizers", "evals"]),
         ("optimizers.structure", ["cli", "optimizers.structure"]),
-        ("optimizers.prompts", ["cli", "optimizers.structure", "optimizers.prompts", "optimizers.testing"]),
+        (
+            "optimizers.prompts",
+            ["cli", "optimizers.structure", "optimizers.prompts", "optimizers.testing", "optimizers.judge_tuning"],
+        ),
     ],
 )
 def test_imports_point_one_way(package, allowed_in):

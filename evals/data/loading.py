@@ -18,7 +18,9 @@ from hmaw.evals.data.layouts.table import Table
 from hmaw.evals.data.readers import Record
 from hmaw.evals.data.roles import choose_columns, inputs_of, leave_out_leaks, read_layouts
 from hmaw.evals.data.sources import SAMPLE, folder_of, holds_nulls, read_origin
+from hmaw.evals.data.traces import as_table, is_traces, read_traces
 from hmaw.evals.examples import Row
+from hmaw.evals.ratings import COMMENT, LOGGED, RATING
 from hmaw.signatures import Signature, as_signature
 
 Names = str | Sequence[str] | None
@@ -41,7 +43,8 @@ def load(
 
     Args:
         source: A CSV, TSV, JSON, JSON Lines, Parquet or Excel file; a DataFrame, a `datasets.Dataset` or a list of
-            dictionaries; a hub id, as "owner/name" or "owner/name:config"; or the built-in "sample".
+            dictionaries; a hub id, as "owner/name" or "owner/name:config"; an MLflow experiment's
+            "traces:/EXPERIMENT"; or the built-in "sample".
         inputs: The columns that the team reads, or dotted paths into them. Needed only where that is not obvious.
         label: The column or columns with the right answer, likewise.
         group: A column whose value marks rows that belong together, such as a conversation's id. They stay on one
@@ -51,8 +54,14 @@ def load(
         signature: The team's. Columns of its fields' names are read, and an optional output's blank label is None.
     """
     given = None if signature is None else as_signature(signature)
-    records, origin = read_origin(source, part, encoding)
+    if is_traces(source):
+        records, asked, expected = as_table(read_traces(source))
+        origin, inputs, label = source, inputs or asked, label or expected
+    else:
+        records, origin = read_origin(source, part, encoding)
     table, folder = Table.of(records, origin), folder_of(source)
+    if LOGGED in table.headings:
+        table.used += [LOGGED, RATING, COMMENT]
     if not (inputs or label or (given and inputs_of(given, table))) and _is_data(records):
         raise InputError(f"{origin} seems to have no header. Add a first line that names the columns, or use --input.")
     read_layouts(table, _listed(inputs), _listed(label), given)

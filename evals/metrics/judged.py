@@ -1,5 +1,6 @@
 """Metrics that ask a judge. Their requests count towards a run's limits and usage."""
 
+import textwrap
 from dataclasses import KW_ONLY, dataclass
 from functools import cache
 from typing import Any
@@ -51,7 +52,7 @@ class Preference:
         return 2 if self.baseline else 3
 
     def __call__(self, example: dspy.Example, prediction: dspy.Prediction, *_: Any, **__: Any) -> dspy.Prediction:
-        judge, request = self.judge or _pairwise(_is_small()), _request(example, self.task)
+        judge, request = self.judge or _pairwise(_is_small()), request_of(example, self.task)
         with dspy.context(trace=[]):  # DSPy's optimisers would take these calls for the team's.
             answer, other = answer_of(prediction), self._baseline_answer(example)
             ruling = judge(request=request, answer=answer, baseline=other)
@@ -94,7 +95,7 @@ class Rubric:
         if self.judge == AGREES and not reference:
             raise InputError("These rows have no label to agree with. Give a rubric, or use Preference.")
         with dspy.context(trace=[]):
-            ruling = judge(request=_request(example, self.task), answer=answer_of(prediction), reference=reference)
+            ruling = judge(request=request_of(example, self.task), answer=answer_of(prediction), reference=reference)
         if ruling.score is None:
             return _unreadable(0)
         notes = [f"The judge gave {ruling.score:.0%}.", ruling.reason, reference and f"The reference: {reference}"]
@@ -111,7 +112,15 @@ def models_of_metric(metric: object) -> list[dspy.BaseLM]:
     return [*models, dspy.settings.lm] if uses_configured and dspy.settings.lm else models
 
 
-def _request(example: dspy.Example, task: str) -> str | TextWithMedia:
+def policy_task(instructions: str) -> str:
+    """A judge's `task`, for a team that was given these instructions."""
+    if not instructions.strip():
+        return ""
+    return f"The one who answers was given these instructions:\n{textwrap.indent(instructions.strip(), '  ')}"
+
+
+def request_of(example: dspy.Example, task: str) -> str | TextWithMedia:
+    """What a judge is shown of a row."""
     if input_keys(example) is None:
         raise InputError("A judge needs examples that mark their inputs. Call .with_inputs(...) on each.")
     attachments: dict[str, dspy.Type] = {}

@@ -42,6 +42,8 @@ class Evaluation(Page):
         run_id: The MLflow run, if one was recorded.
         seen: The rows that an optimiser used on this team. They flatter its score.
         unseen: Where there are such rows, the same report on the others, if there are others.
+        corrected: A judged score as people's ratings correct it, with its interval, where there are enough of those.
+        notes: Sentences on how far a judge can be trusted.
     """
 
     score: float
@@ -59,6 +61,8 @@ class Evaluation(Page):
     run_id: str | None = None
     seen: int = 0
     unseen: "Evaluation | None" = field(default=None, repr=False)
+    corrected: tuple[float, stats.Interval] | None = None
+    notes: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, rows: Sequence[Outcome]) -> "Evaluation":
@@ -146,7 +150,8 @@ class Evaluation(Page):
 
     def __str__(self) -> str:
         parts = [f"{score_text(self)} on {rows_text(self)}", details_text(self), str(self.usage)]
-        return "\n".join(filter(None, ["; ".join(filter(None, parts)), seen_text(self), unreadable_text(self.rows)]))
+        lines = ["; ".join(filter(None, parts)), seen_text(self), unreadable_text(self.rows), *self.notes]
+        return "\n".join(filter(None, lines))
 
 
 @dataclass(kw_only=True)
@@ -161,6 +166,8 @@ class Comparison(Page):
         unreadable_verdicts: Further rows left out, because a judge's verdict on either side could not be read.
         seen: The rows that an optimiser used on either team.
         unseen: Where there are such rows, the same report on the others, if there are others.
+        corrected: A judged gain as people's ratings correct it, with its interval, where there are enough of those.
+        notes: Sentences on how far a judge can be trusted.
     """
 
     team: Evaluation
@@ -177,6 +184,8 @@ class Comparison(Page):
     run_id: str | None = None
     seen: int = 0
     unseen: "Comparison | None" = field(default=None, repr=False)
+    corrected: tuple[float, stats.Interval] | None = None
+    notes: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, team: Sequence[Outcome], against: Sequence[Outcome]) -> "Comparison | None":
@@ -242,7 +251,7 @@ class Comparison(Page):
             f"{score_text(self.team, self.is_share)} against {score_text(self.against, self.is_share)}: "
             f"{gain_text(self.gain, self.gain_ci, is_share=self.is_share)} on {rows_text(self)}; {self.usage}"
         )
-        return "\n".join(filter(None, [scores, seen_text(self)]))
+        return "\n".join(filter(None, [scores, seen_text(self), *self.notes]))
 
 
 class Scored(Protocol):
@@ -329,8 +338,8 @@ def moved_rows(before: Evaluation, after: Evaluation) -> Markup:
 
 def _footnote(report: Evaluation | Comparison, remark: str) -> str:
     remark = remark and f"{remark[0].upper()}{remark[1:]}. "
-    seen = f"{seen_text(report)}\n" if report.seen else ""
-    return f"{remark}Brackets hold 95% intervals. On {rows_text(report)}.\n{seen}Spent {report.usage}."
+    notes = "".join(f"{note}\n" for note in (seen_text(report), *report.notes) if note)
+    return f"{remark}Brackets hold 95% intervals. On {rows_text(report)}.\n{notes}Spent {report.usage}."
 
 
 def seen_text(report: Evaluation | Comparison) -> str:

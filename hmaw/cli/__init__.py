@@ -14,6 +14,7 @@ from hmaw.cli.commands.ask import ask
 from hmaw.cli.commands.compile import compile_team
 from hmaw.cli.commands.eval import evaluate
 from hmaw.cli.commands.export import export_team
+from hmaw.cli.commands.judge import judge
 from hmaw.cli.commands.optimize import optimize
 from hmaw.cli.commands.run import run_rows
 from hmaw.cli.commands.score import score
@@ -28,6 +29,7 @@ app.command("run")(expanded(run_rows))
 app.command("eval")(expanded(evaluate))
 app.command()(expanded(score))
 app.command()(expanded(optimize))
+app.command()(expanded(judge))
 app.command("compile")(expanded(compile_team))
 app.command()(expanded(study))
 app.command()(expanded(show))

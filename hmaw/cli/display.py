@@ -56,6 +56,8 @@ def print_report(report: "Evaluation | Comparison", names: Sequence[str]) -> Non
         print_unreadable(side, opening)
     print_failures(sides[0][1], f"{sides[0][0]}: " if len(sides) > 1 else "")
     print(f"On {rows_text(report)}. {seen_text(report)}".rstrip())
+    for note in report.notes:
+        print(note)
     print(f"Spent {report.usage}, in {duration(report.seconds)}.")
 
 

@@ -40,6 +40,8 @@ class TeamFlags(Group):
     tools: options.Tool = None
     modules: options.Module = None
     prompts: options.Prompts = None
+    system_prompt: options.SystemPrompt = None
+    template: options.Template = False
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,7 @@ class DataFlags(Group):
     part: options.Part = None
     encoding: options.Encoding = None
     group: options.GroupColumn = None
+    turns: options.Turns = None
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,7 @@ class MetricFlags(Group):
     name: options.Metric = None
     rubric: options.Rubric = None
     baseline: options.Baseline = None
+    judge: options.JudgeFile = None
     judge_model: options.JudgeModel = None
     judge_api_base: options.JudgeApiBase = None
     judge_logprobs: options.JudgeLogprobs = None

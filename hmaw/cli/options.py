@@ -12,10 +12,10 @@ BENCHMARKS = (
     "math, medqa, swebench, toolhop"
 )
 TEAMS = (
-    "A team file, an MLflow address, module:attribute, or one of: single, hierarchy, independent, sequential, "
-    "centralized, decentralized, network, debate, selfconsistency, refinement, council, medprompt, editorial, cascade, "
-    "reflective, no-prompting, zero-shot-cot, rephrase-and-respond, meta-prompting, static-expert, dynamic-expert, "
-    "multi-persona."
+    "A team file, an MLflow address, module:attribute, assistant, or one of: single, hierarchy, independent, "
+    "sequential, centralized, decentralized, network, debate, selfconsistency, refinement, council, medprompt, "
+    "editorial, cascade, reflective, no-prompting, zero-shot-cot, rephrase-and-respond, meta-prompting, "
+    "static-expert, dynamic-expert, multi-persona."
 )
 STUDIES = (
     "debate-agreement, debate-strategies, hmaw-ablations, hmaw-ape, hmaw-depths, hmaw-methods, hmaw-overhead, "
@@ -39,7 +39,8 @@ Data = Annotated[
     str,
     typer.Argument(
         metavar="DATA",
-        help=f"A CSV, TSV, JSON, JSON Lines, Parquet or Excel file, a hub id, 'sample', or one of: {BENCHMARKS}.",
+        help=f"A CSV, TSV, JSON, JSON Lines, Parquet or Excel file, a hub id, traces:/EXPERIMENT, 'sample', "
+        f"or one of: {BENCHMARKS}.",
     ),
 ]
 DataPath = Annotated[
@@ -60,6 +61,12 @@ Label = Annotated[
 GroupColumn = Annotated[
     str | None, flag("--group", "A column that marks rows which belong together, such as a conversation's id.", "none")
 ]
+Turns = Annotated[
+    Literal["each", "last"] | None,
+    flag(
+        "--turns", "Replay logged conversations, with a row for each reply or for the last.", "each, for an assistant"
+    ),
+]
 Metric = Annotated[
     str | None,
     flag(
@@ -72,6 +79,7 @@ Rubric = Annotated[str | None, flag("--rubric", "What a good answer does, for th
 Baseline = Annotated[
     str | None, flag("--baseline", "A team or a column, for the judge to compare answers with.", "the bare model")
 ]
+JudgeFile = Annotated[Path | None, flag("--judge", "A judge that `hmaw judge` has tuned and checked.", "none")]
 JudgeModel = Annotated[str | None, flag("--judge-model", "The model that judges.", "--model")]
 JudgeApiBase = Annotated[
     str | None, flag("--judge-api-base", "Its server, or 'provider' for its provider's.", "--api-base")
@@ -142,6 +150,10 @@ Module = Annotated[
     flag("--module", "A module with the classes and tools that a team file or --signature names.", "none"),
 ]
 Prompts = Annotated[Path | None, flag("--prompts", "A JSON file of prompts for another framework's --team.", "its own")]
+SystemPrompt = Annotated[
+    Path | None, flag("--system-prompt", "A file with the prompt of the team named assistant.", "the logged one")
+]
+Template = Annotated[bool, flag("--template", "Fill each {name} in --system-prompt from the input of that name.")]
 DraftRoles = Annotated[bool, flag("--draft-roles", "Have the model draft each agent's instructions for the task.")]
 
 Model = Annotated[

@@ -57,7 +57,8 @@ def print_request(body: dict[str, Any] | None) -> None:
         return
     sections = [f"The first request, to {body['model']}:"]
     for message in body["messages"]:
-        parts = message["content"] if isinstance(message["content"], list) else [{"text": message["content"]}]
+        parts = message["content"] if isinstance(message["content"], list) else [{"text": message["content"] or ""}]
+        parts += message.get("tool_calls", ())
         texts = [part["text"] if "text" in part else f"({clip(to_text(part), WIDTH)})" for part in parts]
         sections.append("\n".join([f"[{message['role']}]", *texts]))
     settings = {name: value for name, value in body.items() if name not in ("model", "messages")}

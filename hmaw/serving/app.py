@@ -19,6 +19,7 @@ from hmaw.inputs import Inputs, model_of, values_in
 from hmaw.models.gate import Gate
 from hmaw.program import as_team
 from hmaw.serving import completions
+from hmaw.serving.feedback import add_feedback_route
 from hmaw.serving.guard import Guard
 from hmaw.serving.refusals import Refusal, json_response
 from hmaw.serving.requests import ChatRequest
@@ -79,6 +80,7 @@ def create_app(
     inputs = Inputs(team.signature)
     _add_openai_routes(app, runs, inputs, keyed)
     _add_typed_route(app, runs, inputs, keyed)
+    add_feedback_route(app, keyed)
 
     @app.get("/health")
     async def health() -> dict[str, Any]:
@@ -115,6 +117,7 @@ def _add_typed_route(app: FastAPI, runs: Runs, inputs: Inputs, keyed: list[Any])
     signature = runs.team.signature
     shape = pydantic.create_model(
         "Run",
+        id=(str, ...),
         outputs=(model_of("Outputs", signature.output_fields), ...),
         usage=(Usage, ...),
         transcript=(list[dict[str, Any]] | None, None),
@@ -125,8 +128,9 @@ def _add_typed_route(app: FastAPI, runs: Runs, inputs: Inputs, keyed: list[Any])
         transcript: Annotated[bool, Query(description="Whether to return every agent's turns.")] = False,
     ) -> Response:
         async def work(send: Send) -> Response:
-            result, usage = await runs.run(Job(values_in(body)))
-            reply = {"outputs": {name: result[name] for name in signature.output_fields}, "usage": usage}
+            job = Job(values_in(body))
+            result, usage = await runs.run(job)
+            reply = {"id": job.id, "outputs": {name: result[name] for name in signature.output_fields}, "usage": usage}
             return json_response(to_json(reply | ({"transcript": result.transcript.to_list()} if transcript else {})))
 
         return Attended(work)

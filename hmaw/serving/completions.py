@@ -12,9 +12,11 @@ from starlette.types import Send
 
 from hmaw._util.text import to_text
 from hmaw.answers.thoughts import may_open_thoughts, without_thoughts
+from hmaw.conversation import with_calls
 from hmaw.errors import RunError
 from hmaw.serving.refusals import Refusal, json_response
 from hmaw.serving.runs import Job, Runs
+from hmaw.tools.toolbox import ToolCall
 
 _EVENT_HEADERS = [
     (b"content-type", b"text/event-stream"),
@@ -24,19 +26,22 @@ _EVENT_HEADERS = [
 
 
 async def unstreamed(runs: Runs, job: Job, name: str, send: Send) -> Response:
-    text, finish, usage = await _answer(runs, job)
-    choice = {"index": 0, "message": {"role": "assistant", "content": text}, "finish_reason": finish}
-    return json_response(_heading("chat.completion", name) | {"choices": [choice], "usage": usage})
+    text, calls, finish, usage = await _answer(runs, job)
+    message = {"role": "assistant", "content": text} | ({"content": text or None, "tool_calls": calls} if calls else {})
+    choice = {"index": 0, "message": message, "finish_reason": finish}
+    return json_response(_heading("chat.completion", name, job) | {"choices": [choice], "usage": usage})
 
 
 async def streamed(runs: Runs, job: Job, name: str, with_usage: bool, send: Send) -> None:
     """Nothing is sent before the answer's first words, so that a failure until then has its own status."""
-    stream = _Stream(send, _heading("chat.completion.chunk", name))
+    stream = _Stream(send, _heading("chat.completion.chunk", name, job))
     try:
         # Words that were sent could not be taken back if they proved to begin a stop sequence.
-        text, finish, usage = await _answer(runs, job if job.stop else replace(job, listener=stream))
+        is_held = job.stop or job.offers_tools
+        text, calls, finish, usage = await _answer(runs, job if is_held else replace(job, listener=stream))
         await stream.say(text.removeprefix(stream.said) if text.startswith(stream.said) else "")
-        await stream.event(choices=[{"index": 0, "delta": {}, "finish_reason": finish}])
+        delta = {"tool_calls": [{"index": place, **call} for place, call in enumerate(calls)]} if calls else {}
+        await stream.event(choices=[{"index": 0, "delta": delta, "finish_reason": finish}])
         if with_usage:
             await stream.event(choices=[], usage=usage)
         await stream.end("[DONE]")
@@ -48,8 +53,8 @@ async def streamed(runs: Runs, job: Job, name: str, with_usage: bool, send: Send
         stream.is_over = True
 
 
-async def _answer(runs: Runs, job: Job) -> tuple[str, str, dict[str, int]]:
-    """A lone output as text and several as JSON, why it ended, and the tokens of the whole team."""
+async def _answer(runs: Runs, job: Job) -> tuple[str, list[dict[str, Any]], str, dict[str, int]]:
+    """A lone output as text and several as JSON, any calls of the client's tools, why it ended, and the tokens."""
     try:
         result, usage = await runs.run(job)
     except dspy.AdapterParseError as error:
@@ -60,13 +65,21 @@ async def _answer(runs: Runs, job: Job) -> tuple[str, str, dict[str, int]]:
     tokens = {"prompt_tokens": usage.input_tokens, "completion_tokens": usage.output_tokens}
     tokens["total_tokens"] = sum(tokens.values())
     text = to_text(*outputs.values()) if len(outputs) == 1 else to_text(outputs)
+    calls = [call for turn in result.transcript.final[:1] for call in turn.tool_calls if call.is_open]
+    if calls and job.offers_tools:
+        return text.removesuffix(with_calls("", calls)).strip(), list(map(_tool_call, calls)), "tool_calls", tokens
     if stops := [text.index(stop) for stop in job.stop if stop in text]:
-        return text[: min(stops)], "stop", tokens
-    return text, "length" if any(turn.truncated for turn in result.transcript.final[:1]) else "stop", tokens
+        return text[: min(stops)], [], "stop", tokens
+    return text, [], "length" if any(turn.truncated for turn in result.transcript.final[:1]) else "stop", tokens
 
 
-def _heading(kind: str, name: str) -> dict[str, Any]:
-    return {"id": f"chatcmpl-{uuid.uuid4().hex}", "object": kind, "created": int(time.time()), "model": name}
+def _tool_call(call: ToolCall) -> dict[str, Any]:
+    function = {"name": call.name, "arguments": to_text(call.arguments)}
+    return {"id": f"call_{uuid.uuid4().hex[:24]}", "type": "function", "function": function}
+
+
+def _heading(kind: str, name: str, job: Job) -> dict[str, Any]:
+    return {"id": job.id, "object": kind, "created": int(time.time()), "model": name}
 
 
 class _Stream:

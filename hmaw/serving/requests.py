@@ -8,16 +8,17 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from hmaw._util.chat import SYSTEM_ROLES, Line, as_text, read_message
 from hmaw._util.text import clip
+from hmaw.conversation import Conversation, conversation_input
 from hmaw.errors import InputError
 from hmaw.inputs import Inputs, from_text
 from hmaw.serving.refusals import Refusal
 from hmaw.serving.runs import Job
-from hmaw.signatures import Signature
+from hmaw.signatures import Signature, is_required
 
 _SAMPLING = ("temperature", "top_p", "frequency_penalty", "presence_penalty", "seed")
 # These change no answer.
 _CACHING = ("prompt_cache_key", "prompt_cache_options", "prompt_cache_retention")
-_TOOLS = ("tools", "functions", "parallel_tool_calls")  # A model is free not to call them, and a team never does.
+_TOOLS = ("tools", "functions", "parallel_tool_calls")  # Only a team that takes a conversation calls them.
 _IGNORED = ("metadata", "safety_identifier", "service_tier", "store", "user", *_CACHING, *_TOOLS)
 # Beside null, false and empty, the values that ask for nothing.
 _NEUTRAL: dict[str, list[Any]] = {
@@ -64,10 +65,14 @@ class ChatRequest(BaseModel):
             if value and option not in _IGNORED and value not in _NEUTRAL.get(option, ()):
                 name = clip(option, 60)
                 raise Refusal(400, "unsupported_parameter", f"A team cannot honour {name}. Leave it out.", name)
+        conversation, briefing = conversation_input(signature), ""
         try:
-            messages, images = _without_images(self.messages, signature)
-            lines = [read_message(message, text_only=True) for message in messages]
-            values, briefing = _read(lines, signature, images)
+            if conversation:
+                values = self._with_conversation(conversation, signature)
+            else:
+                messages, images = _without_images(self.messages, signature)
+                lines = [read_message(message, text_only=True) for message in messages]
+                values, briefing = _read(lines, signature, images)
             values = inputs.checked(values)
         except InputError as error:
             raise Refusal.bad(error, "messages") from None
@@ -75,7 +80,19 @@ class ChatRequest(BaseModel):
         given = {name: value for name in _SAMPLING if (value := getattr(self, name)) is not None}
         sampling = {name: value for name, value in given.items() if value or not name.endswith("penalty")}
         stop = tuple(filter(None, [self.stop] if isinstance(self.stop, str) else self.stop or ()))
-        return Job(values, briefing, sampling, self.max_completion_tokens or self.max_tokens, stop)
+        offers_tools = bool(conversation and values[conversation].tools)
+        limit = self.max_completion_tokens or self.max_tokens
+        return Job(values, briefing, sampling, limit, stop, offers_tools=offers_tools)
+
+    def _with_conversation(self, name: str, signature: Signature) -> dict[str, Any]:
+        """The messages and the tools as they are. `metadata` holds any other inputs, such as a template's."""
+        extra = self.model_extra or {}
+        metadata = extra["metadata"] if isinstance(extra.get("metadata"), dict) else {}
+        others = {key: field for key, field in signature.input_fields.items() if key != name}
+        if missing := [key for key, field in others.items() if is_required(field) and key not in metadata]:
+            raise Refusal(400, "invalid_value", f"This team needs {missing[0]}. Send it in metadata.", "metadata")
+        tools = () if extra.get("tool_choice") == "none" else extra.get("tools") or ()
+        return {name: Conversation.of(self.messages, tools)} | {key: metadata[key] for key in others if key in metadata}
 
 
 def _without_images(messages: list[dict[str, Any]], signature: Signature) -> tuple[list[Any], dict[str, Any]]:

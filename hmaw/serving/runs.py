@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import uuid
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -16,6 +17,7 @@ from hmaw import _context
 from hmaw._util.concurrency import in_thread
 from hmaw.adapter import is_plain
 from hmaw.agent import Agent
+from hmaw.assistant import Assistant
 from hmaw.member import named_members
 from hmaw.models.gate import Gate
 from hmaw.models.gated import through, with_gated_models
@@ -27,6 +29,8 @@ from hmaw.teams import KINDS
 from hmaw.transcript import Result
 from hmaw.usage import Usage
 
+_BUILT_IN = (Assistant, *KINDS.values())
+
 
 @dataclass(frozen=True)
 class Job:
@@ -37,6 +41,8 @@ class Job:
         max_tokens: For each turn that writes the team's outputs.
         stop: The answer ends before the first of these.
         listener: Its `send` is given the chunks of the answer, where the team has an agent that always writes it.
+        offers_tools: Whether the client's tools go to the team with its conversation.
+        id: The reply's, by which it can be rated.
     """
 
     inputs: Mapping[str, Any]
@@ -45,6 +51,8 @@ class Job:
     max_tokens: int | None = None
     stop: tuple[str, ...] = ()
     listener: Any = None
+    offers_tools: bool = False
+    id: str = field(default_factory=lambda: f"chatcmpl-{uuid.uuid4().hex}")
 
     def adjust(
         self, team: Team, agent: Agent, signature: Signature, config: dict[str, Any], settings: dict[str, Any]
@@ -68,7 +76,7 @@ class Runs:
         self._threads = asyncio.Semaphore(2 * slots)
         self._tasks: set[asyncio.Task[Any]] = set()
         members = [team, *(member for _, member in named_members(team))]
-        self._may_keep_state = any(type(member) not in (Agent, *KINDS.values()) for member in members)
+        self._may_keep_state = any(type(member) not in (Agent, *_BUILT_IN) for member in members)
 
     async def run(self, job: Job) -> tuple[Result, Usage]:
         """If this wait is cancelled or times out, the run sends no further request."""
@@ -104,6 +112,7 @@ class Runs:
             dspy.context(lm=lm, disable_history=True, trace=None),  # DSPy would keep the last 10,000 prompts.
             _context.TURN_HOOK.set(partial(job.adjust, team)),
             _context.MAY_CACHE.set(self._cache),
+            _context.REPLY_ID.set(job.id),
             through(meter),
         ):
             return team(**job.inputs, briefing=job.briefing), meter.usage
@@ -136,6 +145,6 @@ class Attended(Response):
 
 def _speaker(member: Any) -> Agent | None:
     """A user's subclass may change what its agent wrote, so only built-in teams are taken at their word."""
-    while type(member) in KINDS.values():
+    while type(member) in _BUILT_IN:
         member = member.speaker
     return member if type(member) is Agent else None

@@ -15,6 +15,7 @@ from pydantic.fields import FieldInfo
 
 from hmaw._dspy import PYDANTIC_CONSTRAINT_MAP
 from hmaw._util.text import to_json
+from hmaw.conversation import Conversation
 from hmaw.errors import InputError
 from hmaw.signatures import Signature, as_signature, description_of, extras_of, instructions_of
 from hmaw.teamfile.schema import FieldRecord, SignatureRecord
@@ -24,6 +25,7 @@ _PLAIN: dict[str, Any] = {
     **_CONTAINERS,
     **{kind.__name__: kind for kind in (bool, float, int, str, datetime.date, datetime.datetime, decimal.Decimal)},
     **{f"dspy.{name}": getattr(dspy, name) for name in ("Audio", "Code", "File", "History", "Image", "Reasoning")},
+    "hmaw.Conversation": Conversation,
     "None": type(None),
     "Any": Any,
     "...": ...,

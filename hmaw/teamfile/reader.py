@@ -11,13 +11,13 @@ from hmaw.pool import Pool
 from hmaw.predictors import agents_within
 from hmaw.program import Program
 from hmaw.protocols import Protocol
-from hmaw.provenance import OpenTest, Pair, Provenance
+from hmaw.provenance import JudgeCheck, OpenTest, Pair, Provenance, Rated
 from hmaw.signatures import Signature
 from hmaw.team import Headcount, Team
 from hmaw.teamfile.fields import read_signature, read_value
 from hmaw.teamfile.models import read_settings
 from hmaw.teamfile.programs import STOCK, read_predictors, read_program
-from hmaw.teamfile.resolver import Resolver
+from hmaw.teamfile.resolver import Resolver, takes_no_signature
 from hmaw.teamfile.schema import (
     AgentRecord,
     ModelRecord,
@@ -75,7 +75,7 @@ class Reader:
             raise InputError(f"{record.kind} is not a team.")
         # A signature given as text would be parsed by DSPy, which imports the modules that it names.
         given = [*record.arguments[:1], record.options.get("signature")]
-        if any(isinstance(value, str) and "->" in value for value in given):
+        if not takes_no_signature(kind) and any(isinstance(value, str) and "->" in value for value in given):
             raise ValueError("its signature is not a record")
         team = kind(*self._argument(record.arguments), **self._argument({"dict": record.options}))
         self._headcount.add(team)
@@ -96,6 +96,7 @@ class Reader:
             tool_descriptions=record.tool_descriptions,
             tool_steps=record.tool_steps or TOOL_STEPS,
             task_tools=agent.task_tools if record.task_tools is None else record.task_tools,
+            template=bool(record.template),
             frozen=record.frozen,
             **read_settings(record.settings),
         )
@@ -146,4 +147,5 @@ def _provenance(record: RowsRecord) -> Provenance:
         test = OpenTest(
             saved.subject, saved.significance, saved.margin, saved.looks, tuple(map(Pair._make, saved.pairs))
         )
-    return Provenance(frozenset(record.learned.split()), frozenset(record.tested.split()), test)
+    check = JudgeCheck(record.check.subject, tuple(map(Rated._make, record.check.rated))) if record.check else None
+    return Provenance(frozenset(record.learned.split()), frozenset(record.tested.split()), test, check)

@@ -16,7 +16,12 @@ from hmaw.teamfile.models import read_model
 from hmaw.teamfile.schema import ModelRecord
 
 # Teams of hmaw's own that take no signature, and so have no `kind`.
-_OURS = {"Judge": "hmaw.judge", "RubricJudge": "hmaw.judge", "PromptGenerator": "hmaw.workshop"}
+_OURS = {
+    "Assistant": "hmaw.assistant",
+    "Judge": "hmaw.judge",
+    "RubricJudge": "hmaw.judge",
+    "PromptGenerator": "hmaw.workshop",
+}
 
 
 class Resolver:
@@ -76,6 +81,10 @@ class Resolver:
                 f"It needs your function {name}. Pass tools=[{name}] to hmaw.load, or --tool module:{name}."
             )
         return self._functions[name]
+
+
+def takes_no_signature(kind: type) -> bool:
+    return kind.__name__ in _OURS and kind.__module__.startswith(_OURS[kind.__name__])
 
 
 def _offered_by(module: ModuleType) -> Iterator[Any]:

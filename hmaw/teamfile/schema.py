@@ -65,6 +65,7 @@ class AgentRecord(Record):
     tool_descriptions: dict[str, str] | None = None  # Since version 2.
     tool_steps: int | None = None
     task_tools: bool | None = None
+    template: bool | None = None  # Since version 2.
     shares: str | None = None  # An earlier agent whose instructions, settings and demonstrations are this one's too.
 
 
@@ -103,12 +104,18 @@ class OpenTestRecord(Record):
     pairs: list[tuple[int, FiniteFloat, FiniteFloat, FiniteFloat]]
 
 
+class JudgeCheckRecord(Record):
+    subject: str
+    rated: list[tuple[int, FiniteFloat, FiniteFloat]] = Field(min_length=1)
+
+
 class RowsRecord(Record):
     """The rows that optimisers have used. Each text is their hashes, with spaces between."""
 
     learned: str
     tested: str
     open_test: OpenTestRecord | None = None
+    check: JudgeCheckRecord | None = None
 
 
 class TeamFile(Record):

@@ -9,6 +9,7 @@ import dspy
 from hmaw import notes
 from hmaw._util.text import to_json
 from hmaw.agent import STRATEGIES, Agent
+from hmaw.conversation import conversation_input
 from hmaw.errors import InputError
 from hmaw.predictors import agents_within
 from hmaw.program import Program
@@ -22,6 +23,7 @@ from hmaw.teamfile.resolver import Resolver, name_of
 from hmaw.teamfile.schema import (
     FORMAT,
     AgentRecord,
+    JudgeCheckRecord,
     ModelRecord,
     OpenTestRecord,
     PoolRecord,
@@ -70,7 +72,8 @@ class Writer:
         }
         if isinstance(team, Program):
             additions["program"] = write_program(subject, write_signature(team.signature, self._class))
-        is_newer = any(additions.values()) or any(each.tool_descriptions or each.pool for each in records.values())
+        is_newer = any(additions.values()) or conversation_input(team.signature)
+        is_newer = is_newer or any(each.tool_descriptions or each.pool or each.template for each in records.values())
         structure = self._team(team, dspy.settings.lm)
         return TeamFile(format=FORMAT, version=2 if is_newer else 1, team=structure, agents=records, **additions)
 
@@ -118,6 +121,7 @@ class Writer:
             tool_descriptions=agent.tool_descriptions or None,
             tool_steps=agent.tool_steps,
             task_tools=agent.task_tools,
+            template=agent.template or None,
         )
 
     def _options(self, options: Mapping[str, Any]) -> dict[str, Any]:
@@ -178,4 +182,5 @@ def _rows(provenance: Provenance) -> RowsRecord | None:
         learned=" ".join(sorted(provenance.learned)),
         tested=" ".join(sorted(provenance.tested)),
         open_test=OpenTestRecord(**vars(test)) if test else None,
+        check=JudgeCheckRecord(**vars(provenance.check)) if provenance.check else None,
     )

@@ -21,7 +21,7 @@ from hmaw.teamfile.resolver import Resolver
 from hmaw.teams import KINDS, kind_named, options_of
 
 _OWN_KEYS = ("kind", "signature", "task", "api_base", "message_fields")
-_FOR_AGENTS = ("model", "instructions", "strategy", "tools", "tool_steps", "frozen", *SETTINGS)
+_FOR_AGENTS = ("model", "instructions", "strategy", "tools", "tool_steps", "template", "frozen", *SETTINGS)
 _AGENT_KEYS = ("name", "signature", "role", "demos", "api_base", *_FOR_AGENTS)
 _TIERS = ("cheap", "costly")  # A cascade's. Each is a model's name, or a member.
 _TEXTS = ("name", "instructions", "role", "setting", "embedder")

@@ -11,6 +11,7 @@ import json_repair
 from dspy import lm15
 
 from hmaw._util.text import to_text
+from hmaw.conversation import with_calls
 from hmaw.models.gated import GatedLM
 from hmaw.tools.toolbox import ToolCall, use
 
@@ -34,14 +35,20 @@ class NoMoreTools(dspy.Signature):
 
 
 class ToolLoop(GatedLM):
-    """A model that may call `tools` for up to `steps` replies, and must then answer. `calls` records them."""
+    """A model that may call `tools` for up to `steps` replies, and must then answer. `calls` records them.
 
-    def __init__(self, lm: dspy.BaseLM, tools: Sequence[dspy.Tool], steps: int) -> None:
+    With no tools to run, it may be `offered` a conversation's. A reply that calls those is the answer, as text.
+    """
+
+    def __init__(self, lm: dspy.BaseLM, tools: Sequence[dspy.Tool], steps: int, offered: Sequence[Any] = ()) -> None:
         super().__init__(lm)
         self.tools, self.steps = tools, steps
+        self._offered = tuple(offered)
         self.calls: list[ToolCall] = []
 
     def __call__(self, prompt: lm15.Request | str, **options: Any) -> Any:
+        if self._offered and self.supports_function_calling and not (isinstance(prompt, str) or self.tools):
+            return self._offering(prompt, options)
         if isinstance(prompt, str) or not self.tools:
             return super().__call__(prompt, **options)
         if self.supports_function_calling and self.lm not in _refusers:
@@ -53,6 +60,14 @@ class ToolLoop(GatedLM):
                     raise
                 _refusers.add(self.lm)
         return self._in_text(prompt, options)
+
+    def _offering(self, request: lm15.Request, options: dict[str, Any]) -> lm15.Response:
+        response = super().__call__(replace(request, tools=self._offered), **options)
+        if not response.tool_calls:
+            return response
+        self.calls += [ToolCall(call.name, dict(call.input)) for call in response.tool_calls]
+        said = "".join(part.text for part in response.message.parts if isinstance(part, lm15.TextPart))
+        return replace(response, message=lm15.Message.assistant(with_calls(said, self.calls)), finish_reason="stop")
 
     def _natively(self, request: lm15.Request, options: dict[str, Any]) -> lm15.Response:
         names = _wire_names(self.tools)

@@ -30,6 +30,11 @@ class ToolCall:
     error: str | None = None
 
     @property
+    def is_open(self) -> bool:
+        """Whether it is for the caller to run, because the tool came with a conversation."""
+        return self.result is None and self.error is None
+
+    @property
     def request(self) -> str:
         return f"{self.name}({to_text(self.arguments)})"
 

@@ -13,6 +13,7 @@ from hmaw._util.text import clip
 from hmaw.errors import InputError, RunError
 
 EXPERIMENT = "hmaw"
+REPLY_TAG = "hmaw.reply_id"  # On the trace of a reply that was served.
 # MLflow's own defaults spend four minutes on a server that is down, and draw a bar for each small file.
 _DEFAULTS = {
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from hmaw._util.text import to_json
+from hmaw.conversation import Conversation
 from hmaw.recording import Call, observers
 from hmaw.tracking import store
 from hmaw.transcript import Turn
@@ -34,6 +35,34 @@ def trace() -> Iterator[None]:
         yield
 
 
+def is_tracing() -> bool:
+    return "mlflow" in observers
+
+
+def add_feedback(reply_id: str, rating: float | None, comment: str) -> str | None:
+    """Add a person's feedback to the trace of a served reply, and return that trace's id, if there is one."""
+    import mlflow
+    from mlflow.entities import AssessmentSource
+
+    with store.asking("keep the feedback"):
+        mlflow.flush_trace_async_logging()
+        client, experiment = store.open_experiment()
+        query = f"tags.`{store.REPLY_TAG}` = '{reply_id}'"
+        found = client.search_traces(locations=[experiment], filter_string=query, max_results=1, include_spans=False)
+        if not found:
+            return None
+        said = {"name": "comment", "value": comment}
+        rated = {"name": "rating", "value": rating, "rationale": comment or None}
+        source = AssessmentSource("HUMAN", "a client of hmaw serve")
+        mlflow.log_feedback(trace_id=found[0].info.trace_id, source=source, **(said if rating is None else rated))
+    return found[0].info.trace_id
+
+
+def _offered_tools(call: Call) -> dict[str, Any]:
+    conversations = [value for value in call.inputs.values() if isinstance(value, Conversation)]
+    return {"tools": conversations[0].tools} if conversations and conversations[0].tools else {}
+
+
 def _import_ahead() -> None:
     """MLflow would import this at its first span. The import warns, which loses the trace where warnings are errors."""
     with warnings.catch_warnings():
@@ -49,7 +78,8 @@ def _write(experiment: str, call: Call) -> None:
             call.team,
             "CHAIN",
             mlflow.get_current_active_span(),
-            to_json(call.inputs),
+            to_json(call.inputs | _offered_tools(call)),
+            tags={store.REPLY_TAG: call.reply_id} if call.reply_id else None,
             experiment_id=experiment,
             start_time_ns=_nanoseconds(call.started),
         )

@@ -12,6 +12,7 @@ import dspy
 
 from hmaw._util.progress import counter
 from hmaw.evals.fingerprints import fingerprint
+from hmaw.evals.judge_check import annotate, check_for
 from hmaw.evals.reports.results import Comparison
 from hmaw.optimizers.core.collapse import collapses
 from hmaw.optimizers.core.evaluator import Rows
@@ -33,12 +34,11 @@ class Confirmation(Comparison):
     Attributes:
         rows_needed: About how many rows in all would confirm its gain, if it has one.
         breaks_guard: Whether the challenger fell below a guard's floor.
-        notes: Sentences on the guards, or on classes that the challenger has stopped finding.
+        notes: Also on the guards, or on classes that the challenger has stopped finding.
     """
 
     rows_needed: int | None
     breaks_guard: bool = False
-    notes: tuple[str, ...] = ()
 
 
 def confirm(
@@ -91,6 +91,9 @@ def confirm(
             result.notes = tuple(collapses(run, samples.runner, (seed, challenger), found, calls_per_draw))
             for note in result.notes:
                 warnings.warn(note, stacklevel=2)
+        metric, splits = run.evaluator.metric, run.splits
+        every_row = [*splits.holdout, *splits.validation, *splits.train]
+        annotate(result, metric, check_for(metric, every_row, run.limits, max(0, run.calls_left - reserve)))
         return result
     return None  # It was interrupted.
 

@@ -126,5 +126,6 @@ def _copy_agent(original: Agent, agent: Agent, role: str, is_in_place: bool) -> 
     agent.role, agent.task, agent.notes, agent.frozen = role, original.task, original.notes, original.frozen
     agent.strategy, agent.instructions, agent.model = original.strategy, original.instructions, original.own_model
     agent.tools, agent.tool_steps, agent.task_tools = original.tools, original.tool_steps, original.task_tools
+    agent.template = original.template
     agent.predict.config, fields = dict(original.settings), agent.demo_fields
     agent.demos = [demo if is_in_place else demo.without(*(demo.keys() - fields.keys())) for demo in original.demos]

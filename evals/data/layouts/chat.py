@@ -12,8 +12,8 @@ from hmaw.evals.data.layouts.table import Table
 
 Message = dict[str, Any]
 
-_ROLES = {"human": "user", "prompter": "user", "gpt": "assistant", "chatgpt": "assistant", "bot": "assistant"}
-_ROLES |= {"model": "assistant", "ai": "assistant", "developer": "system", "function": "tool", "observation": "tool"}
+ROLES = {"human": "user", "prompter": "user", "gpt": "assistant", "chatgpt": "assistant", "bot": "assistant"}
+ROLES |= {"model": "assistant", "ai": "assistant", "developer": "system", "function": "tool", "observation": "tool"}
 _REPLIES = ("completion", "output", "response")
 _VERDICTS = ("label", "target", "ideal", "answer", "expected", "gold", "class")
 
@@ -113,9 +113,9 @@ def _messages(cell: Any) -> list[Message]:
     messages = []
     for each in cell:
         given = {str(key).lower(): value for key, value in each.items()}
-        is_exchange = len(given) == 2 and sorted(_ROLES.get(key, key) for key in given) == ["assistant", "user"]
+        is_exchange = len(given) == 2 and sorted(ROLES.get(key, key) for key in given) == ["assistant", "user"]
         if is_exchange:  # As in {"human": …, "assistant": …}.
-            order = sorted(given, key=lambda key: _ROLES.get(key, key) == "assistant")
+            order = sorted(given, key=lambda key: ROLES.get(key, key) == "assistant")
             messages += [_message({"role": key, "content": given[key]}) for key in order]
         else:
             messages.append(_message(given))
@@ -125,7 +125,7 @@ def _messages(cell: Any) -> list[Message]:
 def _message(given: Message) -> Message | None:
     """In OpenAI's form, with a tool call as text. None if it is no message, or holds what cannot be sent."""
     role = str(given.get("role", given.get("from"))).strip().lower()
-    role = _ROLES.get(role, role)
+    role = ROLES.get(role, role)
     content = next((given[key] for key in ("content", "value", "text", "parts") if given.get(key) is not None), "")
     if role not in ("system", "user", "assistant", "tool"):
         return None

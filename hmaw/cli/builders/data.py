@@ -10,18 +10,22 @@ from pathlib import Path
 import dspy
 
 from hmaw import teamfile
+from hmaw.assistant import Assistant
 from hmaw.cli.builders.metrics import Metrics
-from hmaw.cli.builders.teams import Teams
+from hmaw.cli.builders.teams import ASSISTANT, Teams
 from hmaw.cli.groups import DataFlags
+from hmaw.conversation import conversation_input
 from hmaw.errors import InputError
 from hmaw.evals.benchmark import Benchmark
 from hmaw.evals.benchmarks import NAMES, load_benchmark
 from hmaw.evals.benchmarks.from_data import benchmark_of
+from hmaw.evals.conversations import load_conversations
 from hmaw.evals.data.sampling import sample
 from hmaw.evals.reports.export import check_destination
 from hmaw.evals.reports.render import page
 from hmaw.signatures import Signature, build
 from hmaw.team import Team
+from hmaw.teams import kind_named
 
 
 @dataclass(frozen=True)
@@ -32,13 +36,30 @@ class Data(DataFlags):
         """The teams in `sources`, and the data read for them. A team file lends its signature and its model."""
         opened = teams.open(sources)
         saved = next((team for team in opened if isinstance(team, Team)), None)
-        lent = saved.signature if saved and self.source not in NAMES else None
-        benchmark = self.read(metrics, teams.task, teams.typed_signature or lent)
+        if self.turns or ASSISTANT in opened or (saved and conversation_input(saved.signature)):
+            seed, benchmark = self._conversations(opened, metrics)
+            opened = [seed if team == ASSISTANT else team for team in opened]
+        else:
+            lent = saved.signature if saved and self.source not in NAMES else None
+            benchmark = self.read(metrics, teams.task, teams.typed_signature or lent)
         built = [teams.build(team, benchmark.signature, saved) for team in opened]
         teams.prompted(built[0])
-        return built, metrics.equip(benchmark, teams, built[0])
+        policy = "" if self.source in NAMES or kind_named(sources[-1]) else _policy_of(built[-1])
+        return built, metrics.equip(benchmark, teams, built[0], policy)
+
+    def _conversations(self, opened: list[Team | str], metrics: Metrics) -> tuple[Assistant, Benchmark]:
+        """The seed, and the logs. Any team but an assistant gets the seed's system prompt as its task."""
+        flags = {"--input": self.inputs, "--label": self.label, "--data": self.path, "--option": self.settings}
+        if given := [flag for flag, value in flags.items() if value]:
+            raise InputError(f"{given[0]} does not apply to conversations. Leave it out.")
+        assistant = next((team for team in reversed(opened) if isinstance(team, Assistant)), None)
+        where = {"group": self.group, "part": self.part, "encoding": self.encoding}
+        logs = load_conversations(self.source, assistant, turns=self.turns, metric=metrics.named(), **where)
+        return logs.seed, Benchmark(logs.rows, build(logs.seed.signature.fields, logs.seed.system_prompt), logs.metric)
 
     def read(self, metrics: Metrics, task: str | None = None, signature: str | Signature | None = None) -> Benchmark:
+        if self.turns:
+            return self._conversations([], metrics)[1]
         metric = metrics.named()
         if self.source not in NAMES:
             self._refuse({"--data": self.path, "--option": self.settings}, f"a benchmark ({', '.join(NAMES)})")
@@ -114,3 +135,9 @@ class Data(DataFlags):
     def _refuse(self, flags: Mapping[str, object], meant_for: str) -> None:
         if given := [flag for flag, value in flags.items() if value]:
             raise InputError(f"{given[0]} is for {meant_for}, and {self.source} is not that. Leave it out.")
+
+
+def _policy_of(team: Team) -> str:
+    """The instructions of the agent that answers. An assistant's come with its conversations."""
+    speaker = team.speaker
+    return "" if conversation_input(team.signature) else getattr(speaker, "instructions", "")

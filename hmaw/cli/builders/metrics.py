@@ -3,20 +3,25 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import dspy
 
+from hmaw import teamfile
 from hmaw.cli.builders.imports import import_function
 from hmaw.cli.builders.models import Models
 from hmaw.cli.builders.teams import Teams
 from hmaw.cli.groups import MetricFlags
+from hmaw.conversation import conversation_input
 from hmaw.errors import InputError
 from hmaw.evals import metrics
 from hmaw.evals.benchmark import Benchmark
 from hmaw.evals.data.columns import field_name
+from hmaw.evals.data.logs import EXPECTED
 from hmaw.evals.examples import labels_for
 from hmaw.evals.metrics import Metric, Preference, Rubric
+from hmaw.evals.metrics.judged import policy_task
 from hmaw.judge import Judge, RubricJudge
 from hmaw.models.weights import is_local
 from hmaw.signatures import instructions_of
@@ -43,6 +48,10 @@ class Metrics(MetricFlags):
             raise InputError("--rubric grades one answer, and --baseline compares two. Give one of them.")
         if (self.rubric or self.baseline) and self.name not in (None, "judge"):
             raise InputError(f"--rubric and --baseline are for --metric judge, not {self.name}. Leave one out.")
+        if self.judge:
+            if self.rubric or self.name not in (None, "judge"):
+                raise InputError("--judge is the metric, and has its own rubric. Leave out --rubric and --metric.")
+            return Preference()
         if self.baseline:
             return Preference()
         if self.rubric or self.name == "judge":
@@ -55,16 +64,42 @@ class Metrics(MetricFlags):
             )
         return import_function(self.name, "metric")
 
-    def equip(self, benchmark: Benchmark, teams: Teams, like: Team | None = None) -> Benchmark:
-        """Give a judge its model and its task. It and its baseline default to the model of the team they are `like`."""
+    def equip(self, benchmark: Benchmark, teams: Teams, like: Team | None = None, policy: str = "") -> Benchmark:
+        """Give a judge its model, its task and the team's `policy`.
+
+        It and its baseline default to the model of the team that they are `like`.
+        """
         if not _wants_a_judge(benchmark.metric):
             if self.judge_model or self.judge_api_base:
                 raise InputError("This metric has no judge to give a model to. Add --metric judge.")
             return benchmark
+        task = instructions_of(benchmark.signature)
+        is_logged = conversation_input(benchmark.signature)
+        task = policy_task(task) if is_logged else "\n\n".join(filter(None, [task, policy_task(policy)]))
+        baseline = partial(self._baseline, benchmark, teams, like)
+        if self.judge:
+            judge = self._saved_judge(self.judge, teams, like)
+            if isinstance(judge, Judge):
+                return replace(benchmark, metric=Preference(judge, baseline(), task=task))
+            return replace(benchmark, metric=Rubric(judge, task=task))
         options = judge_options(teams.models, self.judge_model, self.judge_api_base, self.judge_logprobs, like)
-        return with_judge(benchmark, options, partial(self._baseline, benchmark, teams, like))
+        return with_judge(benchmark, options, baseline, task)
+
+    def _saved_judge(self, path: Path, teams: Teams, like: Team | None) -> Judge | RubricJudge:
+        judge = teamfile.load(path, api_base=self.judge_api_base or teams.models.api_base)
+        if not isinstance(judge, Judge | RubricJudge):
+            raise InputError(f"{path} holds a {type(judge).__name__}, and no judge. Write one with hmaw judge.")
+        if self.baseline and isinstance(judge, RubricJudge):
+            raise InputError(f"The judge in {path} grades one answer. Leave out --baseline.")
+        if self.judge_model or not judge.judge.own_model:
+            judge.judge.model = other_model(teams.models, "judge", self.judge_model, self.judge_api_base, like)
+        elif not self.judge_api_base:
+            replace(teams.models, api_base=None).equip(judge)
+        return judge
 
     def _baseline(self, benchmark: Benchmark, teams: Teams, like: Team | None) -> Team | str:
+        if self.baseline is None and conversation_input(benchmark.signature):
+            return EXPECTED
         if self.baseline is None:
             bare = Single(benchmark.signature, instructions="")
             bare.default_model = teams.models.default(like.default_model if like else None)
@@ -76,10 +111,13 @@ class Metrics(MetricFlags):
 
 
 def with_judge(
-    benchmark: Benchmark, options: dict[str, Any] | None, baseline: Callable[[], Team | str | None] = lambda: None
+    benchmark: Benchmark,
+    options: dict[str, Any] | None,
+    baseline: Callable[[], Team | str | None] = lambda: None,
+    task: str = "",
 ) -> Benchmark:
     """Its judge, if it has one, gets the task and these options. Without any, it runs on the configured model."""
-    metric, task = benchmark.metric, instructions_of(benchmark.signature)
+    metric, task = benchmark.metric, task or instructions_of(benchmark.signature)
     if not _wants_a_judge(metric):
         return benchmark
     is_labelled = labels_for(benchmark.signature.output_fields, benchmark.rows[0])

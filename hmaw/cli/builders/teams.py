@@ -12,6 +12,7 @@ import dspy
 
 from hmaw import teamfile
 from hmaw._util.decoding import read_text
+from hmaw.assistant import Assistant
 from hmaw.bridges import External
 from hmaw.bridges.detection import bridge_for
 from hmaw.cli.builders.imports import import_function, import_module, import_object, with_types
@@ -29,6 +30,7 @@ from hmaw.teams._parts.titles import MAX_DEPTH
 
 # The embedded model writes about 15 tokens a second on two cores, and a label needs little guidance.
 LOCAL_GUIDANCE, LOCAL_GUIDANCE_FOR_LABELS = 64, 16
+ASSISTANT = "assistant"
 PROMPTS_LIMIT = 64 << 20
 _OPTIONS = ("size", "rounds", "protocol", "setting", "guidance_tokens")
 
@@ -45,6 +47,8 @@ class Teams(TeamFlags):
 
     def open(self, sources: list[str]) -> list[Team | str]:
         """Load those of `sources` that have a signature of their own, and refuse flags that would apply to none."""
+        if (self.system_prompt or self.template) and not (self.system_prompt and ASSISTANT in sources):
+            raise InputError("--system-prompt is for --team assistant, and --template for --system-prompt.")
         opened = [source if kind_named(source) else self._open_file(source) for source in sources]
         kinds = [kind for source in sources if (kind := kind_named(source))]
         unused = [flag for flag in _OPTIONS if not any(option_for(flag, kind) for kind in kinds)]
@@ -79,6 +83,8 @@ class Teams(TeamFlags):
         """A team that was not given by name, with `signature` if it has none of its own."""
         if not isinstance(opened, str):
             return opened
+        if opened == ASSISTANT:
+            raise InputError("The assistant needs --system-prompt here, where there are no logs to take one from.")
         if _is_attribute(opened):
             return bridge_for(import_object(opened, "team"), signature)
         return teamfile.from_yaml(Path(opened).expanduser(), self._resolver, signature)
@@ -127,6 +133,11 @@ class Teams(TeamFlags):
         return Resolver(functions=self._functions, api_base=self.models.api_base, modules=self._modules)
 
     def _open_file(self, source: str) -> Team | str:
+        if source == ASSISTANT and self.system_prompt:
+            prompt = read_text(self.system_prompt.expanduser(), PROMPTS_LIMIT).replace("\r\n", "\n")
+            return Assistant(prompt, template=self.template)
+        if source == ASSISTANT and not Path(source).is_file():
+            return source  # It takes the logs' system message.
         if _is_attribute(source):
             found = import_object(source, "team")
             built = found() if needs_no_arguments(found) else found

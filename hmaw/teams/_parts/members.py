@@ -29,6 +29,7 @@ AGENT_OPTIONS = (
     "role",
     "strategy",
     "task",
+    "template",
     "tool_steps",
     *_FOR_WORKERS_ONLY,
     *SETTINGS,
@@ -179,6 +180,7 @@ class MemberBuilder:
             "model": given.own_model,
             "strategy": given.strategy is not dspy.Predict and given.strategy,
             "frozen": given.frozen,
+            "template": given.template,
         }
         return options | {key: value for key, value in said.items() if value} | given.settings
 

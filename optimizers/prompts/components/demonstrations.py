@@ -8,6 +8,7 @@ import dspy
 from pydantic.fields import FieldInfo
 
 from hmaw.agent import Agent
+from hmaw.conversation import conversation_input
 from hmaw.evals.data.sampling import class_of, grouped
 from hmaw.evals.examples import inputs_for, labels_for, right_answer
 from hmaw.evals.outcome import Outcome
@@ -103,7 +104,9 @@ def own_turns(search: Search, group: Group, run: Outcome) -> list[dspy.Example]:
 
 
 def room_for(search: Search, agent: str) -> int:
-    """The characters that an agent's demonstrations may take."""
+    """The characters that an agent's demonstrations may take. In a conversation they would pass for its own turns."""
+    if conversation_input(search.agents[agent].signature):
+        return 0
     lm = search.agents[agent].own_model or dspy.settings.lm
     tokens = context_tokens(lm) if lm else ASSUMED_TOKENS
     return CHARACTERS_PER_TOKEN * min(MOST_TOKENS, int(CONTEXT_SHARE * tokens))

@@ -10,6 +10,7 @@ from hmaw.evals.outcome import Outcome
 from hmaw.optimizers.core.evaluator import is_failure
 from hmaw.optimizers.core.replicas import Group
 from hmaw.optimizers.prompts.components.base import Edit, Failures, ProposableKind, edited
+from hmaw.optimizers.prompts.learning.comments import read_comments
 from hmaw.optimizers.prompts.learning.merging import Merger
 from hmaw.optimizers.prompts.learning.reading import read_data
 from hmaw.optimizers.prompts.learning.selection import FEWEST_CHECKS, EditTest
@@ -44,9 +45,14 @@ class Learner:
         self._studied = Counter[int]()
 
     def read_data(self) -> None:
-        """Teach the agents that answer what the labelled rows show, if the best candidate makes mistakes."""
-        if self._uses_reflector and not self._search.is_perfect():
-            self._test([edit for group in self._search.answering_groups for edit in read_data(self._search, group)])
+        """Teach the agents that answer what the labels and people's comments show."""
+        search = self._search
+        if not self._uses_reflector:
+            return
+        if not search.is_perfect():
+            self._test([edit for group in search.answering_groups for edit in read_data(search, group)])
+        if edits := [edit for group in search.answering_groups for edit in read_comments(search, group)]:
+            self._test(edits)
 
     def learn(self, patience: int | None, also: Callable[[list[Outcome]], bool] = lambda _: False) -> str:
         """Run rounds until nothing is left to learn from, and return the reason for stopping.

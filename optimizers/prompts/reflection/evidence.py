@@ -11,6 +11,7 @@ from hmaw.agent import Agent
 from hmaw.evals.blame import FINDINGS, best_of
 from hmaw.evals.examples import inputs_for, labels_for
 from hmaw.evals.outcome import Outcome
+from hmaw.evals.ratings import feedback_on
 from hmaw.media import without_media
 from hmaw.optimizers.core.candidate import Candidate
 from hmaw.optimizers.core.replicas import Group
@@ -91,6 +92,8 @@ def _result(search: Search, agent: str, outcome: Outcome) -> list[str]:
     labels = labels_for(search.outputs, outcome.example)
     if not all(to_text(label) in feedback for label in labels.values()):
         lines.append(f"The right answer: {fields_as_text(labels)}")
+    if said := feedback_on(outcome.example):
+        lines.append(said)
     return lines
 
 

@@ -1,0 +1,188 @@
+"""Logged conversations as rows, each of which asks for one of the assistant's turns again."""
+
+import warnings
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import dspy
+
+from hmaw._util.chat import SYSTEM_ROLES
+from hmaw._util.conversations import system_text
+from hmaw._util.text import to_text
+from hmaw.assistant import Assistant
+from hmaw.conversation import Conversation, Message, calls_in, reply_text
+from hmaw.errors import InputError, check_choice
+from hmaw.evals.benchmark import Benchmark
+from hmaw.evals.data.cells import is_blank, structured
+from hmaw.evals.data.columns import field_name
+from hmaw.evals.data.logs import EXPECTED, Log, read_logs
+from hmaw.evals.data.odd_rows import leave_out
+from hmaw.evals.data.traces import is_traces
+from hmaw.evals.examples import Row
+from hmaw.evals.metrics import Metric, Preference, Rubric
+from hmaw.evals.metrics.judged import AGREES, policy_task
+from hmaw.evals.ratings import COMMENT, LOGGED, NEUTRAL, RATING, as_ratings
+from hmaw.templates import values_behind
+
+TURNS = ("each", "last")
+_JSON_TYPES = {bool: "boolean", int: "number", float: "number", str: "string", list: "array", dict: "object"}
+
+
+class Conversations(NamedTuple):
+    """What `load_conversations` read.
+
+    Attributes:
+        rows: Each has `messages`, any placeholders, `logged_reply`, `expected`, `rating` and `comment`.
+        seed: The assistant that the rows were read for.
+        metric: What the rows are scored by, unless another is named.
+        task: What to tell any other judge of the assistant's system prompt.
+    """
+
+    rows: list[dspy.Example]
+    seed: Assistant
+    metric: Metric
+    task: str
+
+
+def load_conversations(
+    source: Any,
+    assistant: Assistant | None = None,
+    *,
+    turns: str | None = None,
+    metric: Metric | None = None,
+    group: str | None = None,
+    part: str | None = None,
+    encoding: str | None = None,
+) -> Conversations:
+    """Read logged conversations. A conversation's rows form one group, and no row shows a team the reply to it.
+
+    Args:
+        source: Anything that `load` reads, with a column of `messages`; or "traces:/EXPERIMENT".
+        assistant: Its system prompt replaces the logged one. Its placeholders are filled from columns of their
+            names, or else from the logged system message. The default has the system message that all the logs share.
+        turns: "each" gives a row for each of the assistant's turns, and "last" for its last. The default is "each", but
+            "last" for traces, where each turn has a trace of its own.
+        metric: The default has a judge compare a reply with the logged one. For a metric that needs a label, the
+            logged reply is the label, and replies that people rated as bad are left out.
+        group: A column whose value marks conversations that belong together, such as a customer's id.
+        part: As for `load`.
+        encoding: As for `load`.
+    """
+    turns = turns or ("last" if is_traces(source) else "each")
+    check_choice("turns", turns, TURNS)
+    if not isinstance(assistant, Assistant | None):
+        raise InputError(f"assistant must be an hmaw.Assistant; got {type(assistant).__name__}.")
+    logs = read_logs(source, group, part, encoding)
+    seed = assistant or Assistant(_shared_system(logs))
+    rows = _rows(logs, seed, turns)
+    task = policy_task(seed.system_prompt)
+    metric = metric or Preference(baseline=EXPECTED, task=task)
+    if not isinstance(metric, Preference | Rubric) or metric.judge == AGREES:
+        rows = _labelled(rows)
+    return Conversations(Benchmark(rows, seed.signature, metric).rows, seed, metric, task)
+
+
+def _shared_system(logs: list[Log]) -> str:
+    texts = {system_text(log.messages) for log in logs}
+    if any(log.is_served for log in logs):
+        raise InputError(
+            "A served team's traces do not hold its system prompt. Name that team, as --team or assistant=."
+        )
+    if len(texts) > 1:
+        warnings.warn(
+            f"The conversations have {len(texts)} different system messages, so each keeps its own, and the seed has "
+            "none. If one template made them, give it with --system-prompt and --template.",
+            stacklevel=3,
+        )
+    return texts.pop() if len(texts) == 1 else ""
+
+
+def _rows(logs: list[Log], seed: Assistant, turns: str) -> list[dspy.Example]:
+    inferred = _inferred_tools(logs)
+    rows: list[dspy.Example] = []
+    faults, kept = [], 0
+    for log in logs:
+        try:
+            rows += list(_rows_of(log, seed, turns, structured(log.columns.get("tools")) or inferred))
+            kept += 1
+        except InputError as error:
+            faults.append(f"Conversation {log.number}: {error}")
+    leave_out(faults, kept)
+    for row, rating in zip(rows, as_ratings([row[RATING] for row in rows]), strict=True):
+        row[RATING] = rating
+    return rows
+
+
+def _rows_of(log: Log, seed: Assistant, turns: str, tools: list[Message]) -> Iterator[dspy.Example]:
+    values = _placeholder_values(log, seed)
+    is_replaced = seed.system_prompt and not log.is_served
+    messages = [each for each in log.messages if not (is_replaced and each["role"] in SYSTEM_ROLES)]
+    places = [
+        place
+        for place, each in enumerate(messages)
+        if each["role"] == "assistant" and place and messages[place - 1]["role"] in ("user", "tool")
+    ]
+    if not places:
+        raise InputError("It has no reply of the assistant's.")
+    for place in places if turns == "each" else places[-1:]:
+        reply = messages[place]
+        fields = {
+            LOGGED: reply_text(reply),
+            EXPECTED: reply_text(reply) if is_blank(reply.get(EXPECTED)) else to_text(reply[EXPECTED]),
+            RATING: reply.get(RATING),
+            COMMENT: "" if is_blank(reply.get(COMMENT)) else to_text(reply[COMMENT]),
+        }
+        inputs = {"messages": Conversation.of(messages[:place], tools), **values}
+        example = dspy.Example(fields | inputs).with_inputs(*inputs)
+        yield Row.of(example, _label=None, _number=log.number, _group=log.group, _id=f"{log.number}.{place}")
+
+
+def _placeholder_values(log: Log, seed: Assistant) -> dict[str, str]:
+    names = [name for name in seed.signature.input_fields if name != "messages"]
+    values = values_behind(system_text(log.messages), seed.system_prompt) or {} if names else {}
+    values |= {name: to_text(cell) for name in names if (cell := log.columns.get(field_name(name))) is not None}
+    if missing := [name for name in names if name not in values]:
+        raise InputError(f"It has no column {missing[0]}, and its system message was not made from this template.")
+    return {name: values[name] for name in names}
+
+
+def _inferred_tools(logs: list[Log]) -> list[Message]:
+    """Where the logs call tools and define none, definitions with the names and the arguments that were used."""
+    tools: dict[str, dict[str, Any]] = {}
+    for message in (message for log in logs if not log.columns.get("tools") for message in log.messages):
+        try:
+            calls = calls_in(message)
+        except InputError:
+            continue  # Its conversation will be left out, with a warning.
+        for call in calls:
+            arguments = {name: _schema_of(value) for name, value in call.arguments.items()}
+            tools[call.name] = arguments | tools.get(call.name, {})
+    if tools:
+        warnings.warn(
+            f"The conversations call {len(tools)} tool(s) that they do not define, so the team is told only the names "
+            "and the arguments that were used. Add the definitions as a column named tools.",
+            stacklevel=4,
+        )
+    return [
+        {"type": "function", "function": {"name": name, "parameters": {"type": "object", "properties": arguments}}}
+        for name, arguments in sorted(tools.items())
+    ]
+
+
+def _schema_of(value: Any) -> dict[str, Any]:
+    schema: dict[str, Any] = {"type": _JSON_TYPES.get(type(value), "string")}
+    if isinstance(value, list):
+        schema["items"] = _schema_of(value[0] if value else "")
+    elif isinstance(value, dict):
+        schema["properties"] = {name: _schema_of(each) for name, each in value.items()}
+    return schema
+
+
+def _labelled(rows: list[dspy.Example]) -> list[dspy.Example]:
+    def is_bad(row: dspy.Example) -> bool:
+        return row[RATING] is not None and row[RATING] < NEUTRAL and row[EXPECTED] == row[LOGGED]
+
+    kept = [Row.of(row, _label=EXPECTED) for row in rows if not is_bad(row)]
+    if len(kept) < len(rows):
+        warnings.warn(f"Left out {len(rows) - len(kept)} replies that were rated as bad, as no labels.", stacklevel=3)
+    return kept

@@ -1,0 +1,172 @@
+"""How far a judge agrees with people, and what that means for the scores that it gives."""
+
+import math
+from collections.abc import Sequence
+from statistics import fmean
+
+import dspy
+
+from hmaw import stats
+from hmaw._util.text import to_text
+from hmaw.evals.examples import Row, labels_for
+from hmaw.evals.fingerprints import fingerprint
+from hmaw.evals.identity import are_among, group_hash
+from hmaw.evals.metrics import Metric, Preference, Rubric
+from hmaw.evals.metrics.grading import answer_of
+from hmaw.evals.metrics.judged import request_of
+from hmaw.evals.outcome import Outcome
+from hmaw.evals.ratings import COMMENT, LOGGED, NEUTRAL, RATING, comment_of, rating_of
+from hmaw.evals.reports.results import Comparison, Evaluation, gain_text
+from hmaw.evals.runner import Runner
+from hmaw.models.gate import Gate
+from hmaw.predictors import agents_of
+from hmaw.provenance import JudgeCheck, Rated, provenance_of
+
+Z = 1.96
+FEWEST_OF_A_KIND = 5  # Of good replies and of bad ones, to correct a score by.
+MOST_CHECKED = 200  # Rated rows, where a run checks its judge itself.
+LONGER = 1.1  # The ratio from which an answer counts as longer.
+NEARLY_ALL = 0.9
+SLOPE_LEVEL = 0.1
+
+UNCHECKED = (
+    "This gain is in the opinion of a judge that was never checked against people's ratings. "
+    "Rate some replies, and run hmaw judge."
+)
+
+
+def judge_rows(rows: Sequence[dspy.Example], task: str) -> list[dspy.Example]:
+    """For each rated reply, a row that asks a `RubricJudge` about it."""
+    found = []
+    for row in rows:
+        if (rating := rating_of(row)) is not None and rating != NEUTRAL:
+            fields = {"request": request_of(row, task), "answer": to_text(row[LOGGED])}
+            example = dspy.Example(fields | {RATING: rating, COMMENT: comment_of(row)}).with_inputs(*fields)
+            found.append(Row.of(example, _label=None, _group=group_hash(row)))
+    return found
+
+
+def agrees(score: float, rating: float) -> float:
+    """1 if the judge is on the side of the person, 0 if on the other, and a half if on neither."""
+    return NEUTRAL if score == NEUTRAL else float((score > NEUTRAL) == (rating > NEUTRAL))
+
+
+def subject_of(judge: dspy.Module) -> str:
+    """What a check is a check of: the judge's prompt and its model."""
+    (agent, *_) = agents_of(judge).values()
+    lm = agent.own_model or dspy.settings.lm or getattr(judge, "default_model", None)
+    return fingerprint(agent.role, agent.instructions, len(agent.demos), getattr(lm, "model", None))
+
+
+def agreement_of(check: JudgeCheck) -> tuple[float, stats.Interval]:
+    scores = [agrees(each.score, each.rating) for each in check.rated]
+    return fmean(scores), stats.mean_interval(scores, [each.group for each in check.rated])
+
+
+def check_for(metric: Metric, rows: Sequence[dspy.Example], gate: Gate, calls: int | None) -> JudgeCheck | None:
+    """The check that the metric's judge carries. Else one made now, in at most `calls`, on the rows that are rated."""
+    if not isinstance(metric, Preference | Rubric):
+        return None
+    judge = metric.judge if isinstance(metric.judge, dspy.Module) else None
+    known = provenance_of(judge) if judge else None
+    if judge and known and known.check and known.check.subject == subject_of(judge):
+        return known.check
+    if isinstance(metric, Preference):
+        return None  # A rating of one reply says nothing of a choice between two.
+    rated = [row for row in rows if judge_rows([row], metric.task) and not labels_for(["answer"], row)]
+    learned = are_among(judge_rows(rated, metric.task), known.learned if known else (), None)
+    fresh = [row for row, is_learned in zip(rated, learned, strict=True) if not is_learned]
+    fresh = sorted(fresh, key=group_hash)[: MOST_CHECKED if calls is None else min(MOST_CHECKED, calls)]
+    answers = [dspy.Prediction(answer=row[LOGGED]) for row in fresh]
+    outcomes = Runner(metric, gate, proven=True).score(fresh, answers, lambda: None) if fresh else []
+    return check_from("", [(each.example, each.score) for each in outcomes])
+
+
+def check_from(subject: str, scored: Sequence[tuple[dspy.Example, float | None]]) -> JudgeCheck | None:
+    groups: dict[str, int] = {}
+    rated = [
+        Rated(groups.setdefault(group_hash(row), len(groups)), score, row[RATING])
+        for row, score in scored
+        if score is not None
+    ]
+    return JudgeCheck(subject, tuple(rated)) if rated else None
+
+
+def annotate(report: Evaluation | Comparison, metric: Metric, check: JudgeCheck | None) -> None:
+    """Under a judge, give a report its `corrected` figure, and the `notes` on how far to trust it."""
+    if not isinstance(metric, Preference | Rubric):
+        return
+    is_gain = isinstance(report, Comparison) and report.gain > 0
+    notes = [UNCHECKED] if is_gain and check is None else []
+    if check:
+        agreement, (low, high) = agreement_of(check)
+        notes.append(
+            f"The judge agrees with {agreement:.0%} ({100 * low:.0f} to {100 * high:.0f}) of {len(check.rated)} "
+            "ratings that it did not learn from."
+        )
+        report.corrected = corrected(report, check)
+        notes.append(_correction_text(report))
+    if is_gain and isinstance(report, Comparison):
+        notes += filter(None, [length_warning(report.team.rows, report.against.rows)])
+    report.notes += tuple(notes)
+
+
+def corrected(report: Evaluation | Comparison, check: JudgeCheck) -> tuple[float, stats.Interval] | None:
+    """The share of answers that people would call good, or the gain in it, after Rogan and Gladen.
+
+    It takes the judge to score good answers, and bad ones, as it did among those that were rated. The interval also
+    holds the doubt about that. There is none where the judge cannot be shown to tell the two apart.
+    """
+    sides = [[each for each in check.rated if (each.rating > NEUTRAL) is is_good] for is_good in (True, False)]
+    if min(map(len, sides)) < FEWEST_OF_A_KIND:
+        return None
+    (good, good_error), (bad, bad_error) = map(_mean_and_error, sides)
+    spread = good - bad
+    if spread <= Z * math.hypot(good_error, bad_error):
+        return None
+    if isinstance(report, Comparison):
+        value, (low, high), floor = report.gain / spread, report.gain_ci, -1.0
+        doubt = abs(value) * math.hypot(good_error, bad_error)
+    else:
+        value, (low, high), floor = (report.score - bad) / spread, report.ci, 0.0
+        doubt = math.hypot(value * good_error, (1 - value) * bad_error)
+    reach = Z * math.hypot((high - low) / (2 * Z), doubt) / spread
+
+    def bounded(figure: float) -> float:
+        return max(floor, min(1.0, figure))
+
+    return bounded(value), (bounded(value - reach), bounded(value + reach))
+
+
+def _mean_and_error(rated: list[Rated]) -> tuple[float, float]:
+    mean = fmean(each.score for each in rated)
+    return mean, stats.gain_error([round(each.score - mean, 9) for each in rated], [each.group for each in rated])
+
+
+def _correction_text(report: Evaluation | Comparison) -> str:
+    if report.corrected is None:
+        return "Those ratings do not show that it tells good answers from bad, so its scores may mean little."
+    value, (low, high) = report.corrected
+    if isinstance(report, Comparison):
+        return f"Corrected by those ratings, the gain is {gain_text(value, (low, high))}."
+    return f"Corrected by those ratings, the score is {value:.1%} ({100 * low:.1f} to {100 * high:.1f})."
+
+
+def length_warning(after: Sequence[Outcome], before: Sequence[Outcome]) -> str | None:
+    """A sentence, if answers grew longer and the gain went with that. Judges often favour length."""
+    from scipy.stats import linregress
+
+    growths, gains = [], []
+    for new, old in zip(after, before, strict=True):
+        if new.prediction is not None and old.prediction is not None:
+            growths.append(math.log((len(answer_of(new.prediction)) + 1) / (len(answer_of(old.prediction)) + 1)))
+            gains.append((new.score or 0) - (old.score or 0))
+    if len(gains) < 3 or fmean(growths) < math.log(LONGER):
+        return None
+    opening = f"The new answers are {math.exp(fmean(growths)):.1f} times as long, and judges often favour length."
+    if fmean(growth >= math.log(LONGER) for growth in growths) >= NEARLY_ALL:
+        return f"{opening} Nearly all are longer, so length could explain the whole gain. Read some of them."
+    fit = linregress(growths, gains, alternative="greater")
+    if fit.pvalue <= SLOPE_LEVEL and fit.intercept < fmean(gains) / 2:
+        return f"{opening} Length explains the gain: at equal length it is about {100 * fit.intercept:+.1f} points."
+    return None

@@ -1,0 +1,60 @@
+"""What people said of a reply that was logged. A row holds that in three fields that are no inputs."""
+
+from typing import Any
+
+import dspy
+
+from hmaw._dspy import input_keys
+from hmaw._util.text import normalise, to_text
+from hmaw.errors import InputError
+from hmaw.evals.data.cells import is_blank
+from hmaw.evals.examples import label_names
+
+LOGGED, RATING, COMMENT = "logged_reply", "rating", "comment"
+NEUTRAL = 0.5
+MOST_STARS = 5
+THUMBS = dict.fromkeys(("up", "thumbs up", "thumbs_up", "good", "yes", "true", "pass", "\U0001f44d"), 1.0)
+THUMBS |= dict.fromkeys(("down", "thumbs down", "thumbs_down", "bad", "no", "false", "fail", "\U0001f44e"), 0.0)
+
+
+def as_ratings(cells: list[Any]) -> list[float | None]:
+    """A column's ratings from 0 to 1. They may be thumbs, -1 and 1, shares, or 1 to 5 stars."""
+    numbers = [None if is_blank(cell) else _number(cell) for cell in cells]
+    given = [number for number in numbers if number is not None]
+    low, high = (1, MOST_STARS) if max(given, default=0) > 1 else (-1, 1) if min(given, default=0) < 0 else (0, 1)
+    if strays := [number for number in given if not low <= number <= high]:
+        raise InputError(f"Ratings go from 0 to 1, from -1 to 1, or from 1 to {MOST_STARS}; got {strays[0]:g}.")
+    return [None if number is None else (number - low) / (high - low) for number in numbers]
+
+
+def _number(cell: Any) -> float:
+    word = normalise(cell)
+    try:
+        return THUMBS[word] if word in THUMBS else float(word)
+    except ValueError:
+        raise InputError(f"A rating is a number, or a thumb such as up or down; got {to_text(cell)[:40]!r}.") from None
+
+
+def rating_of(row: dspy.Example) -> float | None:
+    """That of the row's logged reply, from 0 to 1."""
+    rating = row.get(RATING) if LOGGED in row else None
+    return float(rating) if isinstance(rating, int | float) and 0 <= rating <= 1 else None
+
+
+def comment_of(row: dspy.Example) -> str:
+    marked = input_keys(row)
+    is_remark = marked is not None and COMMENT not in (*marked, *label_names(row))
+    return to_text(row[COMMENT]).strip() if is_remark and not is_blank(row.get(COMMENT)) else ""
+
+
+def feedback_on(row: dspy.Example) -> str:
+    """For a reflector: a person's rating and comment, with the reply that they were about."""
+    rating, comment = rating_of(row), comment_of(row)
+    if not comment and (rating is None or rating == NEUTRAL):
+        return ""
+    lines = [f"An earlier reply was: {to_text(row[LOGGED])}"] if LOGGED in row else []
+    if rating is not None and rating != NEUTRAL:
+        lines.append(f"A person rated that reply as {'good' if rating > NEUTRAL else 'bad'}.")
+    if comment:
+        lines.append(f"A person commented: {comment}")
+    return "\n".join(lines)

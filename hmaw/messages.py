@@ -1,0 +1,90 @@
+"""An agent's inputs as the messages of a request."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import dspy
+from dspy import lm15
+from pydantic.fields import FieldInfo
+
+from hmaw._dspy import format_field_value, parts_from_text
+from hmaw._util import conversations
+from hmaw._util.chat import is_conversation
+from hmaw.conversation import Conversation
+from hmaw.errors import InputError
+from hmaw.templates import filled, placeholders_in
+
+Fields = Mapping[str, FieldInfo]
+
+
+def heading(name: str) -> str:
+    return f"{name.replace('_', ' ').strip().capitalize()}:"
+
+
+def with_placeholders_filled(template: str, fields: Fields, values: Mapping[str, Any]) -> tuple[str, Fields]:
+    """The instructions, and the inputs left for the request. That needs one, so the last may be in both."""
+    placed = [
+        name for name in placeholders_in(template) if name in fields and fields[name].annotation is not Conversation
+    ]
+    if media := [name for name in placed if _holds_media(values.get(name))]:
+        raise InputError(f"Only text can fill a placeholder, and {media[0]} is not text. Take {{{media[0]}}} out.")
+    texts = {
+        name: "" if values.get(name) is None else format_field_value(fields[name], values[name]) for name in placed
+    }
+    left = {name: field for name, field in fields.items() if name not in placed}
+    return filled(template, texts), left or dict(list(fields.items())[-1:])
+
+
+def _logged_turns(name: str, fields: Fields, values: Mapping[str, Any]) -> tuple[str, list[lm15.Message]]:
+    """A `Conversation` as it is. Any other inputs follow, as the user's."""
+    conversation = Conversation.of(values[name])
+    messages = list(conversation.request.messages)
+    others = {key: field for key, field in fields.items() if key != name and values.get(key) is not None}
+    if others:
+        parts = _request(others, values).parts
+        if messages[-1].role == "user":
+            parts = (*messages.pop().parts, lm15.TextPart("\n\n"), *parts)
+        messages.append(_from_user(parts))
+    return conversation.system, messages
+
+
+def turns(fields: Fields, values: Mapping[str, Any], said: str | None = None) -> tuple[str, list[lm15.Message]]:
+    """The system text and the turns of a request. A text input that is a conversation is sent as its own turns.
+
+    A demonstration cannot change the system text that was `said` already. If its own differs, that opens its turns.
+    """
+    if logged := [name for name, field in fields.items() if field.annotation is Conversation and name in values]:
+        return _logged_turns(logged[0], fields, values)
+    texts = (name for name, field in fields.items() if field.annotation is str)
+    name = next((name for name in texts if is_conversation(values.get(name))), None)
+    if name is None:
+        return "", [_request(fields, values)]
+    system = conversations.system_text(values[name])
+    *earlier, last = conversations.turns_of(values[name], opening="" if said in (None, system) else system)
+    request = _request(fields, dict(values.items()) | {name: last.text})
+    return system, [*(turn.message() for turn in earlier), last.with_images(request)]
+
+
+def _request(fields: Fields, values: Mapping[str, Any]) -> lm15.Message:
+    """A lone input as it is; several under headings. Only typed values, such as images, may become other parts."""
+    parts: list[Any] = []
+    for name, field in fields.items():
+        if (value := values.get(name)) is None:
+            continue
+        if len(fields) > 1:
+            parts.append(lm15.TextPart(("\n\n" if parts else "") + f"{heading(name)}\n"))
+        text = format_field_value(field, value)
+        parts += parts_from_text(text) if _holds_media(value) else [lm15.TextPart(text)]
+    return _from_user(parts)
+
+
+def _from_user(parts: Sequence[Any]) -> lm15.Message:
+    if all(isinstance(part, lm15.TextPart) for part in parts):
+        return lm15.Message.user("".join(part.text for part in parts))
+    return lm15.Message.user(tuple(parts))
+
+
+def _holds_media(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return any(map(_holds_media, value))
+    return bool(dspy.Type.extract_custom_type_from_annotation(type(value)))

@@ -1,0 +1,43 @@
+"""A person's rating of a reply, and their comment on it."""
+
+from typing import Annotated, Any, Literal, Self
+
+import anyio
+from fastapi import FastAPI
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from hmaw.errors import HmawError
+from hmaw.serving.refusals import Refusal
+from hmaw.tracking import traces
+
+LONGEST_COMMENT = 10_000
+
+
+class Feedback(BaseModel):
+    model_config = ConfigDict(extra="forbid", str_min_length=0)
+
+    id: str = Field(pattern=r"^chatcmpl-[0-9a-f]{32}$", description="The reply's.")
+    rating: Literal["up", "down"] | Annotated[float, Field(ge=0, le=1)] | None = None
+    comment: str = Field("", max_length=LONGEST_COMMENT)
+
+    @model_validator(mode="after")
+    def _says_something(self) -> Self:
+        if self.rating is None and not self.comment.strip():
+            raise ValueError("give a rating, a comment, or both")
+        return self
+
+
+def add_feedback_route(app: FastAPI, keyed: list[Any]) -> None:
+    @app.post("/v1/feedback", dependencies=keyed)
+    async def feedback(given: Feedback) -> dict[str, str]:
+        """Keep a rating and a comment with the trace of a reply. The latest rating of a reply stands."""
+        if not traces.is_tracing():
+            raise Refusal(409, "not_recording", "This server records no replies to rate. Start it with --trace.")
+        rating = float(given.rating == "up") if isinstance(given.rating, str) else given.rating
+        try:
+            trace_id = await anyio.to_thread.run_sync(traces.add_feedback, given.id, rating, given.comment)
+        except HmawError as error:
+            raise Refusal.of(error) from None
+        if trace_id is None:
+            raise Refusal(404, "reply_not_found", "No reply with that id was recorded.", "id")
+        return {"id": given.id, "trace_id": trace_id}

@@ -1,0 +1,29 @@
+"""Instructions with placeholders, written as {name} or {{name}}."""
+
+import re
+from collections.abc import Mapping
+
+_PLACEHOLDER = re.compile(r"\{\{ *([^\W\d]\w*) *\}\}|\{([^\W\d]\w*)\}")
+
+
+def placeholders_in(template: str) -> list[str]:
+    return list(dict.fromkeys(match[1] or match[2] for match in _PLACEHOLDER.finditer(template)))
+
+
+def filled(template: str, values: Mapping[str, str]) -> str:
+    """In one pass, so that no value is expanded again. Braces around any other name stay as they are."""
+    return _PLACEHOLDER.sub(lambda match: values.get(match[1] or match[2], match[0]), template)
+
+
+def values_behind(text: str, template: str) -> dict[str, str] | None:
+    """The values that fill `template` to make `text`, or None if it was not made from that template."""
+    text, template = text.strip(), template.strip()
+    names = [match[1] or match[2] for match in _PLACEHOLDER.finditer(template)]
+    first, *literals = _PLACEHOLDER.split(template)[::3]
+    values: dict[str, str] = {}
+    start = len(first)
+    for place, (name, literal) in enumerate(zip(names, literals, strict=True), 1):
+        end = len(text) - len(literal) if place == len(names) else text.find(literal, start)
+        values.setdefault(name, text[start:end])
+        start = end + len(literal)
+    return values if filled(template, values) == text else None
