@@ -15,14 +15,14 @@ from hmaw.evals.data.attachments import attached
 from hmaw.evals.data.cells import structured
 from hmaw.signatures import Signature, bind, description_of
 
-_NOTES = ("_id", "_label", "_metric", "_tools", "_number", "_folder", "_group", "_is_checked")
+_NOTES = ("_id", "_label", "_metric", "_tools", "_number", "_folder", "_group", "_is_checked", "_is_taught")
 
 
 class Row(dspy.Example):
     """An example with notes that survive copying.
 
     They are its id, its label's field or fields, its benchmark's metric and tools, its number, folder and group in
-    the user's data, and whether `checked_rows` has seen it.
+    the user's data, whether `checked_rows` has seen it, and whether a teacher labelled it.
     """
 
     @classmethod

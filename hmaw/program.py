@@ -144,7 +144,7 @@ def needs_no_arguments(source: Any) -> bool:
         return False
     is_module = inspect.isclass(source) and issubclass(source, dspy.Module)  # Its metaclass takes any arguments.
     try:
-        inspect.signature(partial(source.__init__, None) if is_module else source).bind()
+        inspect.signature(partial(inspect.getattr_static(source, "__init__"), None) if is_module else source).bind()
     except TypeError:
         return False
     return True

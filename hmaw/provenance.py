@@ -1,5 +1,6 @@
 """What a team remembers of the rows that made it. It holds hashes and scores, and none of a row's text."""
 
+import hashlib
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -64,12 +65,18 @@ class Provenance:
         tested: Those on which the team was compared with its seed.
         open_test: That of a promising challenger.
         check: That of a judge.
+        lessons: The lines of instructions that optimisers wrote, as `line_hash` gives them.
     """
 
     learned: frozenset[str] = frozenset()
     tested: frozenset[str] = frozenset()
     open_test: OpenTest | None = None
     check: JudgeCheck | None = None
+    lessons: frozenset[str] = frozenset()
+
+
+def line_hash(line: str) -> str:
+    return hashlib.sha256(line.strip().encode(errors="replace")).hexdigest()[:12]
 
 
 def provenance_of(*programs: dspy.Module) -> Provenance:
@@ -82,4 +89,5 @@ def provenance_of(*programs: dspy.Module) -> Provenance:
         frozenset[str]().union(*(record.tested for record in records)),
         own.open_test if isinstance(own, Provenance) else None,
         own.check if isinstance(own, Provenance) else None,
+        frozenset[str]().union(*(record.lessons for record in records)),
     )

@@ -10,6 +10,7 @@ from hmaw.optimizers.prompts.base import PromptOptimizer
 from hmaw.optimizers.prompts.mas_gepa import MASGEPA
 from hmaw.optimizers.prompts.mas_mipro import MASMIPRO
 from hmaw.optimizers.prompts.search import Search
+from hmaw.optimizers.prompts.shortener import Shortener
 from hmaw.optimizers.structure.cascade_fitter import CascadeFitter
 from hmaw.optimizers.structure.pruner import Pruner
 from hmaw.optimizers.structure.report import Selection
@@ -26,6 +27,7 @@ __all__ = [
     "Pruner",
     "Search",
     "Selection",
+    "Shortener",
     "TeamSearch",
     "tune_judge",
 ]

@@ -74,7 +74,8 @@ def tune_judge(
     held = pool.rows[: pool.holdout_size(optimizer.confirm_rows)]
     bounds = limits(max_calls=optimizer.max_calls, max_cost=optimizer.max_cost)
     if optimizer.max_calls:
-        measuring = 2 * len(held) * judge.calls_per_query
+        orders = 2 if isinstance(judge, Judge) else 1
+        measuring = 2 * orders * len(held)
         if optimizer.max_calls <= measuring:
             raise InputError(f"max_calls={optimizer.max_calls} is too small: measuring takes up to {measuring} calls.")
         optimizer.max_calls -= measuring

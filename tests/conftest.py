@@ -1,8 +1,10 @@
 import csv
+import gc
 import importlib
 import json
 import os
 import re
+import shutil
 import signal
 import socket
 import subprocess
@@ -11,6 +13,7 @@ import threading
 import time
 import zlib
 from contextlib import ExitStack, suppress
+from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -37,12 +40,41 @@ import hmaw
 from hmaw import cli
 from hmaw.models import encoders, gated, pace, route
 from hmaw.testing import LoopbackServer, ScriptedLM
+from hmaw.tracking import store
 
 UNSET = ("MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_ID", "HMAW_DEBUG", "HMAW_SERVE_KEY")
 
 
+def pytest_collection_finish():
+    """The libraries hold millions of objects, and each full collection would walk them all."""
+    gc.freeze()
+    gc.set_threshold(20_000, 20, 100)
+
+
+@pytest.fixture(scope="session")
+def own_store(tmp_path_factory):
+    """hmaw's MLflow store, begun as a copy of an empty one. Making its tables takes seconds."""
+    address = store._own_store
+
+    @cache
+    def empty():
+        import mlflow
+
+        path = tmp_path_factory.mktemp("mlflow") / "empty.db"
+        mlflow.MlflowClient(f"sqlite:///{path}")
+        return path
+
+    def copied():
+        path = Path(address().removeprefix("sqlite:///"))
+        if path.parent.is_dir() and not path.exists():
+            shutil.copyfile(empty(), path)
+        return address()
+
+    return copied
+
+
 @pytest.fixture(autouse=True)
-def isolated(request, tmp_path, monkeypatch):
+def isolated(request, tmp_path, monkeypatch, own_store):
     """Each test has its own folder and home, no keys, quick retries, and no way off this machine."""
     monkeypatch.chdir(tmp_path)
     for name in list(os.environ):
@@ -52,6 +84,7 @@ def isolated(request, tmp_path, monkeypatch):
     monkeypatch.setenv("CREWAI_STORAGE_DIR", str(tmp_path / "crewai"))
     monkeypatch.setenv("DSPY_CACHEDIR", str(tmp_path / "dspy"))
     monkeypatch.setenv("HMAW_UNSAFE_NO_SANDBOX", "")  # So that a command which sets it is undone.
+    monkeypatch.setattr(store, "_own_store", own_store)
     monkeypatch.setattr(gated, "FIRST_DELAY", 0.001)
     monkeypatch.setattr(pace, "_limiters", {})
     monkeypatch.setattr(route, "_routes", {})

@@ -6,6 +6,7 @@ from typing import Any, Literal
 import dspy
 
 from hmaw._util.text import normalise
+from hmaw.adapter import is_plain
 from hmaw.answers.values import is_collection
 from hmaw.errors import InputError
 from hmaw.evals.benchmark import Benchmark
@@ -43,9 +44,12 @@ def benchmark_of(
     task: str | None = None,
     signature: str | Signature | None = None,
     metric: Metric | None = None,
+    is_taught: bool = False,
 ) -> Benchmark:
     """Without a `signature`, the columns and the labels give one. Without a `metric`, labels are matched exactly, and
     rows with none are judged. Of a data set with splits, the test rows are scored, and the training rows are its own.
+
+    Rows that `is_taught` may lack a label, since a teacher will give them one. Typed outputs are then matched exactly.
     """
     given = None if signature is None else as_signature(signature)
     is_sample, has_training = isinstance(source, str) and source == SAMPLE, False
@@ -54,17 +58,27 @@ def benchmark_of(
         has_training = "train" in splits and part not in (None, "train")
 
     def read(part: str | None) -> list[dspy.Example]:
-        rows = load(source, inputs=inputs, label=label, group=group, part=part, encoding=encoding, signature=given)
+        rows = load(
+            source,
+            inputs=inputs,
+            label=label,
+            group=group,
+            part=part,
+            encoding=encoding,
+            signature=given,
+            unlabelled=is_taught,
+        )
         if isinstance(metric, Preference):  # Whatever looked like a label, it is no right answer.
             return [Row.of(row, _label=None) for row in rows]
         return _with_unordered(rows, given) if metric in (None, exact_match, f1, by_field, set_f1) else rows
 
     rows = read(part)
     is_labelled = bool(label_names(rows[0]))
-    if not is_labelled and metric in (*_FORMS, choice, contains, by_field, set_f1):
+    if not (is_labelled or is_taught) and metric in (*_FORMS, choice, contains, by_field, set_f1):
         raise InputError("This metric needs labels, and no column holds them. Name one with --label.")
-    chosen = metric or (metric_for(rows) if is_labelled else None)
-    inferred = given or infer_signature(rows, chosen)
+    is_matched = is_labelled or (is_taught and given and not is_plain(given))
+    chosen = metric or (metric_for(rows) if is_matched else None)
+    inferred = given or infer_signature([row for row in rows if label_names(row)] or rows, chosen)
     task = task or instructions_of(inferred) or (SAMPLE_TASK if is_sample else "")
     return Benchmark(
         rows,
@@ -82,8 +96,8 @@ def _with_unordered(rows: list[dspy.Example], signature: Signature | None) -> li
     if signature and not any(is_collection(field.annotation) for field in signature.output_fields.values()):
         return rows
     for name in label_names(rows[0]):
-        if _CLASSES.search(name) and _item_type([row[name] for row in rows]) is str:
-            lists = [(row, listed) for row in rows if isinstance(listed := structured(row[name]), list)]
+        if _CLASSES.search(name) and _item_type([row.get(name) for row in rows]) is str:
+            lists = [(row, listed) for row in rows if isinstance(listed := structured(row.get(name)), list)]
             if all(len(set(listed)) == len(listed) for _, listed in lists):
                 for row, listed in lists:
                     row[name] = Unordered(listed)

@@ -35,6 +35,7 @@ def load(
     part: str | None = None,
     encoding: str | None = None,
     signature: str | Signature | None = None,
+    unlabelled: bool = False,
 ) -> list[dspy.Example]:
     """Read your own rows as examples.
 
@@ -52,6 +53,7 @@ def load(
         part: A workbook's sheet, one of a JSON object's lists, or a data set's split, where the default is "train".
         encoding: A text file's, such as "cp1250". The default is Unicode, or else a guess that a warning names.
         signature: The team's. Columns of its fields' names are read, and an optional output's blank label is None.
+        unlabelled: Whether to keep the rows that have no label, for a teacher to label. They come last.
     """
     given = None if signature is None else as_signature(signature)
     if is_traces(source):
@@ -79,7 +81,9 @@ def load(
         )
     if group is None:
         point_out_keys(table)
-    return _examples(table, groups, _optional_labels(table, given, holds_nulls(source)), given is not None, folder)
+    return _examples(
+        table, groups, _optional_labels(table, given, holds_nulls(source)), given is not None, folder, unlabelled
+    )
 
 
 def _listed(names: Names) -> list[str]:
@@ -97,12 +101,17 @@ def _optional_labels(table: Table, signature: Signature | None, has_nulls: bool)
 
 
 def _examples(
-    table: Table, groups: list[str | None], optional: list[str], is_blank_none: bool, folder: Path | None
+    table: Table,
+    groups: list[str | None],
+    optional: list[str],
+    is_blank_none: bool,
+    folder: Path | None,
+    unlabelled: bool,
 ) -> list[dspy.Example]:
     order = dict.fromkeys([*table.inputs, *table.labels, *table.headings], "")
     label = table.labels[0] if len(table.labels) == 1 else tuple(table.labels) or None
     notes = {"_label": label, "_folder": folder} | ({"_metric": table.metric} if table.metric else {})
-    examples, skipped = [], []
+    examples, bare, skipped = [], [], []
     for number, (cells, group) in enumerate(zip(table.rows, groups, strict=True), 1):
         row = order | cells
         absent = [name for name in optional if row[name] is None or (is_blank_none and _is_empty(row[name]))]
@@ -110,8 +119,13 @@ def _examples(
         has_input = not all(is_blank(row[name]) for name in table.inputs)
         if has_input and not any(is_blank(row[name]) for name in table.labels if name not in absent):
             examples.append(Row.of(dspy.Example(row).with_inputs(*table.inputs), _number=number, _group=group, **notes))
+        elif has_input and unlabelled:
+            example = dspy.Example(row).with_inputs(*table.inputs).without(*table.labels)
+            bare.append(Row.of(example, _number=number, _group=group, _is_checked=True, **notes | {"_label": None}))
         else:
             skipped.append(number)
+    if bare and not examples:
+        return bare
     lacking = f"no {' or no '.join([', '.join(table.inputs), *table.labels])}"
     nulls = sum(any(row[name] is None for name in table.labels) for row in examples)
     if not examples or (nulls == len(examples) and len(table.labels) == 1 and not is_blank_none):
@@ -127,7 +141,7 @@ def _examples(
             "If they are only unlabelled, give a signature whose output is not optional.",
             stacklevel=3,
         )
-    return examples
+    return examples + bare
 
 
 def _is_empty(cell: Any) -> bool:

@@ -84,6 +84,13 @@ class AcceptanceFlags(Group):
 
 
 @dataclass(frozen=True)
+class TeacherFlags(Group):
+    team: options.Teacher = None
+    model: options.TeacherModel = None
+    api_base: options.TeacherApiBase = None
+
+
+@dataclass(frozen=True)
 class OptimizerFlags(Group):
     name: options.Optimizer = "mipro"
     preset: options.Preset = None
@@ -97,6 +104,7 @@ class OptimizerFlags(Group):
     guidance: options.Guidance = None
     max_words: options.MaxWords = None
     locked: options.Lock = None
+    own_text: options.OwnText = False
     objective: options.Objective = None
     guard: options.Guard = None
     auto: options.Auto = None

@@ -192,7 +192,8 @@ Optimizer = Annotated[
         "--optimizer",
         "mipro searches instructions and demonstrations; gepa reflects on mistakes; "
         "ape infers one instruction from labelled rows; search races designs of team; "
-        "prune drops agents and rounds; cascade fits a cascade's threshold; module:Class is your own.",
+        "shorten cuts what a prompt can do without; prune drops agents and rounds; "
+        "cascade fits a cascade's threshold; module:Class is your own.",
     ),
 ]
 Preset = Annotated[
@@ -251,6 +252,16 @@ ReflectionModel = Annotated[str | None, flag("--reflection-model", "The model th
 ReflectionApiBase = Annotated[
     str | None, flag("--reflection-api-base", "Its server, or 'provider' for its provider's.", "--api-base")
 ]
+Teacher = Annotated[
+    str | None, flag("--teacher", "A stronger team, to learn from and to label the rows that have no label.", "none")
+]
+TeacherModel = Annotated[
+    str | None, flag("--teacher-model", "The model of --teacher, or else of a copy of --team.", "none")
+]
+TeacherApiBase = Annotated[
+    str | None, flag("--teacher-api-base", "Its server, or 'provider' for its provider's.", "--api-base")
+]
+OwnText = Annotated[bool, flag("--own-text", "For shorten: let the lines that you wrote go too.")]
 Space = Annotated[
     list[str] | None,
     flag(
@@ -261,7 +272,12 @@ Space = Annotated[
     ),
 ]
 Margin = Annotated[
-    float | None, flag("--margin", "The loss in score, from 0 to 1, that a saving may cost.", "0.01; 0.05 for prune")
+    float | None,
+    flag(
+        "--margin",
+        "The loss in score, from 0 to 1, that a saving may cost.",
+        "0.01; 0.03 for shorten; 0.05 for prune or a teacher",
+    ),
 ]
 CallsPerQuery = Annotated[float | None, flag("--max-calls-per-query", "For search: the most a team may take.", "none")]
 CostPerQuery = Annotated[float | None, flag("--max-cost-per-query", "The same, in US dollars.", "none")]

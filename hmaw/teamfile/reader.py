@@ -148,4 +148,7 @@ def _provenance(record: RowsRecord) -> Provenance:
             saved.subject, saved.significance, saved.margin, saved.looks, tuple(map(Pair._make, saved.pairs))
         )
     check = JudgeCheck(record.check.subject, tuple(map(Rated._make, record.check.rated))) if record.check else None
-    return Provenance(frozenset(record.learned.split()), frozenset(record.tested.split()), test, check)
+    learned, tested, lessons = (
+        frozenset(each.split()) for each in (record.learned, record.tested, record.lessons or "")
+    )
+    return Provenance(learned, tested, test, check, lessons)

@@ -116,6 +116,7 @@ class RowsRecord(Record):
     tested: str
     open_test: OpenTestRecord | None = None
     check: JudgeCheckRecord | None = None
+    lessons: str | None = None
 
 
 class TeamFile(Record):

@@ -72,8 +72,8 @@ class Writer:
         }
         if isinstance(team, Program):
             additions["program"] = write_program(subject, write_signature(team.signature, self._class))
-        is_newer = any(additions.values()) or conversation_input(team.signature)
-        is_newer = is_newer or any(each.tool_descriptions or each.pool or each.template for each in records.values())
+        is_newer = any(additions.values()) or bool(conversation_input(team.signature))
+        is_newer |= any(each.tool_descriptions or each.pool or each.template for each in records.values())
         structure = self._team(team, dspy.settings.lm)
         return TeamFile(format=FORMAT, version=2 if is_newer else 1, team=structure, agents=records, **additions)
 
@@ -183,4 +183,5 @@ def _rows(provenance: Provenance) -> RowsRecord | None:
         tested=" ".join(sorted(provenance.tested)),
         open_test=OpenTestRecord(**vars(test)) if test else None,
         check=JudgeCheckRecord(**vars(provenance.check)) if provenance.check else None,
+        lessons=" ".join(sorted(provenance.lessons)) or None,
     )

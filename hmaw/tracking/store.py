@@ -43,9 +43,9 @@ def open_experiment() -> tuple[Any, str]:
         return mlflow.MlflowClient(), active.info.experiment_id
     if chosen := os.environ.get("MLFLOW_EXPERIMENT_ID"):  # `mlflow.set_experiment` sets it.
         return mlflow.MlflowClient(), chosen
+    data_dir().mkdir(parents=True, exist_ok=True)
     uri = tracking_uri()
     name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or (_workspace_path(uri) if _is_databricks(uri) else EXPERIMENT)
-    data_dir().mkdir(parents=True, exist_ok=True)
     with FileLock(data_dir() / "mlflow.lock"):  # Two processes must not create the tables at once.
         client = mlflow.MlflowClient(uri)
         if existing := client.get_experiment_by_name(name):

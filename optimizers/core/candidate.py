@@ -40,6 +40,9 @@ class Kind:
         """A few words for a report on a change to `value`."""
         return f"new {self.name.replace('_', ' ')}"
 
+    def describe_change(self, old: Any, new: Any) -> str:
+        return self.describe(new)
+
     def show(self, value: Any) -> str:
         """The text from which a report draws the difference between two values."""
         return ""

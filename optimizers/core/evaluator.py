@@ -35,6 +35,7 @@ class CandidateEvaluator:
         self.runner = Runner(metric, gate)
         self.goal: Goal | None = None
         self.log: Callable[[int, Mapping[str, float]], None] = lambda *_: None  # Adds a point to the run's curves.
+        self.taught: dict[int, Outcome] = {}  # A teacher's runs, by the row's identity.
         self.lost_rows = 0
         self._runs: dict[int, dict[Candidate, Outcome]] = defaultdict(dict)  # By the row's identity.
         self._teams: dict[dspy.Module, _Costs] = {}

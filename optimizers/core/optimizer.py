@@ -3,7 +3,7 @@
 import os
 import random
 from collections.abc import Iterable
-from dataclasses import KW_ONLY, dataclass, fields
+from dataclasses import KW_ONLY, dataclass, fields, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -32,8 +32,17 @@ from hmaw.optimizers.core.plan import AUTO_SCALES, Plan, call_prices
 from hmaw.optimizers.core.remembering import remember
 from hmaw.optimizers.core.report import Optimization
 from hmaw.optimizers.core.run import OptimizationRun
-from hmaw.optimizers.core.splits import MIN_HOLDOUT, Pool, Splits, make_splits, pool_of
+from hmaw.optimizers.core.splits import MIN_HOLDOUT, Pool, Splits, make_splits, outputs_of, pool_of
 from hmaw.optimizers.core.take_up import plan_take_up, take_up
+from hmaw.optimizers.core.teaching import (
+    CALLS_SHARE,
+    DEFAULT_ROWS,
+    Teacher,
+    against_teacher,
+    as_teacher,
+    teach,
+    with_teacher,
+)
 from hmaw.optimizers.core.tracking import optimization_entry
 from hmaw.predictors import calls_per_query
 from hmaw.team import Team
@@ -43,6 +52,11 @@ from hmaw.warmup import check_models, models_of, warm_up
 _NOT_SETTINGS = ("metric", "reflection_model", "concurrency", "checkpoint", "progress", "track", "proposer")
 # A checkpoint written before these options existed must still be found by its name.
 _UNNAMED_IF_UNSET = ("auto", "guidance", "max_words", "locked", "objective", "guard")
+
+
+def check_margin(margin: float) -> None:
+    if isinstance(margin, bool) or not (isinstance(margin, int | float) and 0 <= margin < 1):
+        raise InputError(f"margin must be at least 0 and below 1, where 0.02 is two points; got {margin!r}.")
 
 
 @dataclass(eq=False)
@@ -104,12 +118,15 @@ class TeamOptimizer(Teleprompter):
         trainset: Iterable[dspy.Example],
         valset: Iterable[dspy.Example] | None = None,
         challenger: dspy.Module | None = None,
+        teacher: Teacher | None = None,
     ) -> Plan:
         """What `compile` would spend its budget on, without sending a request. It refuses what `compile` would."""
         rows = as_examples(trainset, "trainset")
         team = self._working_copy(student)
-        plan, splits = self._plan(team, rows, valset, random.Random(self.seed), challenger)
-        self._goal(team, splits)
+        teacher = self._teacher(team, teacher, challenger)
+        plan, splits = self._plan(team, rows, valset, random.Random(self.seed), challenger, teacher)
+        if teacher is None:
+            self._goal(team, splits)
         return plan
 
     def compile(
@@ -119,6 +136,7 @@ class TeamOptimizer(Teleprompter):
         trainset: Iterable[dspy.Example],
         valset: Iterable[dspy.Example] | None = None,
         challenger: dspy.Module | None = None,
+        teacher: Teacher | None = None,
     ) -> dspy.Module:
         """Return a better copy of `student`, or a plain copy if no gain is confirmed. Its `report` says which.
 
@@ -128,18 +146,22 @@ class TeamOptimizer(Teleprompter):
             valset: Rows to choose candidates by. The default is to cut them from `trainset` too.
             challenger: The `report.challenger` of a promising run on `student`. There is then no search: its test
                 goes on, with the rows that it has not met.
+            teacher: A stronger team, or a stronger model for the student's own agents. It labels the rows that have no
+                label, and its runs are shown to the reflector and become demonstrations.
         """
         rng = random.Random(self.seed)
         shown = is_wanted(self.progress)
         team = self._working_copy(student)
+        teacher = self._teacher(team, teacher, challenger)
         rows = as_examples(trainset, "trainset")
         given = None if valset is None else as_examples(valset, "valset")
         metric = self.metric or metric_for(rows)
         rows = checked_rows(getattr(team, "signature", None), rows, metric)
         given = given and checked_rows(getattr(team, "signature", None), given, metric)
-        plan, splits = self._plan(team, rows, given, rng, challenger)
-        goal = self._goal(team, splits)
-        settings = self._checkpoint_settings | ({} if challenger is None else {"challenger": challenger})
+        plan, splits = self._plan(team, rows, given, rng, challenger, teacher)
+        goal = self._goal(team, splits) if teacher is None else None  # A teacher's labels come first.
+        others = {name: each for name, each in {"challenger": challenger, "teacher": teacher}.items() if each}
+        settings = self._checkpoint_settings | others
         path = None if self.checkpoint is None else Path(self.checkpoint).expanduser()
         with (
             dspy.context(lm=getattr(team, "default_model", dspy.settings.lm)),
@@ -147,31 +169,53 @@ class TeamOptimizer(Teleprompter):
         ):
             if shown:
                 say(str(plan))
-            warm_up(team, announce=shown)
+            warm_up(team, *others.values(), announce=shown)
             ceilings: dict[str, Any] = {"max_cost": self.max_cost, "max_seconds": self.max_seconds}
             limits = Gate(concurrency=self.concurrency, max_calls=plan.max_calls, **ceilings)
             run = OptimizationRun(plan, splits, metric, limits, saved, rng, shown)
             run.evaluator.goal = goal
-            check_models([*models_of(team), self.reflection_model, *models_of_metric(metric)], limits)
+            check_models([*models_of(team, *others.values()), self.reflection_model, *models_of_metric(metric)], limits)
             reflector = {"reflection_model": getattr(self.reflection_model, "model", None)}
             params = self._settings | reflector | run_params(metric, limits) | {"max_calls": plan.max_calls}
             opening = partial(opening_entry, "optimize", {"seed": team}, rows, params | team_params("team", team))
             with Run(self.track).recording(opening, saved.name, resumes=bool(saved.journal.spent.calls)) as tracked:
                 run.evaluator.log = tracked.log
-                result = self._result(team, run, challenger)
+                result = self._result(team, run, challenger, teacher)
                 saved.is_finished &= not any_has_refused()  # Such as a study's, which the next run may raise.
                 is_interrupted = result.report.stop_reason == "interrupted"
                 result.report.run_id = tracked.finish(partial(optimization_entry, result), is_interrupted)
         return result
 
-    def _result(self, team: dspy.Module, run: OptimizationRun, challenger: dspy.Module | None) -> dspy.Module:
+    def _result(
+        self, team: dspy.Module, run: OptimizationRun, challenger: dspy.Module | None, teacher: dspy.Module | None
+    ) -> dspy.Module:
+        if teacher is not None:
+            teach(run, teacher, team)
+            run.evaluator.goal = self._goal(team, run.splits)
         chosen, report = self._run(team, run) if challenger is None else take_up(run, team, copy_of(challenger))
         if not report.accepted:
             run.raise_if_starved()
+        if teacher is not None:
+            report.teacher = against_teacher(run, chosen, self._teacher_margin or 0)
+            report.usage, report.seconds = run.limits.usage, run.seconds
         remember(run, team, chosen, report)
         result = copy_of(chosen)
         result.report = report
         return result
+
+    def _teacher(
+        self, team: dspy.Module, teacher: Teacher | None, challenger: dspy.Module | None
+    ) -> dspy.Module | None:
+        if teacher is None:
+            return None
+        if self._teacher_margin is None or challenger is not None:
+            raise InputError("Only a search for prompts takes a teacher. Leave it out, or name another optimiser.")
+        return as_teacher(teacher, team)
+
+    @property
+    def _teacher_margin(self) -> float | None:
+        """How far a student may be behind its teacher. None for an optimiser that takes no teacher."""
+        return None
 
     @property
     def _settings(self) -> dict[str, Any]:
@@ -226,6 +270,12 @@ class TeamOptimizer(Teleprompter):
         calls = max(map(calls_per_query, teams))
         return blended(call_prices(teams, rows), calls, rows, metric, as_lm(self.reflection_model))
 
+    def _blended_prices(self, plan: Plan, teacher: dspy.Module, rows: list[dspy.Example]) -> tuple[float, float] | None:
+        """Those of a plan that has yet to be given its teacher's calls, and the teacher's, each by its share."""
+        own, taught = plan.call_prices, call_prices([teacher], rows)
+        share = plan.teacher_calls / (plan.max_calls + plan.teacher_calls)
+        return own and taught and (min(own[0], taught[0]), (1 - share) * own[1] + share * taught[1])
+
     def _plan(
         self,
         team: dspy.Module,
@@ -233,8 +283,18 @@ class TeamOptimizer(Teleprompter):
         valset: Iterable[Any] | None,
         rng: random.Random,
         challenger: dspy.Module | None,
+        teacher: dspy.Module | None = None,
     ) -> tuple[Plan, Splits]:
         metric = self.metric or metric_for(rows)
+        if teacher is not None:
+            calls = calls_per_query(teacher) + calls_of(metric)
+            most = int(CALLS_SHARE * self.max_calls / calls) if self.max_calls else DEFAULT_ROWS * self._budget_scale
+            most = min(most, len(rows) + len(valset := list(valset or ())))
+            rest = replace(self, max_calls=self.max_calls - most * calls) if self.max_calls else self
+            plan, splits = rest._plan(team, rows, valset or None, rng, None)
+            plan, splits = with_teacher(plan, splits, outputs_of(team, rows), most, calls)
+            total = self.max_calls or plan.max_calls + plan.teacher_calls
+            return replace(plan, max_calls=total, call_prices=self._blended_prices(plan, teacher, rows)), splits
         if challenger is not None:
             ceilings = {"max_calls": self.max_calls, "max_cost": self.max_cost}
             prices = self._call_prices([team], rows)

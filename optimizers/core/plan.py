@@ -37,6 +37,7 @@ class Plan:
         holdout_rows: Kept back to confirm the choice.
         call_prices: The least and the likely dollars for one call, at list prices. None if a model has none.
         rows_per_group: On average. Rows of one group are planned for as if they were alike.
+        teacher_calls: The part of the search's calls that a teacher takes first.
     """
 
     max_calls: int
@@ -49,6 +50,7 @@ class Plan:
     max_cost: float | None = None
     call_prices: tuple[float, float] | None = None
     rows_per_group: float = 1.0
+    teacher_calls: int = 0
 
     @property
     def cost(self) -> float | None:
@@ -73,7 +75,7 @@ class Plan:
     @property
     def candidates(self) -> int:
         """About how many can be tried. One costs about two validations: to find mistakes, and to test its edits."""
-        runs = self.search_calls / self.search_calls_per_row
+        runs = (self.search_calls - self.teacher_calls) / self.search_calls_per_row
         return max(1, int(runs / (2 * self.validation_rows)))
 
     @property
@@ -121,6 +123,8 @@ class Plan:
 
     def __str__(self) -> str:
         lines = self._lines()
+        if self.teacher_calls:
+            lines.append(f"Teacher: {self.teacher_calls:,} of the search's calls.")
         if self.detectable_gain is not None:
             lines.append(
                 f"Confirmation: calls are kept for {self.confirmation_rows} of {self.holdout_rows} untouched rows, "

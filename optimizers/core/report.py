@@ -12,6 +12,7 @@ from hmaw.evals.reports.breakdown import breakdown_sections
 from hmaw.evals.reports.render.page import Page, diff, paragraph, picture, section, verbatim
 from hmaw.evals.reports.render.table import Table
 from hmaw.evals.reports.results import Evaluation, failure_sections, gain_text, moved_rows, score_text, scores_table
+from hmaw.optimizers.core.distillation import Distillation
 from hmaw.optimizers.core.lessons import Lesson, demonstrations_section, lessons_section
 from hmaw.provenance import provenance_of
 from hmaw.stats import Interval
@@ -169,6 +170,7 @@ class Optimization(Page):
         challenger: The challenger, kept or not.
         run_id: The MLflow run, if one was recorded.
         notes: What the search had to leave out, such as evidence too long for the model that writes instructions.
+        teacher: The returned team beside its teacher, where there was one.
     """
 
     accepted: bool
@@ -189,6 +191,7 @@ class Optimization(Page):
     challenger: dspy.Module | None = field(repr=False)
     run_id: str | None = None
     notes: tuple[str, ...] = ()
+    teacher: Distillation | None = field(default=None, repr=False)
 
     @property
     def curve(self) -> list[tuple[int, float]]:
@@ -243,6 +246,7 @@ class Optimization(Page):
             "usage": self.usage.to_dict(),
             "candidates": [asdict(each) for each in self.candidates],
             "credit": {name: asdict(credit) for name, credit in self.credit.items()},
+            "teacher": self.teacher and self.teacher.to_dict(),
             "curve": self.curve,
             "lessons": [asdict(each) for each in self.lessons],
             "never_ran": self.never_ran,
@@ -262,7 +266,7 @@ class Optimization(Page):
             lines.insert(1, f"Such a result would take about {self.rows_needed:,} untouched rows in all to confirm.")
         if self.never_ran:
             lines.append(f"Never ran: {', '.join(self.never_ran)}.")
-        return "\n".join([*lines, *self.notes, self.next_step])
+        return "\n".join([*lines, *self.notes, *map(str, filter(None, [self.teacher])), self.next_step])
 
     @property
     def next_step(self) -> str:
@@ -295,6 +299,8 @@ class Optimization(Page):
         yield section(heading, *(diff(f"{name}: {change}", change.diff) for name, change in self.changes.items()))
 
     def _details(self) -> Iterator[Markup]:
+        if self.teacher and not self.teacher.is_agreement:
+            yield self.teacher.to_html()
         yield lessons_section(self.lessons)
         if self.challenger is not None:
             yield demonstrations_section(self.challenger)

@@ -84,7 +84,7 @@ class OptimizationRun:
     def expect(self, gain: float) -> None:
         """Give the search what a confirmation of so large a gain will not need, of the calls, the cost and the time."""
         planned = self.plan.confirmation_rows
-        if gain <= 0 or not planned or self.evaluator.goal:
+        if gain <= 0 or not planned or self.evaluator.goal or self.evaluator.taught:
             return
         needed = max(FEWEST_RESERVED, RESERVE_FACTOR * self.plan.rows_to_show(gain))
         freed = (planned - needed) * self.plan.calls_per_pair

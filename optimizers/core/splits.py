@@ -4,7 +4,7 @@ import random
 import warnings
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import accumulate, groupby
 
 import dspy
@@ -24,12 +24,14 @@ class Splits:
 
     Attributes:
         is_fixed: Whether the user chose the validation rows, so that they must never be learned from.
+        taught: The rows, of all three kinds, that a teacher is to answer.
     """
 
     train: list[dspy.Example]
     validation: list[dspy.Example]
     holdout: list[dspy.Example]
     is_fixed: bool
+    taught: list[dspy.Example] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -56,7 +56,7 @@ def changes(before: Candidate, after: Candidate) -> dict[str, Change]:
 def _change(before: Candidate, after: Candidate, agent: str) -> Change:
     old, new = before[agent], after[agent]
     kinds = after.differing_kinds(before, agent)
-    summary = " and ".join(kind.describe(getattr(new, kind.name)) for kind in kinds)
+    summary = " and ".join(kind.describe_change(getattr(old, kind.name), getattr(new, kind.name)) for kind in kinds)
     diffs = [unified(kind.show(getattr(old, kind.name)), kind.show(getattr(new, kind.name))) for kind in kinds]
     return Change(
         old.instructions, new.instructions, len(old.demos), len(new.demos), summary, tuple(filter(None, diffs))

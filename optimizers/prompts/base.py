@@ -4,6 +4,7 @@ import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import dspy
 
@@ -14,9 +15,10 @@ from hmaw.evals.objectives import OwnObjective
 from hmaw.media import without_media
 from hmaw.models.factory import as_lm
 from hmaw.optimizers.core.candidate import Candidate
+from hmaw.optimizers.core.distillation import MARGIN
 from hmaw.optimizers.core.evaluator import CandidateEvaluator
 from hmaw.optimizers.core.goal import Goal, Guards
-from hmaw.optimizers.core.optimizer import TeamOptimizer
+from hmaw.optimizers.core.optimizer import TeamOptimizer, check_margin
 from hmaw.optimizers.core.plan import Plan
 from hmaw.optimizers.core.report import STOP_REASONS, Optimization
 from hmaw.optimizers.core.run import OptimizationRun
@@ -24,6 +26,7 @@ from hmaw.optimizers.core.splits import Pool, Splits, outputs_of
 from hmaw.optimizers.prompts.components.demonstrations import Demonstrations
 from hmaw.optimizers.prompts.components.instructions import Instructions
 from hmaw.optimizers.prompts.components.pools import Pools
+from hmaw.optimizers.prompts.components.token_limits import TokenLimits
 from hmaw.optimizers.prompts.components.tool_descriptions import ToolDescriptions
 from hmaw.optimizers.prompts.conclusion import conclude
 from hmaw.optimizers.prompts.procedure import Procedure
@@ -32,7 +35,7 @@ from hmaw.optimizers.prompts.reflection.screening import ProposalFilter
 from hmaw.optimizers.prompts.search import Search
 from hmaw.predictors import agents_of, calls_per_query
 
-KINDS = (Instructions, Demonstrations, ToolDescriptions, Pools)
+KINDS = (Instructions, Demonstrations, ToolDescriptions, Pools, TokenLimits)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -48,6 +51,7 @@ class PromptOptimizer(TeamOptimizer):
         objective: What to maximise in place of the metric's mean: "macro-f1", "recall:CLASS", "precision:CLASS",
             "f1:CLASS", or a function of all the examples and their predictions.
         guard: Floors for other such figures, or for "score", which a challenger must keep.
+        margin: How far, from 0 to 1, a student may be behind its teacher and count as no worse. The default is 0.05.
     """
 
     guidance: str = ""
@@ -55,11 +59,14 @@ class PromptOptimizer(TeamOptimizer):
     locked: Sequence[str] = ()
     objective: str | OwnObjective | None = None
     guard: Guards | None = None
+    margin: float | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if not isinstance(self.guidance, str):
             raise InputError(f"guidance must be text; got {self.guidance!r}.")
+        if self.margin is not None:
+            check_margin(self.margin)
         if self.max_words is not None:
             check_count("max_words", self.max_words)
         if not (isinstance(self.locked, list | tuple) and all(isinstance(each, str) and each for each in self.locked)):
@@ -81,6 +88,15 @@ class PromptOptimizer(TeamOptimizer):
     @property
     def _procedure(self) -> Procedure:
         return Procedure()
+
+    @property
+    def _teacher_margin(self) -> float:
+        return MARGIN if self.margin is None else self.margin
+
+    @property
+    def _settings(self) -> dict[str, Any]:
+        """Without an unset margin, as stored checkpoints are named."""
+        return {name: value for name, value in super()._settings.items() if (name, value) != ("margin", None)}
 
     @property
     def _fewest_confirm_rows(self) -> int:

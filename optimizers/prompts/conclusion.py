@@ -10,6 +10,7 @@ from hmaw.models.gated import through
 from hmaw.optimizers.core.confirmation import confirm
 from hmaw.optimizers.core.report import Attempt, Change, Credit, Optimization
 from hmaw.optimizers.core.run import OptimizationRun
+from hmaw.optimizers.core.teaching import is_taught
 from hmaw.optimizers.core.verdict import changes, measures
 from hmaw.optimizers.prompts.procedure import Procedure
 from hmaw.optimizers.prompts.search import Search, Trial
@@ -24,12 +25,15 @@ def conclude(run: OptimizationRun, search: Search, procedure: Procedure) -> Opti
         verdict = "no_gain" if len(search.trials) > 1 else "never_searched"
     else:
         calls = _calls_per_pair(run, search)
-        comparison = confirm(run, seed.program, best.program, calls, most_draws=procedure.most_draws)
+        comparison = confirm(
+            run, seed.program, best.program, calls, margin=procedure.margin, most_draws=procedure.most_draws
+        )
         verdict = procedure.verdict(comparison, run.plan.significance)
     on_validation = next((Evaluation.of(trial.outcomes) for trial in search.trials if trial.candidate == seed), None)
     tried = _attempts(search.trials)
     notes = sorted(search.reflector.notes)
-    if scored := comparison.against if comparison else on_validation:
+    scored = comparison.against if comparison else on_validation
+    if scored and not any(is_taught(outcome.example) for outcome in scored.rows):
         with suppress(BudgetExceeded), through(run.limits):
             notes += filter(None, [search.yardstick([outcome.example for outcome in scored.rows])])
     return Optimization(

@@ -15,11 +15,15 @@ class Procedure:
     Attributes:
         most_draws: How many times a close confirmation may sample each row.
         refuses_copies: Whether a proposal that quotes a row is refused.
+        margin: The loss that a challenger may have, where it is meant to be cheaper and not better.
     """
 
     fewest_confirm_rows = MIN_HOLDOUT
     most_draws = MOST_DRAWS
     refuses_copies = True
+
+    def __init__(self, margin: float | None = None) -> None:
+        self.margin = margin
 
     def proxy_team(self, team: dspy.Module) -> dspy.Module:
         """The team that the search runs in place of `team`."""
@@ -29,4 +33,4 @@ class Procedure:
         return allocate_budget(blank, pool, confirm_rows, scale)
 
     def verdict(self, comparison: Confirmation | None, significance: float) -> str:
-        return verdict_on(comparison, significance)
+        return verdict_on(comparison, significance, self.margin)

@@ -5,11 +5,10 @@ from typing import Any
 
 import dspy
 
-from hmaw.errors import InputError
 from hmaw.evals.reports.results import Evaluation
 from hmaw.optimizers.core.candidate import Candidate
 from hmaw.optimizers.core.confirmation import Confirmation, confirm
-from hmaw.optimizers.core.optimizer import TeamOptimizer
+from hmaw.optimizers.core.optimizer import TeamOptimizer, check_margin
 from hmaw.optimizers.core.plan import Plan
 from hmaw.optimizers.core.run import OptimizationRun
 from hmaw.optimizers.core.samples import is_sampled
@@ -62,8 +61,7 @@ class StructureOptimizer(TeamOptimizer):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if isinstance(self.margin, bool) or not (isinstance(self.margin, int | float) and 0 <= self.margin < 1):
-            raise InputError(f"margin must be at least 0 and below 1, where 0.02 is two points; got {self.margin!r}.")
+        check_margin(self.margin)
 
     def _entrants(self, team: dspy.Module) -> dict[str, dspy.Module]:
         """The designs that it begins with, by name, the baseline first."""

@@ -59,12 +59,20 @@ class Tournament:
             with self._evaluator.keeping(tuning + (self._evaluator.calls_left - tuning) * (left - 1) // left):
                 teams[-left] = self._vary(finalist)
         singles = [each for each in self._ranked(self._alive) if type(each.team) is Single]
-        waiting = [*singles[:1], *teams] if tuner else []
+        waiting = [*self._cheaper_single(singles[:1]), *singles[:1], *teams] if tuner else []
         while tuner and waiting:
             shares = [self._evaluator.calls_per_row(each) for each in waiting]
             with self._evaluator.keeping(self._evaluator.calls_left * sum(shares[1:]) // sum(shares)):
-                self._tune(waiting.pop(0), tuner)
+                entrant = waiting.pop(0)
+                self._tune(entrant, tuner, entrant if entrant in (*singles[:1], *teams) else singles[0])
         return "finished"
+
+    def _cheaper_single(self, best: list[Candidate]) -> list[Candidate]:
+        """The cheapest single agent, if it costs less than the `best` one. It may lose the race and win once tuned."""
+        singles = [each for each in self._board.names if type(each.team) is Single and self._board.runs(each)]
+        costs = self._board.costs(list(filter(self.is_allowed, singles)))
+        cheaper = [each for each in costs if best and best[0] in costs and costs[each] < costs[best[0]]]
+        return sorted(cheaper, key=costs.__getitem__)[:1]
 
     def winners(self) -> tuple[Candidate, Candidate]:
         """The single agent to beat, and the design to recommend."""
@@ -134,9 +142,12 @@ class Tournament:
             finalist = winner
         return finalist
 
-    def _tune(self, finalist: Candidate, tuner: PromptOptimizer) -> None:
-        """Optimise on half of the rows that it has run on, and compare the result with it on the other half."""
-        evaluator, rows = self._evaluator, [run.example for run in self._board.runs(finalist)]
+    def _tune(self, finalist: Candidate, tuner: PromptOptimizer, rival: Candidate) -> None:
+        """Optimise on half of the rows that `rival` has run on, and compare the result with that on the other half.
+
+        The rival is the finalist itself, or for a cheap design the costlier one that it may replace.
+        """
+        evaluator, rows = self._evaluator, [run.example for run in self._board.runs(rival)]
         per_row, half = evaluator.calls_per_row(finalist), len(rows) // 2
         check = rows[half:][: evaluator.calls_left // (3 * per_row)]
         if not finalist or half < MIN_TRAIN + MIN_VALIDATION or len(check) < MIN_VALIDATION:
@@ -152,8 +163,8 @@ class Tournament:
             tuned = search.winner()
             evaluator.run([tuned], check, "Scoring the new prompts")
             self._board.enter(f"{self._board.names[finalist]}, optimised", tuned, check)
-            if gain_p_value(self._board.paired(tuned, finalist)) <= LEVEL:
-                self._promote(tuned, finalist)
+            if rival != finalist or gain_p_value(self._board.paired(tuned, finalist)) <= LEVEL:
+                self._promote(tuned, rival)
 
     def _promote(self, version: Candidate, finalist: Candidate) -> None:
         self._gains[version] = self._gain(finalist) + self._board.gain(version, finalist)

@@ -12,6 +12,7 @@ import dspy
 from hmaw import teamfile
 from hmaw.assistant import Assistant
 from hmaw.cli.builders.metrics import Metrics
+from hmaw.cli.builders.teachers import Teachers
 from hmaw.cli.builders.teams import ASSISTANT, Teams
 from hmaw.cli.groups import DataFlags
 from hmaw.conversation import conversation_input
@@ -32,7 +33,9 @@ from hmaw.teams import kind_named
 class Data(DataFlags):
     """`source` is a benchmark's name, which `path` and `settings` apply to, or the user's data, which the rest do."""
 
-    def with_teams(self, teams: Teams, sources: list[str], metrics: Metrics) -> tuple[list[Team], Benchmark]:
+    def with_teams(
+        self, teams: Teams, sources: list[str], metrics: Metrics, teacher: Teachers | None = None
+    ) -> tuple[list[Team], Benchmark]:
         """The teams in `sources`, and the data read for them. A team file lends its signature and its model."""
         opened = teams.open(sources)
         saved = next((team for team in opened if isinstance(team, Team)), None)
@@ -40,8 +43,9 @@ class Data(DataFlags):
             seed, benchmark = self._conversations(opened, metrics)
             opened = [seed if team == ASSISTANT else team for team in opened]
         else:
-            lent = saved.signature if saved and self.source not in NAMES else None
-            benchmark = self.read(metrics, teams.task, teams.typed_signature or lent)
+            lent = saved.signature if saved else teacher.signature if teacher else None
+            signature = teams.typed_signature or (None if self.source in NAMES else lent)
+            benchmark = self.read(metrics, teams.task, signature, is_taught=bool(teacher and teacher.is_given))
         built = [teams.build(team, benchmark.signature, saved) for team in opened]
         teams.prompted(built[0])
         policy = "" if self.source in NAMES or kind_named(sources[-1]) else _policy_of(built[-1])
@@ -57,7 +61,13 @@ class Data(DataFlags):
         logs = load_conversations(self.source, assistant, turns=self.turns, metric=metrics.named(), **where)
         return logs.seed, Benchmark(logs.rows, build(logs.seed.signature.fields, logs.seed.system_prompt), logs.metric)
 
-    def read(self, metrics: Metrics, task: str | None = None, signature: str | Signature | None = None) -> Benchmark:
+    def read(
+        self,
+        metrics: Metrics,
+        task: str | None = None,
+        signature: str | Signature | None = None,
+        is_taught: bool = False,
+    ) -> Benchmark:
         if self.turns:
             return self._conversations([], metrics)[1]
         metric = metrics.named()
@@ -76,6 +86,7 @@ class Data(DataFlags):
                 task=task,
                 signature=signature,
                 metric=metric,
+                is_taught=is_taught,
             )
         flags = {"--input": self.inputs, "--label": self.label, "--part": self.part, "--signature": signature}
         self._refuse(flags | {"--encoding": self.encoding, "--group": self.group}, "your own data")

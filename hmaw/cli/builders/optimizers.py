@@ -11,7 +11,7 @@ from hmaw.cli.groups import OptimizerFlags
 from hmaw.errors import InputError, check_choice
 from hmaw.evals.classes import FIGURES
 from hmaw.evals.objectives import OwnObjective
-from hmaw.optimizers import APE, MASGEPA, MASMIPRO, CascadeFitter, Pruner, TeamSearch
+from hmaw.optimizers import APE, MASGEPA, MASMIPRO, CascadeFitter, Pruner, Shortener, TeamSearch
 from hmaw.optimizers.core.optimizer import TeamOptimizer
 from hmaw.optimizers.structure.team_search import AXES
 from hmaw.team import Team
@@ -20,6 +20,7 @@ KINDS: dict[str, type[TeamOptimizer]] = {
     "mipro": MASMIPRO,
     "gepa": MASGEPA,
     "ape": APE,
+    "shorten": Shortener,
     "search": TeamSearch,
     "prune": Pruner,
     "cascade": CascadeFitter,
@@ -35,6 +36,7 @@ _OWN = (
     "guidance",
     "max_words",
     "locked",
+    "own_text",
     "embedder",
     "objective",
     "guard",
@@ -55,7 +57,9 @@ def optimizer_named(name: str) -> type[TeamOptimizer]:
 
 def optimizer_for(flags: OptimizerFlags, models: Models, student: Team, **options: Any) -> TeamOptimizer:
     kind = optimizer_named(flags.name)
-    own = {name: value for name in _OWN if (value := getattr(flags, name)) not in (None, "default")}
+    own = {
+        name: value for name in _OWN if (value := getattr(flags, name)) not in (None, "default") and value is not False
+    }
     strays = [name for name in own if name not in kind.__dataclass_fields__]
     strays += ["space"] if flags.space and kind is not TeamSearch else []
     strays += ["no_demos"] if flags.no_demos and kind is TeamSearch else []

@@ -4,13 +4,13 @@ import json
 import shlex
 import warnings
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from hmaw.cli import options
 from hmaw.cli.failures import INTERRUPTED
-from hmaw.cli.groups import DataFlags, MetricFlags, ModelFlags, OptimizerFlags, TeamFlags
+from hmaw.cli.groups import DataFlags, MetricFlags, ModelFlags, OptimizerFlags, TeacherFlags, TeamFlags
 from hmaw.errors import InputError, RunError
 
 if TYPE_CHECKING:
@@ -31,6 +31,7 @@ def optimize(
         str | None,
         options.flag("--challenger", "Go on testing this promising challenger of --team, with no search.", "none"),
     ] = None,
+    teacher: TeacherFlags,
     split: options.TrainingSplit = None,
     limit: options.Limit = None,
     seed: options.Seed = 0,
@@ -57,6 +58,7 @@ def optimize(
     from hmaw.cli.builders.data import Data
     from hmaw.cli.builders.metrics import Metrics
     from hmaw.cli.builders.optimizers import optimizer_for
+    from hmaw.cli.builders.teachers import Teachers
     from hmaw.cli.builders.teams import Teams
     from hmaw.tracking.models import needs_of
     from hmaw.tracking.store import check_name
@@ -67,8 +69,13 @@ def optimize(
         source.check_team_out(out := out.expanduser())
     elif not dry_run:
         raise InputError("Missing option '--out': where to write the team file.")
-    (student, *rivals), benchmark = source.with_teams(teams, [team, *filter(None, [challenger])], metrics)
-    taken_up = {"challenger": rivals[0]} if rivals else {}
+    teachers = Teachers(teams=teams, **vars(teacher))
+    (student, *rivals), benchmark = source.with_teams(teams, [team, *filter(None, [challenger])], metrics, teachers)
+    others: dict[str, Any] = {"challenger": rivals[0]} if rivals else {}
+    if teachers.is_given:
+        others["teacher"] = teachers.build(student)
+    elif optimizer.margin is not None and optimizer.name in ("mipro", "gepa", "ape"):
+        raise InputError(f"--margin does not apply to --optimizer {optimizer.name} with no teacher. Leave it out.")
     _file_of(student)  # Find out now, not after the search, if this team cannot be saved.
     if register is not None:
         check_name(register)
@@ -78,7 +85,7 @@ def optimize(
     rows = preview.checked(student, source.training_rows(benchmark, split, limit, seed))
     say(f"{len(rows)} rows of {student.signature.signature}.")
     if dry_run:
-        plan = teleprompter.plan(student, trainset=rows, **taken_up)
+        plan = teleprompter.plan(student, trainset=rows, **others)
         request = preview.request_for(student, rows[0])
         if as_json:
             return display.print_json(plan.to_dict() | {"request": request})
@@ -86,7 +93,7 @@ def optimize(
         return print(plan)
     assert out is not None
     with TRACKED_PARAMS.set({"data": data.source, "limit": limit}), display.running():
-        result = teleprompter.compile(student, trainset=rows, **taken_up)
+        result = teleprompter.compile(student, trainset=rows, **others)
     report = result.report
     if report.stop_reason == "interrupted" and report.challenger is None:
         raise KeyboardInterrupt  # It has found nothing.
@@ -211,4 +218,6 @@ def _name_of_result(report: "Optimization") -> str:
         return "that team"
     if not report.accepted:
         return "the seed team"
+    if report.verdict == "no_worse":
+        return "the shorter team"
     return "the new team" if report.verdict == "unconfirmed" else "the better team"

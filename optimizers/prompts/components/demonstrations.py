@@ -47,13 +47,24 @@ class Demonstrations(ProposableKind):
     def key(self, value: Demos) -> str:
         return super().key([dict(demo.items()) for demo in value])
 
+    def describe_change(self, old: Demos, new: Demos) -> str:
+        kept = set(map(id, old)).issuperset(map(id, new))
+        return f"{len(new)} of its {len(old)} demonstrations" if kept else self.describe(new)
+
     def describe(self, value: Demos) -> str:
         return f"{len(value)} new demonstration{'' if len(value) == 1 else 's'}"
 
     def propose(self, search: Search, parent: Candidate, group: Group, batches: Sequence[Failures]) -> list[Edit]:
-        runs = search.evaluator.outcomes_of(parent, search.demonstrable)
+        runs = _teacher_s_runs(search, group) or search.evaluator.outcomes_of(parent, search.demonstrable)
         sets = bootstrapped_sets(search, runs, 1, self._most)[group]
         return [Edit(group, self.name, lambda _: sets[0], self.describe(sets[0]))] if sets else []
+
+
+def _teacher_s_runs(search: Search, group: Group) -> list[Outcome]:
+    """Those in which an agent of this name wrote all that this one writes."""
+    outputs = search.agents[group[0]].predict.signature.output_fields.keys()
+    runs = filter(None, (search.evaluator.taught.get(id(row)) for row in search.demonstrable))
+    return [run for run in runs if any(turn.outputs.keys() >= outputs for turn in run.transcript.by(group[0]))]
 
 
 def labelled_sets(search: Search, agent: str, count: int, most: int | None) -> list[Demos]:

@@ -77,6 +77,12 @@ def case(search: Search, group: Group, outcome: Outcome, with_blame: bool = True
     better = with_blame and best_of(search.evaluator.runs_on(outcome.example).values(), outcome)
     if better and (theirs := better.transcript.by(agent)) and theirs[-1].outputs != own[-1].outputs:
         lines.append(f"In a run that went better, {agent} wrote: {clip(_said(theirs[-1]), TEAMMATE_LIMIT)}")
+    taught = search.evaluator.taught.get(id(outcome.example))
+    if taught and (taught.score or 0) > (outcome.score or 0):
+        turns = (taught.transcript.by(agent) or taught.transcript)[-TURNS_SHOWN:]
+        lines += [
+            f"In a teacher's better run, {turn.agent} wrote: {clip(_said(turn), TEAMMATE_LIMIT)}" for turn in turns
+        ]
     return Case("\n".join(lines), attachments)
 
 
