@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Annotated
 
 import typer
@@ -22,19 +22,24 @@ from hmaw.cli.commands.serve import serve
 from hmaw.cli.commands.show import show
 from hmaw.cli.commands.study import study
 from hmaw.cli.groups import expanded
+from hmaw.cli.help import GroupedCommand
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-app.command()(expanded(ask))
-app.command("run")(expanded(run_rows))
-app.command("eval")(expanded(evaluate))
-app.command()(expanded(score))
-app.command()(expanded(optimize))
-app.command()(expanded(judge))
-app.command("compile")(expanded(compile_team))
-app.command()(expanded(study))
-app.command()(expanded(show))
-app.command("export")(expanded(export_team))
-app.command()(expanded(serve))
+COMMANDS: dict[str, Callable[..., None]] = {
+    "ask": ask,
+    "run": run_rows,
+    "eval": evaluate,
+    "score": score,
+    "optimize": optimize,
+    "judge": judge,
+    "compile": compile_team,
+    "study": study,
+    "show": show,
+    "export": export_team,
+    "serve": serve,
+}
+for _name, _command in COMMANDS.items():
+    app.command(_name, cls=GroupedCommand)(expanded(_command))
 app.add_typer(prompt.app, name="prompt")
 
 

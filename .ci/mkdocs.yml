@@ -1,0 +1,32 @@
+site_name: hmaw
+docs_dir: ../docs
+site_dir: ../site
+theme: {name: readthedocs, highlightjs: false}
+strict: true
+validation: {anchors: warn, omitted_files: warn, unrecognized_links: warn}
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [!ENV HMAW_UNPACKED]  # .ci/manual unpacks the wheel, where evals/ and optimizers/ sit inside hmaw/.
+          options: {show_root_heading: true, show_source: false, docstring_options: {warnings: false}}
+nav:
+  - index.md
+  - tutorial.md
+  - Guides:
+      - guides/long-prompt.md
+      - guides/classify.md
+      - guides/extract.md
+      - guides/other-programs.md
+      - guides/team-or-one.md
+      - guides/cut-cost.md
+      - guides/conversations.md
+      - guides/ci.md
+      - guides/deploy.md
+  - Building: [teams.md, agents.md, models.md, replies.md, bridges.md, workshop.md]
+  - Scoring: [data.md, evaluation.md, judge.md, benchmarks.md, code-benchmarks.md, sandbox.md, studies.md]
+  - Optimising: [optimizers.md, confirmation.md, objectives.md, team-search.md, own-optimizer.md]
+  - Shipping: [team-files.md, serving.md, export.md, tracking.md, formats.md]
+  - Interfaces: [cli.md, api.md]
+  - The project: [results.md, performance.md, architecture.md]
