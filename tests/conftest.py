@@ -48,7 +48,7 @@ UNSET = ("MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_ID", "HMAW_DEBUG", "HMAW_SERV
 def pytest_collection_finish():
     """The libraries hold millions of objects, and each full collection would walk them all."""
     gc.freeze()
-    gc.set_threshold(20_000, 20, 100)
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(scope="session")
