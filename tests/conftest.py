@@ -101,8 +101,8 @@ def isolated(request, tmp_path, monkeypatch, own_store):
 
 def by_words(name, texts):
     """Stands in for the local embedders, which would be downloaded. Texts are alike if they share words."""
-    places = [[zlib.crc32(word.encode()) % 509 for word in text.lower().split()] for text in texts]
-    return [[each.count(place) for place in range(509)] for each in places]
+    places = [[zlib.crc32(word.encode()) % 256 for word in text.lower().split()] for text in texts]
+    return [[each.count(place) for place in range(256)] for each in places]
 
 
 @pytest.fixture

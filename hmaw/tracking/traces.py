@@ -45,10 +45,12 @@ def add_feedback(reply_id: str, rating: float | None, comment: str) -> str | Non
     from mlflow.entities import AssessmentSource
 
     with store.asking("keep the feedback"):
-        mlflow.flush_trace_async_logging()
         client, experiment = store.open_experiment()
-        query = f"tags.`{store.REPLY_TAG}` = '{reply_id}'"
-        found = client.search_traces(locations=[experiment], filter_string=query, max_results=1, include_spans=False)
+        query = {"locations": [experiment], "filter_string": f"tags.`{store.REPLY_TAG}` = '{reply_id}'"}
+        search = partial(client.search_traces, **query, max_results=1, include_spans=False)
+        if not (found := search()):
+            mlflow.flush_trace_async_logging()  # The trace may be waiting to be written. This takes seconds.
+            found = search()
         if not found:
             return None
         said = {"name": "comment", "value": comment}

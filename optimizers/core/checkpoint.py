@@ -29,7 +29,7 @@ class Checkpoint:
     """`name` is the same for every run that would resume from it."""
 
     journal: Journal
-    name: str
+    name: str = ""
     is_finished: bool = False
 
 

@@ -59,7 +59,7 @@ def test_the_nearest_examples_follow_the_fixed_ones_and_the_nearest_is_last(conf
 
 def test_a_short_list_offers_only_the_neighbours_labels(configure):
     lm = configure(copier)
-    assert with_pool(count=2, shortlist=2)(text="topic7 topic7 topic9").queue == "queue7"
+    assert with_pool(count=2, shortlist=2)(text="topic7 topic7 topic7 topic9 topic9").queue == "queue7"
     assert "one of: queue7, queue9)" in lm.requests[0].system
 
 
