@@ -15,13 +15,13 @@ from hmaw.errors import InputError, check_choice
 from hmaw.evals.benchmark import Benchmark
 from hmaw.evals.data.cells import is_blank, structured
 from hmaw.evals.data.columns import field_name
-from hmaw.evals.data.logs import EXPECTED, Log, read_logs
+from hmaw.evals.data.logs import Log, read_logs
 from hmaw.evals.data.odd_rows import leave_out
 from hmaw.evals.data.traces import is_traces
 from hmaw.evals.examples import Row
 from hmaw.evals.metrics import Metric, Preference, Rubric
 from hmaw.evals.metrics.judged import AGREES, policy_task
-from hmaw.evals.ratings import COMMENT, LOGGED, NEUTRAL, RATING, as_ratings
+from hmaw.evals.ratings import COMMENT, EXPECTED, LOGGED, NEUTRAL, RATING, as_ratings
 from hmaw.templates import values_behind
 
 TURNS = ("each", "last")

@@ -1,4 +1,4 @@
-"""What people said of a reply that was logged. A row holds that in three fields that are no inputs."""
+"""What people said of a reply that was logged. A row holds that in fields that are no inputs."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from hmaw.errors import InputError
 from hmaw.evals.data.cells import is_blank
 from hmaw.evals.examples import label_names
 
-LOGGED, RATING, COMMENT = "logged_reply", "rating", "comment"
+LOGGED, RATING, COMMENT, EXPECTED = "logged_reply", "rating", "comment", "expected"
 NEUTRAL = 0.5
 MOST_STARS = 5
 THUMBS = dict.fromkeys(("up", "thumbs up", "thumbs_up", "good", "yes", "true", "pass", "\U0001f44d"), 1.0)
@@ -48,13 +48,13 @@ def comment_of(row: dspy.Example) -> str:
 
 
 def feedback_on(row: dspy.Example) -> str:
-    """For a reflector: a person's rating and comment, with the reply that they were about."""
+    """For a reflector: the reply that was logged, and any rating of it or comment on it."""
     rating, comment = rating_of(row), comment_of(row)
-    if not comment and (rating is None or rating == NEUTRAL):
-        return ""
     lines = [f"An earlier reply was: {to_text(row[LOGGED])}"] if LOGGED in row else []
     if rating is not None and rating != NEUTRAL:
         lines.append(f"A person rated that reply as {'good' if rating > NEUTRAL else 'bad'}.")
     if comment:
         lines.append(f"A person commented: {comment}")
+    if LOGGED in row and row.get(EXPECTED, row[LOGGED]) != row[LOGGED]:
+        lines.append(f"A person expected: {to_text(row[EXPECTED])}")
     return "\n".join(lines)

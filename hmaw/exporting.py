@@ -15,6 +15,7 @@ from hmaw import _context
 from hmaw._util.redaction import without_secrets
 from hmaw.adapter import KEYS_HEADING
 from hmaw.agent import Agent
+from hmaw.assistant import Assistant
 from hmaw.errors import InputError
 from hmaw.models.interception import chat_body, intercepting, withhold
 from hmaw.models.providers import SERVER, served_name
@@ -26,7 +27,7 @@ from hmaw.teams import Hierarchy, Sequential, Single
 
 FORMAT, VERSION = "hmaw-export", 1
 
-_CHAINS = (Single, Hierarchy, Sequential)  # Each agent speaks once, in a fixed order.
+_CHAINS = (Assistant, Single, Hierarchy, Sequential)  # Each agent speaks once, in a fixed order.
 _STAND_IN = re.compile(r"⟦([^⟦⟧]+)⟧\n( *)⟦/\1⟧")
 _TEXTS = (str, dspy.Reasoning)
 
@@ -110,14 +111,17 @@ class _Recorder:
         name, body = self._names[id(self._agent)], chat_body(request)
         *fixed, last = body.pop("messages")
         template = _STAND_IN.sub(_variable, last["content"])
+        system = "".join(message["content"] for message in fixed[:1] if message["role"] == "system")
+        opening = {}
+        if _STAND_IN.search(system) and "{{" not in system:  # Its instructions are a template.
+            opening = {"system": _STAND_IN.sub(_variable, fixed.pop(0)["content"])}
         if "⟦" in template or any(_STAND_IN.search(str(message["content"])) for message in fixed):
             return withhold(request)
-        system = "".join(message["content"] for message in fixed[:1] if message["role"] == "system")
         keys = (
             re.findall(r"^- (\w+)", system.rpartition(KEYS_HEADING)[2], re.MULTILINE) if KEYS_HEADING in system else []
         )
         read = (variable.rpartition(".")[0] for variable, _ in _STAND_IN.findall(last["content"]))
-        step = {"agent": name, "reads": list(dict.fromkeys(filter(None, read))), **self._settings(body)}
+        step = {"agent": name, "reads": list(dict.fromkeys(filter(None, read))), **self._settings(body), **opening}
         outputs = keys or list(self._signature.output_fields)[-1:]
         step |= {"messages": fixed, "template": template, "reply": "json" if keys else "text", "outputs": outputs}
         self._steps.append(step)

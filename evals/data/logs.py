@@ -17,9 +17,8 @@ from hmaw.evals.data.odd_rows import leave_out
 from hmaw.evals.data.sources import read_origin
 from hmaw.evals.data.traces import Trace, is_traces, read_traces
 from hmaw.evals.fingerprints import fingerprint
-from hmaw.evals.ratings import COMMENT, RATING
+from hmaw.evals.ratings import COMMENT, EXPECTED, RATING
 
-EXPECTED = "expected"
 _RATINGS = (RATING, "thumbs", "thumb")
 
 

@@ -35,8 +35,9 @@ def script(chat):
         tuned,
         lambda: hmaw.Hierarchy(QA, guidance_tokens=500),
         lambda: hmaw.Sequential(QA, size=3, strategy=dspy.ChainOfThought),
+        lambda: hmaw.Single("shop, question -> answer", instructions="You serve {shop}.", template=True),
     ],
-    ids=["single", "hierarchy", "chain"],
+    ids=["single", "hierarchy", "chain", "template"],
 )
 def test_a_replay_sends_identical_requests(run, make):
     names = {}

@@ -216,3 +216,18 @@ def test_mipro_finds_one_planted_rule_for_the_worker_among_many_rows(configure, 
 )
 def test_a_reply_is_read_as_edits(reply, edits):
     assert read_edits(reply, "Be brief. Say why.") == edits
+
+
+def test_the_page_shows_each_lesson_with_the_rows_that_taught_it_and_the_demonstrations(configure, world):
+    task = world("worker")
+    configure(task)
+    seed = task.team(depth=2)
+    seed.agents["ceo"].demos = [dspy.Example(item="<b>item 0", guidance="Go on.")]
+    optimizer = MASGEPA(proposer=lambda agent, *_: "Look closely." if agent == "worker" else "")
+    report = optimizer.compile(seed, trainset=task.rows()).report
+    (lesson,) = report.lessons
+    assert (lesson.agent, lesson.text) == ("worker", "Look closely.")
+    assert all(int(case.split()[1]) % 3 for case in lesson.cases)
+    page = report.to_html()
+    assert all(part in page for part in (lesson.cases[0], "ceo: 1 in every request", "&lt;b&gt;item 0"))
+    assert "“Look closely.”" in report.lineage
