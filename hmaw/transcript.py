@@ -54,8 +54,8 @@ class Turn:
 
     @property
     def text(self) -> str:
-        """What the agent said."""
-        return fields_as_text(self.outputs)
+        """What the agent said, without the probabilities of its tokens."""
+        return fields_as_text({name: value for name, value in self.outputs.items() if name != "logprobs"})
 
     @property
     def message(self) -> Message | None:

@@ -12,7 +12,7 @@ from hmaw.evals.judge_check import corrected
 from hmaw.evals.metrics import Rubric
 from hmaw.evals.outcome import Outcome
 from hmaw.evals.reports.results import Evaluation
-from hmaw.judge import RubricJudge
+from hmaw.judge import Judge, RubricJudge
 from hmaw.optimizers import tune_judge
 from hmaw.provenance import JudgeCheck, Rated
 from hmaw.testing import LoopbackServer, ScriptedLM
@@ -147,3 +147,13 @@ def test_the_command_tunes_on_a_table_and_a_team_s_file_gives_its_judge_the_poli
     assert "The judge agrees with 100%" in scored.out
     assert "Never refund." in server.requests[-1].last
     assert "no judge" in run("eval", "rated.csv", "--team", "team.json", "--judge", "team.json").err
+
+
+def test_a_judge_s_reflector_reads_each_answer_once_and_no_probabilities(configure):
+    lm = configure(lambda chat: "Carry on." if "new_instructions" in chat.system else {"better": "first"})
+    pairs = [{"request": f"Case {n}", "answer": f"Yes {n}. " * 50, "baseline": "No."} for n in range(24)]
+    rows = [dspy.Example(pair | {"rating": n % 2}).with_inputs(*pair) for n, pair in enumerate(pairs)]
+    tune_judge(Judge(logprobs=True), rows, max_calls=200)
+    studied = next(chat.last for chat in lm.requests if "new_instructions" in chat.system)
+    assert studied.count("first_answer: Yes") == studied.count("second_answer: (the first_answer that it read") == 3
+    assert hmaw.Turn(agent="judge", outputs={"better": "first", "logprobs": [{"token": "f"}]}).text == "first"

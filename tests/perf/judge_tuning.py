@@ -18,7 +18,7 @@ import hmaw
 from hmaw.judge import Judge
 from hmaw.optimizers import tune_judge
 
-CALLS = 440  # 164 of them are kept to measure with, and the cache answers most of those.
+CALLS = 380  # 164 of them are kept to measure with, and the cache answers most of those.
 
 
 def main(path):

@@ -23,6 +23,7 @@ from hmaw.transcript import Transcript, Turn, fields_as_text
 
 TEAMMATE_LIMIT = 1500  # Characters of a teammate's turn, or of its instructions.
 TURNS_SHOWN = 4  # Of the agent's own in one case, and of those after it.
+LONGEST_REPEAT = 200  # Characters of an input that several of its turns read.
 NEIGHBOURS_SHOWN = 6
 RUNS_READ = 10  # To find who reads whom.
 
@@ -64,9 +65,10 @@ def case(search: Search, group: Group, outcome: Outcome, with_blame: bool = True
 
     lines: list[str] = []
     attachments: dict[str, dspy.Type] = {}
+    earlier: dict[str, str] = {}
     for turn in own[-TURNS_SHOWN:]:
         inputs = turn.inputs or inputs_for(search.team, outcome.example)  # DSPy does not trace a turn that failed.
-        lines.append(f"{agent} read:\n{_shown(inputs, attachments)}")
+        lines.append(f"{agent} read:\n{_shown(_without_repeats(inputs, earlier), attachments)}")
         lines += [f"{agent} used {call}" for call in turn.tool_calls]
         lines.append(f"{agent} wrote: {_said(turn)}")
     later = [turn for turn in transcript[transcript.index(own[0]) :] if turn.agent != agent]
@@ -124,6 +126,14 @@ def _links(transcript: Transcript) -> list[tuple[str, str]]:
     stated = [(agents[read], turn.agent) for turn in transcript for read in turn.reads if read in agents]
     chained = [(before.agent, after.agent) for before, after in pairwise(transcript) if before.inputs != after.inputs]
     return stated or chained
+
+
+def _without_repeats(inputs: Mapping[str, Any], earlier: dict[str, str]) -> dict[str, Any]:
+    """A long text that an `earlier` turn of the case read is named, and not shown again. New ones are noted there."""
+    texts = {name: value for name, value in inputs.items() if isinstance(value, str) and len(value) > LONGEST_REPEAT}
+    repeats = {name: f"(the {earlier[text]} that it read before)" for name, text in texts.items() if text in earlier}
+    earlier.update({text: name for name, text in texts.items() if text not in earlier})
+    return {**inputs, **repeats}
 
 
 def _said(turn: Turn) -> str:
