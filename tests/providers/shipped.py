@@ -14,6 +14,7 @@ from hmaw.cli.builders.studies import SHIPPED
 from .test_conformance import EVERY
 
 README = (Path(__file__).parents[2] / "README.md").read_text(encoding="utf-8")
+SHELL = "".join(re.findall(r"^```sh\n(.*?)^```", README, re.DOTALL | re.MULTILINE))
 
 
 def check(result, mock):
@@ -27,7 +28,7 @@ def test_the_readme_s_commands(kind, start, run, answer_anything, world, monkeyp
     monkeypatch.setattr("hmaw.models.encoders.encode", lambda name, texts: [[1, len(text)] for text in texts])
     mock = start(kind, answer_anything)
     world("worker").csv("tickets.csv")
-    commands = [shlex.split(line, comments=True) for line in re.findall(r"(?:^|&& )hmaw (?!serve)(.*)", README, re.M)]
+    commands = [shlex.split(line, comments=True) for line in re.findall(r"(?:^|&& )hmaw (?!serve)(.*)", SHELL, re.M)]
     assert len(commands) > 5
     for command in commands:
         words = [word.replace("provider/model", mock.model) for word in command]
