@@ -11,15 +11,8 @@ from hmaw.evals.baselines import Baseline
 from hmaw.evals.outcome import Outcome
 from hmaw.evals.reports.export import row_record
 from hmaw.evals.reports.render.table import Table
-from hmaw.evals.reports.results import (
-    Comparison,
-    Evaluation,
-    gain_text,
-    groups_of,
-    rows_text,
-    score_text,
-    why_incomplete,
-)
+from hmaw.evals.reports.results import Comparison, Evaluation, groups_of, rows_text, why_incomplete
+from hmaw.evals.reports.scores import gain_text, score_text
 from hmaw.transcript import fields_as_text
 
 SIGNIFICANCE = 0.05  # The most often that a team which is as good as its baseline fails.

@@ -16,7 +16,8 @@ from hmaw.evals.metrics.grading import answer_of
 from hmaw.evals.metrics.judged import request_of
 from hmaw.evals.outcome import Outcome
 from hmaw.evals.ratings import COMMENT, LOGGED, NEUTRAL, RATING, comment_of, rating_of
-from hmaw.evals.reports.results import Comparison, Evaluation, gain_text
+from hmaw.evals.reports.results import Comparison, Evaluation
+from hmaw.evals.reports.scores import gain_text
 from hmaw.evals.runner import Runner
 from hmaw.models.gate import Gate
 from hmaw.predictors import agents_of
@@ -38,12 +39,16 @@ UNCHECKED = (
 def judge_rows(rows: Sequence[dspy.Example], task: str) -> list[dspy.Example]:
     """For each rated reply, a row that asks a `RubricJudge` about it."""
     found = []
-    for row in rows:
-        if (rating := rating_of(row)) is not None and rating != NEUTRAL:
-            fields = {"request": request_of(row, task), "answer": to_text(row[LOGGED])}
-            example = dspy.Example(fields | {RATING: rating, COMMENT: comment_of(row)}).with_inputs(*fields)
-            found.append(Row.of(example, _label=None, _group=group_hash(row)))
+    for row in filter(_takes_a_side, rows):
+        fields = {"request": request_of(row, task), "answer": to_text(row[LOGGED])}
+        example = dspy.Example(fields | {RATING: rating_of(row), COMMENT: comment_of(row)}).with_inputs(*fields)
+        found.append(Row.of(example, _label=None, _group=group_hash(row)))
     return found
+
+
+def _takes_a_side(row: dspy.Example) -> bool:
+    """Whether a person rated the row's logged reply as good or as bad."""
+    return rating_of(row) not in (None, NEUTRAL)
 
 
 def agrees(score: float, rating: float) -> float:
@@ -73,7 +78,7 @@ def check_for(metric: Metric, rows: Sequence[dspy.Example], gate: Gate, calls: i
         return known.check
     if isinstance(metric, Preference):
         return None  # A rating of one reply says nothing of a choice between two.
-    rated = [row for row in rows if judge_rows([row], metric.task) and not labels_for(["answer"], row)]
+    rated = [row for row in rows if _takes_a_side(row) and not labels_for(["answer"], row)]
     learned = are_among(judge_rows(rated, metric.task), known.learned if known else (), None)
     fresh = [row for row, is_learned in zip(rated, learned, strict=True) if not is_learned]
     fresh = sorted(fresh, key=group_hash)[: MOST_CHECKED if calls is None else min(MOST_CHECKED, calls)]

@@ -83,11 +83,19 @@ def sendable(message: Mapping[str, Any]) -> Message:
     """A message without what a log may add to it."""
     if not isinstance(message.get("role"), str):
         raise InputError(f"A message is an object with a role and content; got {clip(to_text(message), 60)!r}.")
-    if not all(isinstance(url, str) and _IMAGE_URL.match(url) for url in _image_urls(message)):
-        raise InputError("An image's url must be an http(s) address, or data:image/...;base64.")
+    _image_urls(message)  # Refuses the path of a file.
     return {"role": message["role"], "content": None} | {
         key: message[key] for key in _SENT if message.get(key) not in (None, [])
     }
+
+
+def image_url(part: Mapping[str, Any]) -> str:
+    """The address in a message's image part. Only the model's provider fetches it, and it cannot name a file."""
+    given = part.get("image_url")
+    url = given.get("url") if isinstance(given, Mapping) else given
+    if not (isinstance(url, str) and _IMAGE_URL.match(url)):
+        raise InputError("An image's url must be an http(s) address, or data:image/...;base64.")
+    return url
 
 
 def reply_text(message: Mapping[str, Any]) -> str:
@@ -114,7 +122,6 @@ def _read(messages: list[Message], tools: Sequence[Message] = ()) -> lm15.Reques
         raise InputError(f"These messages cannot be sent: {clip(str(error), 200)}") from None
 
 
-def _image_urls(message: Mapping[str, Any]) -> list[Any]:
+def _image_urls(message: Mapping[str, Any]) -> list[str]:
     parts = content if isinstance(content := message.get("content"), list) else []
-    images = [part["image_url"] for part in parts if isinstance(part, Mapping) and "image_url" in part]
-    return [image.get("url") if isinstance(image, Mapping) else image for image in images]
+    return [image_url(part) for part in parts if isinstance(part, Mapping) and "image_url" in part]

@@ -124,6 +124,11 @@ def as_team(program: dspy.Module) -> Team:
     return program if isinstance(program, Team) else Program(program)
 
 
+def unwrapped(team: Team) -> dspy.Module:
+    """The plain program within a `Program`, and any other team as it is."""
+    return team.program if isinstance(team, Program) else team
+
+
 def copy_sharing(program: dspy.Module) -> dspy.Module:
     """A copy of a program's modules and containers, which shares all else: its models, retrievers and connections."""
     return copy.deepcopy(program, _shared_by_copies(program))

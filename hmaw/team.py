@@ -139,9 +139,9 @@ class Team(Member, metaclass=_TeamMeta):
         return f"{type(self).__name__}({self.signature.signature!r}, agents={list(self.agents)})"
 
 
-def prompt_owners(team: Team) -> dict[int, str]:
+def prompt_owners(agents: dict[str, Agent]) -> dict[int, str]:
     """The first agent that has each predictor, by that predictor's identity. Any others share its prompt."""
-    return {id(agent.predict): name for name, agent in reversed(team.agents.items())}
+    return {id(agent.predict): name for name, agent in reversed(agents.items())}
 
 
 class Headcount:

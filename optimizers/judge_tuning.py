@@ -13,7 +13,8 @@ from hmaw.evals.examples import as_examples
 from hmaw.evals.judge_check import agrees, check_from, judge_rows, subject_of
 from hmaw.evals.metrics.grading import verdict
 from hmaw.evals.ratings import LOGGED, NEUTRAL, RATING
-from hmaw.evals.reports.results import Evaluation, score_text
+from hmaw.evals.reports.results import Evaluation
+from hmaw.evals.reports.scores import score_text
 from hmaw.judge import Judge, RubricJudge
 from hmaw.models.gated import limits
 from hmaw.optimizers.core.report import Optimization

@@ -1,10 +1,10 @@
 """What an evaluation or a comparison found."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
-from typing import Any, Protocol
+from typing import Any
 
 from markupsafe import Markup
 
@@ -18,9 +18,10 @@ from hmaw.evals.reports.render.failures import filtered_rows, why_it_fails
 from hmaw.evals.reports.render.page import Page, paragraph, section
 from hmaw.evals.reports.render.rows import ROWS_SHOWN, moved
 from hmaw.evals.reports.render.table import Table
+from hmaw.evals.reports.scores import gain_text, score_text, scores_table
 from hmaw.evals.reports.unreadable import unreadable_text
 from hmaw.transcript import Transcript
-from hmaw.usage import Usage, dollars
+from hmaw.usage import Usage
 
 MOST_LOST = 0.1  # The share of its rows that a run may lose to errors, and still count.
 
@@ -254,61 +255,9 @@ class Comparison(Page):
         return "\n".join(filter(None, [scores, seen_text(self), *self.notes]))
 
 
-class Scored(Protocol):
-    @property
-    def score(self) -> float: ...
-
-    @property
-    def ci(self) -> stats.Interval: ...
-
-
 def groups_of(rows: Sequence[Outcome]) -> list[str]:
     """The group of each row that has a score."""
     return [group_hash(row.example) for row in rows if row.score is not None]
-
-
-def scores_table(sides: Mapping[str, Evaluation], gain: float = 0.0, gain_ci: stats.Interval | None = None) -> Table:
-    """A gain, if there is one, is that of the last side over the first."""
-    last = list(sides)[-1] if gain_ci else None
-    worth = {name: per_query(side.rows) for name, side in sides.items()}
-    is_share = all(side.is_share for side in sides.values())
-    columns: dict[str, Callable[[str], Any]] = {"": str, "Score": lambda name: score_text(sides[name], is_share)}
-    if gain_ci:
-        heading = "Gain, in points" if is_share else "Gain"
-        columns[heading] = lambda name: gain_text(gain, gain_ci, "", is_share) if name == last else ""
-    columns |= {
-        "Rows": lambda name: sides[name].n,
-        "Calls a query": lambda name: f"{worth[name]['calls']:.1f}",
-        "Tokens a query": lambda name: f"{worth[name]['tokens']:,.0f}",
-    }
-    if any(each["cost"] for each in worth.values()):
-        columns["Cost a query"] = lambda name: (
-            "unknown" if worth[name]["cost"] is None else dollars(worth[name]["cost"])
-        )
-    seconds = {name: seconds_per_query(side.rows) for name, side in sides.items()}
-    if any(seconds.values()):
-        columns["Seconds a query"] = lambda name: "not timed" if seconds[name] is None else f"{seconds[name]:.1f}"
-    records = [
-        {"name": name, "score": side.score, "ci": side.ci, "n": side.n, **worth[name]}
-        | ({"gain": gain, "gain_ci": gain_ci} if name == last else {})
-        for name, side in sides.items()
-    ]
-    return Table.of(sides, columns, records)
-
-
-def per_query(rows: Sequence[Outcome]) -> dict[str, Any]:
-    """The mean `calls`, `tokens` and `cost` of the runs that finished, as they would be with an empty cache."""
-    finished = [row.worth for row in rows if not row.is_lost]
-    total, count = sum(finished, Usage()), len(finished) or 1
-    tokens = total.input_tokens + total.output_tokens
-    return {"calls": total.calls / count, "tokens": tokens / count, "cost": total.cost and total.cost / count}
-
-
-def seconds_per_query(rows: Sequence[Outcome]) -> float | None:
-    """The mean time of the runs that the cache had no part in."""
-    timed = [row.transcript for row in rows if row.transcript and not (row.usage.cache_hits or row.is_lost)]
-    spans = [max(turn.started + turn.seconds for turn in run) - min(turn.started for turn in run) for run in timed]
-    return fmean(spans) if spans else None
 
 
 def moves(before: Evaluation, after: Evaluation, most: int) -> dict[str, Any]:
@@ -351,20 +300,6 @@ def seen_text(report: Evaluation | Comparison) -> str:
         return "Every row was used in optimising, so this score may be too high. Score the team on new rows."
     result = gain_text(others.gain, others.gain_ci) if isinstance(others, Comparison) else score_text(others)
     return f"{report.seen} of these rows were used in optimising. On the other {others.n}: {result}."
-
-
-def score_text(evaluation: Scored, is_share: bool = True) -> str:
-    """Scores from 0 to 1 are shown as percentages, and those on any other scale as they are."""
-    low, high = evaluation.ci
-    if not (is_share and getattr(evaluation, "is_share", True)):
-        return f"{evaluation.score:.4g} ({low:.4g} to {high:.4g})"
-    return f"{evaluation.score:.1%} ({100 * low:.1f} to {100 * high:.1f})"
-
-
-def gain_text(gain: float, interval: stats.Interval, unit: str = " points", is_share: bool = True) -> str:
-    if not is_share:
-        return f"{gain:+.4g} ({interval[0]:+.4g} to {interval[1]:+.4g})"
-    return f"{100 * gain:+.1f}{unit} ({100 * interval[0]:+.1f} to {100 * interval[1]:+.1f})"
 
 
 def details_text(evaluation: Evaluation) -> str:

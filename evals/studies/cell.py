@@ -21,7 +21,8 @@ from hmaw.evals.metrics.judged import models_of_metric
 from hmaw.evals.pricing import blended
 from hmaw.evals.reports.export import row_record
 from hmaw.evals.reports.render.rows import TEXT_LIMIT
-from hmaw.evals.reports.results import MOST_LOST, per_query, seconds_per_query
+from hmaw.evals.reports.results import MOST_LOST
+from hmaw.evals.reports.scores import per_query, seconds_per_query
 from hmaw.evals.studies.grid import CellKey
 from hmaw.models.factory import as_lm
 from hmaw.models.gate import Gate

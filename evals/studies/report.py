@@ -10,7 +10,7 @@ from markupsafe import Markup
 from hmaw.evals.reports.render.page import Page, diff, folded, paragraph, picture, section
 from hmaw.evals.reports.render.rows import moved
 from hmaw.evals.reports.render.table import Table
-from hmaw.evals.reports.results import gain_text
+from hmaw.evals.reports.scores import gain_text
 from hmaw.evals.studies.grid import CellKey
 from hmaw.evals.studies.results import LEVEL, CellResult, mean_gain
 from hmaw.stats import Interval

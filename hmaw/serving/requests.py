@@ -1,6 +1,5 @@
 """A chat-completions request as a job for the team."""
 
-import re
 from typing import Annotated, Any, get_args
 
 import dspy
@@ -8,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from hmaw._util.chat import SYSTEM_ROLES, Line, as_text, read_message
 from hmaw._util.text import clip
-from hmaw.conversation import Conversation, conversation_input
+from hmaw.conversation import Conversation, conversation_input, image_url
 from hmaw.errors import InputError
 from hmaw.inputs import Inputs, from_text
 from hmaw.serving.refusals import Refusal
@@ -107,7 +106,7 @@ def _without_images(messages: list[dict[str, Any]], signature: Signature) -> tup
     images: list[dspy.Image] = []
     for message in messages:
         if isinstance(parts := message.get("content"), list):
-            images = [_image(part) for part in parts if _is_image(part)] or images
+            images = [dspy.Image(image_url(part)) for part in parts if _is_image(part)] or images
             message = message | {"content": [part for part in parts if not _is_image(part)]}
         texts.append(message)
     values: dict[str, Any] = {}
@@ -127,15 +126,6 @@ def _takes_images(annotation: Any) -> bool:
 
 def _is_image(part: Any) -> bool:
     return isinstance(part, dict) and part.get("type") == "image_url"
-
-
-def _image(part: dict[str, Any]) -> dspy.Image:
-    """The model's provider fetches an address. This server never does, and reads no file."""
-    given = part.get("image_url")
-    url = given.get("url") if isinstance(given, dict) else given
-    if not (isinstance(url, str) and re.match(r"data:image/[\w.+-]+;base64,.|https?://.", url)):
-        raise InputError("An image's url must be an http(s) address, or data:image/...;base64.")
-    return dspy.Image(url)
 
 
 def _read(lines: list[Line], signature: Signature, images: dict[str, Any]) -> tuple[dict[str, Any], str]:

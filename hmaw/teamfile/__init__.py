@@ -14,7 +14,7 @@ import pydantic
 from hmaw._util.files import check_writable, read_bytes, write_atomically
 from hmaw.errors import InputError
 from hmaw.models import factory
-from hmaw.program import Program, as_team
+from hmaw.program import as_team, unwrapped
 from hmaw.signatures import Signature, as_signature
 from hmaw.team import Team
 from hmaw.teamfile.reader import Reader
@@ -82,8 +82,8 @@ def load(
             unless it is on this machine.
         program: For a DSPy program whose class needs arguments, one that you have built. It is left unchanged.
     """
-    team = load_team(path, Resolver(classes, tools, models, api_base, modules, program), model, api_base)
-    return team.program if isinstance(team, Program) else team
+    resolver = Resolver(classes, tools, models, api_base, modules, program)
+    return unwrapped(load_team(path, resolver, model, api_base))
 
 
 def load_team(

@@ -6,7 +6,7 @@ import ast
 import datetime
 import decimal
 import types
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, Union, get_args, get_origin
 
 import dspy
@@ -83,6 +83,14 @@ def read_value(value: Any, field: FieldInfo) -> Any:
     except ValidationError:
         return value
     return typed if repr(write_value(typed)) == repr(value) else value
+
+
+def write_demos(demos: Iterable[dspy.Example], fields: Mapping[str, FieldInfo]) -> list[dict[str, Any]]:
+    return [{name: write_value(demo[name]) for name in fields if name in demo} for demo in demos]
+
+
+def read_demos(records: Iterable[Mapping[str, Any]], fields: Mapping[str, FieldInfo]) -> list[dspy.Example]:
+    return [dspy.Example({name: read_value(value, fields[name]) for name, value in demo.items()}) for demo in records]
 
 
 def _write_field(name: str, field: FieldInfo, name_class: Callable[[type], str]) -> FieldRecord:

@@ -10,7 +10,7 @@ from hmaw._util.text import to_json
 from hmaw.errors import InputError
 from hmaw.predictors import modules_by_path, plain_predictors
 from hmaw.program import signature_of
-from hmaw.teamfile.fields import read_value, write_value
+from hmaw.teamfile.fields import read_demos, write_demos
 from hmaw.teamfile.models import read_settings, write_settings
 from hmaw.teamfile.schema import ModelRecord, PredictorRecord, ProgramRecord, SignatureRecord
 
@@ -34,14 +34,10 @@ def write_predictors(
             fields=list(predictor.signature.fields),
             model=write_model(predictor.lm) if predictor.lm else None,
             settings=write_settings(predictor.config),
-            demos=[_write_demo(demo, predictor) for demo in predictor.demos],
+            demos=write_demos(predictor.demos, predictor.signature.fields),
         )
         for path, predictor in plain_predictors(program).items()
     }
-
-
-def _write_demo(demo: dspy.Example, predictor: dspy.Predict) -> dict[str, Any]:
-    return {name: write_value(demo[name]) for name in predictor.signature.fields if name in demo}
 
 
 def read_predictors(
@@ -62,10 +58,7 @@ def read_predictors(
         predictor.signature = predictor.signature.with_instructions(record.instructions)
         predictor.config |= read_settings(record.settings)
         predictor.lm = read_model(record.model) if record.model else None
-        predictor.demos = [
-            dspy.Example({name: read_value(value, fields[name]) for name, value in demo.items()})
-            for demo in record.demos
-        ]
+        predictor.demos = read_demos(record.demos, fields)
 
 
 def write_program(program: dspy.Module, signature: SignatureRecord) -> ProgramRecord:

@@ -2,19 +2,17 @@
 
 from typing import Any
 
-import dspy
-
 from hmaw import notes
 from hmaw.agent import STRATEGIES, TOOL_STEPS, Agent
 from hmaw.errors import InputError
 from hmaw.pool import Pool
 from hmaw.predictors import agents_within
-from hmaw.program import Program
+from hmaw.program import Program, unwrapped
 from hmaw.protocols import Protocol
 from hmaw.provenance import JudgeCheck, OpenTest, Pair, Provenance, Rated
 from hmaw.signatures import Signature
 from hmaw.team import Headcount, Team
-from hmaw.teamfile.fields import read_signature, read_value
+from hmaw.teamfile.fields import read_demos, read_signature
 from hmaw.teamfile.models import read_settings
 from hmaw.teamfile.programs import STOCK, read_predictors, read_program
 from hmaw.teamfile.resolver import Resolver, takes_no_signature
@@ -40,7 +38,7 @@ class Reader:
 
     def team(self, document: TeamFile) -> Team:
         team = self._wrapped(document.team, document.program) if document.program else self._structure(document.team)
-        subject = team.program if isinstance(team, Program) else team
+        subject = unwrapped(team)
         agents = agents_within(subject)
         if agents.keys() != document.agents.keys():
             raise InputError(
@@ -104,11 +102,7 @@ class Reader:
         agent.notes = notes.Notes(record.notes or (), limit=record.note_limit or notes.LIMIT)
         if record.pool:
             agent.pool = Pool(vars(record.pool)).showing(record.pool.count, record.pool.shortlist)
-        fields = agent.demo_fields
-        agent.demos = [
-            dspy.Example({name: read_value(value, fields[name]) for name, value in demo.items()})
-            for demo in record.demos
-        ]
+        agent.demos = read_demos(record.demos, agent.demo_fields)
 
     def _argument(self, value: Any) -> Any:
         if isinstance(value, list):

@@ -12,11 +12,11 @@ from hmaw.agent import STRATEGIES, Agent
 from hmaw.conversation import conversation_input
 from hmaw.errors import InputError
 from hmaw.predictors import agents_within
-from hmaw.program import Program
+from hmaw.program import Program, unwrapped
 from hmaw.protocols import Protocol
 from hmaw.provenance import Provenance, provenance_of
-from hmaw.team import Recipe, Team
-from hmaw.teamfile.fields import write_signature, write_value
+from hmaw.team import Recipe, Team, prompt_owners
+from hmaw.teamfile.fields import write_demos, write_signature
 from hmaw.teamfile.models import may_be_secret, write_model, write_settings
 from hmaw.teamfile.programs import STOCK, stock_arguments, write_predictors, write_program
 from hmaw.teamfile.resolver import Resolver, name_of
@@ -51,7 +51,7 @@ class Writer:
         return Resolver(self.classes.values(), self.functions.values(), self.own_models, program=self.program)
 
     def document(self, team: Team) -> TeamFile:
-        subject = team.program if isinstance(team, Program) else team
+        subject = unwrapped(team)
         agents = agents_within(subject)
         if not all(agent.runs_here for agent in agents.values()):
             raise InputError("A team of another framework has no team file. Keep its prompts, or its export().")
@@ -60,7 +60,7 @@ class Writer:
                 "This team's forward was replaced, as dspy.KNNFewShot does, and a team file holds no code. "
                 "Save the team that it was made from, or use hmaw.Medprompt."
             )
-        owners = {id(agent.predict): name for name, agent in reversed(agents.items())}
+        owners = prompt_owners(agents)
         tuned = {id(predictor) for predictor in team.predictors()}
         records = {name: self._agent(agent, id(agent.predict) not in tuned) for name, agent in agents.items()}
         for name, agent in agents.items():
@@ -113,7 +113,7 @@ class Writer:
             model=self._model(agent.own_model) if agent.own_model else None,
             settings=write_settings(agent.settings),
             frozen=frozen,
-            demos=[{name: write_value(demo[name]) for name in fields if name in demo} for demo in agent.demos],
+            demos=write_demos(agent.demos, fields),
             pool=PoolRecord(**agent.pool) if agent.pool else None,
             notes=list(agent.notes) or None,
             note_limit=None if agent.notes.limit == notes.LIMIT else agent.notes.limit,

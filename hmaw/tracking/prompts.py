@@ -75,7 +75,7 @@ def pull_prompts(team: T, name: str, *, version: int | Mapping[str, int] | None 
 
 def _names(team: Team, name: str) -> dict[str, str]:
     # Of agents that share one prompt, only the first has an entry.
-    owners = prompt_owners(team)
+    owners = prompt_owners(team.agents)
     store.check_name(name)
     with store.as_default():
         prompts = {

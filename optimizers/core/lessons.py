@@ -15,6 +15,7 @@ from hmaw.media import without_media
 from hmaw.predictors import agents_of
 from hmaw.transcript import fields_as_text
 
+BULLET = "- "  # Begins a lesson's line in the instructions.
 TEXT_SHOWN = 1000  # Characters of a case or a demonstration.
 
 

@@ -35,13 +35,13 @@ from hmaw.optimizers.core.run import OptimizationRun
 from hmaw.optimizers.core.splits import MIN_HOLDOUT, Pool, Splits, make_splits, outputs_of, pool_of
 from hmaw.optimizers.core.take_up import plan_take_up, take_up
 from hmaw.optimizers.core.teaching import (
-    CALLS_SHARE,
-    DEFAULT_ROWS,
     Teacher,
     against_teacher,
     as_teacher,
+    rows_to_teach,
     teach,
     with_teacher,
+    with_teacher_paid,
 )
 from hmaw.optimizers.core.tracking import optimization_entry
 from hmaw.predictors import calls_per_query
@@ -270,12 +270,6 @@ class TeamOptimizer(Teleprompter):
         calls = max(map(calls_per_query, teams))
         return blended(call_prices(teams, rows), calls, rows, metric, as_lm(self.reflection_model))
 
-    def _blended_prices(self, plan: Plan, teacher: dspy.Module, rows: list[dspy.Example]) -> tuple[float, float] | None:
-        """Those of a plan that has yet to be given its teacher's calls, and the teacher's, each by its share."""
-        own, taught = plan.call_prices, call_prices([teacher], rows)
-        share = plan.teacher_calls / (plan.max_calls + plan.teacher_calls)
-        return own and taught and (min(own[0], taught[0]), (1 - share) * own[1] + share * taught[1])
-
     def _plan(
         self,
         team: dspy.Module,
@@ -287,14 +281,13 @@ class TeamOptimizer(Teleprompter):
     ) -> tuple[Plan, Splits]:
         metric = self.metric or metric_for(rows)
         if teacher is not None:
+            given = list(valset or ())
             calls = calls_per_query(teacher) + calls_of(metric)
-            most = int(CALLS_SHARE * self.max_calls / calls) if self.max_calls else DEFAULT_ROWS * self._budget_scale
-            most = min(most, len(rows) + len(valset := list(valset or ())))
+            most = min(rows_to_teach(self.max_calls, self._budget_scale, calls), len(rows) + len(given))
             rest = replace(self, max_calls=self.max_calls - most * calls) if self.max_calls else self
-            plan, splits = rest._plan(team, rows, valset or None, rng, None)
+            plan, splits = rest._plan(team, rows, given or None, rng, None)
             plan, splits = with_teacher(plan, splits, outputs_of(team, rows), most, calls)
-            total = self.max_calls or plan.max_calls + plan.teacher_calls
-            return replace(plan, max_calls=total, call_prices=self._blended_prices(plan, teacher, rows)), splits
+            return with_teacher_paid(plan, self.max_calls, call_prices([teacher], rows)), splits
         if challenger is not None:
             ceilings = {"max_calls": self.max_calls, "max_cost": self.max_cost}
             prices = self._call_prices([team], rows)

@@ -4,6 +4,7 @@ import dspy
 
 from hmaw.evals.identity import are_among, hashes_of
 from hmaw.optimizers.core.confirmation import subject_of
+from hmaw.optimizers.core.lessons import BULLET
 from hmaw.optimizers.core.report import Optimization
 from hmaw.optimizers.core.run import OptimizationRun
 from hmaw.provenance import Provenance, line_hash, provenance_of
@@ -33,4 +34,4 @@ def _added_lines(report: Optimization) -> frozenset[str]:
     """The hashes of the challenger's lines that are lessons. A line that an edit reworded is still the user's."""
     texts = {lesson.text for lesson in report.lessons}
     lines = [line for change in report.changes.values() for line in change.instructions_after.splitlines()]
-    return frozenset(line_hash(line) for line in lines if line.removeprefix("- ") in texts)
+    return frozenset(line_hash(line) for line in lines if line.removeprefix(BULLET) in texts)

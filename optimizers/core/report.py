@@ -7,145 +7,22 @@ from typing import Any
 import dspy
 from markupsafe import Markup
 
-from hmaw._util.text import clip, sentences
+from hmaw._util.text import clip
 from hmaw.evals.reports.breakdown import breakdown_sections
 from hmaw.evals.reports.render.page import Page, diff, paragraph, picture, section, verbatim
 from hmaw.evals.reports.render.table import Table
-from hmaw.evals.reports.results import Evaluation, failure_sections, gain_text, moved_rows, score_text, scores_table
+from hmaw.evals.reports.results import Evaluation, failure_sections, moved_rows
+from hmaw.evals.reports.scores import gain_text, score_text, scores_table
+from hmaw.optimizers.core.attempts import Attempt, Change, Credit
 from hmaw.optimizers.core.distillation import Distillation
 from hmaw.optimizers.core.lessons import Lesson, demonstrations_section, lessons_section
+from hmaw.optimizers.core.wording import NEXT_STEPS, REMEDIES, STOP_REASONS, VERDICTS
 from hmaw.provenance import provenance_of
 from hmaw.stats import Interval
 from hmaw.usage import Usage
-from hmaw.views.difference import unified
 
 REMOVALS_SHOWN = 10  # In a terminal.
 LESSON_SHOWN = 120  # Characters, in the lineage.
-VERDICTS = {
-    "confirmed": "Kept: the gain is confirmed.",
-    "likely": "Kept: it is likely better, though the 95% interval includes zero.",
-    "no_worse": "Kept: a loss above the margin is ruled out.",
-    "fitted": "Kept for its lower cost, but there were too few rows to rule out a loss above the margin.",
-    "unconfirmed": "Kept, because it won on the validation rows, as the paper asks. No gain is confirmed.",
-    "promising": "Not kept: it is promising, but there were too few rows to tell.",
-    "guarded": "Not kept: it fell below a guard's floor.",
-    "no_gain": "Not kept: no gain was found.",
-    "never_searched": "Not kept: no candidate was tried.",
-}
-STOP_REASONS = {
-    "budget": "its share of the budget was spent",
-    "time": "its share of the time had passed",
-    "interrupted": "it was interrupted",
-    "perfect": "a team was right on every row that it was shown",
-    "no_mistakes": "the training rows held no mistake to learn from",
-    "stagnation": "its latest attempts brought nothing better",
-    "exhausted": "every mistake on the training rows had been studied",
-    "outage": "the model that writes instructions stopped answering",
-    "finished": "it ran all its trials",
-    "taken_up": "an earlier run had found the challenger",
-}
-NEXT_STEPS = {
-    "confirmed": "use the new team",
-    "likely": "use the new team, and compare it with the seed again when you have more rows",
-    "no_worse": "use the cheaper team",
-    "fitted": "compare it with the seed on more rows before you rely on it",
-    "unconfirmed": "compare it with the seed on new rows before you rely on it",
-    "promising": "keep the seed for now, and compare the challenger with it on new rows",
-    "guarded": "keep the seed, or lower the floor",
-    "no_gain": "keep the seed",
-    "never_searched": "keep the seed",
-}
-REMEDIES = {
-    "budget": "a larger max_calls would try more",
-    "time": "a larger max_seconds would try more",
-    "perfect": "harder rows would give the search something to learn",
-    "no_mistakes": "harder rows would give the search something to learn",
-    "stagnation": "a stronger reflection model may find more",
-    "exhausted": "more rows, or a stronger reflection model, may find more",
-}
-
-
-@dataclass(frozen=True)
-class Change:
-    """One agent's prompt before and after. Demonstrations are counted.
-
-    Attributes:
-        summary: The kinds of component that changed, in a few words.
-        diffs: The difference in each of them that has a text, in unified form.
-    """
-
-    instructions_before: str
-    instructions_after: str
-    demos_before: int
-    demos_after: int
-    summary: str = "a new prompt"
-    diffs: tuple[str, ...] = ()
-
-    @property
-    def diff(self) -> str:
-        """Of the instructions and any tool descriptions, in unified form."""
-        return "\n".join(self.diffs) or unified(self.instructions_before, self.instructions_after)
-
-    @property
-    def removed(self) -> list[str]:
-        """The sentences of the instructions that are gone or reworded."""
-        return [each for each in sentences(self.instructions_before) if each not in self.instructions_after]
-
-    def __str__(self) -> str:
-        return self.summary
-
-
-@dataclass(frozen=True)
-class Credit:
-    """One agent's part in a search.
-
-    Attributes:
-        turns: How many it took in the search. 0 for an agent that never ran.
-        blame: Its share of the blame for the seed's failures on the validation rows.
-        findings: In how many of those it was `first_wrong`, `overruled` a right answer, was `misled`, `outvoted` or
-            `unreadable`, or `diverged` from a better run.
-        tried: The candidates that changed it.
-        improved: Those of them that became the best.
-    """
-
-    turns: int
-    blame: float
-    findings: dict[str, int]
-    tried: int
-    improved: int
-
-
-@dataclass(frozen=True)
-class Attempt:
-    """One candidate that was run. The seed is number 0.
-
-    Attributes:
-        parent: The number of the one that it came from.
-        changes: What differs from that one, by agent.
-        rows: The validation rows that it lasted for.
-        score: On those, if it lasted for them all. Being chosen by it, the best score overstates.
-        improved: Whether it became the best.
-        calls: The search's nominal calls when it ended.
-        lessons: The edits that made it, where it was made by edits.
-    """
-
-    number: int
-    parent: int | None
-    changes: dict[str, Change]
-    rows: int
-    score: float | None
-    improved: bool
-    calls: int
-    lessons: tuple[Lesson, ...] = ()
-
-    def __str__(self) -> str:
-        what = ", ".join(f"{name} ({change})" for name, change in self.changes.items())
-        what = what or ("the seed" if self.parent is None else "with all its replicas")
-        if self.score is not None:
-            fate = f"{self.score:.1%}"
-        else:
-            fate = f"{'chosen' if self.improved else 'dropped'} after {self.rows} validation rows"
-        return f"{self.number}. {what}: {fate}" + (", the best so far" if self.improved and self.changes else "")
 
 
 @dataclass(kw_only=True)

@@ -8,9 +8,10 @@ import dspy
 from hmaw.errors import InputError
 from hmaw.evals.identity import are_among, rows_used_by
 from hmaw.evals.metrics.grading import Metric, calls_of
+from hmaw.optimizers.core.attempts import Change
 from hmaw.optimizers.core.confirmation import confirm, subject_of
 from hmaw.optimizers.core.plan import Plan, default_calls
-from hmaw.optimizers.core.report import Change, Optimization
+from hmaw.optimizers.core.report import Optimization
 from hmaw.optimizers.core.run import OptimizationRun
 from hmaw.optimizers.core.splits import Splits, distinct
 from hmaw.optimizers.core.verdict import measures, verdict_on

@@ -50,6 +50,19 @@ def as_teacher(teacher: Teacher, student: dspy.Module) -> dspy.Module:
     return program
 
 
+def rows_to_teach(max_calls: int | None, scale: int, calls: int) -> int:
+    """The most rows that the teacher may answer, at `calls` each. `scale` is the multiple of the default budget."""
+    return int(CALLS_SHARE * max_calls / calls) if max_calls else DEFAULT_ROWS * scale
+
+
+def with_teacher_paid(plan: Plan, max_calls: int | None, prices: tuple[float, float] | None) -> Plan:
+    """A student's plan, with its teacher's calls added to the budget, and the teacher's `prices` by their share."""
+    own, total = plan.call_prices, plan.max_calls + plan.teacher_calls
+    share = plan.teacher_calls / total
+    blended = own and prices and (min(own[0], prices[0]), (1 - share) * own[1] + share * prices[1])
+    return replace(plan, max_calls=max_calls or total, call_prices=blended)
+
+
 def with_teacher(plan: Plan, splits: Splits, outputs: list[str], most: int, calls: int) -> tuple[Plan, Splits]:
     """Choose at most `most` rows for the teacher, at `calls` each. A row that would have no label is left out."""
 

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from hmaw.evals.reports.results import Evaluation
+from hmaw.optimizers.core.attempts import Change
 from hmaw.optimizers.core.candidate import Candidate
 from hmaw.optimizers.core.confirmation import Confirmation
-from hmaw.optimizers.core.report import Change
 from hmaw.optimizers.core.run import OptimizationRun
 from hmaw.views.difference import unified
 

@@ -20,9 +20,10 @@ from hmaw.optimizers.core.evaluator import CandidateEvaluator
 from hmaw.optimizers.core.goal import Goal, Guards
 from hmaw.optimizers.core.optimizer import TeamOptimizer, check_margin
 from hmaw.optimizers.core.plan import Plan
-from hmaw.optimizers.core.report import STOP_REASONS, Optimization
+from hmaw.optimizers.core.report import Optimization
 from hmaw.optimizers.core.run import OptimizationRun
 from hmaw.optimizers.core.splits import Pool, Splits, outputs_of
+from hmaw.optimizers.core.wording import STOP_REASONS
 from hmaw.optimizers.prompts.components.demonstrations import Demonstrations
 from hmaw.optimizers.prompts.components.instructions import Instructions
 from hmaw.optimizers.prompts.components.pools import Pools

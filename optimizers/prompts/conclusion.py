@@ -7,8 +7,9 @@ from contextlib import suppress
 from hmaw.errors import BudgetExceeded
 from hmaw.evals.reports.results import Evaluation
 from hmaw.models.gated import through
+from hmaw.optimizers.core.attempts import Attempt, Change, Credit
 from hmaw.optimizers.core.confirmation import confirm
-from hmaw.optimizers.core.report import Attempt, Change, Credit, Optimization
+from hmaw.optimizers.core.report import Optimization
 from hmaw.optimizers.core.run import OptimizationRun
 from hmaw.optimizers.core.teaching import is_taught
 from hmaw.optimizers.core.verdict import changes, measures

@@ -112,6 +112,11 @@ class Search:
         return fmean(best) - fmean(seed) - math.hypot(gain_error(best), gain_error(seed))
 
     @property
+    def learnable(self) -> Rows:
+        """The rows that may be learned from: the validation rows too, unless the user fixed those."""
+        return self.train if self.is_fixed else [*self.validation, *self.train]
+
+    @property
     def demonstrable(self) -> list[dspy.Example]:
         """The training rows that may become demonstrations: those in no group with a validation row."""
         scored = set(map(group_key, self.validation))

@@ -10,7 +10,7 @@ import dspy
 
 from hmaw.errors import InputError
 from hmaw.evals.outcome import Outcome
-from hmaw.evals.reports.results import per_query
+from hmaw.evals.reports.scores import per_query
 from hmaw.optimizers.core.evaluator import Rows, differences
 from hmaw.optimizers.core.replicas import Group, title_of
 from hmaw.optimizers.core.report import Optimization

@@ -6,7 +6,7 @@ from statistics import fmean
 import dspy
 
 from hmaw.errors import InputError
-from hmaw.evals.reports.results import gain_text
+from hmaw.evals.reports.scores import gain_text
 from hmaw.optimizers.core.candidate import Candidate
 from hmaw.optimizers.core.run import OptimizationRun
 from hmaw.optimizers.core.verdict import verdict_on

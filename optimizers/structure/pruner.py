@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import dspy
 
 from hmaw.errors import InputError
-from hmaw.evals.reports.results import gain_text
+from hmaw.evals.reports.scores import gain_text
 from hmaw.optimizers.core.candidate import Candidate
 from hmaw.optimizers.core.racing import Results, race
 from hmaw.optimizers.core.run import OptimizationRun

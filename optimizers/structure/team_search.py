@@ -7,7 +7,7 @@ from typing import Any
 import dspy
 
 from hmaw.errors import InputError, check_choice, check_count, check_positive
-from hmaw.evals.reports.results import gain_text
+from hmaw.evals.reports.scores import gain_text
 from hmaw.models.factory import as_lm
 from hmaw.optimizers.core.candidate import Candidate
 from hmaw.optimizers.core.confirmation import Confirmation

@@ -12,9 +12,8 @@ import re
 from dataclasses import dataclass
 
 from hmaw._util.text import sentences
+from hmaw.optimizers.core.lessons import BULLET
 from hmaw.optimizers.prompts.reflection.screening import bare
-
-BULLET = "- "
 
 _MARKUP = re.compile(
     r"^(?:[-*\u2022]\s+|\d+[.)]\s+|(?:add|rule|case)(?: \d+)?:\s*)+|(?<!\w)\*\*(?=\w)|(?<=\S)\*\*(?!\w)", re.I

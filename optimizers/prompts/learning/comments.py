@@ -33,14 +33,10 @@ class ReadComments(dspy.Signature):
 
 def read_comments(search: Search, group: Group) -> list[Edit]:
     """Additions to the instructions of a group that answers. Each must then help on a row that was commented on."""
-    open_rows = search.train if search.is_fixed else [*search.validation, *search.train]
-    commented = (row for row in open_rows if LOGGED in row and comment_of(row))
+    commented = (row for row in search.learnable if LOGGED in row and comment_of(row))
     rows = tuple(islice(commented, min(MOST_COMMENTS, search.runs_left // RUNS_PER_COMMENT)))
     name, parent = group[0], search.best.candidate
-    known = {
-        "agent": evidence.profile(name, search.agents[name]),
-        "current_instructions": parent[name].instructions or "(none)",
-    }
+    known = evidence.identity(search, parent, name)
     batches = [rows[start : start + COMMENTS_READ] for start in range(0, len(rows), COMMENTS_READ)]
     requests = [
         Request(ReadComments, name, {**known, "cases": evidence.numbered([_case(search, row) for row in batch])})

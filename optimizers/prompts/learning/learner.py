@@ -103,8 +103,7 @@ class Learner:
     def _known_failures(self) -> list[Outcome]:
         """The best candidate's, on rows that may be learned from."""
         search = self._search
-        rows = search.train if search.is_fixed else [*search.validation, *search.train]
-        outcomes = search.evaluator.outcomes_of(search.best.candidate, rows)
+        outcomes = search.evaluator.outcomes_of(search.best.candidate, search.learnable)
         return [outcome for outcome in outcomes if is_failure(outcome)]
 
     def _has_unseen_rows(self) -> bool:

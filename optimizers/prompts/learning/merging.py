@@ -5,10 +5,11 @@ from collections.abc import Sequence
 import dspy
 
 from hmaw.optimizers.core.evaluator import gain
+from hmaw.optimizers.core.lessons import BULLET
 from hmaw.optimizers.core.replicas import Group, title_of
 from hmaw.optimizers.prompts.components.base import Edit, edited
 from hmaw.optimizers.prompts.components.instructions import edits_in, screened
-from hmaw.optimizers.prompts.components.text_edits import BULLET, TextEdit
+from hmaw.optimizers.prompts.components.text_edits import TextEdit
 from hmaw.optimizers.prompts.reflection import evidence
 from hmaw.optimizers.prompts.reflection.reflector import Case, Request
 from hmaw.optimizers.prompts.search import Search

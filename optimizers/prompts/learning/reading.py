@@ -85,10 +85,7 @@ def read_data(search: Search, group: Group) -> list[Edit]:
     if not rows or most < 1:
         return []
     name, parent = group[0], search.best.candidate
-    known = {
-        "agent": evidence.profile(name, search.agents[name]),
-        "current_instructions": parent[name].instructions or "(none)",
-    }
+    known = evidence.identity(search, parent, name)
     topics = _topics(search, name, rows)
     if 0 < len(topics) <= most:
         requests = [_describe(search, name, known, topic, each) for topic, each in topics.items()]

@@ -28,14 +28,14 @@ NEIGHBOURS_SHOWN = 6
 RUNS_READ = 10  # To find who reads whom.
 
 
+def identity(search: Search, parent: Candidate, name: str) -> dict[str, str]:
+    """The inputs that say who an agent is: `agent` and `current_instructions`."""
+    return {"agent": profile(name, search.agents[name]), "current_instructions": parent[name].instructions or "(none)"}
+
+
 def context(search: Search, parent: Candidate, group: Group) -> dict[str, str]:
-    """The inputs that say who an agent is: `agent`, `neighbours` and `current_instructions`."""
-    name = group[0]
-    return {
-        "agent": profile(name, search.agents[name]),
-        "neighbours": _neighbours(search, parent, group),
-        "current_instructions": parent[name].instructions or "(none)",
-    }
+    """Its `identity`, and its `neighbours`."""
+    return identity(search, parent, group[0]) | {"neighbours": _neighbours(search, parent, group)}
 
 
 def profile(name: str, agent: Agent) -> str:
