@@ -43,6 +43,18 @@ from hmaw.testing import LoopbackServer, ScriptedLM
 from hmaw.tracking import store
 
 UNSET = ("MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_ID", "HMAW_DEBUG", "HMAW_SERVE_KEY")
+CORES = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
+
+
+def use_cores(cores):
+    if CORES:
+        os.sched_setaffinity(0, cores)
+
+
+def pytest_configure():
+    """Each worker keeps to a core. Threads that pass Python's lock between cores take half as long again."""
+    if CORES and (worker := os.environ.get("PYTEST_XDIST_WORKER")):
+        use_cores({CORES[int(worker.removeprefix("gw")) % len(CORES)]})
 
 
 def pytest_collection_finish():
@@ -167,6 +179,10 @@ def launch(tmp_path):
     """Start a Python module in its own process group, with its output in `process.log`, until the test ends."""
     started = []
 
+    def prepare():
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # A background shell ignores it.
+        use_cores(CORES)  # So that processes really run at once.
+
     def start(*arguments, **environment):
         log = tmp_path / f"process-{len(started)}.log"
         path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
@@ -177,7 +193,7 @@ def launch(tmp_path):
                 stderr=file,
                 env=os.environ | {"PATH": path} | environment,
                 start_new_session=True,
-                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # A background shell ignores it.
+                preexec_fn=prepare,
             )
         process.log = log
         started.append(process)
