@@ -10,7 +10,7 @@ from hmaw.member import Member
 from hmaw.protocols import Protocol
 from hmaw.signatures import Signature, typed
 from hmaw.team import Team
-from hmaw.teams._parts.calling import all_but, ask, attempt, gather, kept, output_named, steers
+from hmaw.teams._parts.calling import all_but, ask, attempt, gather, kept, only, output_named, steers
 from hmaw.teams._parts.members import MAX_ROUNDS, MemberBuilder, Members, RoleSpec, checked_size
 from hmaw.teams._parts.specialists import Solver, specialists
 from hmaw.transcript import Result
@@ -33,6 +33,11 @@ class Delegate(dspy.Signature):
     """Write your workers' next tasks, and name those who should do them. If you can answer now, name no one."""
 
 
+class DelegateOrConclude(dspy.Signature):
+    """If you need more from your workers, write their next tasks, and name those who should do them. Otherwise name no
+    one. Either way, write your best answer for the user, in which you do not mention your workers."""
+
+
 class Conclude(dspy.Signature):
     """Now answer the user. Do not mention your workers."""
 
@@ -46,11 +51,15 @@ class Centralized(Team):
         signature: The team's inputs and outputs. Its docstring describes the task.
         size: The manager and its workers together. The default is 4.
         rounds: The most times that the manager may hand out tasks.
+        answers_early: Whether the manager writes its answer in the turn in which it decides to stop. That saves a call
+            and its wait, but the manager also writes an answer whenever it goes on.
         protocol: The form of the tasks and the reports.
         agents: Your own workers. One named "manager" takes that role.
         name: The team's name inside another team.
         **options: For the agents: `model`, `strategy`, `tools`, `temperature` and so on.
     """
+
+    answers_early = False  # For a team that was pickled without it.
 
     def __init__(
         self,
@@ -58,6 +67,7 @@ class Centralized(Team):
         *,
         size: int | None = None,
         rounds: int = 3,
+        answers_early: bool = False,
         protocol: str | Protocol = "freeform",
         agents: Members | None = None,
         name: str | None = None,
@@ -66,6 +76,7 @@ class Centralized(Team):
         super().__init__(signature, name=name)
         check_count("rounds", rounds, most=MAX_ROUNDS)
         self.rounds = rounds
+        self.answers_early = answers_early
         builder, jobs = MemberBuilder(self.signature, agents, options, protocol), specialists(checked_size(size, 4) - 1)
         names = builder.open_roles(size, list(jobs), fixed=["manager"], others=1)
         jobs = {name: jobs.get(name, Solver) for name in names}
@@ -80,22 +91,33 @@ class Centralized(Team):
     def forward(self, **query: Any) -> dspy.Prediction:
         log: list[tuple[str, Result]] = []
         for number in range(self.rounds):
-            tasks, workers = self._delegate(query, log)
+            may_answer = self.answers_early and number > 0
+            decision, workers = self._delegate(query, log, may_answer)
             if not workers and number > 0:
+                if may_answer and decision:
+                    return only(decision[0], self.signature.output_fields)
                 break
+            tasks = [self._without_answer(each) for each in decision] if may_answer else decision
             # A manager that names no one at the start has not been helped yet, so everyone is asked.
             reports = gather(self, workers or self.workers, partial(self._work, query, log, tasks))
             log += [*(("You", given) for given in tasks), *kept(reports)]
         return ask(self.manager, query, log, Conclude.instructions, self.signature.output_fields)
 
-    def _delegate(self, query: dict[str, Any], log: list[tuple[str, Result]]) -> tuple[list[Result], list[Member]]:
-        """What the manager writes to its workers, if it writes, and those that it names."""
+    def _delegate(
+        self, query: dict[str, Any], log: list[tuple[str, Result]], may_answer: bool
+    ) -> tuple[list[Result], list[Member]]:
+        """What the manager writes, if it writes, and the workers that it names."""
         if not steers(self.manager):
             return [], []
-        writes = all_but(self.manager, self.signature.output_fields)
-        tasks = attempt(self, partial(ask, self.manager, query, log, Delegate.instructions, writes))
+        writes = None if may_answer else all_but(self.manager, self.signature.output_fields)
+        cue = DelegateOrConclude if may_answer else Delegate
+        tasks = attempt(self, partial(ask, self.manager, query, log, cue.instructions, writes))
         named = tasks.get(output_named(self.manager, "workers")) or ()
         return [tasks] if tasks.keys() else [], [worker for worker in self.workers if worker.name in named]
+
+    def _without_answer(self, decision: Result) -> Result:
+        """Workers are not shown the manager's answer so far, which they would tend to repeat."""
+        return only(decision, all_but(self.manager, self.signature.output_fields))
 
     def _work(
         self, query: dict[str, Any], log: list[tuple[str, Result]], tasks: list[Result], worker: Member

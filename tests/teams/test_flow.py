@@ -146,6 +146,19 @@ def test_workers_hear_only_the_manager_and_themselves(play, flow):
     assert result.answer == "manager says 4"
 
 
+def test_a_manager_that_answers_early_saves_a_turn_and_keeps_its_draft_from_the_workers(play, flow):
+    team = hmaw.Centralized(QA, size=2, answers_early=True)
+    turns = iter([{"workers": ["solver"]}, {"workers": ["solver"], "answer": "DRAFT"}, {"workers": [], "answer": "7"}])
+    play(team, lambda name, chat: next(turns) if name == "manager" else None)
+    result = team(question="?")
+    assert list(flow(result)) == ["manager#1", "solver#1", "manager#2", "solver#2", "manager#3"]
+    assert flow(result)["solver#2"] == {"solver#1", "manager#2"}
+    assert dict(result.items()) == {"answer": "7"}
+    assert not any("DRAFT" in str(turn.inputs) for turn in result.transcript)
+    hmaw.save(team, "team.json")
+    assert hmaw.load("team.json").answers_early
+
+
 def test_a_manager_that_never_stops_answers_at_the_limit(play):
     team = hmaw.Centralized(QA, size=2, rounds=2)
     play(team, lambda name, chat: {"workers": ["solver"]})

@@ -33,6 +33,7 @@ def critical_path():
     """That is the longest chain of turns in which each reads the one before. Each team runs once to warm up."""
     teams = {name: kind(QA) for name, kind in KINDS.items()}
     teams |= {f"{name}, 10": KINDS[name](QA, size=10) for name in ("independent", "centralized", "decentralized")}
+    teams["centralized, answering early"] = hmaw.Centralized(QA, answers_early=True)
     teams["independent, of 3 decentralized"] = hmaw.Independent(QA, agents=[hmaw.Decentralized(QA)] * 3)
     rows = []
     with model() as instant, model(lambda: 1) as slow:
