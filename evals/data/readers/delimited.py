@@ -20,7 +20,7 @@ def read_csv(text: str, path: Path) -> list[Record]:
     dialect = dialect_of(text)
     if stated := _STATED.match(text):
         text = text[stated.end() - 1 :]
-    lines = io.StringIO(text).readlines()
+    lines = re.findall(r".*\n|.+", text)  # A StringIO would take four bytes for each character.
     rows, faults, done = [], [], 0
     while done < len(lines):
         start = done

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 from hmaw._util.text import clip
@@ -47,12 +47,12 @@ class ProposalFilter:
     def is_copied(self, text: str, seed: str) -> bool:
         """Whether `text` quotes a row, in words that the `seed` instructions do not have."""
         written, allowed = (f" {bare(each)} " for each in (text, seed))
-        vocabulary = set(written.split())
-        rows = Counter[str]()
-        for given in self._words:
-            for passage in set(_passages(given, vocabulary)):
-                rows[passage] += passage in written and passage not in allowed
-        return any(0 < count < COMMON for count in rows.values())
+        words = written.split()
+        starts = range(len(words) - COPIED_WORDS + 1)
+        stretches = {f" {' '.join(words[start : start + COPIED_WORDS])} " for start in starts}
+        counts = {stretch: sum(stretch in row for row in self._rows) for stretch in stretches}
+        counts |= {row: count for row, count in self._short_rows.items() if row in written}
+        return any(0 < count < COMMON and passage not in allowed for passage, count in counts.items())
 
     def reject(self, agent: str, flaw: str, text: str) -> None:
         self.rejected[flaw] += 1
@@ -68,8 +68,14 @@ class ProposalFilter:
         return "\n".join([REJECTIONS_HEADING, *reasons]) if reasons else ""
 
     @cached_property
-    def _words(self) -> list[list[str]]:
-        return [bare(text).split() for text in self._inputs]
+    def _rows(self) -> list[str]:
+        """The words of each input, with a space at each end."""
+        return [f" {bare(text)} " for text in self._inputs]
+
+    @cached_property
+    def _short_rows(self) -> Counter[str]:
+        """Those that are too short for `COPIED_WORDS`, but long enough to be a copy whole."""
+        return Counter(row for row in self._rows if FEWEST_WORDS <= row.count(" ") - 1 < COPIED_WORDS)
 
 
 def has_other_placeholders(before: str, after: str) -> bool:
@@ -81,12 +87,3 @@ def has_other_placeholders(before: str, after: str) -> bool:
 def bare(text: str) -> str:
     """The words of `text` alone. Each Chinese or Japanese character counts as one."""
     return " ".join(re.findall(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+", text.casefold()))
-
-
-def _passages(words: list[str], vocabulary: set[str]) -> Iterator[str]:
-    """The stretches of `words` that are long enough to be a copy, and use only this vocabulary."""
-    length, run = min(COPIED_WORDS, len(words)), 0
-    for end, word in enumerate(words if length >= FEWEST_WORDS else (), 1):
-        run = run + 1 if word in vocabulary else 0
-        if run >= length:
-            yield f" {' '.join(words[end - length : end])} "
