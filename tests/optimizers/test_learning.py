@@ -57,12 +57,12 @@ def test_each_label_is_described_from_its_rows_before_any_failure_is_studied():
     asked = []
 
     def describe(chat):
-        asked.append(chat.last.rpartition("Label:\n")[2])
+        asked.append(chat.last.rpartition("Label:\n")[2].split()[0])
         return "Label: it\nUse it for these. " + rules_for(chat.last.partition("Examples:")[2]).replace("\n", " ")
 
     better = optimised(describe)
     assert sorted(asked[:3]) == ["east", "north", "south"]
-    assert '- The queue "east": Use it for these. Send ' in better.solver.instructions
+    assert '- For these, the queue is "east". Send ' in better.solver.instructions
     assert better.report.candidates[1].score > 0.5
 
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from itertools import zip_longest
 from statistics import fmean
 
 from hmaw.errors import BudgetExceeded
@@ -50,7 +51,9 @@ class Learner:
         if not self._uses_reflector:
             return
         if not search.is_perfect():
-            self._test([edit for group in search.answering_groups for edit in read_data(search, group)])
+            for sets in zip_longest(*(read_data(search, group) for group in search.answering_groups), fillvalue=()):
+                if self._test([edit for edits in sets for edit in edits]):
+                    break
         if edits := [edit for group in search.answering_groups for edit in read_comments(search, group)]:
             self._test(edits)
 

@@ -45,9 +45,13 @@ class Merger:
                 self._words_at_last_try[group] = _words(self._learned(group))
 
     def _learned(self, group: Group) -> list[Edit]:
-        """The group's lessons that still stand as lines of its instructions."""
+        """The group's lessons that still stand as lines of its instructions.
+
+        Those that were read from the data have a subject each, so they are merged only to keep a word limit.
+        """
         lines = self._search.best.candidate[group[0]].instructions.splitlines()
-        return [edit for edit in self._lessons if edit.group == group and BULLET + edit.text in lines]
+        standing = [edit for edit in self._lessons if edit.group == group and BULLET + edit.text in lines]
+        return standing if self._search.filter.max_words else [edit for edit in standing if edit.rows]
 
     def _is_due(self, group: Group) -> bool:
         learned = self._learned(group)

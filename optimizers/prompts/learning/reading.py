@@ -1,20 +1,25 @@
 """Lessons from labelled rows alone, which cost no rollout: what each label means, or how answers are written."""
 
+import json
 import re
 from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from math import ceil
 from typing import Any
 
 import dspy
 
-from hmaw._util.text import normalise, to_text
+from hmaw._util.text import normalise, sentences, to_text
 from hmaw.evals.data.sampling import classes_of
-from hmaw.evals.examples import labels_for
+from hmaw.evals.examples import inputs_for, labels_for
+from hmaw.media import without_media
 from hmaw.optimizers.core.replicas import Group
+from hmaw.optimizers.core.splits import group_key
 from hmaw.optimizers.prompts.components.base import Edit
 from hmaw.optimizers.prompts.components.instructions import edits_in, screened
 from hmaw.optimizers.prompts.components.text_edits import TextEdit
+from hmaw.optimizers.prompts.learning.counting import Phrases, conventions
 from hmaw.optimizers.prompts.reflection import evidence
 from hmaw.optimizers.prompts.reflection.reflector import Case, Request
 from hmaw.optimizers.prompts.search import Search
@@ -25,7 +30,8 @@ CHARACTERS_READ = 20_000  # For each label. At least one example is read, howeve
 ROWS_SORTED = 5000  # Into their labels. More would add nothing.
 READING_SHARE = 1 / 3  # The most of the calls that are left once the result has been paid for.
 
-_OPENING = re.compile("Use it for|It holds")
+LABEL_OPENING, KEY_OPENING = "Use it for ", "It holds "
+_OPENING = re.compile(f"{LABEL_OPENING}|{KEY_OPENING}")
 
 
 class DescribeLabel(dspy.Signature):
@@ -72,32 +78,79 @@ class _Topic:
     name: str
     is_key: bool
 
-    @property
-    def title(self) -> str:
-        return f'The key "{self.name}"' if self.is_key else f'The {self.output} "{self.name}"'
+    def lesson(self, description: str, found: Sequence[str]) -> str:
+        """Its line of the instructions, with the phrases that counting `found`.
+
+        A label's line gives the condition first and the label last, which a small model follows more often.
+        """
+        quoted = ", ".join(json.dumps(each, ensure_ascii=False) for each in found)
+        if self.is_key:
+            return f'The key "{self.name}": {description}'
+        answer = f'the {self.output} is "{self.name}"'
+        if not description:
+            return f"For inputs with words such as {quoted}, {answer}."
+        hint = f" (typical words: {quoted})" if found else ""
+        if not description.startswith(LABEL_OPENING):
+            return f'The {self.output} "{self.name}"{hint}: {description}'
+        condition, *others = sentences(description.removeprefix(LABEL_OPENING))
+        return " ".join([f"For {condition.rstrip('.')}{hint}, {answer}.", *others])
 
 
-def read_data(search: Search, group: Group) -> list[Edit]:
-    """Additions to the instructions of a group that answers, from the training rows' labels."""
+def read_data(search: Search, group: Group) -> Iterator[list[Edit]]:
+    """Sets of additions to the instructions of a group that answers, from the training rows' labels. Try them in turn.
+
+    The first has what counting shows, beside what the reflector wrote. That may mislead, so the second leaves it out.
+    """
     rows = [row for row in search.train[:ROWS_SORTED] if labels_for(search.outputs, row)]
     spare = search.evaluator.calls_left - len(search.validation) * search.evaluator.calls_per_row(search.seed)
     most = int(READING_SHARE * spare)
     if not rows or most < 1:
-        return []
+        return
     name, parent = group[0], search.best.candidate
     known = evidence.identity(search, parent, name)
     topics = _topics(search, name, rows)
+    written: list[TextEdit] = []
+    described: dict[_Topic, str] = {}
     if 0 < len(topics) <= most:
         requests = [_describe(search, name, known, topic, each) for topic, each in topics.items()]
-        lessons = []
         for topic, reply in zip(topics, search.reflector.ask(requests), strict=True):
-            if said := " ".join(edit.new for edit in edits_in(search, parent, name, reply)):
-                lessons.append(TextEdit(f"{topic.title}: {_without_preamble(said)}"))
+            described[topic] = _without_preamble(" ".join(edit.new for edit in edits_in(search, parent, name, reply)))
     else:
         samples = _samples(search, list(topics.values()) or [rows], most)
         requests = [Request(DescribeAnswers, name, {**known, "examples": each}) for each in samples]
-        lessons = [edit for reply in search.reflector.ask(requests) for edit in edits_in(search, parent, name, reply)]
-    return screened(search, parent, group, [(lesson, ()) for lesson in lessons if not lesson.old])
+        written = [edit for reply in search.reflector.ask(requests) for edit in edits_in(search, parent, name, reply)]
+
+    def additions(counted: dict[_Topic, list[str]], rules: list[str]) -> list[Edit]:
+        said = {topic: (described.get(topic, ""), counted.get(topic, ())) for topic in topics}
+        lines = [topic.lesson(*parts) for topic, parts in said.items() if any(parts)]
+        lessons = [*written, *(TextEdit(line) for line in (*lines, *rules) if line not in parent[name].instructions)]
+        return screened(search, parent, group, [(lesson, ()) for lesson in lessons if not lesson.old])
+
+    counted, rules = _marking_phrases(search, rows, topics), _conventions(search, rows)
+    if counted or rules:
+        yield additions(counted, rules)
+    yield additions({}, [])
+
+
+def _marking_phrases(
+    search: Search, rows: list[dspy.Example], topics: dict[_Topic, list[dspy.Example]]
+) -> dict[_Topic, list[str]]:
+    """Those of each label that has any."""
+    labels = [topic for topic in topics if not topic.is_key]
+    if not labels:
+        return {}
+    places = {id(row): place for place, row in enumerate(rows)}
+    phrases = Phrases([_text_of(search, row) for row in rows], [group_key(row) for row in rows])
+    return {topic: found for topic in labels if (found := phrases.marking({places[id(row)] for row in topics[topic]}))}
+
+
+def _conventions(search: Search, rows: list[dspy.Example]) -> list[str]:
+    labels = [(row, label) for row in rows for label in labels_for(search.outputs, row).values()]
+    return conventions([(_text_of(search, row), label) for row, label in labels if isinstance(label, dict)])
+
+
+def _text_of(search: Search, row: dspy.Example) -> str:
+    return "\n".join(to_text(without_media(value, {})) for value in inputs_for(search.team, row).values())
 
 
 def _without_preamble(description: str) -> str:
@@ -134,7 +187,8 @@ def _describe(search: Search, agent: str, known: dict[str, str], topic: _Topic, 
 
     signature, field = (DescribeKey, "key") if topic.is_key else (DescribeLabel, "label")
     examples = _first(search, [example(row) for row in rows[:EXAMPLES_READ]])
-    return Request(signature, agent, {**known, "examples": examples, field: topic.name})
+    cue = f'Write one sentence that begins "{KEY_OPENING if topic.is_key else LABEL_OPENING}...".'
+    return Request(signature, agent, {**known, "examples": examples, field: topic.name}, cue)
 
 
 def _samples(search: Search, classes: list[list[dspy.Example]], count: int) -> list[list[Case]]:

@@ -12,7 +12,7 @@ import dspy
 import hmaw
 from hmaw.evals import exact_match
 
-TRAIN_ROWS, TEST_ROWS = 300, 100
+TRAIN_ROWS, TEST_ROWS = 1000, 100  # Or all that there are.
 NAMES = ("trec", "hwu64", "snips", "trec-team")
 
 
@@ -64,7 +64,8 @@ def _slot_filling(folder):
 
 
 def _sample(records, count):
-    return [dspy.Example(record).with_inputs("text") for record in random.Random(0).sample(records, count)]
+    drawn = random.Random(0).sample(records, min(count, len(records)))
+    return [dspy.Example(record).with_inputs("text") for record in drawn]
 
 
 def _label_metric(example, prediction, trace=None, pred_name=None, pred_trace=None):

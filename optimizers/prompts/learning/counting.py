@@ -1,0 +1,96 @@
+"""What counting shows of labelled rows, with no request: the phrases that mark a label, and how values are written."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
+from statistics import fmean
+from typing import Any
+
+from hmaw.optimizers.prompts.reflection.screening import COMMON
+
+MOST_PHRASES = 8  # For each label.
+CHARACTERS_READ = 3000  # Of each text.
+PRECISION = 0.7  # The least share of the rows with a phrase that must have the label that it marks.
+NEARLY_ALL = 0.95
+FEWEST_ANSWERS = 10  # To show a convention.
+
+COPY_VALUES = "Copy each value from the input word for word. Do not reword it, and do not turn words into digits."
+OMIT_KEYS = "Give a key only if the input states its value, and leave out every other key. An answer has about {count}."
+
+# Each Chinese or Japanese character counts as a word.
+_WORD = re.compile(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+(?:['\u2019][^\W\u3040-\u9fff]+)?")
+
+
+class Phrases:
+    """The words and pairs of words in some texts.
+
+    Args:
+        groups: Each text's. A phrase counts only if `COMMON` groups have it, since a rarer one may be private.
+    """
+
+    def __init__(self, texts: Sequence[str], groups: Sequence[object]) -> None:
+        counts = Counter(phrase for text in texts for phrase in _phrases_in(text))
+        places: dict[str, set[int]] = defaultdict(set)
+        for place, text in enumerate(texts):
+            for phrase in _phrases_in(text):
+                if counts[phrase] >= COMMON:  # Most are rare, and a set for each would take much memory.
+                    places[phrase].add(place)
+        self._texts = len(texts)
+        self._places = {
+            phrase: own for phrase, own in places.items() if len({groups[place] for place in own}) >= COMMON
+        }
+
+    def marking(self, labelled: set[int]) -> list[str]:
+        """A few phrases that mark the texts at these places. Each is in a text that has none of those before it."""
+        marks = self._marks(labelled)
+        chosen: list[str] = []
+        unmarked = set(labelled)
+
+        def merit(phrase: str) -> tuple[float, int]:
+            precision = len(marks[phrase]) / len(self._places[phrase])
+            return precision * len(marks[phrase] & unmarked), -len(phrase)
+
+        while marks and len(chosen) < MOST_PHRASES:
+            best = max(marks, key=merit)
+            if marks[best].isdisjoint(unmarked):
+                break
+            chosen.append(best)
+            unmarked -= marks.pop(best)
+        return chosen
+
+    def _marks(self, labelled: set[int]) -> dict[str, set[int]]:
+        """The phrases that go with a label, and its texts that have them. Chance would let about one through."""
+        from scipy.stats import hypergeom
+
+        hits = {phrase: places & labelled for phrase, places in self._places.items()}
+        precise = [phrase for phrase, own in hits.items() if len(own) >= PRECISION * len(self._places[phrase])]
+        found, drawn = ([len(side[phrase]) for phrase in precise] for side in (hits, self._places))
+        chances = hypergeom.sf([count - 1 for count in found], self._texts, len(labelled), drawn)
+        level = min(0.01, 1 / max(1, len(self._places)))
+        return {phrase: hits[phrase] for phrase, chance in zip(precise, chances, strict=True) if chance <= level}
+
+
+def _phrases_in(text: str) -> Iterator[str]:
+    """Its words, and the pairs of them that no punctuation parts."""
+    text = text[:CHARACTERS_READ].lower()
+    words = list(_WORD.finditer(text))
+    yield from (word[0] for word in words)
+    for first, second in pairwise(words):
+        if text[first.end() : second.start()] in ("", " "):
+            yield text[first.start() : second.end()]
+
+
+def conventions(answers: Sequence[tuple[str, Mapping[str, Any]]]) -> list[str]:
+    """The rules that nearly all of these dictionaries keep, each given after the text that it answers."""
+    pairs = [(value, text) for text, answer in answers for value in answer.values()]
+    if len(answers) < FEWEST_ANSWERS or not pairs:
+        return []
+    rules = []
+    if fmean(isinstance(value, str) and bool(value) and value in text for value, text in pairs) >= NEARLY_ALL:
+        rules.append(COPY_VALUES)
+    keys = {key for _, answer in answers for key in answer}
+    is_sparse = len(pairs) < NEARLY_ALL * len(keys) * len(answers)
+    if is_sparse and all(value not in (None, "") for value, _ in pairs):
+        rules.append(OMIT_KEYS.format(count=max(1, round(len(pairs) / len(answers)))))
+    return rules
