@@ -60,16 +60,21 @@ class CandidateEvaluator:
                     advance()
 
                 self.runner.run_each([(each.program, row) for each, row in jobs], keep)
-            if self.runner.exhausted:
-                raise self.runner.exhausted
-            for place, (each, row) in enumerate(jobs):
-                if self.goal:
-                    ended[place] = replace(ended[place], merit=self.goal.merit(ended[place]))
-                self._runs[id(row)][each] = ended[place]
-                self._costs(each).note(ended[place])
-                self.lost_rows += ended[place].is_lost
-                check_range(ended[place].score)
+            cut_short = self.runner.exhausted
+            for place, outcome in sorted(ended.copy().items()):
+                if not (cut_short and outcome.score is None):
+                    self._record(*jobs[place], outcome)
+            if cut_short:
+                raise cut_short
         return {each: [self._runs[id(row)][each] for row in rows] for each in candidates}
+
+    def _record(self, candidate: Candidate, row: dspy.Example, outcome: Outcome) -> None:
+        if self.goal:
+            outcome = replace(outcome, merit=self.goal.merit(outcome))
+        self._runs[id(row)][candidate] = outcome
+        self._costs(candidate).note(outcome)
+        self.lost_rows += outcome.is_lost
+        check_range(outcome.score)
 
     def reweigh(self, best: Candidate) -> None:
         """Under an objective, work out every outcome's merit again, by the answers of a new `best`."""

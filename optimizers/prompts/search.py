@@ -9,6 +9,7 @@ from statistics import fmean
 import dspy
 
 from hmaw._util.text import to_text
+from hmaw.errors import BudgetExceeded
 from hmaw.evals.examples import inputs_for
 from hmaw.evals.identity import group_of
 from hmaw.evals.outcome import Outcome
@@ -176,6 +177,23 @@ class Search:
             self.on_new_best()
         return self.trials[-1]
 
+    def add_unfinished(self, candidates: Iterable[Candidate], lessons: Iterable[Lesson] = ()) -> None:
+        """Record the candidates whose test `max_cost` or `max_seconds` has cut short.
+
+        If nothing has beaten the seed yet, the one furthest ahead becomes the best, so that the confirmation tests it.
+        """
+        best = self.best
+        leads: dict[Candidate, float] = {}
+        for candidate in candidates if self.evaluator.runner.exhausted else ():
+            runs = [self.evaluator.runs_on(row) for row in self.validation]
+            if shared := [each for each in runs if candidate in each and best.candidate in each]:
+                ours, theirs = ([each[side] for each in shared] for side in (candidate, best.candidate))
+                leads[candidate] = sum(differences(ours, theirs))
+        ahead = [each for each in leads if leads[each] > 0 and not self.has_improved and self.keeps_goal(each)]
+        leader = max(ahead, key=leads.__getitem__, default=None)
+        for candidate in leads:
+            self.add(candidate, best, candidate == leader, lessons)
+
     def keeps_goal(self, candidate: Candidate) -> bool:
         """Whether the objective and the guards let it replace the best, on the validation rows that both finished."""
         if (goal := self.evaluator.goal) is None:
@@ -206,7 +224,11 @@ class Search:
             return False
         self.evaluator.require(min(costs.values()))
         entrants = sorted((each for each in costs if costs[each] <= self.evaluator.calls_left), key=costs.__getitem__)
-        winner, results = challenge(self.evaluator, entrants, best.candidate, rows)
+        try:
+            winner, results = challenge(self.evaluator, entrants, best.candidate, rows)
+        except BudgetExceeded:
+            self.add_unfinished(entrants)
+            raise
         winner = winner if winner and self.keeps_goal(winner) else None
         if winner and self.is_apart:
             gains = differences(self.run(winner, self.validation), baseline)

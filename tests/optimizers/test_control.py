@@ -72,6 +72,23 @@ def test_max_cost_is_hard_at_any_concurrency_and_ends_in_a_report(configure, ste
     assert "Spent" in str(report)
 
 
+@pytest.mark.parametrize(("optimizer", "lever"), [(MASMIPRO, "demos"), (MASGEPA, "worker")])
+def test_a_candidate_that_leads_when_max_cost_cuts_its_test_short_is_still_confirmed(
+    configure, world, optimizer, lever
+):
+    task = world(lever)
+    configure(task, price=0.01, cache=True)
+    report = (
+        optimizer(max_calls=2000, max_cost=3.0, concurrency=1)
+        .compile(task.team(depth=2), trainset=task.rows(300))
+        .report
+    )
+    (best,) = [each for each in report.candidates[1:] if each.improved]
+    assert (report.stop_reason, report.verdict, best.score) == ("budget", "confirmed", None)
+    assert report.usage.cost <= 3.0
+    assert bool(report.lessons) == (optimizer is MASGEPA)
+
+
 def test_the_plan_prices_its_calls_and_refuses_a_max_cost_too_small_to_search(configure, run, steady):
     with LoopbackServer(steady.script) as server:
         dry = command(steady, server, "--dry-run")

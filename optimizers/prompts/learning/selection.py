@@ -7,6 +7,7 @@ from statistics import fmean, pvariance
 
 import dspy
 
+from hmaw.errors import BudgetExceeded
 from hmaw.optimizers.core.candidate import Candidate
 from hmaw.optimizers.core.evaluator import Rows, differences, gain, is_failure
 from hmaw.optimizers.core.replicas import title_of
@@ -48,18 +49,26 @@ class EditTest:
             self._search.add(proposed, self._parent, lessons=lessons)
             self._search.note("the new edits mended none of the mistakes that taught them")
             return False
+        try:
+            is_better = self._refine_and_compare()
+        except BudgetExceeded:
+            self._search.add_unfinished([self._child], [edit.lesson for edit in self.edits])
+            raise
+        self._search.add(self._child, self._parent, is_better, [edit.lesson for edit in self.edits])
+        changed = title_of(self._child.differences(self._parent.candidate))
+        count = f"{len(self.edits)} edit{'' if len(self.edits) == 1 else 's'}"
+        self._search.note(f"a change to {changed} wins, with {count}" if is_better else f"{count} did no better")
+        return is_better
+
+    def _refine_and_compare(self) -> bool:
+        """Drop the needless and the harmful edits, and return whether the others beat the parent."""
         with self._evaluator.keeping(self._evaluator.cost(self._child, self._search.validation)):
             self._drop_passengers()
         self._measure(self._rows_to_test())
         if self._taught or not self._is_clear():
             with self._evaluator.keeping(0):
                 self._drop_harmful()
-        is_better = self._is_better() and self._search.keeps_goal(self._child)
-        self._search.add(self._child, self._parent, is_better, [edit.lesson for edit in self.edits])
-        changed = title_of(self._child.differences(self._parent.candidate))
-        count = f"{len(self.edits)} edit{'' if len(self.edits) == 1 else 's'}"
-        self._search.note(f"a change to {changed} wins, with {count}" if is_better else f"{count} did no better")
-        return is_better
+        return self._is_better() and self._search.keeps_goal(self._child)
 
     @property
     def _child(self) -> Candidate:
