@@ -21,10 +21,10 @@ os.environ.update(LITELLM_LOCAL_MODEL_COST_MAP="True", MLFLOW_DISABLE_TELEMETRY=
 
 import dspy
 import numpy as np
+from real import server
 
 import hmaw
 from hmaw.evals import evaluate, exact_match, load
-from hmaw.models.local import LocalEngine, _DirectClient
 from hmaw.models.neighbours import Index
 from hmaw.optimizers import MASMIPRO
 
@@ -98,16 +98,13 @@ def main():
     parser.add_argument("data", type=Path)
     parser.add_argument("results", type=Path)
     parser.add_argument("--runs", nargs="*", choices=RUNS, default=RUNS)
-    parser.add_argument("--llama-server", help="One that holds the same GGUF, as a server built for this CPU may.")
+    parser.add_argument("--llama-server", help=server.HELP)
     parser.add_argument("--concurrency", type=int, default=1)
     options = parser.parse_args()
     options.results.mkdir(exist_ok=True)
     os.environ["HMAW_HOME"] = str(options.results / "home")
     logging.getLogger("dspy").setLevel(logging.WARNING)
-    lm = hmaw.lm("local")
-    if options.llama_server:
-        client = _DirectClient(options.llama_server, thinking=lm.engine.thinking)
-        LocalEngine.start = lambda _: client
+    lm = server.local_lm("local", options.llama_server)
     dspy.configure(lm=lm)
     for run in options.runs:
         if not (path := options.results / f"{run}.json").exists():

@@ -17,12 +17,12 @@ from statistics import fmean
 os.environ.update(LITELLM_LOCAL_MODEL_COST_MAP="True", MLFLOW_DISABLE_TELEMETRY="true")
 
 import dspy
+from real import server
 from real.tasks import NAMES, load_task
 
 import hmaw
 from hmaw.evals import compare
 from hmaw.models.gated import GatedLM
-from hmaw.models.local import LocalEngine, _DirectClient
 from hmaw.optimizers import MASGEPA
 
 MODEL, CALLS = "local/3b", 200
@@ -93,18 +93,13 @@ def main():
     parser.add_argument("results", type=Path)
     parser.add_argument("--tasks", nargs="*", choices=NAMES, default=NAMES)
     parser.add_argument("--runs", nargs="*", choices=RUNS, default=RUNS)
-    parser.add_argument(
-        "--llama-server", help="A llama-server that holds the same GGUF, as one built for this CPU may."
-    )
+    parser.add_argument("--llama-server", help=server.HELP)
     parser.add_argument("--concurrency", type=int, default=1, help="Raise it for a server with several slots.")
     options = parser.parse_args()
     options.results.mkdir(exist_ok=True)
     os.environ["HMAW_HOME"] = str(options.results / "home")
     logging.getLogger("dspy").setLevel(logging.WARNING)
-    lm = hmaw.lm(MODEL)
-    if options.llama_server:
-        client = _DirectClient(options.llama_server, thinking=lm.engine.thinking)
-        LocalEngine.start = lambda _: client
+    lm = server.local_lm(MODEL, options.llama_server)
     dspy.configure(lm=lm)
     for name in options.tasks:
         for run in options.runs:
