@@ -11,6 +11,7 @@ from simulated.tables import table
 from simulated.writer import Writer
 
 import hmaw
+from hmaw.warmup import GREETING
 from timed.model import NAME, model
 
 CONCURRENCY, LATENCY = 32, 0.2
@@ -23,6 +24,8 @@ def optimisers():
     writer, rows = Writer(0), []
 
     def script(chat):
+        if chat.last == GREETING:
+            return "OK"
         return writer(chat) if chat.body["model"] == "gpt-4o" else agents(chat)
 
     def measure(name, **options):
