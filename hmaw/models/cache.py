@@ -8,6 +8,7 @@ import hashlib
 import json
 import os
 import sqlite3
+import threading
 import warnings
 from contextlib import closing
 from functools import cache
@@ -22,6 +23,8 @@ from hmaw._dspy import Cache, caches_responses, serde
 from hmaw._util.files import cache_dir
 
 Reply = dict[str, Any]  # A response and its price, as plain data.
+
+_opening = threading.Lock()
 
 DISK_LIMIT = 4 << 30
 
@@ -96,7 +99,8 @@ def store() -> Cache:
     configured = vars(dspy).get("cache")
     if configured is not None and not configured.enable_disk_cache:
         return configured  # The user has told DSPy to keep replies off the disk.
-    return _open(cache_dir() / "replies")
+    with _opening:  # Else each of a run's first requests opens the cache for itself.
+        return _open(cache_dir() / "replies")
 
 
 @cache
