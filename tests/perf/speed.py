@@ -21,6 +21,7 @@ PARTS = {
     "optimisers": searches.optimisers,
     "start": commands.start,
     "rows": commands.rows,
+    "file": commands.large_file,
 }
 
 if __name__ == "__main__":

@@ -1,11 +1,13 @@
 """The command line: how soon it starts, and how it scales."""
 
 import os
+import random
 import subprocess
 import sys
 import time
 from pathlib import Path
 from statistics import median
+from string import ascii_lowercase
 
 from simulated.tables import table
 
@@ -39,22 +41,41 @@ def start():
     table("Starting", ["", "Seconds"], [[name, f"{seconds:.2f}"] for name, seconds in times.items()])
 
 
-def rows():
-    """`hmaw eval` of one agent, with the cache on, at no latency."""
+def measured(*arguments):
+    """A command's seconds, its peak memory in MB and its requests, with the cache on, at no latency."""
     import psutil
 
+    with model() as server:
+        started, peak = time.monotonic(), 0
+        flags = "--team", "single", "--model", NAME, "--api-base", server.url, "--no-track"
+        process = psutil.Popen([HMAW, *arguments, *flags], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        while process.poll() is None:
+            peak = max(peak, process.memory_info().rss)
+            time.sleep(0.05)
+        seconds = time.monotonic() - started
+    assert process.returncode == 0
+    return seconds, peak / 1e6, len(server.log)
+
+
+def rows():
+    """`hmaw eval` of one agent."""
     results = []
     for count in (10_000, 100_000):
         path = Path(os.environ["HMAW_HOME"], "rows.csv")
         path.write_text("question,answer\n" + "".join(f"Is {row} below {count}?,yes\n" for row in range(count)))
-        with model() as server:
-            started, peak = time.monotonic(), 0
-            flags = "--team", "single", "--model", NAME, "--api-base", server.url, "--no-track"
-            process = psutil.Popen([HMAW, "eval", path, *flags], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-            while process.poll() is None:
-                peak = max(peak, process.memory_info().rss)
-                time.sleep(0.05)
-            seconds = time.monotonic() - started
-        assert (process.returncode, len(server.log)) == (0, count)
-        results.append([f"{count:,}", f"{seconds:.0f}", f"{1000 * seconds / count:.2f}", f"{peak / 1e6:.0f}"])
+        seconds, peak, requests = measured("eval", path)
+        assert requests == count
+        results.append([f"{count:,}", f"{seconds:.0f}", f"{1000 * seconds / count:.2f}", f"{peak:.0f}"])
     table("Evaluating many rows", ["Rows", "Seconds", "ms a row", "Peak MB"], results)
+
+
+def large_file():
+    """`MASGEPA` at 200 calls, on 100,000 rows of random words."""
+    rng, path = random.Random(0), Path(os.environ["HMAW_HOME"], "large.csv")
+    words = ["".join(rng.choices(ascii_lowercase, k=6)) for _ in range(20_000)]
+    lines = (f"{' '.join(rng.choices(words, k=92))},{rng.choice(['yes', 'no'])}\n" for _ in range(100_000))
+    path.write_text("question,answer\n" + "".join(lines))
+    options = "--optimizer", "gepa", "--max-calls", "200", "--out", path.with_name("team.json")
+    seconds, peak, requests = measured("optimize", path, *options)
+    result = [f"{path.stat().st_size / 1e6:.0f}", requests, f"{seconds:.0f}", f"{peak:.0f}"]
+    table("Optimising on a large file", ["File, MB", "Calls", "Seconds", "Peak MB"], [result])
