@@ -185,8 +185,7 @@ class Search:
         best = self.best
         leads: dict[Candidate, float] = {}
         for candidate in candidates if self.evaluator.runner.exhausted else ():
-            runs = [self.evaluator.runs_on(row) for row in self.validation]
-            if shared := [each for each in runs if candidate in each and best.candidate in each]:
+            if shared := self._runs_beside_best(candidate):
                 ours, theirs = ([each[side] for each in shared] for side in (candidate, best.candidate))
                 leads[candidate] = sum(differences(ours, theirs))
         ahead = [each for each in leads if leads[each] > 0 and not self.has_improved and self.keeps_goal(each)]
@@ -198,10 +197,15 @@ class Search:
         """Whether the objective and the guards let it replace the best, on the validation rows that both finished."""
         if (goal := self.evaluator.goal) is None:
             return True
-        runs = [self.evaluator.runs_on(row) for row in self.validation]
+        runs = self._runs_beside_best(candidate)
         sides = candidate, self.best.candidate
-        shared = [each for each in runs if all(side in each and each[side].score is not None for side in sides)]
+        shared = [each for each in runs if all(each[side].score is not None for side in sides)]
         return goal.allows(*([each[side] for each in shared] for side in sides))
+
+    def _runs_beside_best(self, candidate: Candidate) -> list[dict[Candidate, Outcome]]:
+        """The outcomes on each validation row that both `candidate` and the best have run."""
+        best = self.best.candidate
+        return [runs for runs in map(self.evaluator.runs_on, self.validation) if candidate in runs and best in runs]
 
     def has_tried(self, candidate: Candidate) -> bool:
         return any(trial.candidate == candidate for trial in self.trials)
