@@ -13,7 +13,7 @@ from hmaw.evals.data import leaks
 from hmaw.evals.data.cells import structured
 from hmaw.evals.data.columns import CONTEXT
 from hmaw.evals.data.odd_rows import leave_out
-from hmaw.evals.examples import Row, inputs_in, label_names, labels_for, matched_inputs, number_of, right_answer
+from hmaw.evals.examples import inputs_in, label_names, labels_for, matched_inputs, number_of, right_answer
 from hmaw.evals.metrics import Metric
 from hmaw.evals.metrics.grading import calls_of, grader
 from hmaw.evals.metrics.labelled import BY_LABELS, choice, exact_match
@@ -64,9 +64,11 @@ def checked_rows(
     return [row for row in rows if id(row) not in faults]
 
 
-def marked_checked(rows: Sequence[dspy.Example]) -> list[dspy.Example]:
-    """Copies that `checked_rows` passes over, so that no warning is given twice."""
-    return [Row.of(row, _is_checked=True) for row in rows]
+def mark_checked(rows: Sequence[dspy.Example]) -> list[dspy.Example]:
+    """The same rows, marked so that `checked_rows` passes over them and no warning is given twice."""
+    for row in rows:
+        vars(row)["_is_checked"] = True
+    return list(rows)
 
 
 def _right_answers(signature: Signature, row: dspy.Example, metric: Metric) -> tuple[dict[str, Any], str | None]:

@@ -9,7 +9,7 @@ import hashlib
 import inspect
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import MISSING, fields, is_dataclass
 from enum import Enum
 from functools import partial
@@ -41,7 +41,22 @@ def fingerprint(*parts: Any, with_code: bool = True) -> str:
 
     Without code, a function counts by its name alone.
     """
-    return hashlib.sha256(json.dumps(_plain(parts, with_code), sort_keys=True).encode()).hexdigest()[:32]
+    digest = hashlib.sha256()
+    for piece in _json_pieces(parts, with_code):
+        digest.update(piece.encode())
+    return digest.hexdigest()[:32]
+
+
+def _json_pieces(value: Any, with_code: bool, depth: int = 0) -> Iterator[str]:
+    """The JSON of `_plain(value)`. The outer lists come an item at a time, so that a large data set is never copied."""
+    if depth > 1 or not isinstance(value, list | tuple) or isinstance(value, _WRITTEN_OUT):
+        yield json.dumps(_plain(value, with_code, depth), sort_keys=True)
+        return
+    yield "["
+    for place, item in enumerate(value):
+        yield ", " if place else ""
+        yield from _json_pieces(item, with_code, depth + 1)
+    yield "]"
 
 
 def _plain(value: Any, with_code: bool, depth: int = 0) -> Any:

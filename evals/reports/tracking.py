@@ -16,7 +16,7 @@ from hmaw.media import without_media
 from hmaw.models.gate import Gate
 from hmaw.predictors import agents_of
 from hmaw.team import Team
-from hmaw.tracking.runs import Data, Entry
+from hmaw.tracking.runs import DESCRIBED_ROWS, Data, Entry
 from hmaw.tracking.store import key_for
 
 ROW_COLUMNS = ("id", "inputs", "label", "prediction", "score", "feedback", "error", "input_tokens", "output_tokens")
@@ -31,9 +31,10 @@ def opening_entry(
         params = {**team_params(side, team), **params}
         artifacts |= team_artifacts(side, team)
     source = _context.TRACKED_PARAMS.get().get("data")
-    records = [without_media(dict(row.items()), {}) for row in rows]
+    records = [without_media(dict(row.items()), {}) for row in rows[:DESCRIBED_ROWS]]
     label = next((label for label in label_names(rows[0]) if label in rows[0]), None)
-    data = Data(Path(source).name if source else "rows", "training" if name == "optimize" else "eval", records, label)
+    context = "training" if name == "optimize" else "eval"
+    data = Data(Path(source).name if source else "rows", context, records, len(rows), label)
     return Entry(name, params=params, artifacts=artifacts, data=data)
 
 

@@ -16,9 +16,10 @@ from hmaw.agent import configured_model
 from hmaw.errors import InputError, check_choice, check_count
 from hmaw.evals.benchmark import Benchmark
 from hmaw.evals.benchmarks import NAMES, load_benchmark
-from hmaw.evals.checks import checked_rows, marked_checked
+from hmaw.evals.checks import checked_rows, mark_checked
 from hmaw.evals.data.sampling import sample
 from hmaw.evals.evaluation import LONG_RUN
+from hmaw.evals.examples import Row
 from hmaw.evals.fingerprints import fingerprint
 from hmaw.evals.runner import CONCURRENCY
 from hmaw.evals.studies.cell import Cell, Record, needs_a_pool
@@ -220,9 +221,7 @@ class Study:
                 benchmark = load_benchmark(given) if isinstance(given, str) else given() if callable(given) else given
                 train, test = benchmark.balanced_split() if learns else ([], benchmark.rows)
                 train, test = sample(train, self.train_rows, 0), sample(test, self.test_rows, 0)
-                train, test = (
-                    marked_checked(checked_rows(benchmark.signature, rows, benchmark.metric)) for rows in (train, test)
-                )
+                train, test = (_checked_copies(benchmark, rows) for rows in (train, test))
                 self._loaded[label] = (
                     benchmark,
                     train,
@@ -236,3 +235,7 @@ class Study:
 
 def _path(store: str | os.PathLike[str] | None) -> Path | None:
     return None if store is None else Path(store).expanduser()
+
+
+def _checked_copies(benchmark: Benchmark, rows: Sequence[dspy.Example]) -> list[dspy.Example]:
+    return mark_checked([Row.of(row) for row in checked_rows(benchmark.signature, rows, benchmark.metric)])

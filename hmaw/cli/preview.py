@@ -9,7 +9,7 @@ from hmaw._util.progress import say
 from hmaw._util.text import clip, to_text
 from hmaw.answers.values import is_collection
 from hmaw.cli import display
-from hmaw.evals.checks import checked_rows, marked_checked
+from hmaw.evals.checks import checked_rows, mark_checked
 from hmaw.evals.examples import Unordered, accepted_answers, inputs_for, labels_for, number_of
 from hmaw.evals.metrics.labelled import json_match, metric_for
 from hmaw.evals.workspace import run_with_tools
@@ -24,7 +24,7 @@ WIDTH = 160  # Of a value in the first row.
 def checked(team: Team, rows: Sequence[dspy.Example]) -> list[dspy.Example]:
     """The rows that can be scored. It warns of what looks wrong, and shows the first."""
     metric = metric_for(rows)
-    rows = marked_checked(checked_rows(team.signature, rows, metric, try_own_metric=True))
+    rows = mark_checked(checked_rows(team.signature, rows, metric, try_own_metric=True))
     row = min(rows, key=lambda each: number_of(each) or 0)
     lines = [inputs_text(team, row)]
     for name, label in labels_for(team.signature.output_fields, row).items():

@@ -16,16 +16,24 @@ from hmaw.usage import Usage
 Records = Sequence[Mapping[str, Any]]
 
 LONGEST_PARAM = 6000
+DESCRIBED_ROWS = 10_000  # MLflow's digest of a data set reads no more, but its schema would copy every row.
 JOB_TAG = "hmaw.job"
 
 
 @dataclass(frozen=True)
 class Data:
-    """The rows that a run is given. `context` is MLflow's word for their use."""
+    """The rows that a run is given.
+
+    Attributes:
+        context: MLflow's word for their use.
+        records: The first `DESCRIBED_ROWS` of them.
+        count: How many there are in all.
+    """
 
     name: str
     context: str
     records: Records
+    count: int
     label: str | None = None
 
 
@@ -190,10 +198,14 @@ class _Writer:
 
     def _log_data(self, data: Data) -> None:
         import mlflow
-        from mlflow.entities import DatasetInput, InputTag
+        from mlflow.entities import Dataset, DatasetInput, InputTag
 
         dataset = mlflow.data.from_pandas(_frame(data.records), name=data.name, targets=data.label)
-        described = DatasetInput(dataset._to_mlflow_entity(), [InputTag("mlflow.data.context", data.context)])
+        parts = dataset.to_dict()
+        if data.count > len(data.records):
+            parts["digest"] += f"-{data.count}"
+            parts["profile"] = json.dumps({"num_rows": data.count})
+        described = DatasetInput(Dataset(**parts), [InputTag("mlflow.data.context", data.context)])
         self._client.log_inputs(self.id, [described])
 
 

@@ -1,10 +1,12 @@
+import hashlib
 import importlib
+import json
 import sys
 from pathlib import Path
 
 import pytest
 
-from hmaw.evals.fingerprints import fingerprint
+from hmaw.evals.fingerprints import _plain, fingerprint
 
 IMPORTS = "import dataclasses, functools, pathlib, re, dspy, hmaw\n"
 TEAM = """
@@ -64,3 +66,10 @@ def test_a_checkpoint_s_leaves_code_out(load):
     assert fingerprint(teams[0], with_code=False) == fingerprint(teams[1], with_code=False)
     teams[1].agents["agent"].instructions = "Other."
     assert fingerprint(teams[0], with_code=False) != fingerprint(teams[1], with_code=False)
+
+
+@pytest.mark.parametrize("parts", [(), ([],), ("é", [[1, 2], {"b": 1, "a": (None, 0.5)}]), ([[[[1]]]], ("x",))])
+def test_a_fingerprint_is_the_hash_of_the_whole_json_as_stored_ones_are(parts):
+    assert (
+        fingerprint(*parts) == hashlib.sha256(json.dumps(_plain(parts, True), sort_keys=True).encode()).hexdigest()[:32]
+    )

@@ -94,3 +94,14 @@ def test_a_run_shows_while_it_searches_and_goes_on_when_it_is_resumed(configure,
     assert json.loads(data.dataset.profile)["num_rows"] == 80
     table = client.load_table(run.info.experiment_id, "rows.json")
     assert table.groupby("side")["score"].mean().to_dict() == {"before": report.before.score, "after": 1}
+
+
+def test_a_large_data_set_is_described_by_its_first_rows_and_its_size(configure, world, monkeypatch):
+    monkeypatch.setattr("hmaw.evals.reports.tracking.DESCRIBED_ROWS", 5)
+    task = world("worker")
+    configure(task)
+    ids = [evaluate(task.team(), task.rows(count), track=True).run_id for count in (8, 9)]
+    client = mlflow.MlflowClient(tracking.tracking_uri())
+    described = [client.get_run(each).inputs.dataset_inputs[0].dataset for each in ids]
+    assert [json.loads(each.profile)["num_rows"] for each in described] == [8, 9]
+    assert described[0].digest != described[1].digest

@@ -1,7 +1,7 @@
 """What counting shows of labelled rows, with no request: the phrases that mark a label, and how values are written."""
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 from statistics import fmean
@@ -30,11 +30,16 @@ class Phrases:
     """
 
     def __init__(self, texts: Sequence[str], groups: Sequence[object]) -> None:
-        counts = Counter(phrase for text in texts for phrase in _phrases_in(text))
+        import numpy as np
+
+        # Most phrases are rare, and would take much memory. So they are first counted by their hashes.
+        hashes = np.fromiter((hash(phrase) for text in texts for phrase in _phrases_in(text)), np.int64)
+        distinct, counts = np.unique(hashes, return_counts=True)
+        common = set(distinct[counts >= COMMON].tolist())
         places: dict[str, set[int]] = defaultdict(set)
         for place, text in enumerate(texts):
             for phrase in _phrases_in(text):
-                if counts[phrase] >= COMMON:  # Most are rare, and a set for each would take much memory.
+                if hash(phrase) in common:
                     places[phrase].add(place)
         self._texts = len(texts)
         self._places = {
