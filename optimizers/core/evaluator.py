@@ -50,23 +50,29 @@ class CandidateEvaluator:
         """Each candidate's outcomes on `rows`. All the new runs go at once. `calls` replaces the estimate of those."""
         candidates = list(candidates)
         # One candidate's rows go together, so that a server's prefix cache holds its prompt.
-        if jobs := [(each, row) for each in candidates for row in rows if each not in self._runs[id(row)]]:
-            self.require(calls or sum(self.cost(each, rows) for each in candidates))
-            ended: dict[int, Outcome] = {}
-            with counter(title, len(jobs), self.shown) as advance:
-
-                def keep(place: int, outcome: Outcome) -> None:
-                    ended[place] = outcome
-                    advance()
-
-                self.runner.run_each([(each.program, row) for each, row in jobs], keep)
-            cut_short = self.runner.exhausted
-            for place, outcome in sorted(ended.copy().items()):
-                if not (cut_short and outcome.score is None):
-                    self._record(*jobs[place], outcome)
-            if cut_short:
-                raise cut_short
+        self.run_apart(dict.fromkeys(candidates, rows), title, calls)
         return {each: [self._runs[id(row)][each] for row in rows] for each in candidates}
+
+    def run_apart(self, rows: Mapping[Candidate, Rows], title: str, calls: int | None = None) -> None:
+        """Run each candidate on rows of its own, all at once."""
+        jobs = [(each, row) for each, own in rows.items() for row in own if each not in self._runs[id(row)]]
+        if not jobs:
+            return
+        self.require(calls or sum(self.cost(each, own) for each, own in rows.items()))
+        ended: dict[int, Outcome] = {}
+        with counter(title, len(jobs), self.shown) as advance:
+
+            def keep(place: int, outcome: Outcome) -> None:
+                ended[place] = outcome
+                advance()
+
+            self.runner.run_each([(each.program, row) for each, row in jobs], keep)
+        cut_short = self.runner.exhausted
+        for place, outcome in sorted(ended.copy().items()):
+            if not (cut_short and outcome.score is None):
+                self._record(*jobs[place], outcome)
+        if cut_short:
+            raise cut_short
 
     def _record(self, candidate: Candidate, row: dspy.Example, outcome: Outcome) -> None:
         if self.goal:

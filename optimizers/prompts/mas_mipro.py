@@ -85,8 +85,20 @@ class MASMIPRO(LearningOptimizer):
         with search.evaluator.keeping(0):
             own = self._bootstrapped(search, failures)
             own += pools.bootstrapped_candidates() if self.max_bootstrapped_demos else []
-            return search.race([*own, *_losers_together(search), *suggest(search, 1)])
+            return search.race([*own, *self._losers_together(search), *suggest(search, 1)])
         return False  # The budget does not pay for a race.
+
+    def _losers_together(self, search: Search) -> list[Candidate]:
+        """The latest edits that lost, with the first demonstrations that lost. Each may have needed the other."""
+        best = search.best.candidate
+        edits = search.trials[-1].candidate
+        agents = [name for group in search.answering_groups for name in group]
+        if edits == best or not agents or best[agents[-1]].demos:
+            return []
+        sets = [demos for trial in search.trials if (demos := trial.candidate[agents[-1]].demos)][:1]
+        if sets and search.gives_away(best.changed(agents, demos=sets[0])):
+            sets = labelled_sets(search, agents[-1], 1, self.max_labeled_demos)
+        return [edits.changed(agents, demos=demos) for demos in sets]
 
     def _bootstrapped(self, search: Search, failures: list[Outcome]) -> list[Candidate]:
         """The best team, with a set of one agent's own successful turns. Agents take turns, those to blame first."""
@@ -108,14 +120,3 @@ def _neighbour_sentence(pools: PoolSearch, rows: Rows) -> str | None:
     if score is None:
         return None
     return f"With no language model, the nearest training row's label is right on {score:.1%} of those rows."
-
-
-def _losers_together(search: Search) -> list[Candidate]:
-    """The latest edits that lost, with the first demonstrations that lost. Each may have needed the other."""
-    best = search.best.candidate
-    edits = search.trials[-1].candidate
-    agents = [name for group in search.answering_groups for name in group]
-    if edits == best or not agents or best[agents[-1]].demos:
-        return []
-    sets = [demos for trial in search.trials if (demos := trial.candidate[agents[-1]].demos)]
-    return [edits.changed(agents, demos=sets[0])] if sets else []

@@ -27,6 +27,7 @@ from hmaw.predictors import agents_of
 from hmaw.stats import gain_error, gain_p_value
 
 APART_LEVEL = 0.1  # Replicas are parted only for a gain that passes a paired test at this level.
+AMPLE_RUNS = 150  # With so many left, a few that may be wasted cost less than the wait that they save.
 
 
 @dataclass(frozen=True)
@@ -129,6 +130,11 @@ class Search:
         return self.evaluator.calls_left // self.evaluator.calls_per_row(self.best.candidate)
 
     @property
+    def is_ample(self) -> bool:
+        """Whether the budget lets steps run side by side, although one of them may make another needless."""
+        return self.runs_left >= AMPLE_RUNS
+
+    @property
     def answering_groups(self) -> list[Group]:
         """The groups that read the team's inputs and write its outputs. Only they can use a labelled row."""
         inputs = inputs_for(self.team, self.train[0]).keys()
@@ -222,7 +228,7 @@ class Search:
         best = self.best
         baseline = self.best_outcomes()
         rows = self.rng.sample(self.validation, len(self.validation))
-        fair = [each for each in challengers if not (self.has_tried(each) or self._gives_away(each))]
+        fair = [each for each in challengers if not (self.has_tried(each) or self.gives_away(each))]
         costs = {each: self.evaluator.cost(each, rows) for each in fair}
         if not costs:
             return False
@@ -273,14 +279,14 @@ class Search:
         """
         demos = [demo for prompt in self.best.candidate.values() for demo in prompt.demos]
         groups = self._groups_shown(demos, self.train)
-        return {id(row): row for row in self.train if group_key(row) in groups}
+        return {id(row): row for row in self.train if group_key(row) in groups} if groups else {}
 
     def _groups_shown(self, demos: list[dspy.Example], rows: Rows) -> set[str | int]:
         texts = {to_text(value) for demo in demos for name, value in demo.items() if name not in self.outputs}
         shown = (row for row in rows if texts.issuperset(map(to_text, inputs_for(self.team, row).values())))
         return set(map(group_key, shown)) if texts else set()
 
-    def _gives_away(self, candidate: Candidate) -> bool:
+    def gives_away(self, candidate: Candidate) -> bool:
         """Whether its new demonstrations show a validation row or its group, as a set from an earlier round may."""
         best = self.best.candidate
         demos = [

@@ -123,6 +123,15 @@ def test_the_one_lesson_that_does_harm_is_removed_and_the_rest_are_kept():
     assert "Send p0x to east" not in better.solver.instructions
 
 
+@pytest.mark.parametrize("calls", [200, 2000], ids=["one at a time", "side by side"])
+def test_several_harmful_lessons_are_traced_and_removed(calls):
+    harmful = "Send p0x to east.\nSend p1x to north."
+    known = rules_for(" ".join(PRODUCTS[:6]))
+    better = optimised(lambda chat: from_failures(chat) and f"{from_failures(chat)}\n{harmful}", known, max_calls=calls)
+    assert rules_for("p6x") in better.report.challenger.solver.instructions
+    assert set(harmful.splitlines()).isdisjoint(better.report.challenger.solver.instructions.splitlines())
+
+
 def test_overlapping_lessons_are_merged_and_the_seed_is_not(monkeypatch):
     monkeypatch.setattr(merging, "MERGE_WORDS", 30)
 

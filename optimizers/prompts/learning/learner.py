@@ -1,5 +1,6 @@
 """The rounds of the default search: find the best candidate's failures, reflect on them all, and test the edits."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from itertools import zip_longest
@@ -96,12 +97,20 @@ class Learner:
             affordable = search.runs_left - reserve if failures else spare - RUNS_PER_FAILURE
             if missing < 1 or affordable < 1 or not self._has_unseen_rows():
                 break
-            search.run(search.best.candidate, search.next_rows(min(missing, affordable)), "Looking for mistakes")
+            wanted = self._rows_to_find(missing) if search.is_ample else missing
+            wanted = min(wanted, max(missing, search.runs_left - reserve), affordable)
+            search.run(search.best.candidate, search.next_rows(wanted), "Looking for mistakes")
         count = min(2 * FAILURES_SOUGHT, spare // RUNS_PER_FAILURE)
         is_unfinished = failures or (self._has_unseen_rows() and not search.is_perfect())
         if is_unfinished and not (failures and count > 0):
             raise BudgetExceeded("The search has spent its share of max_calls.")
         return sorted(failures, key=lambda failure: self._studied[id(failure.example)])[:count]
+
+    def _rows_to_find(self, failures: int) -> int:
+        """The new rows that will most often hold so many failures, at the best candidate's rate so far."""
+        outcomes = self._search.best_outcomes()
+        rate = (sum(map(is_failure, outcomes)) + 1) / (len(outcomes) + 1)
+        return math.ceil((failures + math.sqrt(failures)) / rate)
 
     def _known_failures(self) -> list[Outcome]:
         """The best candidate's, on rows that may be learned from."""

@@ -1,7 +1,7 @@
 """Test a set of edits together, drop those that do nothing or do harm, and keep the rest if they gain."""
 
 import math
-from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Sequence
 from statistics import fmean, pvariance
 
@@ -14,6 +14,8 @@ from hmaw.optimizers.core.replicas import title_of
 from hmaw.optimizers.core.splits import MIN_VALIDATION
 from hmaw.optimizers.prompts.components.base import Edit, edited
 from hmaw.optimizers.prompts.search import Search
+
+Probe = tuple[Sequence[Edit], Rows]  # Some of the edits, and the rows to try them on.
 
 CLEAR_STDERRS = 1.65  # A gain of so many standard errors needs no fresh rows.
 TAUGHT_WEIGHT = 0.5  # Of the gain on the rows that taught and chose the edits, against that on fresh rows.
@@ -81,6 +83,14 @@ class EditTest:
         runs = self._evaluator.run(dict.fromkeys([parent, child]), rows, "Testing edits")
         return [sum(differences([ours], [theirs])) for ours, theirs in zip(runs[child], runs[parent], strict=True)]
 
+    def _total_gains(self, probes: Sequence[Probe]) -> list[float]:
+        """Each probe's gain over the parent, summed over its rows. All of them run at once."""
+        wanted: dict[Candidate, list[dspy.Example]] = defaultdict(list)
+        for edits, rows in probes:
+            wanted[edited(self._parent.candidate, edits)] += rows
+        self._evaluator.run_apart({each: _distinct(rows) for each, rows in wanted.items()}, "Testing edits")
+        return [sum(self._gains_of(edits, rows)) for edits, rows in probes]
+
     def _measure(self, rows: Rows) -> None:
         self._gains |= dict(zip(map(id, rows), self._gains_of(self.edits, rows), strict=True))
         self._tested = _distinct([*self._tested, *rows])
@@ -98,10 +108,16 @@ class EditTest:
         units: dict[object, list[Edit]] = {}
         for edit in sorted(self.edits, key=lambda edit: not edit.removes):
             units.setdefault(edit if edit.removes else (edit.group, edit.kind), []).append(edit)
-        for unit in units.values():
+
+        def without(unit: list[Edit]) -> Probe:
             others = [edit for edit in self.edits if edit not in unit]
-            rows = self._mended(unit)
-            if others and rows and sum(self._gains_of(others, rows)) >= sum(self._gains[id(row)] for row in rows):
+            return others, self._mended(unit) if others else []
+
+        if self._search.is_ample:
+            self._total_gains([without(unit) for unit in units.values()])  # These stand until a unit is dropped.
+        for unit in units.values():
+            others, rows = without(unit)
+            if rows and sum(self._gains_of(others, rows)) >= sum(self._gains[id(row)] for row in rows):
                 self.edits = others
 
     def _rows_to_test(self) -> list[dspy.Example]:
@@ -117,31 +133,40 @@ class EditTest:
         return mended + checks
 
     def _drop_harmful(self) -> None:
-        """Trace spoilt rows to the edits that spoil them, and drop those unless they mend more."""
+        """Trace spoilt rows to the edits that spoil them. Rows that lead to the same edit count as one search."""
         traced: set[int] = set()
-        while len(self.edits) > 1 and len(traced) < HARM_SEARCHES:
-            spoilt = [row for row in self._tested if self._gains[id(row)] < 0]
-            row = next((row for row in spoilt if id(row) not in traced), None)
-            if row is None:
+        searches = 0
+        while len(self.edits) > 1 and searches < HARM_SEARCHES:
+            spoilt = [row for row in self._tested if self._gains[id(row)] < 0 and id(row) not in traced]
+            rows = spoilt[: HARM_SEARCHES - searches if self._search.is_ample else 1]
+            if not rows:
                 return
-            traced.add(id(row))
-            if (culprit := self._culprit(row)) is None:
-                continue
-            others = [edit for edit in self.edits if edit is not culprit]
-            moved = [row for row in self._tested if self._gains[id(row)]]
-            if sum(self._gains_of(others, moved)) >= sum(self._gains.values()):
-                self._search.filter.warn(culprit.group[0], "did harm", culprit.text)
-                self.edits = others
-                self._measure(moved)
+            traced.update(map(id, rows))
+            found = self._culprits(rows)
+            culprits = {id(edit): edit for edit in found if edit}
+            searches += len(culprits) + found.count(None)
+            for culprit in culprits.values():
+                self._drop_unless_it_pays(culprit)
 
-    def _culprit(self, row: dspy.Example) -> Edit | None:
-        """The edit that spoils `row`, found by bisection. It must do so alone too, or the loss may be chance."""
+    def _drop_unless_it_pays(self, culprit: Edit) -> None:
+        others = [edit for edit in self.edits if edit is not culprit]
+        moved = [row for row in self._tested if self._gains[id(row)]]
+        if others and sum(self._gains_of(others, moved)) >= sum(self._gains.values()):
+            self._search.filter.warn(culprit.group[0], "did harm", culprit.text)
+            self.edits = others
+            self._measure(moved)
 
-        def spoils(edits: Sequence[Edit]) -> bool:
-            return self._gains_of(edits, [row])[0] < 0
-
-        place = bisect_left(range(1, len(self.edits)), True, key=lambda count: spoils(self.edits[:count]))
-        return self.edits[place] if spoils([self.edits[place]]) else None
+    def _culprits(self, rows: Rows) -> list[Edit | None]:
+        """The edit that spoils each row, found by bisection. It must do so alone too, or the loss may be chance."""
+        suspects = [range(len(self.edits)) for _ in rows]
+        while unsettled := [place for place, span in enumerate(suspects) if len(span) > 1]:
+            halves = [suspects[place][: (len(suspects[place]) + 1) // 2] for place in unsettled]
+            probes = [(self.edits[: half.stop], [rows[place]]) for place, half in zip(unsettled, halves, strict=True)]
+            for place, half, gained in zip(unsettled, halves, self._total_gains(probes), strict=True):
+                suspects[place] = half if gained < 0 else range(half.stop, suspects[place].stop)
+        edits = [self.edits[span.start] for span in suspects]
+        alone = self._total_gains([([edit], [row]) for edit, row in zip(edits, rows, strict=True)])
+        return [edit if gained < 0 else None for edit, gained in zip(edits, alone, strict=True)]
 
     def _is_better(self) -> bool:
         estimate, _ = self._estimate()
@@ -159,11 +184,9 @@ class EditTest:
         count = min(len(search.validation), search.runs_left // 2)
         if count < MIN_VALIDATION:
             return True
-        rows = search.next_rows(count)
-        fresh = gain(
-            search.run(self._child, rows, "Testing edits on fresh rows"), search.run(self._parent.candidate, rows)
-        )
-        return fresh + TAUGHT_WEIGHT * estimate > 0
+        child, parent = self._child, self._parent.candidate
+        runs = self._evaluator.run([child, parent], search.next_rows(count), "Testing edits on fresh rows")
+        return gain(runs[child], runs[parent]) + TAUGHT_WEIGHT * estimate > 0
 
     def _is_clear(self) -> bool:
         estimate, error = self._estimate()
