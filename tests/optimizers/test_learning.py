@@ -220,11 +220,20 @@ def test_mipro_finds_one_planted_rule_for_the_worker_among_many_rows(configure, 
         ("replace \u201cbrief\u201d with \u201cshort\u201d.", [TextEdit("short", "brief")]),
         ('If so, say A. Replace: "B" with "A".', [TextEdit("If so, say A.")]),
         ('Replace: "not there" -> "Be calm."', [TextEdit("Be calm.")]),
+        ("Be calm.\nThis is new. It was added to the current instructions.", [TextEdit("Be calm.")]),
         ('Remove: "Say why."\nRemove: "not there"\nRemove: the rest', [TextEdit("", "Say why.")]),
     ],
 )
 def test_a_reply_is_read_as_edits(reply, edits):
     assert read_edits(reply, "Be brief. Say why.") == edits
+
+
+def test_a_label_s_line_can_be_replaced_but_is_not_said_twice():
+    line = 'For names (typical words: "who", "won"), the label is "HUM".'
+    reworded = line.replace("For names", "If it asks for a person")
+    assert read_edits(f"{reworded}\nA team is HUM.", line) == [TextEdit("A team is HUM.")]
+    assert read_edits(f'Replace: "{line}" -> "{reworded}"', line) == [TextEdit(reworded, line)]
+    assert read_edits(reworded, "Classify it.") == [TextEdit(reworded)]
 
 
 def test_the_page_shows_each_lesson_with_the_rows_that_taught_it_and_the_demonstrations(configure, world):

@@ -15,6 +15,8 @@ from hmaw._util.text import sentences
 from hmaw.optimizers.core.lessons import BULLET
 from hmaw.optimizers.prompts.reflection.screening import bare
 
+HINT_OPENING = "typical words: "  # In the line that describes a label.
+
 _MARKUP = re.compile(
     r"^(?:[-*\u2022]\s+|\d+[.)]\s+|(?:add|rule|case)(?: \d+)?:\s*)+|(?<!\w)\*\*(?=\w)|(?<=\S)\*\*(?!\w)", re.I
 )
@@ -22,6 +24,9 @@ _QUOTED = '["\u201c`](.*?)["\u201d`]'
 _REPLACE = re.compile(rf"replace:?\s*{_QUOTED}\s*(?:->|=>|\u2192|with:?)\s*{_QUOTED}\.?", re.IGNORECASE)
 _REMOVE = re.compile(rf"(?:remove|delete):?\s*{_QUOTED}\.?", re.IGNORECASE)
 _MALFORMED = re.compile(r"(?:replace|remove|delete):", re.IGNORECASE)
+# A line about the edits. "Current instructions" is a field of the request, and means nothing to an agent.
+_REMARK = re.compile(r"\bcurrent[ _]instructions\b", re.IGNORECASE)
+_HINT = re.compile(rf"\({HINT_OPENING}[^()]+\)")
 
 
 @dataclass(frozen=True)
@@ -53,7 +58,7 @@ class TextEdit:
 
 
 def read_edits(reply: str, current: str) -> list[TextEdit]:
-    """The edits in `reply`, without the sentences that `current` has already."""
+    """The edits in `reply`, without its remarks on them, and without the sentences that `current` has already."""
     known = {bare(_without_markup(each)) for each in sentences(current)}
     edits = []
     for line in map(_without_markup, reply.splitlines()):
@@ -63,7 +68,7 @@ def read_edits(reply: str, current: str) -> list[TextEdit]:
                 edits.append(TextEdit(new, old))
                 continue
             line = new
-        if _is_heading(line) or _MALFORMED.match(line):
+        if _is_heading(line) or _MALFORMED.match(line) or _REMARK.search(line) or _restates_a_label(line, current):
             continue
         rules = [each for each in sentences(line) if not _MALFORMED.match(each)]
         if fresh := [each for each in rules if bare(each) and bare(each) not in known]:
@@ -73,6 +78,11 @@ def read_edits(reply: str, current: str) -> list[TextEdit]:
 
 def _without_markup(line: str) -> str:
     return _MARKUP.sub("", line.strip()).strip()
+
+
+def _restates_a_label(line: str, current: str) -> bool:
+    """A small reflector rewords the lines that describe the labels, and copies their typical words."""
+    return any(hint in current for hint in _HINT.findall(line))
 
 
 def _is_heading(line: str) -> bool:

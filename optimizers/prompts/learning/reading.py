@@ -18,10 +18,10 @@ from hmaw.optimizers.core.replicas import Group
 from hmaw.optimizers.core.splits import group_key
 from hmaw.optimizers.prompts.components.base import Edit
 from hmaw.optimizers.prompts.components.instructions import edits_in, screened
-from hmaw.optimizers.prompts.components.text_edits import TextEdit
+from hmaw.optimizers.prompts.components.text_edits import HINT_OPENING, TextEdit
 from hmaw.optimizers.prompts.learning.counting import Phrases, conventions
 from hmaw.optimizers.prompts.reflection import evidence
-from hmaw.optimizers.prompts.reflection.reflector import Case, Request
+from hmaw.optimizers.prompts.reflection.reflector import Case, Reply, Request
 from hmaw.optimizers.prompts.search import Search
 from hmaw.signatures import choices_of
 
@@ -89,7 +89,7 @@ class _Topic:
         answer = f'the {self.output} is "{self.name}"'
         if not description:
             return f"For inputs with words such as {quoted}, {answer}."
-        hint = f" (typical words: {quoted})" if found else ""
+        hint = f" ({HINT_OPENING}{quoted})" if found else ""
         if not description.startswith(LABEL_OPENING):
             return f'The {self.output} "{self.name}"{hint}: {description}'
         condition, *others = sentences(description.removeprefix(LABEL_OPENING))
@@ -114,7 +114,8 @@ def read_data(search: Search, group: Group) -> Iterator[list[Edit]]:
     if 0 < len(topics) <= most:
         requests = [_describe(search, name, known, topic, each) for topic, each in topics.items()]
         for topic, reply in zip(topics, search.reflector.ask(requests), strict=True):
-            described[topic] = _without_preamble(" ".join(edit.new for edit in edits_in(search, parent, name, reply)))
+            edits = edits_in(search, parent, name, reply and _without_preamble(reply))
+            described[topic] = " ".join(edit.new for edit in edits)
     else:
         samples = _samples(search, list(topics.values()) or [rows], most)
         requests = [Request(DescribeAnswers, name, {**known, "examples": each}) for each in samples]
@@ -153,10 +154,10 @@ def _text_of(search: Search, row: dspy.Example) -> str:
     return "\n".join(to_text(without_media(value, {})) for value in inputs_for(search.team, row).values())
 
 
-def _without_preamble(description: str) -> str:
+def _without_preamble(reply: Reply) -> Reply:
     """A small model may repeat part of the request before the opening that it was asked for."""
-    opening = _OPENING.search(description)
-    return description[opening.start() :] if opening else description
+    opening = _OPENING.search(reply.text)
+    return reply._replace(text=reply.text[opening.start() :]) if opening else reply
 
 
 def _topics(search: Search, agent: str, rows: list[dspy.Example]) -> dict[_Topic, list[dspy.Example]]:
