@@ -115,7 +115,7 @@ class Plan:
         fewer = f" It runs fewer replicas, at {self.search_calls_per_row} a row."
         return [
             f"At most {self.max_calls:,} calls, at {self.calls_per_row} for each row.",
-            f"Search: {self.search_calls:,} calls, for about {self.candidates} candidates; "
+            f"Search: {self.search_calls:,} calls, for about {self.candidates} candidate{'s' * (self.candidates != 1)}; "
             f"{self.train_rows} rows to learn from and {self.validation_rows} to choose by."
             + fewer
             * (self.search_calls_per_row < self.calls_per_row),

@@ -11,6 +11,7 @@ from hmaw.optimizers.core.evaluator import CandidateEvaluator, Rows, differences
 Results = dict[Candidate, list[Outcome]]
 
 RUNG = 6  # Rows between two cuts, at first.
+AMPLE_RUNG = 12  # The same, where the wait matters more than a few calls.
 DROP_STDERRS = 0.5  # The standard errors by which a challenger must be heading for a loss to be dropped.
 
 
@@ -42,13 +43,13 @@ def race(
 
 
 def challenge(
-    evaluator: CandidateEvaluator, challengers: Sequence[Candidate], best: Candidate, rows: Rows
+    evaluator: CandidateEvaluator, challengers: Sequence[Candidate], best: Candidate, rows: Rows, step: int = RUNG
 ) -> tuple[Candidate | None, Results]:
     """The challenger that beats `best` on `rows`, if one does.
 
     The rows where `best` is weak come first, because any gain must show there. Challengers are ranked on those, and
     the worse half is dropped after each rung, ties apart. On the other rows they can only lose, so one is dropped once
-    it is heading for a loss.
+    it is heading for a loss. A rung has `step` weak rows, or twice as many others.
     """
     record = evaluator.run([best], rows)[best]
     mean = mean_score(record)
@@ -73,8 +74,8 @@ def challenge(
         floor = outlooks[ranked[0]][0]
         return [each for each in ranked if outlooks[each][0] + DROP_STDERRS * outlooks[each][1] >= max(floor, 1e-9)]
 
-    rungs = sorted({*range(RUNG, turn, RUNG), turn, *range(turn, len(order), 2 * RUNG), len(order)} - {0})
-    alive, results = race(evaluator, challengers, order, rungs, survivors, min(turn + 2 * RUNG, len(order)))
+    rungs = sorted({*range(step, turn, step), turn, *range(turn, len(order), 2 * step), len(order)} - {0})
+    alive, results = race(evaluator, challengers, order, rungs, survivors, min(turn + 2 * step, len(order)))
     return next((each for each in alive if gain(results[each], baseline) > 0), None), results
 
 

@@ -17,7 +17,7 @@ from hmaw.optimizers.core.candidate import Candidate
 from hmaw.optimizers.core.evaluator import CandidateEvaluator, Rows, differences, gain, is_failure, mean_score
 from hmaw.optimizers.core.lessons import Lesson
 from hmaw.optimizers.core.plan import FEWEST_VALIDATIONS, rows_for
-from hmaw.optimizers.core.racing import challenge
+from hmaw.optimizers.core.racing import AMPLE_RUNG, RUNG, challenge
 from hmaw.optimizers.core.replicas import Group, groups_in, title_of
 from hmaw.optimizers.core.splits import Splits, group_key, outputs_of
 from hmaw.optimizers.prompts.credit import CreditAssigner
@@ -234,8 +234,9 @@ class Search:
             return False
         self.evaluator.require(min(costs.values()))
         entrants = sorted((each for each in costs if costs[each] <= self.evaluator.calls_left), key=costs.__getitem__)
+        step = AMPLE_RUNG if self.is_ample else RUNG
         try:
-            winner, results = challenge(self.evaluator, entrants, best.candidate, rows)
+            winner, results = challenge(self.evaluator, entrants, best.candidate, rows, step)
         except BudgetExceeded:
             self.add_unfinished(entrants)
             raise

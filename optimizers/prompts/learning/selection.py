@@ -22,6 +22,8 @@ TAUGHT_WEIGHT = 0.5  # Of the gain on the rows that taught and chose the edits, 
 FEWEST_CHECKS = 8  # The validation rows on which edits must be seen to do no harm, where there are so many.
 HARM_SEARCHES = 3  # The most spoilt rows that are traced to an edit, in one test.
 
+AMPLE_WAYS = 5  # The parts into which an ample budget divides the suspects at each step. A tight one bisects them.
+
 
 class EditTest:
     """One test of `edits` to the search's best candidate.
@@ -157,13 +159,19 @@ class EditTest:
             self._measure(moved)
 
     def _culprits(self, rows: Rows) -> list[Edit | None]:
-        """The edit that spoils each row, found by bisection. It must do so alone too, or the loss may be chance."""
+        """The edit that spoils each row. It must do so alone too, or the loss may be chance.
+
+        Each step parts a row's suspects, and keeps the first part with which the edits so far spoil the row.
+        """
+        ways = AMPLE_WAYS if self._search.is_ample else 2
         suspects = [range(len(self.edits)) for _ in rows]
-        while unsettled := [place for place, span in enumerate(suspects) if len(span) > 1]:
-            halves = [suspects[place][: (len(suspects[place]) + 1) // 2] for place in unsettled]
-            probes = [(self.edits[: half.stop], [rows[place]]) for place, half in zip(unsettled, halves, strict=True)]
-            for place, half, gained in zip(unsettled, halves, self._total_gains(probes), strict=True):
-                suspects[place] = half if gained < 0 else range(half.stop, suspects[place].stop)
+        while any(len(span) > 1 for span in suspects):
+            parted = [_parted(span, ways) for span in suspects]
+            tried = [(place, part) for place, parts in enumerate(parted) for part in parts[:-1]]
+            gains = self._total_gains([(self.edits[: part.stop], [rows[place]]) for place, part in tried])
+            spoiling = {each for each, gained in zip(tried, gains, strict=True) if gained < 0}
+            for place, parts in enumerate(parted):
+                suspects[place] = next((part for part in parts if (place, part) in spoiling), parts[-1])
         edits = [self.edits[span.start] for span in suspects]
         alone = self._total_gains([([edit], [row]) for edit, row in zip(edits, rows, strict=True)])
         return [edit if gained < 0 else None for edit, gained in zip(edits, alone, strict=True)]
@@ -207,6 +215,11 @@ class EditTest:
         estimate = sum(weight * fmean(gains) for weight, gains in weighted)
         variance = sum(weight**2 * pvariance(gains) / len(gains) for weight, gains in weighted)
         return round(estimate, 9), math.sqrt(variance)
+
+
+def _parted(span: range, ways: int) -> list[range]:
+    size = math.ceil(len(span) / ways)
+    return [span[start : start + size] for start in range(0, len(span), size)]
 
 
 def _distinct(rows: Rows) -> list[dspy.Example]:
