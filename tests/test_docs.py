@@ -38,8 +38,9 @@ def test_a_notebook_runs_in_jupyter_on_another_model_with_one_line_changed(path,
     notebook = nbformat.read(path, 4)
     assert any(cell.get("outputs") for cell in notebook.cells)
     with LoopbackServer(answer_anything) as server:
-        (setup,) = [cell for cell in notebook.cells if 'hmaw.lm("local")' in cell.source]
-        setup.source = setup.source.replace('hmaw.lm("local")', f'hmaw.lm("m", api_base="{server.url}")')
+        embedded = re.compile(r'hmaw\.lm\("local(/3b)?"\)')
+        (setup,) = [cell for cell in notebook.cells if embedded.search(cell.source)]
+        setup.source = embedded.sub(f'hmaw.lm("m", api_base="{server.url}")', setup.source)
         NotebookClient(notebook, timeout=300).execute()
     assert server.requests
     assert any("text/html" in out.get("data", ()) for cell in notebook.cells for out in cell.get("outputs", ()))

@@ -113,9 +113,10 @@ class Plan:
 
     def _lines(self) -> list[str]:
         fewer = f" It runs fewer replicas, at {self.search_calls_per_row} a row."
+        candidates = "one candidate" if self.candidates == 1 else f"{self.candidates} candidates"
         return [
             f"At most {self.max_calls:,} calls, at {self.calls_per_row} for each row.",
-            f"Search: {self.search_calls:,} calls, for about {self.candidates} candidate{'s' * (self.candidates != 1)}; "
+            f"Search: {self.search_calls:,} calls, for about {candidates}; "
             f"{self.train_rows} rows to learn from and {self.validation_rows} to choose by."
             + fewer
             * (self.search_calls_per_row < self.calls_per_row),
