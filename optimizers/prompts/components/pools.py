@@ -72,7 +72,7 @@ class PoolSearch:
     def bootstrapped_candidates(self) -> list[Candidate]:
         """The best team, with a pool of a guiding agent's own turns in its successful runs. Each is offered once."""
         search, best = self._search, self._search.best.candidate
-        runs = successes(search.evaluator.outcomes_of(best, search.train)) if self._embedder else []
+        runs = successes(search.evaluator.outcomes_of(best, search.learnable)) if self._embedder else []
         for group in search.groups:
             if group in self._bootstrapped or group in search.answering_groups or not self._can_draw(group[0]):
                 continue
