@@ -40,6 +40,7 @@ def test_from_optimize_through_a_real_mlflow_server_to_a_served_model(
     launch("mlflow", "server", *store, "--port", port, "--workers", 1, MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false")
     eventually(lambda: httpx.get(f"http://127.0.0.1:{port}/health").is_success)
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{port}")
+    mlflow.tracing.reset()  # Else MLflow goes on writing to the store of an earlier test's traces.
     monkeypatch.setenv("HMAW_API_KEY", KEY)
     with LoopbackServer(task, api_key=KEY) as upstream:
         flags = "--size", 2, "--model", "m", "--api-base", upstream.url, "--register", "colours", "--json"
