@@ -9,6 +9,7 @@ import hmaw
 from hmaw.optimizers import APE, MASGEPA, MASMIPRO
 from hmaw.optimizers.prompts.components.text_edits import TextEdit, read_edits
 from hmaw.optimizers.prompts.learning import merging
+from hmaw.optimizers.prompts.reflection.screening import ProposalFilter
 from hmaw.testing import ScriptedLM
 
 PRODUCTS = [f"p{number}x" for number in range(12)]
@@ -234,6 +235,19 @@ def test_a_label_s_line_can_be_replaced_but_is_not_said_twice():
     assert read_edits(f"{reworded}\nA team is HUM.", line) == [TextEdit("A team is HUM.")]
     assert read_edits(f'Replace: "{line}" -> "{reworded}"', line) == [TextEdit(reworded, line)]
     assert read_edits(reworded, "Classify it.") == [TextEdit(reworded)]
+
+
+@pytest.mark.parametrize(
+    ("lesson", "is_copy"),
+    [
+        ('In the case given, "Every dock at the library is full" is for fleet.', True),
+        ('If it says "every dock", it is for fleet.', False),
+        ('Reply with "we will send a van to empty it".', False),
+    ],
+)
+def test_a_quotation_of_part_of_a_row_is_a_copy(lesson, is_copy):
+    rows = ["Every dock at the library is full, so I cannot return my bike."]
+    assert ProposalFilter(rows).is_copied(lesson, "Route it.") == is_copy
 
 
 def test_the_page_shows_each_lesson_with_the_rows_that_taught_it_and_the_demonstrations(configure, world):

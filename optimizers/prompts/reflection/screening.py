@@ -7,11 +7,12 @@ from functools import cached_property
 
 from hmaw._util.text import clip
 
-COPIED_WORDS = 12  # So many of a row's words in a row make a copy. So does a whole input of at least `FEWEST_WORDS`.
-FEWEST_WORDS = 5
+COPIED_WORDS = 12  # So many of a row's words in a row make a copy.
+FEWEST_WORDS = 5  # So do so many, if they are a whole input or stand in quotation marks.
 COMMON = 3  # Words that so many rows share are the task's own phrasing.
 REJECTIONS_TOLD = 3
 REJECTIONS_HEADING = "These earlier proposals were rejected. Write something else, without their faults:"
+QUOTATION = re.compile('["\u201c]([^"\u201c\u201d]*)["\u201d]')
 PLACEHOLDER = re.compile(r"\{\{[^{}\n]+\}\}|\$?\{[A-Za-z_][\w.\[\]-]*(?:![rsa])?(?::[^{}\s]*)?\}|\{%.+?%\}|%\(\w+\)s")
 
 
@@ -50,6 +51,8 @@ class ProposalFilter:
         words = written.split()
         starts = range(len(words) - COPIED_WORDS + 1)
         stretches = {f" {' '.join(words[start : start + COPIED_WORDS])} " for start in starts}
+        quotations = map(bare, QUOTATION.findall(text))
+        stretches |= {f" {each} " for each in quotations if len(each.split()) >= FEWEST_WORDS}
         counts = {stretch: sum(stretch in row for row in self._rows) for stretch in stretches}
         counts |= {row: count for row, count in self._short_rows.items() if row in written}
         return any(0 < count < COMMON and passage not in allowed for passage, count in counts.items())
