@@ -111,7 +111,7 @@ class EditTest:
         for edit in sorted(self.edits, key=lambda edit: not edit.removes):
             units.setdefault(edit if edit.removes else (edit.group, edit.kind), []).append(edit)
 
-        def without(unit: list[Edit]) -> Probe:
+        def without(unit: list[Edit]) -> tuple[list[Edit], Rows]:
             others = [edit for edit in self.edits if edit not in unit]
             return others, self._mended(unit) if others else []
 
