@@ -23,7 +23,7 @@ def cause_of(failure: Exception) -> str:
     if isinstance(failure, Refused):
         return "The model or its provider declines the task. Reword it, or use another model."
     reason = getattr(failure, "reason", "It is not in the form that was asked for.")
-    return f"{reason} Say more in --task, or use a stronger model or one that takes a JSON schema."
+    return f"{reason} Say more in the prompt or --task, or use a stronger model or one that takes a JSON schema."
 
 
 def unreadable_text(rows: Sequence[Outcome]) -> str:
@@ -49,4 +49,4 @@ def _cause_in(row: Outcome) -> str | None:
         return None
     if any(turn.truncated and (turn.error or turn in row.transcript.final) for turn in row.transcript):
         return _CUT_OFF
-    return row.cause or "It states no one answer. Ask in --task for a last line such as 'Answer: …'."
+    return row.cause or "It states no one answer. Ask in the prompt or --task for a last line such as 'Answer: …'."

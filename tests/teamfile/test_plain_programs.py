@@ -3,6 +3,7 @@
 import importlib
 import json
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -133,6 +134,16 @@ def test_the_command_line_takes_a_program(library, upstream, run):
     assert (asked["answer"], asked["usage"]["calls"]) == ("A50", 3)
     assert "be exact" in run("show", "t.json", "--module", "library").out
     assert "needs your class Librarian" in run("ask", "Q1", "--team", "t.json").err
+
+
+@pytest.mark.parametrize("command", [("optimize", "--optimizer", "gepa", "--no-track"), ("compile",)])
+@pytest.mark.parametrize("team", [("library:librarian",), ("single", "--tool", "library:look_up")])
+def test_the_command_that_is_suggested_for_a_saved_team_runs(command, team, library, upstream, run):
+    Path("rows.jsonl").write_text("\n".join(json.dumps(dict(row.items())) for row in rows()))
+    model = "--model", "m", "--api-base", upstream.url
+    done = run(*command, "rows.jsonl", "--team", *team, *model, "--max-calls", 150, "--out", "my team.json")
+    suggested = shlex.split(done.out.partition("Try: hmaw ")[2].splitlines()[0].replace("...", "Q2"))
+    assert (suggested[:3], run(*suggested).code) == (["ask", "--team", "my team.json"], 0)
 
 
 @pytest.mark.parametrize("kind", [dspy.Predict, dspy.ChainOfThought, dspy.ReAct])

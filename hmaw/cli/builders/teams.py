@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -110,6 +111,18 @@ class Teams(TeamFlags):
             except (ValueError, RecursionError) as error:
                 raise InputError(f"Cannot use {self.prompts}: {error}") from error
         return team
+
+    def command_to_ask(self, source: str, team: Team, saved: Path) -> str:
+        """The command that asks `team`, which came from `source`, once it or its prompts are `saved`."""
+        modules = list(self.modules or ())
+        if isinstance(team, External):
+            flags = ["--team", source, "--prompts", str(saved)]
+        else:
+            flags = ["--team", str(saved)]
+            modules += [source.partition(":")[0]] if _is_attribute(source) else []
+        for flag, values in (("--module", modules), ("--tool", self.tools or ())):
+            flags += [word for value in dict.fromkeys(values) for word in (flag, value)]
+        return f'hmaw ask {shlex.join(flags)} "..."'
 
     @property
     def typed_signature(self) -> Signature | None:

@@ -1,6 +1,5 @@
 """`hmaw compile`."""
 
-import shlex
 from functools import partial
 
 from hmaw.cli import options
@@ -41,7 +40,8 @@ def compile_team(
 
     source, out = Data(**vars(data)), out.expanduser()
     source.check_team_out(out)
-    (program,), benchmark = source.with_teams(Teams.of(shape, model), [team], Metrics(**vars(metric)))
+    teams = Teams.of(shape, model)
+    (program,), benchmark = source.with_teams(teams, [team], Metrics(**vars(metric)))
     teamfile.dumps(program)  # Find out now if this team cannot be saved.
     rows = preview.checked(program, source.training_rows(benchmark, split, limit, seed))
     grade = grader(benchmark.metric)
@@ -67,5 +67,5 @@ def compile_team(
         display.print_json({"pools": pools, "n": len(rows), "usage": gate.usage, "out": str(out)})
     else:
         lines = [f"{name} solved {size} of {len(rows)} rows." for name, size in pools.items()]
-        hint = f'Try: hmaw ask --team {shlex.quote(str(out))} "..."'
+        hint = f"Try: {teams.command_to_ask(team, program, out)}"
         display.print_text("\n".join([*lines, f"Spent {gate.usage}.", hint]))

@@ -1,7 +1,6 @@
 """`hmaw optimize`."""
 
 import json
-import shlex
 import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -53,7 +52,6 @@ def optimize(
 
     from hmaw._context import TRACKED_PARAMS
     from hmaw._util.progress import say
-    from hmaw.bridges import External
     from hmaw.cli import display, outputs, preview
     from hmaw.cli.builders.data import Data
     from hmaw.cli.builders.metrics import Metrics
@@ -113,9 +111,8 @@ def optimize(
         paths = {"out": str(out), "written": is_written, "challenger": spare and str(spare), "model_uri": address}
         display.print_json(report.to_dict() | paths)
     else:
-        flags = ["--team", team, "--prompts", str(out)] if isinstance(result, External) else ["--team", str(out)]
         _print_report(report)
-        wrote = f'Wrote {_name_of_result(report)}. Try: hmaw ask {shlex.join(flags)} "..."'
+        wrote = f"Wrote {_name_of_result(report)}. Try: {teams.command_to_ask(team, result, out)}"
         display.print_text(wrote if is_written else left)
         if spare:
             display.print_text(f"The challenger is in {spare}.")
