@@ -35,6 +35,7 @@ os.environ.update(
 import dspy
 import httpx
 import pytest
+import typer
 
 import hmaw
 from hmaw import cli
@@ -108,6 +109,8 @@ def isolated(request, tmp_path, monkeypatch, own_store):
             return resolve(host, *rest, **options)
 
         monkeypatch.setattr(socket, "getaddrinfo", loopback_only)
+        monkeypatch.delenv("SSL_CERT_FILE", raising=False)
+        monkeypatch.setenv("SSL_CERT_DIR", str(tmp_path))  # Else each HTTP client parses every root certificate.
         monkeypatch.setattr(encoders, "encode", by_words)
 
 
@@ -130,9 +133,13 @@ def configure():
     dspy.configure(lm=None)
 
 
+built_once = cache(typer.main.get_command)
+
+
 @pytest.fixture
-def run(capsys):
-    """Run a command in process."""
+def run(capsys, monkeypatch):
+    """Run a command in process. Typer would build every command's flags again each time."""
+    monkeypatch.setattr(typer.main, "get_command", built_once)
 
     def command(*arguments):
         code = cli.run([str(argument) for argument in arguments])
