@@ -69,6 +69,24 @@ def test_an_agent_whose_replies_cannot_be_read_is_shown_them(configure, world):
     assert optimizer.compile(hmaw.Single("item -> number: int"), trainset=task.rows()).report.gain == 1
 
 
+def test_a_reflector_that_repeats_the_lines_of_its_cases_does_not_make_them_lessons(configure, world):
+    task, echoed = world("worker"), set()
+    rules = ["Look closely.", "Score: 5 means that the worker wrote: red."]
+
+    def script(chat):
+        if "new_instructions" not in chat.system:
+            return task(chat)
+        lines = re.findall(r"^(?:.*wrote: |Score: |The \S+ answer: ).*", chat.last.partition("Case 1")[2], re.MULTILINE)
+        echoed.update(line.split()[0] for line in lines)
+        return "\n".join([*lines, *rules]) if lines else ""
+
+    configure(script)
+    report = MASGEPA(max_calls=400).compile(task.team(depth=2), trainset=task.rows()).report
+    assert echoed >= {"ceo", "Then", "Score:"}
+    assert {lesson.text for lesson in report.lessons} == set(rules)
+    assert report.rejected["copied from a case"] > 0
+
+
 def test_unusable_proposals_cost_no_rollout_and_the_reflector_is_told(configure, world):
     lm, team = configure("wrong"), hmaw.Single("item -> colour")
     rows = [row.copy(item=f"what is the shade of {row.item}") for row in world("").rows()]

@@ -103,6 +103,9 @@ def screened(search: Search, parent: Candidate, group: Group, lessons: Iterable[
     text = parent[name].instructions
     edits: dict[tuple[str, str], Edit] = {}
     for proposed, rows in lessons:
+        if evidence.is_line_of_a_case(proposed.new, search.agents):
+            search.filter.reject(name, "copied from a case", proposed.new)
+            continue
         kept = [each for each in sentences(proposed.new) if not search.filter.is_copied(each, seed)]
         if len(kept) < len(sentences(proposed.new)):
             search.filter.reject(name, "copied from a case", proposed.new)

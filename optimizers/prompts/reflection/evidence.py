@@ -1,6 +1,7 @@
 """What the reflector is shown. An agent's own turns are whole; what its teammates said afterwards is cut short."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -86,6 +87,14 @@ def case(search: Search, group: Group, outcome: Outcome, with_blame: bool = True
             f"In a teacher's better run, {turn.agent} wrote: {clip(_said(turn), TEAMMATE_LIMIT)}" for turn in turns
         ]
     return Case("\n".join(lines), attachments)
+
+
+def is_line_of_a_case(line: str, agents: Iterable[str]) -> bool:
+    """Whether `line` opens as those of a `case` do. As a lesson, it would show the agent a wrong answer to copy."""
+    agent = "|".join(map(re.escape, agents))
+    turn = rf"(?:Then |In a [\w' ]+, )?(?:{agent}) (?:read:|wrote:|used \w+\()"
+    result = r"The (?:team's|right) answer:|Score: [\d.]+\.(?: |$)"
+    return bool(re.match(f"{turn}|{result}", line))
 
 
 def _result(search: Search, agent: str, outcome: Outcome) -> list[str]:
