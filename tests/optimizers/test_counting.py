@@ -7,7 +7,7 @@ import pytest
 
 import hmaw
 from hmaw.optimizers import MASGEPA
-from hmaw.optimizers.prompts.learning.counting import COPY_VALUES, Phrases, conventions
+from hmaw.optimizers.prompts.learning.counting import COPY_VALUES, Phrases, common_values, conventions, shapes
 from hmaw.testing import ScriptedLM
 
 TOPICS = {"billing": "invoice", "delivery": "parcel", "access": "password"}
@@ -59,6 +59,39 @@ def test_a_convention_is_stated_only_where_the_answers_keep_it():
     copy, omit = conventions(copied)
     assert (copy, "leave out every other key" in omit) == (COPY_VALUES, True)
     assert conventions(rewritten) == conventions(copied[:4]) == []
+
+
+def test_a_key_s_values_are_quoted_only_if_they_are_short_and_several_groups_have_them():
+    values = ["pub"] * 3 + ["bar"] * 4 + ["Okonkwo"] * 2 + [None, "", ["list"], "long " * 20] * 3
+    assert common_values(values, range(len(values))) == ["bar", "pub"]
+    assert common_values(["Okonkwo"] * 5, [0] * 5) == []
+
+
+def test_shapes_show_every_key_and_no_value():
+    answers = [{"size": 2, "city": "Rome"}, {"city": "Oslo"}, {"dish": "pie"}] * 4
+    line = 'Answers look like {"size": ..., "city": "..."} or {"dish": "..."}.'
+    assert shapes([*answers, {"Okonkwo": "a", "city": "b"}], ["size", "city", "dish"]) == [line]
+
+
+def test_shapes_are_left_out_where_answers_are_few_or_all_alike():
+    assert shapes([{"city": "Oslo"}, {"dish": "pie"}], ["city", "dish"]) == []
+    assert shapes([{"city": "Oslo", "dish": "pie"}] * 20, ["city", "dish"]) == []
+
+
+def test_an_extractor_is_shown_its_keys_common_values_and_the_shapes_of_answers(configure):
+    def copies_when_shown(chat):
+        key = "place" if "pub" in chat.last else "guest"
+        return {"slots": {key: chat.last.split()[-1]} if "Answers look like" in chat.system else {}}
+
+    rows = [{"text": f"{n} at the pub", "slots": {"place": "pub"}} for n in range(60)]
+    rows += [{"text": f"for guest{n}", "slots": {"guest": f"guest{n}"}} for n in range(60)]
+    configure(copies_when_shown, cache=True)
+    optimizer = MASGEPA(reflection_model=ScriptedLM(lambda _: "It holds a thing."))
+    better = optimizer.compile(hmaw.Single("text -> slots: dict[str, str]"), trainset=rows)
+    lines = better.solver.instructions.splitlines()
+    assert '- The key "place" (such as "pub"): It holds a thing.' in lines
+    assert '- The key "guest": It holds a thing.' in lines
+    assert better.report.after.score == 1
 
 
 @pytest.mark.parametrize(

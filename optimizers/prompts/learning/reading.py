@@ -3,7 +3,7 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from math import ceil
 from typing import Any
@@ -19,7 +19,7 @@ from hmaw.optimizers.core.splits import group_key
 from hmaw.optimizers.prompts.components.base import Edit
 from hmaw.optimizers.prompts.components.instructions import edits_in, screened
 from hmaw.optimizers.prompts.components.text_edits import HINT_OPENING, TextEdit
-from hmaw.optimizers.prompts.learning.counting import Phrases, conventions
+from hmaw.optimizers.prompts.learning.counting import Phrases, common_values, conventions, shapes
 from hmaw.optimizers.prompts.reflection import evidence
 from hmaw.optimizers.prompts.reflection.reflector import Case, Reply, Request
 from hmaw.optimizers.prompts.search import Search
@@ -78,14 +78,15 @@ class _Topic:
     name: str
     is_key: bool
 
-    def lesson(self, description: str, found: Sequence[str]) -> str:
-        """Its line of the instructions, with the phrases that counting `found`.
+    def lesson(self, description: str, found: Sequence[object]) -> str:
+        """Its line of the instructions, with the phrases or values that counting `found`.
 
         A label's line gives the condition first and the label last, which a small model follows more often.
         """
         quoted = ", ".join(json.dumps(each, ensure_ascii=False) for each in found)
         if self.is_key:
-            return f'The key "{self.name}": {description}'
+            subject = f'The key "{self.name}"' + (f" (such as {quoted})" if found else "")
+            return f"{subject}: {description}" if description else f'The key "{self.name}" has values such as {quoted}.'
         answer = f'the {self.output} is "{self.name}"'
         if not description:
             return f"For inputs with words such as {quoted}, {answer}."
@@ -121,13 +122,14 @@ def read_data(search: Search, group: Group) -> Iterator[list[Edit]]:
         requests = [Request(DescribeAnswers, name, {**known, "examples": each}) for each in samples]
         written = [edit for reply in search.reflector.ask(requests) for edit in edits_in(search, parent, name, reply)]
 
-    def additions(counted: dict[_Topic, list[str]], rules: list[str]) -> list[Edit]:
+    def additions(counted: Mapping[_Topic, Sequence[object]], rules: list[str]) -> list[Edit]:
         said = {topic: (described.get(topic, ""), counted.get(topic, ())) for topic in topics}
         lines = [topic.lesson(*parts) for topic, parts in said.items() if any(parts)]
         lessons = [*written, *(TextEdit(line) for line in (*lines, *rules) if line not in parent[name].instructions)]
         return screened(search, parent, group, [(lesson, ()) for lesson in lessons if not lesson.old])
 
-    counted, rules = _marking_phrases(search, rows, topics), _conventions(search, rows)
+    counted = {**_marking_phrases(search, rows, topics), **_common_values(search, topics)}
+    rules = _conventions(search, rows) + _shapes(search, rows, topics)
     if counted or rules:
         yield additions(counted, rules)
     yield additions({}, [])
@@ -143,6 +145,25 @@ def _marking_phrases(
     places = {id(row): place for place, row in enumerate(rows)}
     phrases = Phrases([_text_of(search, row) for row in rows], [group_key(row) for row in rows])
     return {topic: found for topic in labels if (found := phrases.marking({places[id(row)] for row in topics[topic]}))}
+
+
+def _common_values(search: Search, topics: dict[_Topic, list[dspy.Example]]) -> dict[_Topic, list[object]]:
+    """Those of each key that has any."""
+
+    def values_of(key: _Topic) -> list[object]:
+        values = [labels_for(search.outputs, row)[key.output].get(key.name) for row in topics[key]]
+        return common_values(values, [group_key(row) for row in topics[key]])
+
+    return {topic: found for topic in topics if topic.is_key and (found := values_of(topic))}
+
+
+def _shapes(search: Search, rows: list[dspy.Example], topics: Iterable[_Topic]) -> list[str]:
+    lines = []
+    for output in search.outputs:
+        keys = [topic.name for topic in topics if topic.is_key and topic.output == output]
+        labels = [labels_for(search.outputs, row).get(output) for row in rows]
+        lines += shapes([label for label in labels if isinstance(label, dict)], keys)
+    return lines
 
 
 def _conventions(search: Search, rows: list[dspy.Example]) -> list[str]:
