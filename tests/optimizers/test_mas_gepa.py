@@ -1,4 +1,5 @@
 import itertools
+import json
 import re
 from functools import partial
 
@@ -78,13 +79,23 @@ def test_a_reflector_that_repeats_the_lines_of_its_cases_does_not_make_them_less
             return task(chat)
         lines = re.findall(r"^(?:.*wrote: |Score: |The \S+ answer: ).*", chat.last.partition("Case 1")[2], re.MULTILINE)
         echoed.update(line.split()[0] for line in lines)
-        return "\n".join([*lines, *rules]) if lines else ""
+        return "\n".join(["Case 1", *lines, *rules]) if lines else ""
 
     configure(script)
     report = MASGEPA(max_calls=400).compile(task.team(depth=2), trainset=task.rows()).report
     assert echoed >= {"ceo", "Then", "Score:"}
     assert {lesson.text for lesson in report.lessons} == set(rules)
     assert report.rejected["copied from a case"] > 0
+
+
+def test_a_row_s_right_answer_is_not_made_a_lesson(configure):
+    def proposer(agent, instructions, failures):
+        return "\n".join([*(json.dumps(each.example.slots) for each in failures), "Name the guest."])
+
+    configure(lambda chat: {"slots": {"guest": chat.last.split()[-1]} if "Name the guest." in chat.system else {}})
+    rows = [{"text": f"for guest{n}", "slots": {"guest": f"guest{n}"}} for n in range(80)]
+    better = MASGEPA(proposer=proposer).compile(hmaw.Single("text -> slots: dict[str, str]"), trainset=rows)
+    assert [lesson.text for lesson in better.report.lessons] == ["Name the guest."]
 
 
 def test_unusable_proposals_cost_no_rollout_and_the_reflector_is_told(configure, world):

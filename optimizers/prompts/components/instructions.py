@@ -103,7 +103,7 @@ def screened(search: Search, parent: Candidate, group: Group, lessons: Iterable[
     text = parent[name].instructions
     edits: dict[tuple[str, str], Edit] = {}
     for proposed, rows in lessons:
-        if evidence.is_line_of_a_case(proposed.new, search.agents):
+        if evidence.is_line_of_a_case(search, proposed.new, rows):
             search.filter.reject(name, "copied from a case", proposed.new)
             continue
         kept = [each for each in sentences(proposed.new) if not search.filter.is_copied(each, seed)]

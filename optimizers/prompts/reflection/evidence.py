@@ -1,7 +1,7 @@
 """What the reflector is shown. An agent's own turns are whole; what its teammates said afterwards is cut short."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -18,6 +18,7 @@ from hmaw.optimizers.core.candidate import Candidate
 from hmaw.optimizers.core.replicas import Group
 from hmaw.optimizers.prompts.reflection.feedback import feedback_for
 from hmaw.optimizers.prompts.reflection.reflector import Case
+from hmaw.optimizers.prompts.reflection.screening import bare
 from hmaw.optimizers.prompts.search import Search
 from hmaw.signatures import describe_outputs
 from hmaw.transcript import Transcript, Turn, fields_as_text
@@ -89,12 +90,13 @@ def case(search: Search, group: Group, outcome: Outcome, with_blame: bool = True
     return Case("\n".join(lines), attachments)
 
 
-def is_line_of_a_case(line: str, agents: Iterable[str]) -> bool:
-    """Whether `line` opens as those of a `case` do. As a lesson, it would show the agent a wrong answer to copy."""
-    agent = "|".join(map(re.escape, agents))
+def is_line_of_a_case(search: Search, line: str, rows: Sequence[dspy.Example]) -> bool:
+    """Whether `line` opens as those of a `case` do, or is a row's right answer. The agent would copy it."""
+    agent = "|".join(map(re.escape, search.agents))
     turn = rf"(?:Then |In a [\w' ]+, )?(?:{agent}) (?:read:|wrote:|used \w+\()"
     result = r"The (?:team's|right) answer:|Score: [\d.]+\.(?: |$)"
-    return bool(re.match(f"{turn}|{result}", line))
+    answers = {bare(to_text(label)) for row in rows for label in labels_for(search.outputs, row).values()}
+    return bool(re.match(rf"Case \d+\.?$|{turn}|{result}", line)) or bare(line) in answers - {""}
 
 
 def _result(search: Search, agent: str, outcome: Outcome) -> list[str]:
