@@ -133,6 +133,25 @@ def test_several_harmful_lessons_are_traced_and_removed(calls):
     assert set(harmful.splitlines()).isdisjoint(better.report.challenger.solver.instructions.splitlines())
 
 
+def test_with_no_calls_left_for_fresh_rows_a_lesson_that_loses_on_untaught_rows_is_refused(configure):
+    taught = set()
+
+    def proposer(agent, instructions, failures):
+        taught.update(failure.example.ticket for failure in failures)
+        return "\n".join(f"Guess {number}." for number in range(8))
+
+    def overfitted(chat):
+        number, product = chat.last.split()[-2:]
+        is_right = int(number) % 3 > 0
+        if "Guess" in chat.system:
+            is_right = f"{number} {product}" in taught or (is_right and int(number) % 5 > 0)
+        return queue_of(product) if is_right else "none"
+
+    configure(overfitted, cache=True)
+    report = MASGEPA(proposer=proposer, max_calls=80).compile(hmaw.Single(SIGNATURE), trainset=tickets()).report
+    assert [each.improved for each in report.candidates] == [True, False]
+
+
 def test_overlapping_lessons_are_merged_and_the_seed_is_not(monkeypatch):
     monkeypatch.setattr(merging, "MERGE_WORDS", 30)
 

@@ -189,12 +189,18 @@ class EditTest:
             return True  # No tested row taught these edits, so their gain is not overstated.
         if search.is_fixed:
             return sum(self._gains.get(id(row), 0) for row in search.validation) > 0
+        return self._untaught_gain() + TAUGHT_WEIGHT * estimate > 0
+
+    def _untaught_gain(self) -> float:
+        """The gain on fresh rows. If the budget pays for too few, on the tested rows that taught no edit."""
+        search = self._search
         count = min(len(search.validation), search.runs_left // 2)
         if count < MIN_VALIDATION:
-            return True
+            taught = set(map(id, self._taught))
+            return fmean([gained for row, gained in self._gains.items() if row not in taught] or [0])
         child, parent = self._child, self._parent.candidate
         runs = self._evaluator.run([child, parent], search.next_rows(count), "Testing edits on fresh rows")
-        return gain(runs[child], runs[parent]) + TAUGHT_WEIGHT * estimate > 0
+        return gain(runs[child], runs[parent])
 
     def _is_clear(self) -> bool:
         estimate, error = self._estimate()
