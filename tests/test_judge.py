@@ -45,6 +45,11 @@ def test_both_orders_are_averaged(replies, score, agreed):
     assert list(map(shown, lm.requests)) == [["Good day.", "Hi."], ["Hi.", "Good day."]][: len(replies)]
 
 
+def test_a_judge_states_the_calls_that_it_makes():
+    judge = Judge(ScriptedLM(["first", "second"]))
+    assert judge(**PAIR).usage.calls == judge.calls_per_query == 2
+
+
 def test_equal_answers_tie_for_nothing():
     assert Judge(ScriptedLM([]))(**PAIR | {"baseline": "Good day. "}).score == 0.5
 

@@ -65,6 +65,10 @@ class Judge(Team):
         reason = "\n".join(f"With this answer {place}: {why}" for place, why in reasons.items() if why)
         return dspy.Prediction(agreed=agreed, reason=reason, score=score)
 
+    @property
+    def calls_per_query(self) -> int:
+        return 2 * self.judge.calls_per_query
+
 
 def _lean(ruling: Ruling) -> float:
     """From 1, wholly for the answer shown first, to -1."""
