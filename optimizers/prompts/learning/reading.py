@@ -128,7 +128,10 @@ def read_data(search: Search, group: Group) -> Iterator[list[Edit]]:
         lessons = [*written, *(TextEdit(line) for line in (*lines, *rules) if line not in parent[name].instructions)]
         return screened(search, parent, group, [(lesson, ()) for lesson in lessons if not lesson.old])
 
-    counted = {**_marking_phrases(search, rows, topics), **_common_values(search, topics)}
+    counted: dict[_Topic, Sequence[object]] = {
+        **_marking_phrases(search, rows, topics),
+        **_common_values(search, topics),
+    }
     rules = _conventions(search, rows) + _shapes(search, rows, topics)
     if counted or rules:
         yield additions(counted, rules)
