@@ -40,6 +40,7 @@ import typer
 import hmaw
 from hmaw import cli
 from hmaw.models import encoders, gated, pace, route
+from hmaw.models.cache import _open as open_replies
 from hmaw.testing import LoopbackServer, ScriptedLM
 from hmaw.tracking import store
 
@@ -62,6 +63,15 @@ def pytest_collection_finish():
     """The libraries hold millions of objects, and each full collection would walk them all."""
     gc.freeze()
     gc.set_threshold(20_000)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def small_heap():
+    """Collect each module's garbage, and freeze the rest. Left to pile up, it stalls a later test for seconds."""
+    yield
+    open_replies.cache_clear()  # A frozen cache would never close its files.
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

@@ -11,7 +11,7 @@ import sqlite3
 import threading
 import warnings
 from contextlib import closing
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -103,8 +103,9 @@ def store() -> Cache:
         return _open(cache_dir() / "replies")
 
 
-@cache
+@lru_cache(maxsize=1)
 def _open(folder: Path) -> Cache:
+    """The cache in `folder`. Only the latest stays open, because each holds dozens of files for each thread."""
     try:
         return Cache(True, False, str(folder), DISK_LIMIT)
     except Exception as error:
