@@ -119,7 +119,8 @@ def test_threads_are_reused_and_end_when_idle(monkeypatch, eventually):
 @pytest.mark.skipif(sys.platform != "linux", reason="It forks.")
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_a_forked_child_starts_threads_of_its_own():
-    work = partial(fan_out, [partial(wait_for, running_loop)] * 4, seconds=30)
+    one = thread_pool.OneThread("one")
+    work = partial(fan_out, [partial(wait_for, running_loop), partial(one.run, time.time)] * 2, seconds=30)
     work()
     (child := multiprocessing.get_context("fork").Process(target=work)).start()
     child.join(60)

@@ -1,7 +1,6 @@
 """Threads and event loops that work behind blocking code.
 
-The threads are kept between calls, with their connections to the reply cache, which saves a tenth of a call's CPU.
-They are daemons, so that a request that hangs cannot keep the process from ending.
+The threads are kept between calls. They are daemons, so that a request that hangs cannot keep the process from ending.
 """
 
 import asyncio
@@ -53,6 +52,42 @@ def start(work: Callable[[], None]) -> None:
 def is_current() -> bool:
     """Whether this code was begun by `start`."""
     return isinstance(threading.current_thread(), _Worker)
+
+
+class OneThread:
+    """A thread that does every caller's work in turn, for a resource that each thread would otherwise open for itself.
+
+    A `ThreadPoolExecutor` would refuse work once the main thread has ended, and would hang in a forked child.
+    """
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._reset()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._reset)
+
+    def run(self, work: Callable[[], T]) -> T:
+        """Run `work` on the thread, and wait for it."""
+        with self._starting:
+            if not self._is_running:
+                threading.Thread(target=self._serve, name=self._name, daemon=True).start()
+                self._is_running = True
+        result = Future[T]()
+        self._inbox.put((work, result))
+        return result.result()
+
+    def _reset(self) -> None:
+        self._inbox = SimpleQueue[tuple[Callable[[], Any], Future[Any]]]()
+        self._starting = threading.Lock()
+        self._is_running = False
+
+    def _serve(self) -> None:
+        while True:
+            work, result = self._inbox.get()
+            try:
+                result.set_result(work())
+            except BaseException as error:
+                result.set_exception(error)
 
 
 class Loop:

@@ -8,7 +8,6 @@ import hashlib
 import json
 import os
 import sqlite3
-import threading
 import warnings
 from contextlib import closing
 from functools import cache, lru_cache
@@ -21,10 +20,12 @@ from dspy import lm15
 from hmaw import _context
 from hmaw._dspy import Cache, caches_responses, serde
 from hmaw._util.files import cache_dir
+from hmaw._util.thread_pool import OneThread
 
 Reply = dict[str, Any]  # A response and its price, as plain data.
 
-_opening = threading.Lock()
+# Each thread that touches the cache holds 32 open files, and macOS allows a process 256. So only this one does.
+_thread = OneThread("hmaw-cache")
 
 DISK_LIMIT = 4 << 30
 
@@ -77,14 +78,18 @@ def get(key: str) -> Reply | None:
 def read(identity: dict[str, Any]) -> Any:
     """Whatever is kept for `identity`. A damaged database has nothing."""
     try:
-        return store().get(identity)
+        return _thread.run(lambda: _store().get(identity))
     except Exception:  # SQLite's errors, and whatever unpickling garbage raises.
         _warn_of_damage(cache_dir() / "replies")
         return None
 
 
 def put(key: str, reply: Reply) -> None:
-    store().put({"hmaw": key}, reply)
+    write({"hmaw": key}, reply)
+
+
+def write(identity: dict[str, Any], value: Any) -> None:
+    _thread.run(lambda: _store().put(identity, value))
 
 
 def pack(response: lm15.Response, cost: float | None) -> Reply:
@@ -95,17 +100,16 @@ def unpack(reply: Reply) -> tuple[lm15.Response, float | None]:
     return serde.response_from_dict(reply["response"]), reply["cost"]
 
 
-def store() -> Cache:
+def _store() -> Cache:
     configured = vars(dspy).get("cache")
     if configured is not None and not configured.enable_disk_cache:
         return configured  # The user has told DSPy to keep replies off the disk.
-    with _opening:  # Else each of a run's first requests opens the cache for itself.
-        return _open(cache_dir() / "replies")
+    return _open(cache_dir() / "replies")
 
 
 @lru_cache(maxsize=1)
 def _open(folder: Path) -> Cache:
-    """The cache in `folder`. Only the latest stays open, because each holds dozens of files for each thread."""
+    """The cache in `folder`. Only the latest stays open, because each holds dozens of files."""
     try:
         return Cache(True, False, str(folder), DISK_LIMIT)
     except Exception as error:

@@ -73,7 +73,7 @@ def _batch(texts: Sequence[str], embedder: Embedder) -> "NDArray[Any]":
         for text, vector in zip(missing, made.tolist(), strict=True):
             vectors[text] = vector
             if source:
-                replies.store().put({"embedder": source, "text": text}, vector)
+                replies.write({"embedder": source, "text": text}, vector)
     return np.array([vectors[text] for text in texts], dtype=np.float32)
 
 

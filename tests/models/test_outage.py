@@ -66,7 +66,7 @@ def test_a_damaged_cache_costs_a_warning_that_names_the_file(start, run, tmp_pat
     with LoopbackServer("yes") as server:
         command = "ask", "Why?", "--team", "single", "--model", "m", "--api-base", server.url
         run(*command)
-        cache.store().disk_cache.close()
+        cache._thread.run(cache._store().disk_cache.close)
         for path in tmp_path.glob("home/**/cache.db"):
             content = path.read_bytes()
             path.write_bytes(content[:start] + b"\xff" * (len(content) - start))
@@ -81,7 +81,7 @@ def test_a_damaged_entry_is_asked_for_again(configure):
     configure(["a", "b"], cache=True)
     team = hmaw.Single("q -> answer")
     team(q="?")
-    for key in list(disk := cache.store().disk_cache):
+    for key in list(disk := cache._store().disk_cache):
         disk[key] = {"cost": 0}
     with pytest.warns(UserWarning, match="damaged.*replies"):
         assert team(q="?").answer == "b"
