@@ -9,10 +9,12 @@ from hmaw._util.text import clip, to_text
 from hmaw.errors import InputError, RunError
 from hmaw.evals.baselines import Baseline
 from hmaw.evals.outcome import Outcome
+from hmaw.evals.reports.completeness import why_incomplete
 from hmaw.evals.reports.export import row_record
 from hmaw.evals.reports.render.table import Table
-from hmaw.evals.reports.results import Comparison, Evaluation, groups_of, rows_text, why_incomplete
+from hmaw.evals.reports.results import Comparison, Evaluation, groups_of
 from hmaw.evals.reports.scores import gain_text, score_text
+from hmaw.evals.reports.wording import rows_text
 from hmaw.transcript import fields_as_text
 
 SIGNIFICANCE = 0.05  # The most often that a team which is as good as its baseline fails.

@@ -13,17 +13,14 @@ from hmaw.evals.identity import group_hash
 from hmaw.evals.outcome import Outcome
 from hmaw.evals.reports.breakdown import Breakdown, breakdown_sections
 from hmaw.evals.reports.export import row_record, write_records
-from hmaw.evals.reports.failures import Failures
-from hmaw.evals.reports.render.failures import filtered_rows, why_it_fails
-from hmaw.evals.reports.render.page import Page, paragraph, section
-from hmaw.evals.reports.render.rows import ROWS_SHOWN, moved
+from hmaw.evals.reports.render.page import Page, paragraph
 from hmaw.evals.reports.render.table import Table
 from hmaw.evals.reports.scores import gain_text, score_text, scores_table
+from hmaw.evals.reports.sections import failure_sections, failures_of, moved_rows
 from hmaw.evals.reports.unreadable import unreadable_text
+from hmaw.evals.reports.wording import details_text, footnote, rows_text, seen_text
 from hmaw.transcript import Transcript
 from hmaw.usage import Usage
-
-MOST_LOST = 0.1  # The share of its rows that a run may lose to errors, and still count.
 
 
 @dataclass(kw_only=True)
@@ -136,10 +133,13 @@ class Evaluation(Page):
 
     _title = "Evaluation"
 
+    def _result_text(self) -> str:
+        return score_text(self)
+
     def _summary(self) -> Iterator[Markup]:
         failures = failures_of(self)
         yield paragraph(f"{len(failures.failed)} of {self.n} rows failed. {failures.next_step}")
-        yield from (self.table.to_html(), paragraph(_footnote(self, details_text(self))))
+        yield from (self.table.to_html(), paragraph(footnote(self, details_text(self))))
         if failures.failed:
             yield paragraph(str(failures))
         if unreadable := unreadable_text(self.rows):
@@ -237,10 +237,13 @@ class Comparison(Page):
 
     _title = "Comparison"
 
+    def _result_text(self) -> str:
+        return gain_text(self.gain, self.gain_ci)
+
     def _summary(self) -> Iterator[Markup]:
         low, high = self.gain_ci
         noise = "Noise could explain the difference" if low <= 0 <= high else "Noise does not explain the difference"
-        yield from (self.table.to_html(), paragraph(_footnote(self, noise)))
+        yield from (self.table.to_html(), paragraph(footnote(self, noise)))
 
     def _details(self) -> Iterator[Markup]:
         yield from breakdown_sections({"Baseline": self.against.breakdown, "The team": self.team.breakdown})
@@ -258,87 +261,3 @@ class Comparison(Page):
 def groups_of(rows: Sequence[Outcome]) -> list[str]:
     """The group of each row that has a score."""
     return [group_hash(row.example) for row in rows if row.score is not None]
-
-
-def moves(before: Evaluation, after: Evaluation, most: int) -> dict[str, Any]:
-    """The number of rows that were `fixed` and that `broke`, and the records of both runs on the first few."""
-    pairs = [(place, *pair) for place, pair in enumerate(zip(before.rows, after.rows, strict=True))]
-    found = {}
-    for kind, sign in (("fixed", 1), ("broke", -1)):
-        own = [(place, old, new) for place, old, new in pairs if sign * ((new.score or 0) - (old.score or 0)) > 0]
-        records = [[row_record(old, place), row_record(new, place)] for place, old, new in own[:most]]
-        found[kind] = {"total": len(own), "pairs": records}
-    return found
-
-
-def failures_of(evaluation: Evaluation) -> Failures:
-    return Failures(evaluation.rows, evaluation.failures)
-
-
-def failure_sections(evaluation: Evaluation, heading: str = "Why it fails") -> Iterator[Markup]:
-    failures = failures_of(evaluation)
-    yield why_it_fails(failures, heading)
-    yield filtered_rows(evaluation.rows, failures)
-
-
-def moved_rows(before: Evaluation, after: Evaluation) -> Markup:
-    return section("Rows that changed", *moved(moves(before, after, ROWS_SHOWN)))
-
-
-def _footnote(report: Evaluation | Comparison, remark: str) -> str:
-    remark = remark and f"{remark[0].upper()}{remark[1:]}. "
-    notes = "".join(f"{note}\n" for note in (seen_text(report), *report.notes) if note)
-    return f"{remark}Brackets hold 95% intervals. On {rows_text(report)}.\n{notes}Spent {report.usage}."
-
-
-def seen_text(report: Evaluation | Comparison) -> str:
-    """The result on the rows that no optimiser used, where some were."""
-    if not report.seen:
-        return ""
-    others = report.unseen
-    if others is None:
-        return "Every row was used in optimising, so this score may be too high. Score the team on new rows."
-    result = gain_text(others.gain, others.gain_ci) if isinstance(others, Comparison) else score_text(others)
-    return f"{report.seen} of these rows were used in optimising. On the other {others.n}: {result}."
-
-
-def details_text(evaluation: Evaluation) -> str:
-    forms = {
-        "agreement": "the judge's two orders agree on {1:.0%}",
-        "length_difference": "{1:+,.0f} characters against the baseline",
-    }
-    parts = [forms.get(name, "mean {} {:.3g}").format(name, mean) for name, mean in evaluation.details.items()]
-    if not evaluation.is_share:
-        parts.append(
-            "the metric's scores range from {:g} to {:g}, and are no percentages".format(*evaluation.score_range)
-        )
-    if any(row.scores for row in evaluation.rows):
-        parts.append(f"{len(evaluation.flaky)} flaky rows, and {len(evaluation.broken)} that fail in every run")
-    if evaluation.parse_rate is not None:
-        parts.append(f"{evaluation.parse_rate:.0%} of messages well formed")
-    return ", ".join(parts)
-
-
-def why_incomplete(report: Evaluation | Comparison) -> str | None:
-    """Why the report does not speak for all the rows, if it does not."""
-    if report.stop_reason == "budget":
-        return "the budget ran out"
-    lost = report.errors + report.unreadable_verdicts
-    return too_many_lost(lost, report.n + lost)
-
-
-def too_many_lost(lost: int, rows: int) -> str | None:
-    return f"{lost} of {rows} rows were lost" if lost > MOST_LOST * rows else None
-
-
-def rows_text(report: Evaluation | Comparison) -> str:
-    notes = [f"{report.n} row{'' if report.n == 1 else 's'}"]
-    if isinstance(report, Evaluation) and report.unreadable:
-        notes.append(f"{report.unreadable} of them with no readable answer")
-    if report.errors:
-        notes.append(f"leaving out {report.errors} lost to errors")
-    if report.unreadable_verdicts:
-        notes.append(f"leaving out {report.unreadable_verdicts} with an unreadable verdict")
-    if report.stop_reason == "budget":
-        notes.append("where the budget ran out")
-    return ", ".join(notes)

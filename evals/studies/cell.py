@@ -19,9 +19,9 @@ from hmaw.evals.identity import group_hash
 from hmaw.evals.metrics.grading import Metric, calls_of
 from hmaw.evals.metrics.judged import models_of_metric
 from hmaw.evals.pricing import blended
+from hmaw.evals.reports.completeness import MOST_LOST
 from hmaw.evals.reports.export import row_record
 from hmaw.evals.reports.render.rows import TEXT_LIMIT
-from hmaw.evals.reports.results import MOST_LOST
 from hmaw.evals.reports.scores import per_query, seconds_per_query
 from hmaw.evals.studies.grid import CellKey
 from hmaw.models.factory import as_lm

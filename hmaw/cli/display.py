@@ -40,7 +40,8 @@ def print_scores(rows: Iterable[tuple[str, str, str]]) -> None:
 
 
 def print_report(report: "Evaluation | Comparison", names: Sequence[str]) -> None:
-    from hmaw.evals.reports.results import Comparison, details_text, rows_text, seen_text
+    from hmaw.evals.reports.results import Comparison
+    from hmaw.evals.reports.wording import details_text, rows_text, seen_text
 
     sides = list(zip(names, [report.team, report.against] if isinstance(report, Comparison) else [report], strict=True))
     rows = [score_row(name, side.score, side.ci, report.is_share) for name, side in sides]
@@ -62,7 +63,7 @@ def print_report(report: "Evaluation | Comparison", names: Sequence[str]) -> Non
 
 
 def print_failures(report: "Evaluation", opening: str = "") -> None:
-    from hmaw.evals.reports.results import failures_of
+    from hmaw.evals.reports.sections import failures_of
 
     if text := str(failures_of(report)):
         print_text(opening + text)

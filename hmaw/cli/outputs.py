@@ -20,7 +20,8 @@ class Shortfall(NamedTuple):
 
 
 def shortfall_of(report: "Evaluation | Comparison") -> Shortfall | None:
-    from hmaw.evals.reports.results import Evaluation, why_incomplete
+    from hmaw.evals.reports.completeness import why_incomplete
+    from hmaw.evals.reports.results import Evaluation
 
     if reason := why_incomplete(report):
         return Shortfall(reason)
@@ -31,7 +32,7 @@ def shortfall_of(report: "Evaluation | Comparison") -> Shortfall | None:
 
 
 def shortfall_from_losses(lost: int, rows: int) -> Shortfall | None:
-    from hmaw.evals.reports.results import too_many_lost
+    from hmaw.evals.reports.completeness import too_many_lost
 
     reason = too_many_lost(lost, rows)
     return Shortfall(reason) if reason else None

@@ -11,8 +11,9 @@ from hmaw._util.text import clip
 from hmaw.evals.reports.breakdown import breakdown_sections
 from hmaw.evals.reports.render.page import Page, diff, paragraph, picture, section, verbatim
 from hmaw.evals.reports.render.table import Table
-from hmaw.evals.reports.results import Evaluation, failure_sections, moved_rows
+from hmaw.evals.reports.results import Evaluation
 from hmaw.evals.reports.scores import gain_text, score_text, scores_table
+from hmaw.evals.reports.sections import failure_sections, moved_rows
 from hmaw.optimizers.core.attempts import Attempt, Change, Credit
 from hmaw.optimizers.core.distillation import Distillation
 from hmaw.optimizers.core.lessons import Lesson, demonstrations_section, lessons_section

@@ -8,7 +8,7 @@ import pytest
 
 import hmaw
 from hmaw.evals import evaluate
-from hmaw.evals.reports.results import failures_of
+from hmaw.evals.reports.sections import failures_of
 
 SIGNATURE = "item -> colour: Literal['red', 'blue']"
 
