@@ -45,6 +45,7 @@ from hmaw.testing import LoopbackServer, ScriptedLM
 from hmaw.tracking import store
 
 UNSET = ("MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_ID", "HMAW_DEBUG", "HMAW_SERVE_KEY")
+ROOM_FOR_FILES = 4 << 30
 CORES = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
 
 
@@ -53,8 +54,18 @@ def use_cores(cores):
         os.sched_setaffinity(0, cores)
 
 
+def keep_files_in_memory():
+    """Each test makes its own databases. On a disk, waiting for them to be written takes a second a test."""
+    memory = Path("/dev/shm")
+    if not os.access(memory, os.W_OK) or os.statvfs(memory).f_flag & os.ST_NOEXEC:
+        return
+    if shutil.disk_usage(memory).free > ROOM_FOR_FILES:
+        os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", str(memory))
+
+
 def pytest_configure():
     """Each worker keeps to a core. Threads that pass Python's lock between cores take half as long again."""
+    keep_files_in_memory()
     if CORES and (worker := os.environ.get("PYTEST_XDIST_WORKER")):
         use_cores({CORES[int(worker.removeprefix("gw")) % len(CORES)]})
 
