@@ -66,6 +66,11 @@ class OneThread:
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._reset)
 
+    def _reset(self) -> None:
+        self._inbox = SimpleQueue[tuple[Callable[[], Any], Future[Any]]]()
+        self._starting = threading.Lock()
+        self._is_running = False
+
     def run(self, work: Callable[[], T]) -> T:
         """Run `work` on the thread, and wait for it."""
         with self._starting:
@@ -75,11 +80,6 @@ class OneThread:
         result = Future[T]()
         self._inbox.put((work, result))
         return result.result()
-
-    def _reset(self) -> None:
-        self._inbox = SimpleQueue[tuple[Callable[[], Any], Future[Any]]]()
-        self._starting = threading.Lock()
-        self._is_running = False
 
     def _serve(self) -> None:
         while True:
