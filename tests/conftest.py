@@ -9,6 +9,7 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 import zlib
@@ -45,7 +46,7 @@ from hmaw.testing import LoopbackServer, ScriptedLM
 from hmaw.tracking import store
 
 UNSET = ("MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_ID", "HMAW_DEBUG", "HMAW_SERVE_KEY")
-ROOM_FOR_FILES = 4 << 30
+ROOM_FOR_FILES = 1 << 30  # The whole suite writes about 300 MB.
 CORES = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
 
 
@@ -54,18 +55,20 @@ def use_cores(cores):
         os.sched_setaffinity(0, cores)
 
 
-def keep_files_in_memory():
+def keep_files_in_memory(config):
     """Each test makes its own databases. On a disk, waiting for them to be written takes a second a test."""
     memory = Path("/dev/shm")
-    if not os.access(memory, os.W_OK) or os.statvfs(memory).f_flag & os.ST_NOEXEC:
+    if config.option.basetemp or not os.access(memory, os.W_OK) or os.statvfs(memory).f_flag & os.ST_NOEXEC:
         return
     if shutil.disk_usage(memory).free > ROOM_FOR_FILES:
-        os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", str(memory))
+        root = tempfile.TemporaryDirectory(dir=memory, ignore_cleanup_errors=True)
+        os.environ["PYTEST_DEBUG_TEMPROOT"] = root.name
+        config.add_cleanup(root.cleanup)
 
 
-def pytest_configure():
+def pytest_configure(config):
     """Each worker keeps to a core. Threads that pass Python's lock between cores take half as long again."""
-    keep_files_in_memory()
+    keep_files_in_memory(config)
     if CORES and (worker := os.environ.get("PYTEST_XDIST_WORKER")):
         use_cores({CORES[int(worker.removeprefix("gw")) % len(CORES)]})
 
