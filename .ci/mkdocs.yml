@@ -15,21 +15,21 @@ nav:
   - index.md
   - tutorial.md
   - Guides:
+      - guides/explain.md
+      - guides/desk.md
       - guides/long-prompt.md
       - guides/classify.md
       - guides/extract.md
+      - guides/conversations.md
       - guides/other-programs.md
-      - guides/explain.md
       - guides/team-or-one.md
       - guides/cut-cost.md
-      - guides/conversations.md
       - guides/living.md
-      - guides/desk.md
       - guides/ci.md
       - guides/deploy.md
-  - Building: [teams.md, agents.md, models.md, replies.md, bridges.md, workshop.md]
+  - Building: [teams.md, agents.md, models.md, bridges.md, workshop.md]
   - Scoring: [data.md, evaluation.md, judge.md, benchmarks.md, code-benchmarks.md, sandbox.md, studies.md]
-  - Optimising: [optimizers.md, confirmation.md, objectives.md, team-search.md, own-optimizer.md]
+  - Optimising: [optimizers.md, confirmation.md, own-optimizer.md]
   - Shipping: [team-files.md, serving.md, export.md, tracking.md, privacy.md, formats.md]
   - Interfaces: [cli.md, api.md]
   - The project: [results.md, performance.md, architecture.md, CHANGELOG.md]
