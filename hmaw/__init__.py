@@ -1,8 +1,11 @@
 """Teams of LLM agents as DSPy programs."""
 
+import sys
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from hmaw._stored_names import MovedModules
 
 if TYPE_CHECKING:
     from hmaw.agent import Agent
@@ -95,22 +98,24 @@ __all__ = [
 if not Path(__file__).with_name("optimizers").is_dir():
     __path__.append(str(Path(__file__).parents[1]))
 
+sys.meta_path.append(MovedModules())
+
 # Names resolve on first use, so that `import hmaw` and `hmaw --help` do not wait for DSPy.
 _MODULES = {
     "agent": ("Agent",),
-    "assistant": ("Assistant",),
-    "conversation": ("Conversation",),
-    "drafting": ("draft_roles",),
+    "teams.assistant": ("Assistant",),
+    "chat.conversation": ("Conversation",),
+    "workshop.drafting": ("draft_roles",),
     "errors": ("BudgetExceeded", "HmawError", "InputError", "RunError"),
     "models.factory": ("lm",),
     "models.gated": ("limits",),
-    "pool": ("Pool",),
-    "protocols": ("Protocol",),
+    "prompting.pool": ("Pool",),
+    "prompting.protocols": ("Protocol",),
     "team": ("Team",),
     "teamfile": ("load", "save", "undo"),
     "transcript": ("Transcript", "Turn"),
     "usage": ("Usage",),
-    "voting": ("vote",),
+    "answers.voting": ("vote",),
     "teams": __all__,  # The rest.
 }
 

@@ -14,7 +14,7 @@ from hmaw._util.conversations import system_text
 from hmaw._util.text import clip, to_text
 from hmaw.errors import InputError
 from hmaw.signatures import Signature
-from hmaw.tools.toolbox import ToolCall
+from hmaw.tool_call import ToolCall
 
 _SENT = ("role", "content", "tool_calls", "tool_call_id")
 NOTHING = "(empty)"  # Stands for a text that is empty, which Anthropic refuses.

@@ -20,7 +20,7 @@ from hmaw._util.text import to_text
 from hmaw.member import lineage_of
 from hmaw.models.failures import Refused
 from hmaw.signatures import Signature
-from hmaw.tools.toolbox import ToolCall
+from hmaw.tool_call import ToolCall
 from hmaw.transcript import Transcript, Turn
 
 

@@ -10,7 +10,7 @@ import dspy
 from hmaw._util.text import clip, to_json, to_text
 from hmaw.models.failures import Refused
 from hmaw.protocols import Message
-from hmaw.tools.toolbox import ToolCall
+from hmaw.tool_call import ToolCall
 from hmaw.usage import Usage
 
 if TYPE_CHECKING:

@@ -14,7 +14,7 @@ from hmaw.evals.blame.transcripts import Reading
 from hmaw.evals.workspace import tools_of
 from hmaw.replay import Calls
 from hmaw.signatures import Signature
-from hmaw.tools.toolbox import ToolCall
+from hmaw.tool_call import ToolCall
 from hmaw.transcript import Turn
 
 

@@ -10,7 +10,7 @@ import json_repair
 from hmaw._util.chat import SYSTEM_ROLES, as_text, read_message
 from hmaw._util.text import to_json, to_text
 from hmaw.recording import Recording
-from hmaw.tools.toolbox import ToolCall
+from hmaw.tool_call import ToolCall
 from hmaw.transcript import Turn
 from hmaw.usage import Usage
 

@@ -17,7 +17,7 @@ from hmaw.errors import RunError
 from hmaw.serving.refusals import Refusal, json_response
 from hmaw.serving.runs import Job, Runs
 from hmaw.team import runs_here
-from hmaw.tools.toolbox import ToolCall
+from hmaw.tool_call import ToolCall
 
 _EVENT_HEADERS = [
     (b"content-type", b"text/event-stream"),

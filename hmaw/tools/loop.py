@@ -13,9 +13,9 @@ from hmaw._util.text import to_text
 from hmaw.conversation import with_calls
 from hmaw.models.gated import GatedLM
 from hmaw.models.optional import is_refusal
+from hmaw.tool_call import ToolCall
 from hmaw.tools import written_calls
 from hmaw.tools.steps import Steps
-from hmaw.tools.toolbox import ToolCall
 from hmaw.tools.written_calls import NO_TOOL
 
 LONGEST_NAME = 64

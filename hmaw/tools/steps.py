@@ -12,9 +12,9 @@ from hmaw._util.text import clip, to_text
 from hmaw.errors import HmawError
 from hmaw.media import TextWithMedia, without_media
 from hmaw.shortening import shorter_lengths
+from hmaw.tool_call import ToolCall
 from hmaw.tools.guard import guarded
 from hmaw.tools.ledger import failure_text
-from hmaw.tools.toolbox import ToolCall
 
 RESULT_LIMIT = 20_000  # Characters of a result that an agent is shown.
 
