@@ -95,7 +95,7 @@ __all__ = [
 ]
 
 # In a checkout, `evals/` and `optimizers/` lie beside this folder, and Python started there imports this folder first.
-if not Path(__file__).with_name("optimizers").is_dir():
+if __name__ == "hmaw" and not Path(__file__).with_name("optimizers").is_dir():
     __path__.append(str(Path(__file__).parents[1]))
 
 sys.meta_path.append(MovedModules())
