@@ -1,7 +1,5 @@
 """Load data, and score teams on it."""
 
-import sys
-
 from hmaw.evals.acceptance import assert_passes
 from hmaw.evals.benchmark import Benchmark
 from hmaw.evals.benchmarks import load_benchmark
@@ -37,14 +35,3 @@ __all__ = [
     "load_conversations",
     "score",
 ]
-
-# Pickles name each class by the module that held it when they were written.
-_MOVED = {
-    "classes": "analysis.classes",
-    "conversations": "benchmarks.from_logs",
-    "examples": "rows.examples",
-    "outcome": "running.outcome",
-    "workspace": "rows.workspace",
-}
-for _old, _new in _MOVED.items():
-    sys.modules[f"{__name__}.{_old}"] = sys.modules[f"{__name__}.{_new}"]

@@ -10,6 +10,11 @@ from typing import Any
 MOVED = {
     "assistant": "teams.assistant",
     "conversation": "chat.conversation",
+    "evals.classes": "evals.analysis.classes",
+    "evals.conversations": "evals.benchmarks.from_logs",
+    "evals.examples": "evals.rows.examples",
+    "evals.outcome": "evals.running.outcome",
+    "evals.workspace": "evals.rows.workspace",
     "media": "chat.media",
     "member": "members.member",
     "notes": "prompting.notes",
