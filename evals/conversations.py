@@ -6,12 +6,11 @@ from typing import Any, NamedTuple
 
 import dspy
 
-from hmaw._util.chat import SYSTEM_ROLES
-from hmaw._util.chat_forms import Message
-from hmaw._util.conversations import system_text
 from hmaw._util.text import to_text
-from hmaw.assistant import Assistant
-from hmaw.conversation import Conversation, calls_in, reply_text
+from hmaw.chat.alternating import system_text
+from hmaw.chat.conversation import Conversation, calls_in, reply_text
+from hmaw.chat.formats import Message
+from hmaw.chat.lines import SYSTEM_ROLES
 from hmaw.errors import InputError, check_choice
 from hmaw.evals.benchmark import Benchmark
 from hmaw.evals.data.cells import is_blank, structured
@@ -23,7 +22,8 @@ from hmaw.evals.examples import Row
 from hmaw.evals.metrics import Metric, Preference, Rubric
 from hmaw.evals.metrics.judged import AGREES, policy_task
 from hmaw.evals.ratings import COMMENT, EXPECTED, LOGGED, NEUTRAL, RATING, as_ratings, is_excluded
-from hmaw.templates import values_behind
+from hmaw.prompting.templates import values_behind
+from hmaw.teams.assistant import Assistant
 
 TURNS = ("each", "last")
 _ASKERS = ("user", "tool")

@@ -12,11 +12,11 @@ import dspy
 from hmaw import _context
 from hmaw._util.text import to_text
 from hmaw.agent import Agent
-from hmaw.conversation import Conversation
+from hmaw.chat.conversation import Conversation
 from hmaw.errors import InputError, RunError, check_count
 from hmaw.models.factory import as_lm
-from hmaw.predictors import calls_per_query
-from hmaw.tools.toolbox import without_tools
+from hmaw.programs.predictors import calls_per_query
+from hmaw.tools.lending import without_tools
 from hmaw.transcript import Result, Turn, describe_failure
 
 MAX_TURNS = 20

@@ -30,13 +30,13 @@ from hmaw.evals.reports.results import Comparison, Evaluation
 from hmaw.evals.reports.tracking import evaluation_entry, opening_entry, run_params
 from hmaw.evals.runner import CONCURRENCY, Runner
 from hmaw.evals.workspace import IN_EVALUATION, ledger_for, warn_of_real_tools
+from hmaw.members.provenance import provenance_of
 from hmaw.models import freshness
 from hmaw.models.freshness import Replies, fresh_replies
 from hmaw.models.gate import Gate
-from hmaw.provenance import provenance_of
+from hmaw.programs.warmup import check_models, models_of, warm_up
 from hmaw.tools import ledger
 from hmaw.tracking.runs import Run
-from hmaw.warmup import check_models, models_of, warm_up
 
 LONG_RUN = 10  # Rows. A run of so many tries each of its models first.
 

@@ -33,8 +33,8 @@ from hmaw.evals.runner import CONCURRENCY, is_replayable
 from hmaw.evals.workspace import warn_of_real_tools
 from hmaw.models.factory import as_lm
 from hmaw.models.gate import Gate
+from hmaw.programs.warmup import check_models, models_of
 from hmaw.tracking.runs import Run
-from hmaw.warmup import check_models, models_of
 
 EVALUATIONS = 2  # The default budget, as a multiple of the calls that the evaluation took.
 CONVERSATION_EVALUATIONS = 5  # The same, for conversations. They have more choices, and more that follows each.

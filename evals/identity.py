@@ -14,11 +14,11 @@ import dspy
 from hmaw import _context
 from hmaw._dspy import input_keys
 from hmaw._util.text import normalise, to_text
-from hmaw.conversation import Conversation
+from hmaw.chat.conversation import Conversation
 from hmaw.evals.alike import alike_sets
 from hmaw.evals.examples import Row, label_names, labels_for, offered_inputs
-from hmaw.pool import Pool
-from hmaw.provenance import provenance_of
+from hmaw.members.provenance import provenance_of
+from hmaw.prompting.pool import Pool
 from hmaw.signatures import Signature
 
 HASH_LENGTH = 12  # Hexadecimal digits.

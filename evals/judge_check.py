@@ -20,9 +20,9 @@ from hmaw.evals.ratings import COMMENT, LOGGED, NEUTRAL, RATING, comment_of, rat
 from hmaw.evals.reports.results import Comparison, Evaluation
 from hmaw.evals.reports.scores import gain_text
 from hmaw.evals.runner import Runner
+from hmaw.members.provenance import JudgeCheck, Rated, provenance_of
 from hmaw.models.gate import Gate
-from hmaw.predictors import agents_of
-from hmaw.provenance import JudgeCheck, Rated, provenance_of
+from hmaw.programs.predictors import agents_of
 
 Z = 1.96
 FEWEST_OF_A_KIND = 5  # Of good replies and of bad ones, to correct a score by.

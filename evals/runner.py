@@ -30,19 +30,19 @@ from hmaw.evals.metrics.grading import Metric, calls_of, grader
 from hmaw.evals.outcome import Outcome
 from hmaw.evals.reports.unreadable import cause_of
 from hmaw.evals.workspace import key_of, run_with_tools
-from hmaw.member import record_run
+from hmaw.members.member import record_run
 from hmaw.models import journal
 from hmaw.models.failures import is_retryable, is_row_level
 from hmaw.models.gate import Gate
 from hmaw.models.gated import forget, through, with_gated_models
-from hmaw.predictors import agents_of, has_plain_predictors, plain_predictors, tracing, transcript_of
-from hmaw.program import copy_sharing
-from hmaw.replay import Abstained, Override, Replay, make_replayable
+from hmaw.programs.predictors import agents_of, has_plain_predictors, plain_predictors, tracing, transcript_of
+from hmaw.programs.program import copy_sharing
+from hmaw.programs.tools import with_guarded_tools
 from hmaw.tools import ledger
 from hmaw.tools.call_log import UnknownOutcome
-from hmaw.tools.programs import with_guarded_tools
-from hmaw.tools.toolbox import reserved_for
+from hmaw.tools.lending import reserved_for
 from hmaw.transcript import Result, Transcript, describe_failure, fields_as_text
+from hmaw.turns.replay import Abstained, Override, Replay, make_replayable
 
 T = TypeVar("T")
 

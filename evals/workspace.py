@@ -12,11 +12,11 @@ import dspy
 from hmaw import _context
 from hmaw._util.files import data_dir
 from hmaw.evals.examples import inputs_key, offered_inputs
-from hmaw.predictors import agents_of
+from hmaw.programs.predictors import agents_of
+from hmaw.programs.tools import plain_tools
 from hmaw.tools.guard import acts, repeatable
 from hmaw.tools.ledger import Ledger, kept_in
-from hmaw.tools.programs import plain_tools
-from hmaw.tools.toolbox import as_tools, lend
+from hmaw.tools.lending import as_tools, lend
 
 IN_SEARCH = "No recorded call is repeated for a row, but a new prompt may make a new one."
 IN_EVALUATION = "An evaluation measures them as they are now, so it makes again the calls of any run that finished."

@@ -9,14 +9,13 @@ from hmaw._stored_names import MovedModules
 
 if TYPE_CHECKING:
     from hmaw.agent import Agent
-    from hmaw.assistant import Assistant
-    from hmaw.conversation import Conversation
-    from hmaw.drafting import draft_roles
+    from hmaw.answers.voting import vote
+    from hmaw.chat.conversation import Conversation
     from hmaw.errors import BudgetExceeded, HmawError, InputError, RunError
     from hmaw.models.factory import lm
     from hmaw.models.gated import limits
-    from hmaw.pool import Pool
-    from hmaw.protocols import Protocol
+    from hmaw.prompting.pool import Pool
+    from hmaw.prompting.protocols import Protocol
     from hmaw.team import Team
     from hmaw.teamfile import load, save, undo
     from hmaw.teams import (
@@ -44,9 +43,10 @@ if TYPE_CHECKING:
         StaticExpert,
         ZeroShotCoT,
     )
+    from hmaw.teams.assistant import Assistant
     from hmaw.transcript import Transcript, Turn
     from hmaw.usage import Usage
-    from hmaw.voting import vote
+    from hmaw.workshop.drafting import draft_roles
 
 __all__ = [
     "Agent",

@@ -19,9 +19,9 @@ if TYPE_CHECKING:
     from hmaw.models.interception import Interceptor
     from hmaw.models.journal import Journal
     from hmaw.privacy.stand_ins import StandIns
-    from hmaw.recording import Recording
-    from hmaw.replay import Replay
     from hmaw.transcript import Turn
+    from hmaw.turns.recording import Recording
+    from hmaw.turns.replay import Replay
 
 T = TypeVar("T")
 

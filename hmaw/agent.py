@@ -8,26 +8,27 @@ from typing import Any, TypeAlias
 import dspy
 from pydantic.fields import FieldInfo
 
-from hmaw import _context, adapter
+from hmaw import _context
 from hmaw._dspy import chat_messages
-from hmaw.conversation import Conversation, conversation_input
+from hmaw.chat.conversation import Conversation, conversation_input
+from hmaw.chat.shortening import shorter_briefing
 from hmaw.errors import InputError, check_count
-from hmaw.member import Member, lineage_of, record_run
+from hmaw.members.member import Member, lineage_of, record_run
 from hmaw.models.embedding_requests import beside
 from hmaw.models.factory import as_lm
 from hmaw.models.failures import Refused
 from hmaw.models.gate import Gate
 from hmaw.models.gated import forget
 from hmaw.models.settings import check_setting
-from hmaw.notes import Notes
-from hmaw.pool import Pool
-from hmaw.protocols import Protocol
-from hmaw.replay import first_id_of, take_turn
-from hmaw.shortening import shorter_briefing
+from hmaw.prompting import adapter
+from hmaw.prompting.notes import Notes
+from hmaw.prompting.pool import Pool
+from hmaw.prompting.protocols import Protocol
 from hmaw.signatures import Signature, bind, build, composed, describe_outputs, for_turn, instructions_of
+from hmaw.tools.lending import Tools, as_tools, described, with_lent
 from hmaw.tools.loop import ToolLoop
-from hmaw.tools.toolbox import Tools, as_tools, described, with_lent
 from hmaw.transcript import Result, Turn, describe_failure
+from hmaw.turns.replay import first_id_of, take_turn
 
 STRATEGIES = {"predict": dspy.Predict, "chain_of_thought": dspy.ChainOfThought}
 TOOL_STEPS, MAX_TOOL_STEPS = 8, 1000

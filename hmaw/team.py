@@ -14,12 +14,12 @@ from hmaw._dspy import ProgramMeta
 from hmaw._util.concurrency import fan_out, wait_for
 from hmaw.agent import Agent
 from hmaw.errors import InputError
-from hmaw.member import Member, members_of, named_members, record_run
-from hmaw.provenance import Provenance
-from hmaw.recording import Call, Recording, observed, renumbered
+from hmaw.members.member import Member, members_of, named_members, record_run
+from hmaw.members.provenance import Provenance
 from hmaw.signatures import Signature, bind
-from hmaw.tools.toolbox import reserved_for
+from hmaw.tools.lending import reserved_for
 from hmaw.transcript import Result, Transcript
+from hmaw.turns.recording import Call, Recording, observed, renumbered
 
 T = TypeVar("T")
 
@@ -144,8 +144,8 @@ class Team(Member, metaclass=_TeamMeta):
             yield run
 
     def _repr_html_(self) -> str:
+        from hmaw.roster import entries_of
         from hmaw.views.notebook import roster_to_html
-        from hmaw.views.roster import entries_of
 
         return roster_to_html(entries_of(self))
 

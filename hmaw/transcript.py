@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 import dspy
 
 from hmaw._util.text import clip, to_json, to_text
+from hmaw.chat.tool_call import ToolCall
 from hmaw.models.failures import Refused
-from hmaw.protocols import Message
-from hmaw.tool_call import ToolCall
+from hmaw.prompting.protocols import Message
 from hmaw.usage import Usage
 
 if TYPE_CHECKING:
-    from hmaw.voting import Tally
+    from hmaw.answers.voting import Tally
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -16,11 +16,11 @@ from hmaw.evals.ratings import LOGGED, NEUTRAL, RATING
 from hmaw.evals.reports.results import Evaluation
 from hmaw.evals.reports.scores import score_text
 from hmaw.judge import Judge, RubricJudge
+from hmaw.members.provenance import provenance_of
 from hmaw.models.gated import limits
 from hmaw.optimizers.core.report import Optimization
 from hmaw.optimizers.core.splits import pool_of
 from hmaw.optimizers.prompts.mas_gepa import MASGEPA
-from hmaw.provenance import provenance_of
 from hmaw.usage import Usage
 
 TUNING_SHARE = 0.7  # Of `max_cost`. The rest is for the agreement.

@@ -4,7 +4,7 @@ import dspy
 import pytest
 
 import hmaw
-from hmaw.conversation import Conversation
+from hmaw.chat.conversation import Conversation
 from hmaw.evals import load
 from hmaw.evals.benchmarks.from_data import infer_signature
 from hmaw.privacy.own import stand_ins_for

@@ -5,7 +5,7 @@ import pytest
 
 import hmaw
 from hmaw.evals import evaluate
-from hmaw.predictors import agents_of, tunable_predictors
+from hmaw.programs.predictors import agents_of, tunable_predictors
 
 QA = "question -> answer"
 ROW = dspy.Example(question="Why?", answer="yes").with_inputs("question")

@@ -14,9 +14,9 @@ from hypothesis import strategies as st
 
 import hmaw
 from hmaw import answers, teamfile
+from hmaw.answers.voting import same_answer
 from hmaw.evals import load
 from hmaw.testing import ScriptedLM
-from hmaw.voting import same_answer
 
 quick = settings(
     derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck), phases=[Phase.generate]

@@ -3,8 +3,8 @@ from html.parser import HTMLParser
 import pytest
 
 import hmaw
+from hmaw.roster import print_team
 from hmaw.testing import Fault
-from hmaw.views.roster import print_team
 
 QA = "question -> answer"
 NASTY = '<script>alert(1)</script> [red]x[/red] \x1b[2J "quoted"'

@@ -5,7 +5,7 @@ import pydantic
 import pytest
 
 import hmaw
-from hmaw.voting import same_answer
+from hmaw.answers.voting import same_answer
 
 
 class Point(pydantic.BaseModel):

@@ -5,7 +5,6 @@ from contextlib import suppress
 
 import dspy
 
-from hmaw.assistant import Assistant
 from hmaw.errors import InputError
 from hmaw.evals.conversations import inferred_tools, last_request, shared_system
 from hmaw.evals.data.cells import is_blank
@@ -18,6 +17,7 @@ from hmaw.evals.data.roles import choose_usual, inputs_of, leave_out_leaks, read
 from hmaw.evals.data.sources import folder_of
 from hmaw.evals.examples import Row
 from hmaw.signatures import Signature, choices_of
+from hmaw.teams.assistant import Assistant
 
 NO_INPUT = "The row has no input."
 

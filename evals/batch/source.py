@@ -12,8 +12,7 @@ from typing import NamedTuple
 import dspy
 
 from hmaw._util.text import to_json
-from hmaw.assistant import Assistant
-from hmaw.conversation import conversation_input
+from hmaw.chat.conversation import conversation_input
 from hmaw.errors import InputError, RunError
 from hmaw.evals.batch.inputs import NO_INPUT, InputReader, LogReader
 from hmaw.evals.data.layouts.table import Table
@@ -22,6 +21,7 @@ from hmaw.evals.data.readers import STREAMED_SUFFIXES, TABLE_SUFFIXES, Entry, Re
 from hmaw.evals.data.sources import folder_of, read_origin
 from hmaw.evals.examples import offered_inputs
 from hmaw.signatures import Signature
+from hmaw.teams.assistant import Assistant
 
 ROWS_SAMPLED = 200  # To tell the inputs by.
 

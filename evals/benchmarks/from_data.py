@@ -6,7 +6,6 @@ from typing import Any, Literal
 import dspy
 
 from hmaw._util.text import normalise
-from hmaw.adapter import is_plain
 from hmaw.answers.values import is_collection
 from hmaw.errors import InputError
 from hmaw.evals.benchmark import Benchmark
@@ -24,6 +23,7 @@ from hmaw.evals.metrics.labelled import metric_for
 from hmaw.evals.metrics.partial import fields as by_field
 from hmaw.evals.metrics.partial import set_f1
 from hmaw.privacy.own import private_labels
+from hmaw.prompting.adapter import is_plain
 from hmaw.signatures import Signature, as_signature, build, instructions_of
 
 SAMPLE_TASK = "Route a message from a bike-share customer to the right support queue."

@@ -15,8 +15,8 @@ from hmaw.evals.blame.transcripts import FINDINGS, Reading
 from hmaw.evals.choices import choices_for
 from hmaw.evals.customer import customer_of
 from hmaw.evals.outcome import Outcome
-from hmaw.replay import Resample
 from hmaw.transcript import Turn
+from hmaw.turns.replay import Resample
 
 MOST_CHOICES = 7  # The other values of one choice that are tried.
 

@@ -17,9 +17,9 @@ from hmaw.evals.blame.precedents import said_in
 from hmaw.evals.metrics import Metric
 from hmaw.evals.outcome import Outcome
 from hmaw.evals.runner import Runner
-from hmaw.predictors import agents_of
-from hmaw.replay import Override, Resample, Silence
+from hmaw.programs.predictors import agents_of
 from hmaw.transcript import Turn
+from hmaw.turns.replay import Override, Resample, Silence
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -9,13 +9,13 @@ import dspy
 
 from hmaw._util.text import to_text
 from hmaw.agent import Agent
+from hmaw.chat.tool_call import ToolCall
 from hmaw.evals.blame.corrections import NONE, jobs_of, reflect, story_of
 from hmaw.evals.blame.transcripts import Reading
 from hmaw.evals.workspace import tools_of
-from hmaw.replay import Calls
 from hmaw.signatures import Signature
-from hmaw.tool_call import ToolCall
 from hmaw.transcript import Turn
+from hmaw.turns.replay import Calls
 
 
 class CorrectCalls(dspy.Signature):

@@ -9,7 +9,7 @@ from hmaw.evals.blame.experiments import Experiments
 from hmaw.evals.choices import choices_for
 from hmaw.evals.identity import group_hash
 from hmaw.evals.outcome import Outcome
-from hmaw.replay import Silence, text_outputs
+from hmaw.turns.replay import Silence, text_outputs
 
 MOST_ROWS = 200  # That are replayed. Leaving out a voter takes no call, so the budget alone would set no limit.
 MOST_UNCLEAR = 0.1  # The share of an agent's rows that may be lost, before it counts as one that the team needs.

@@ -6,8 +6,8 @@ from typing import Any, get_args, get_origin
 
 import dspy
 
-from hmaw._util.chat import SYSTEM_ROLES, is_conversation, read_message
 from hmaw._util.text import clip, to_text
+from hmaw.chat.lines import SYSTEM_ROLES, is_conversation, read_message
 from hmaw.errors import InputError
 from hmaw.evals.data.cells import is_blank, structured
 from hmaw.signatures import Signature

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from hmaw._util.chat import SYSTEM_ROLES
-from hmaw._util.chat_forms import Message, is_chat, messages_in
 from hmaw._util.text import to_text
+from hmaw.chat.formats import Message, is_chat, messages_in
+from hmaw.chat.lines import SYSTEM_ROLES
 from hmaw.errors import InputError
 from hmaw.evals.data.cells import structured
 from hmaw.evals.data.columns import CHATS

@@ -8,9 +8,9 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
-from hmaw._util.chat_forms import is_chat, messages_in
 from hmaw._util.text import to_text
-from hmaw.conversation import reply_text
+from hmaw.chat.conversation import reply_text
+from hmaw.chat.formats import is_chat, messages_in
 from hmaw.errors import InputError
 from hmaw.evals.data.layouts.table import follow
 from hmaw.evals.data.readers import Record

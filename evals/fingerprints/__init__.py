@@ -27,10 +27,10 @@ from hmaw.evals.examples import inputs_key
 from hmaw.evals.fingerprints.dependencies import dependencies_of
 from hmaw.evals.fingerprints.usercode import code_of, is_users
 from hmaw.models.cache import server_of
-from hmaw.predictors import agents_of, calls_per_query
-from hmaw.protocols import Protocol
+from hmaw.programs.predictors import agents_of, calls_per_query
+from hmaw.prompting.protocols import Protocol
 from hmaw.signatures import describe_outputs
-from hmaw.tools.toolbox import as_tools
+from hmaw.tools.lending import as_tools
 
 _HOW_NOT_WHAT = ("checkpoint", "concurrency", "num_threads", "progress", "track", "timeout")
 _WRITTEN_OUT = (bytes, Enum, Number, PurePath, datetime.date, datetime.time, datetime.timedelta, range)

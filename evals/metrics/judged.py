@@ -10,17 +10,17 @@ import dspy
 from hmaw._dspy import input_keys
 from hmaw._util.text import to_text
 from hmaw.agent import configured_model
+from hmaw.chat.media import TextWithMedia, without_media
 from hmaw.errors import InputError
 from hmaw.evals.examples import inputs_for, labels_for
 from hmaw.evals.metrics.grading import answer_of, verdict
 from hmaw.judge import Judge, RubricJudge
 from hmaw.judge.pairwise import TIE
-from hmaw.media import TextWithMedia, without_media
-from hmaw.member import named_members
+from hmaw.members.member import named_members
 from hmaw.models.weights import is_local
+from hmaw.programs.warmup import models_of
 from hmaw.teams import Single
 from hmaw.transcript import fields_as_text
-from hmaw.warmup import models_of
 
 AGREES = "The answer means the same as the reference, however it is worded."
 

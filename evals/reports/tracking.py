@@ -8,18 +8,18 @@ import dspy
 
 from hmaw import _context, teamfile
 from hmaw.bridges import External
+from hmaw.chat.media import without_media
 from hmaw.errors import InputError
 from hmaw.evals.examples import label_names
 from hmaw.evals.metrics import Metric
 from hmaw.evals.metrics.judged import models_of_metric
 from hmaw.evals.reports.results import Comparison, Evaluation
-from hmaw.media import without_media
 from hmaw.models.gate import Gate
-from hmaw.predictors import agents_of
+from hmaw.programs.predictors import agents_of
+from hmaw.programs.warmup import models_of
 from hmaw.team import Team
 from hmaw.tracking.runs import DESCRIBED_ROWS, Data, Entry
 from hmaw.tracking.store import key_for
-from hmaw.warmup import models_of
 
 ROW_COLUMNS = ("id", "inputs", "label", "prediction", "score", "feedback", "error", "input_tokens", "output_tokens")
 

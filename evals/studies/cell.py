@@ -34,13 +34,13 @@ from hmaw.models.freshness import fresh_replies
 from hmaw.models.gate import Gate
 from hmaw.models.gated import through
 from hmaw.models.prices import guess_prices
-from hmaw.predictors import agents_of, calls_per_query
+from hmaw.programs.predictors import agents_of, calls_per_query
+from hmaw.programs.tools import plain_tools
+from hmaw.programs.warmup import models_of
+from hmaw.teamfile.difference import unified
 from hmaw.teams import Medprompt
-from hmaw.tools.programs import plain_tools
-from hmaw.tools.toolbox import as_tools
+from hmaw.tools.lending import as_tools
 from hmaw.usage import Usage
-from hmaw.views.difference import unified
-from hmaw.warmup import models_of
 
 Record = dict[str, Any]
 

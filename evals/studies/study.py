@@ -34,11 +34,11 @@ from hmaw.evals.studies.tracking import opening_entry, study_entry
 from hmaw.evals.workspace import warn_of_real_tools
 from hmaw.models.factory import as_lm
 from hmaw.models.gate import Gate
-from hmaw.predictors import agents_of
+from hmaw.programs.predictors import agents_of
+from hmaw.programs.warmup import check_models, fetch_models
 from hmaw.teams import KINDS, Medprompt, options_of
 from hmaw.teams._parts.members import AGENT_OPTIONS
 from hmaw.tracking import runs
-from hmaw.warmup import check_models, fetch_models
 
 MAX_CELLS = 100_000
 _LISTS = (list, tuple, range)

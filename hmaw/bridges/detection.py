@@ -8,7 +8,7 @@ from hmaw.bridges.external import External
 from hmaw.bridges.langgraph import LangGraph
 from hmaw.bridges.openai_agents import AgentsSDK
 from hmaw.errors import InputError
-from hmaw.program import needs_no_arguments
+from hmaw.programs.program import needs_no_arguments
 from hmaw.signatures import Signature
 
 _BY_PACKAGE = {"langgraph": LangGraph, "crewai": CrewAI, "autogen_agentchat": AutoGen, "agents": AgentsSDK}

@@ -19,12 +19,12 @@ from hmaw.bridges.faults import is_own_doing, model_failure
 from hmaw.bridges.prompts import Prompt
 from hmaw.bridges.recorder import Recorder
 from hmaw.errors import HmawError, InputError, RunError, check_choice, check_count
-from hmaw.member import record_run
+from hmaw.members.member import record_run
 from hmaw.models import gate
-from hmaw.recording import Recording
 from hmaw.signatures import Signature
 from hmaw.team import Team
 from hmaw.transcript import Turn, describe_failure, fields_as_text
+from hmaw.turns.recording import Recording
 from hmaw.usage import Usage
 
 _LOOP = Loop()  # For every async framework.

@@ -19,8 +19,8 @@ from hmaw.errors import HmawError, RunError
 from hmaw.models import gate
 from hmaw.models.prices import list_price
 from hmaw.models.quotes import outside_quote
-from hmaw.recording import Recording
 from hmaw.transcript import describe_failure
+from hmaw.turns.recording import Recording
 from hmaw.usage import Usage
 
 Messages = str | Iterable[Any]  # OpenAI's, or one from the user.

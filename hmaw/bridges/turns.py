@@ -7,11 +7,11 @@ from typing import Any
 
 import json_repair
 
-from hmaw._util.chat import SYSTEM_ROLES, as_text, read_message
 from hmaw._util.text import to_json, to_text
-from hmaw.recording import Recording
-from hmaw.tool_call import ToolCall
+from hmaw.chat.lines import SYSTEM_ROLES, as_text, read_message
+from hmaw.chat.tool_call import ToolCall
 from hmaw.transcript import Turn
+from hmaw.turns.recording import Recording
 from hmaw.usage import Usage
 
 

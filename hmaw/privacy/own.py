@@ -7,11 +7,11 @@ from typing import Any
 
 import dspy
 
-from hmaw.predictors import agents_of
 from hmaw.privacy.identifiers import ACCOUNT, CARD, EMAIL, IDENTITY, PHONE, find
 from hmaw.privacy.stand_ins import StandIns
+from hmaw.programs.predictors import agents_of
 from hmaw.signatures import choices_of, description_of
-from hmaw.tools.toolbox import as_tools
+from hmaw.tools.lending import as_tools
 
 FEWEST_IN_CLASS = 3
 # How many customers must have been given an address for it to be the user's own, and how many if it is a desk's.

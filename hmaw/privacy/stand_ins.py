@@ -11,7 +11,7 @@ import dspy
 import pydantic
 
 from hmaw._util.text import to_json
-from hmaw.media import MEDIA
+from hmaw.chat.media import MEDIA
 from hmaw.privacy.identifiers import CARD, EMAIL, IP, Span, find
 
 _LEAD = "19"  # Begins a stand-in's digits. No card does, and it keeps the length of one that is held as an integer.

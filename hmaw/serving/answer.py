@@ -3,7 +3,7 @@
 import dspy
 
 from hmaw.errors import InputError
-from hmaw.program import Program
+from hmaw.programs.program import Program
 from hmaw.team import Team
 
 USUAL_NAMES = ("answer", "final_answer", "reply", "response", "output", "result")

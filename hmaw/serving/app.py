@@ -17,7 +17,7 @@ from hmaw._util.text import clip, to_json
 from hmaw.errors import InputError, check_count
 from hmaw.inputs import Inputs, model_of, values_in
 from hmaw.models.gate import Gate
-from hmaw.program import as_team
+from hmaw.programs.program import as_team
 from hmaw.serving import completions
 from hmaw.serving.feedback import add_feedback_route
 from hmaw.serving.guard import Guard

@@ -12,12 +12,12 @@ from starlette.types import Send
 
 from hmaw._util.text import to_text
 from hmaw.answers.thoughts import may_open_thoughts, without_thoughts
-from hmaw.conversation import with_calls
+from hmaw.chat.conversation import with_calls
+from hmaw.chat.tool_call import ToolCall
 from hmaw.errors import RunError
 from hmaw.serving.refusals import Refusal, json_response
 from hmaw.serving.runs import Job, Runs
 from hmaw.team import runs_here
-from hmaw.tool_call import ToolCall
 
 _EVENT_HEADERS = [
     (b"content-type", b"text/event-stream"),

@@ -5,10 +5,10 @@ from typing import Annotated, Any, get_args
 import dspy
 from pydantic import BaseModel, ConfigDict, Field
 
-from hmaw._util.chat import SYSTEM_ROLES, Line, as_text, read_message
-from hmaw._util.chat_forms import image_url
 from hmaw._util.text import clip
-from hmaw.conversation import Conversation, conversation_input
+from hmaw.chat.conversation import Conversation, conversation_input
+from hmaw.chat.formats import image_url
+from hmaw.chat.lines import SYSTEM_ROLES, Line, as_text, read_message
 from hmaw.errors import InputError
 from hmaw.inputs import Inputs, from_text
 from hmaw.serving.refusals import Refusal

@@ -19,24 +19,24 @@ from starlette.types import Receive, Scope, Send
 from hmaw import _context
 from hmaw._util.concurrency import in_thread
 from hmaw._util.deadlines import exit_as_error, supervised
-from hmaw.adapter import is_plain
 from hmaw.agent import Agent
-from hmaw.assistant import Assistant
 from hmaw.errors import BudgetExceeded
-from hmaw.member import named_members
+from hmaw.members.member import named_members
 from hmaw.models.failures import is_bad_reply
 from hmaw.models.gate import Gate
 from hmaw.models.gated import through, was_cut_off, with_gated_models
 from hmaw.models.optional import is_refusal
-from hmaw.predictors import agents_of, plain_predictors
-from hmaw.program import Program
+from hmaw.programs.predictors import agents_of, plain_predictors
+from hmaw.programs.program import Program
+from hmaw.programs.tools import with_guarded_tools
+from hmaw.prompting.adapter import is_plain
 from hmaw.serving.answer import answer_fields
 from hmaw.serving.refusals import Refusal
 from hmaw.serving.speakers import Speakers
 from hmaw.signatures import Signature
 from hmaw.team import Team
 from hmaw.teams import KINDS, Handoff
-from hmaw.tools.programs import with_guarded_tools
+from hmaw.teams.assistant import Assistant
 from hmaw.transcript import Result
 from hmaw.usage import Usage
 

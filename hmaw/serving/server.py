@@ -10,11 +10,11 @@ import uvicorn
 
 from hmaw._util.progress import say
 from hmaw.errors import InputError, check_count
+from hmaw.programs.warmup import warm_up
 from hmaw.serving.app import create_app
 from hmaw.serving.connections import ImpatientProtocol
 from hmaw.serving.guard import is_loopback
 from hmaw.team import Team
-from hmaw.warmup import warm_up
 
 BACKLOG = 2048
 KEEP_ALIVE_SECONDS = 75  # Longer than clients and proxies keep a connection, so that they are the ones to close it.

@@ -6,7 +6,7 @@ from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from hmaw._util.chat import read_message
+from hmaw.chat.lines import read_message
 
 MOST_REMEMBERED = 100_000
 

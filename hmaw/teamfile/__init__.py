@@ -15,7 +15,7 @@ import pydantic
 from hmaw._util.files import check_writable, read_bytes, write_atomically
 from hmaw.errors import InputError
 from hmaw.models import factory
-from hmaw.program import Program, as_team, unwrapped
+from hmaw.programs.program import Program, as_team, unwrapped
 from hmaw.signatures import Signature, as_signature
 from hmaw.team import Team
 from hmaw.teamfile import code, layout

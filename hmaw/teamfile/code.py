@@ -18,11 +18,11 @@ import dspy
 from hmaw._util.text import clip, to_json
 from hmaw.agent import Agent
 from hmaw.errors import InputError
-from hmaw.member import named_members
+from hmaw.members.member import named_members
+from hmaw.members.provenance import line_hash, provenance_of
 from hmaw.models.settings import SETTINGS
-from hmaw.predictors import modules_by_path, plain_predictors
-from hmaw.program import Program, needs_no_arguments
-from hmaw.provenance import line_hash, provenance_of
+from hmaw.programs.predictors import modules_by_path, plain_predictors
+from hmaw.programs.program import Program, needs_no_arguments
 from hmaw.signatures import instructions_of
 from hmaw.teamfile.fields import write_demos, write_signature
 from hmaw.teamfile.programs import numbers_of

@@ -15,7 +15,7 @@ from pydantic.fields import FieldInfo
 
 from hmaw._dspy import PYDANTIC_CONSTRAINT_MAP
 from hmaw._util.text import to_json
-from hmaw.conversation import Conversation
+from hmaw.chat.conversation import Conversation
 from hmaw.errors import InputError
 from hmaw.signatures import Signature, as_signature, description_of, extras_of, instructions_of
 from hmaw.teamfile.schema import FieldRecord, SignatureRecord

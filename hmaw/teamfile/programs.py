@@ -8,8 +8,8 @@ import dspy
 from hmaw._dspy import is_compiled, set_compiled
 from hmaw._util.text import to_json
 from hmaw.errors import InputError
-from hmaw.predictors import modules_by_path, plain_predictors
-from hmaw.program import signature_of
+from hmaw.programs.predictors import modules_by_path, plain_predictors
+from hmaw.programs.program import signature_of
 from hmaw.teamfile.fields import read_demos, write_demos
 from hmaw.teamfile.models import read_settings, write_settings
 from hmaw.teamfile.schema import ModelRecord, PredictorRecord, ProgramRecord, SignatureRecord

@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from hmaw import notes
 from hmaw.agent import STRATEGIES, TOOL_STEPS, Agent
 from hmaw.errors import InputError
-from hmaw.pool import Pool
-from hmaw.predictors import agents_within
-from hmaw.program import Program, unwrapped
-from hmaw.protocols import Protocol
-from hmaw.provenance import Addition, JudgeCheck, OpenTest, Origin, Pair, Provenance, Rated
+from hmaw.members.provenance import Addition, JudgeCheck, OpenTest, Origin, Pair, Provenance, Rated
+from hmaw.programs.predictors import agents_within
+from hmaw.programs.program import Program, unwrapped
+from hmaw.prompting import notes
+from hmaw.prompting.pool import Pool
+from hmaw.prompting.protocols import Protocol
 from hmaw.signatures import Signature
 from hmaw.team import Headcount, Team
 from hmaw.teamfile import code

@@ -10,7 +10,7 @@ from hmaw.models import factory
 from hmaw.models.gated import ungated
 from hmaw.models.providers import provider_of
 from hmaw.models.weights import is_local
-from hmaw.predictors import modules_by_path
+from hmaw.programs.predictors import modules_by_path
 from hmaw.team import Recipe
 
 _HOLDERS = ("default_model", "_team_model", "model", "lm")  # The attributes in which modules keep a model.

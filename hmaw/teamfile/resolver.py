@@ -11,13 +11,13 @@ import pydantic
 
 from hmaw.errors import InputError
 from hmaw.models.factory import as_lm
-from hmaw.program import copy_sharing, needs_no_arguments
+from hmaw.programs.program import copy_sharing, needs_no_arguments
 from hmaw.teamfile.models import read_model
 from hmaw.teamfile.schema import ModelRecord
 
 # Teams of hmaw's own that take no signature, and so have no `kind`.
 _OURS = {
-    "Assistant": "hmaw.assistant",
+    "Assistant": "hmaw.teams.assistant",
     "Judge": "hmaw.judge",
     "RubricJudge": "hmaw.judge",
     "PromptGenerator": "hmaw.workshop",

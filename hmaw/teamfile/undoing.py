@@ -14,10 +14,10 @@ import dspy
 from hmaw._util.text import sentences
 from hmaw.agent import Agent
 from hmaw.errors import InputError, check_choice
-from hmaw.pool import Pool
-from hmaw.predictors import agents_of, modules_by_path
-from hmaw.program import copy_sharing
-from hmaw.provenance import Addition, Provenance, line_hash, provenance_of
+from hmaw.members.provenance import Addition, Provenance, line_hash, provenance_of
+from hmaw.programs.predictors import agents_of, modules_by_path
+from hmaw.programs.program import copy_sharing
+from hmaw.prompting.pool import Pool
 from hmaw.team import prompt_owners
 from hmaw.teamfile.fields import read_demos, write_demos
 

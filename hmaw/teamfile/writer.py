@@ -6,14 +6,14 @@ from typing import Any
 
 import dspy
 
-from hmaw import notes
 from hmaw._util.text import to_json
 from hmaw.agent import STRATEGIES, Agent
 from hmaw.errors import InputError
-from hmaw.predictors import agents_within
-from hmaw.program import Program, unwrapped
-from hmaw.protocols import Protocol
-from hmaw.provenance import Provenance, provenance_of
+from hmaw.members.provenance import Provenance, provenance_of
+from hmaw.programs.predictors import agents_within
+from hmaw.programs.program import Program, unwrapped
+from hmaw.prompting import notes
+from hmaw.prompting.protocols import Protocol
 from hmaw.team import Recipe, Team, prompt_owners
 from hmaw.teamfile.fields import write_demos, write_signature
 from hmaw.teamfile.models import may_be_secret, write_model, write_settings
@@ -34,7 +34,7 @@ from hmaw.teamfile.schema import (
     TeamRecord,
 )
 from hmaw.teams import KINDS
-from hmaw.tools.toolbox import as_tools
+from hmaw.tools.lending import as_tools
 
 _STRATEGY_NAMES = {strategy: name for name, strategy in STRATEGIES.items()}
 

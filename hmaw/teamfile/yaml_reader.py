@@ -9,9 +9,9 @@ import dspy
 
 from hmaw.agent import STRATEGIES, Agent
 from hmaw.errors import InputError, check_choice
-from hmaw.member import Member
+from hmaw.members.member import Member
 from hmaw.models.settings import SETTINGS, check_setting
-from hmaw.protocols import Protocol
+from hmaw.prompting.protocols import Protocol
 from hmaw.signatures import Signature, build, instructions_of
 from hmaw.team import Headcount, Team
 from hmaw.teamfile.fields import parse_signature

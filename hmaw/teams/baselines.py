@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import dspy
 
 from hmaw.agent import Agent
-from hmaw.member import Member
+from hmaw.members.member import Member
 from hmaw.signatures import Signature, build, unused_name
 from hmaw.team import Team
 from hmaw.teams._parts.calling import ask, attempt, kept, only

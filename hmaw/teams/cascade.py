@@ -7,8 +7,9 @@ from typing import Any
 
 import dspy
 
+from hmaw.answers.voting import Equivalence, Tally
 from hmaw.errors import InputError, check_count
-from hmaw.member import Member
+from hmaw.members.member import Member
 from hmaw.signatures import Signature, build, typed, unused_name
 from hmaw.team import Team
 from hmaw.teams._parts.calling import FailedResult, ask, attempt, only, steers
@@ -17,7 +18,6 @@ from hmaw.teams._parts.voting_team import VotingTeam, count_votes, voted_outputs
 from hmaw.teams.decentralized import Decentralized
 from hmaw.teams.single import Solve
 from hmaw.transcript import Result
-from hmaw.voting import Equivalence, Tally
 
 Check = Callable[[dict[str, Any], dspy.Prediction], bool]
 

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import dspy
 
 from hmaw.errors import InputError
-from hmaw.member import Member
+from hmaw.members.member import Member
 from hmaw.signatures import Signature, build, typed, unused_name
 from hmaw.team import Team
 from hmaw.teams._parts.calling import FailedResult, ask, attempt, gather, kept, require_any, shuffled

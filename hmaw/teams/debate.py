@@ -6,8 +6,8 @@ from typing import Any
 import dspy
 
 from hmaw.errors import InputError, check_count
-from hmaw.member import Member
-from hmaw.protocols import Protocol
+from hmaw.members.member import Member
+from hmaw.prompting.protocols import Protocol
 from hmaw.signatures import Signature, typed
 from hmaw.team import Team
 from hmaw.teams._parts.agreement import agreement_cue

@@ -8,8 +8,8 @@ from typing import Any
 import dspy
 
 from hmaw.errors import check_choice, check_count
-from hmaw.member import Member
-from hmaw.protocols import Protocol
+from hmaw.members.member import Member
+from hmaw.prompting.protocols import Protocol
 from hmaw.signatures import Signature
 from hmaw.teams._parts.agreement import agreement_cue
 from hmaw.teams._parts.calling import ask, gather, require_any, words_of

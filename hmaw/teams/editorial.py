@@ -6,15 +6,15 @@ from typing import Any, Literal
 
 import dspy
 
+from hmaw.answers.voting import Tally, vote, weights_for
 from hmaw.errors import check_count
-from hmaw.member import Member
-from hmaw.protocols import Protocol
+from hmaw.members.member import Member
+from hmaw.prompting.protocols import Protocol
 from hmaw.signatures import Signature, typed
 from hmaw.team import Team
 from hmaw.teams._parts.calling import FailedResult, ask, attempt, gather, kept, output_named
 from hmaw.teams._parts.members import MAX_ROUNDS, MemberBuilder, Members, RoleSpec, by_role
 from hmaw.transcript import Result
-from hmaw.voting import Tally, vote, weights_for
 
 
 class Research(dspy.Signature):

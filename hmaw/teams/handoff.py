@@ -8,12 +8,12 @@ import dspy
 
 from hmaw import _context
 from hmaw.errors import check_count
-from hmaw.member import Member
+from hmaw.members.member import Member
 from hmaw.signatures import Signature, typed
 from hmaw.team import Team
 from hmaw.teams._parts.calling import FailedResult, all_but, ask, attempt, only, output_named
 from hmaw.teams._parts.members import MAX_ROUNDS, MemberBuilder, Members, RoleSpec
-from hmaw.tools.toolbox import without_tools
+from hmaw.tools.lending import without_tools
 from hmaw.transcript import Result
 
 TRIAGE, HAND_TO = "triage", "hand_to"

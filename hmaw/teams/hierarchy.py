@@ -12,8 +12,8 @@ from hmaw._util.concurrency import in_thread
 from hmaw._util.text import to_text
 from hmaw.agent import Agent
 from hmaw.errors import InputError, check_choice, check_count
-from hmaw.member import Member
-from hmaw.protocols import Protocol
+from hmaw.members.member import Member
+from hmaw.prompting.protocols import Protocol
 from hmaw.signatures import Signature, bind, build, describe_outputs, instructions_of, unused_name
 from hmaw.team import Team
 from hmaw.teams._parts.calling import ask, briefing_of, steers, words_of

@@ -10,8 +10,9 @@ import dspy
 from hmaw._util.concurrency import fan_out
 from hmaw._util.text import normalise, to_text
 from hmaw.agent import Agent
+from hmaw.answers.voting import same_answer
 from hmaw.errors import InputError, RunError, check_count
-from hmaw.member import Member, record_run
+from hmaw.members.member import Member, record_run
 from hmaw.models.embedding_requests import beside
 from hmaw.models.embeddings import Embedder, check_embedder, nearest
 from hmaw.privacy.own import stand_ins_for
@@ -23,7 +24,6 @@ from hmaw.teams._parts.members import MAX_SIZE, RoleSpec, numbered
 from hmaw.teams._parts.voting_team import VotingTeam, warn_if_identical
 from hmaw.teams.single import Solve
 from hmaw.transcript import Result
-from hmaw.voting import same_answer
 
 
 class Reordered(dspy.Signature):

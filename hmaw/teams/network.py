@@ -7,8 +7,8 @@ from typing import Any, Literal
 import dspy
 
 from hmaw.errors import InputError, check_count
-from hmaw.member import Member
-from hmaw.protocols import Protocol
+from hmaw.members.member import Member
+from hmaw.prompting.protocols import Protocol
 from hmaw.signatures import Signature, typed
 from hmaw.team import Team
 from hmaw.teams._parts.calling import FailedResult, all_but, ask, attempt, output_named, steers

@@ -4,7 +4,7 @@ from typing import Any
 
 import dspy
 
-from hmaw.member import Member
+from hmaw.members.member import Member
 from hmaw.signatures import Signature
 from hmaw.teams._parts.calling import ask, gather, kept, require_any
 from hmaw.teams._parts.members import Members, RoleSpec, numbered

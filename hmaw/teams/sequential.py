@@ -6,8 +6,8 @@ from typing import Any
 
 import dspy
 
-from hmaw.member import Member
-from hmaw.protocols import Protocol
+from hmaw.members.member import Member
+from hmaw.prompting.protocols import Protocol
 from hmaw.signatures import Signature
 from hmaw.team import Team
 from hmaw.teams._parts.calling import FailedResult, ask, attempt, kept

@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 
 import dspy
 
-from hmaw.member import Member
+from hmaw.members.member import Member
 from hmaw.signatures import Signature
 from hmaw.team import Team
 from hmaw.teams._parts.calling import ask

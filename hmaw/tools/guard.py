@@ -14,7 +14,7 @@ from hmaw._util.deadlines import exit_as_error, seconds_in, watched
 from hmaw._util.text import to_json
 from hmaw.errors import HmawError, InputError
 from hmaw.tools import ledger
-from hmaw.tools.toolbox import with_lent
+from hmaw.tools.lending import with_lent
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

@@ -9,10 +9,10 @@ import dspy
 from dspy import lm15
 
 from hmaw._util.text import clip, to_text
+from hmaw.chat.media import TextWithMedia, without_media
+from hmaw.chat.shortening import shorter_lengths
+from hmaw.chat.tool_call import ToolCall
 from hmaw.errors import HmawError
-from hmaw.media import TextWithMedia, without_media
-from hmaw.shortening import shorter_lengths
-from hmaw.tool_call import ToolCall
 from hmaw.tools.guard import guarded
 from hmaw.tools.ledger import failure_text
 

@@ -7,7 +7,7 @@ from typing import Any
 from hmaw._util.text import is_closed, to_text
 from hmaw.answers import without_thoughts
 from hmaw.answers.json_text import json_objects, json_value, unfenced
-from hmaw.tool_call import ToolCall
+from hmaw.chat.tool_call import ToolCall
 
 NO_TOOL = "none"
 

@@ -17,9 +17,9 @@ import dspy
 from pydantic.fields import FieldInfo
 
 from hmaw import teamfile
-from hmaw.conversation import conversation_input
+from hmaw.chat.conversation import conversation_input
 from hmaw.errors import InputError
-from hmaw.program import as_team, needs_no_arguments
+from hmaw.programs.program import as_team, needs_no_arguments
 from hmaw.signatures import choices_of, is_required
 from hmaw.team import Team
 from hmaw.teamfile.writer import Writer

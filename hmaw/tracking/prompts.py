@@ -10,7 +10,7 @@ import dspy
 
 from hmaw.bridges.prompts import Prompt
 from hmaw.errors import InputError, RunError
-from hmaw.program import as_team
+from hmaw.programs.program import as_team
 from hmaw.team import Team, prompt_owners
 from hmaw.tracking import store
 

@@ -12,11 +12,11 @@ from functools import partial
 from typing import Any
 
 from hmaw._util.text import to_json
-from hmaw.conversation import Conversation
+from hmaw.chat.conversation import Conversation
 from hmaw.privacy.stand_ins import StandIns
-from hmaw.recording import Call, observers
 from hmaw.tracking import store
 from hmaw.transcript import Turn
+from hmaw.turns.recording import Call, observers
 
 EXPORT_WAIT = 5  # Seconds with no byte from the server.
 MOST_FAILURES = 3  # At the end of a block, after which the traces that are still waiting are given up.

@@ -11,8 +11,8 @@ from hmaw.views.diagram import Diagram
 from hmaw.views.facts import HEADINGS, contribution_rows, footer, note_on
 
 if TYPE_CHECKING:
+    from hmaw.roster import Entry
     from hmaw.transcript import Result, Transcript, Turn
-    from hmaw.views.roster import Entry
 
 _TEXT = "white-space:pre-wrap;overflow-wrap:anywhere;font-family:inherit;margin:.2em 0 .8em 1.1em"
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from hmaw._util.chat import Line, read_message
+from hmaw.chat.lines import Line, read_message
 from hmaw.errors import InputError
 from hmaw.transcript import Result, Turn, fields_as_text
 

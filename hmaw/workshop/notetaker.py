@@ -8,14 +8,14 @@ from typing import Any
 
 import dspy
 
-from hmaw._util.chat import SYSTEM_ROLES, Line, as_text
 from hmaw._util.text import clip, normalise
 from hmaw.agent import Agent
+from hmaw.chat.lines import SYSTEM_ROLES, Line, as_text
 from hmaw.errors import InputError, check_count
 from hmaw.models.factory import as_lm
 from hmaw.models.failures import is_bad_reply, is_row_level
-from hmaw.notes import LONGEST, Notes
 from hmaw.privacy.stand_ins import StandIns
+from hmaw.prompting.notes import LONGEST, Notes
 from hmaw.workshop.conversation import lines_of
 
 MOST = 3  # From one call.

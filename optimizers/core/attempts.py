@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from hmaw._util.text import sentences
 from hmaw.optimizers.core.lessons import Lesson
-from hmaw.views.difference import unified
+from hmaw.teamfile.difference import unified
 
 
 @dataclass(frozen=True)

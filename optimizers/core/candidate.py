@@ -15,8 +15,8 @@ from hmaw._util.text import to_json
 from hmaw.agent import Agent
 from hmaw.models.gated import ungated
 from hmaw.optimizers.core.privacy import Shipping
-from hmaw.predictors import agents_of, tunable_predictors
-from hmaw.program import copy_sharing
+from hmaw.programs.predictors import agents_of, tunable_predictors
+from hmaw.programs.program import copy_sharing
 from hmaw.teamfile.undoing import Deleted, deleted_from
 
 

@@ -16,6 +16,7 @@ from hmaw.evals.identity import hashes_of
 from hmaw.evals.judge_check import annotate, check_for, have_only_grown, rows_to_check
 from hmaw.evals.missing import why_missing
 from hmaw.evals.reports.results import Comparison
+from hmaw.members.provenance import OpenTest
 from hmaw.models import freshness
 from hmaw.optimizers.core.collapse import collapses
 from hmaw.optimizers.core.evaluator import Rows
@@ -24,8 +25,7 @@ from hmaw.optimizers.core.samples import AT_BEST, Samples, is_sampled
 from hmaw.optimizers.core.sequential import SequentialTest
 from hmaw.optimizers.core.splits import group_key
 from hmaw.optimizers.core.tries import Tries, share_of
-from hmaw.predictors import agents_of, calls_per_query
-from hmaw.provenance import OpenTest
+from hmaw.programs.predictors import agents_of, calls_per_query
 
 MOST_DRAWS = 4
 JUDGE_CHECKS = 30  # The calls that are kept for checking a judge, where rows are rated.

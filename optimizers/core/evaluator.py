@@ -20,9 +20,9 @@ from hmaw.evals.runner import Runner, is_replayable
 from hmaw.models.gate import Gate
 from hmaw.optimizers.core.candidate import Candidate, owners_in
 from hmaw.optimizers.core.goal import Goal
-from hmaw.predictors import calls_per_query
-from hmaw.replay import Override
+from hmaw.programs.predictors import calls_per_query
 from hmaw.transcript import Turn
+from hmaw.turns.replay import Override
 from hmaw.usage import dollars
 
 Rows = Sequence[dspy.Example]

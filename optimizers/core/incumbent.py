@@ -10,7 +10,7 @@ from hmaw.models.freshness import fresh_replies
 from hmaw.models.settings import SETTINGS
 from hmaw.optimizers.core.report import Optimization
 from hmaw.optimizers.core.run import OptimizationRun
-from hmaw.predictors import agents_of
+from hmaw.programs.predictors import agents_of
 from hmaw.transcript import describe_failure
 
 

@@ -53,11 +53,11 @@ from hmaw.optimizers.core.teaching import (
     with_teacher_paid,
 )
 from hmaw.optimizers.core.tracking import optimization_entry
-from hmaw.predictors import agents_of, calls_per_query
 from hmaw.privacy.own import stand_ins_for
+from hmaw.programs.predictors import agents_of, calls_per_query
+from hmaw.programs.warmup import check_models, models_of, warm_up
 from hmaw.team import Team
 from hmaw.tracking.runs import Run
-from hmaw.warmup import check_models, models_of, warm_up
 
 _NOT_SETTINGS = ("metric", "reflection_model", "concurrency", "checkpoint", "progress", "track", "proposer")
 

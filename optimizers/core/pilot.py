@@ -6,13 +6,13 @@ import dspy
 
 from hmaw import _context
 from hmaw.agent import Agent
-from hmaw.assistant import Assistant
 from hmaw.evals.customer import customer_of
 from hmaw.evals.runner import Runner, is_replayable
-from hmaw.member import named_members
+from hmaw.members.member import named_members
 from hmaw.models.gate import Gate
-from hmaw.predictors import agents_of, calls_per_query
+from hmaw.programs.predictors import agents_of, calls_per_query
 from hmaw.teams import KINDS
+from hmaw.teams.assistant import Assistant
 
 PILOT_ROWS = 3
 _BUILT_IN = (Agent, Assistant, *KINDS.values())

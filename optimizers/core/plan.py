@@ -14,7 +14,7 @@ from hmaw.evals.identity import TEST_SHARE
 from hmaw.models.prices import guess_prices
 from hmaw.optimizers.core.sequential import detectable_gain, rows_to_show
 from hmaw.optimizers.core.splits import MIN_HOLDOUT, MIN_TRAIN, MIN_VALIDATION, Pool
-from hmaw.predictors import agents_of
+from hmaw.programs.predictors import agents_of
 from hmaw.usage import guessed_dollars
 
 CONFIRMATION_SHARE = 0.5  # The most of the calls, the cost and the time.

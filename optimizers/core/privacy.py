@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from hmaw.pool import Pool
 from hmaw.privacy.stand_ins import StandIns
+from hmaw.prompting.pool import Pool
 
 
 class Shipping:

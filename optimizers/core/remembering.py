@@ -8,11 +8,11 @@ import dspy
 from hmaw import _context
 from hmaw.evals.identity import are_among, hashes_of
 from hmaw.evals.reports.scores import gain_text, score_text
+from hmaw.members.provenance import Origin, Provenance, line_hash, provenance_of, text_hash
 from hmaw.optimizers.core.confirmation import subject_of
 from hmaw.optimizers.core.report import Optimization
 from hmaw.optimizers.core.run import OptimizationRun
-from hmaw.predictors import agents_of, modules_by_path
-from hmaw.provenance import Origin, Provenance, line_hash, provenance_of, text_hash
+from hmaw.programs.predictors import agents_of, modules_by_path
 from hmaw.teamfile.undoing import additions_to, deleted_from
 
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import dspy
 
-from hmaw.member import named_members
+from hmaw.members.member import named_members
 from hmaw.optimizers.core.candidate import Candidate, copy_of
-from hmaw.predictors import agents_of
+from hmaw.programs.predictors import agents_of
 from hmaw.team import Team
 from hmaw.teams import KINDS
 

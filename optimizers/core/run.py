@@ -14,13 +14,13 @@ from hmaw._util.progress import duration
 from hmaw.errors import BudgetExceeded, HmawError, OutOfTime, RunError
 from hmaw.evals.checkpoint import Checkpoint
 from hmaw.evals.metrics import Metric
+from hmaw.members.provenance import OpenTest
 from hmaw.models.gate import Gate
 from hmaw.optimizers.core.evaluator import CandidateEvaluator
 from hmaw.optimizers.core.plan import CONFIRMATION_SHARE, Plan
 from hmaw.optimizers.core.report import Optimization
 from hmaw.optimizers.core.sequential import FIRST_BATCH
 from hmaw.optimizers.core.splits import Splits
-from hmaw.provenance import OpenTest
 from hmaw.stats import gain_error
 from hmaw.transcript import describe_failure
 from hmaw.usage import Usage

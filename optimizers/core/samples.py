@@ -13,12 +13,12 @@ from hmaw.evals.objectives import Objective
 from hmaw.evals.outcome import Outcome
 from hmaw.evals.reports.results import Comparison, Evaluation, groups_of
 from hmaw.evals.runner import Runner
+from hmaw.members.provenance import Pair
 from hmaw.optimizers.core.candidate import copy_of
 from hmaw.optimizers.core.evaluator import Rows, mean_score
 from hmaw.optimizers.core.run import OptimizationRun
 from hmaw.optimizers.core.splits import group_key
-from hmaw.predictors import agents_of
-from hmaw.provenance import Pair
+from hmaw.programs.predictors import agents_of
 from hmaw.stats import Interval, mean_interval
 from hmaw.usage import Usage
 

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from statistics import NormalDist, fmean
 
 from hmaw import stats
-from hmaw.provenance import Pair
+from hmaw.members.provenance import Pair
 
 ANYTIME_SHARE = 0.2
 LOOK_SHARES = (0.7, 0.08, 0.02)

@@ -13,7 +13,7 @@ from hmaw.errors import InputError
 from hmaw.evals.data.sampling import stratified
 from hmaw.evals.examples import inputs_for
 from hmaw.evals.identity import TEST_SHARE, are_among, are_learned, group_of, position, row_hash, with_alike_grouped
-from hmaw.provenance import provenance_of
+from hmaw.members.provenance import provenance_of
 
 MIN_TRAIN = MIN_VALIDATION = 3
 MIN_HOLDOUT = 4  # With fewer, not even a win on every row passes the test at 0.1.

@@ -9,6 +9,7 @@ from hmaw.errors import InputError
 from hmaw.evals.customer import expected_calls
 from hmaw.evals.identity import are_among, are_learned, with_alike_grouped
 from hmaw.evals.metrics.grading import Metric, calls_of
+from hmaw.members.provenance import OpenTest, provenance_of
 from hmaw.optimizers.core.attempts import Change
 from hmaw.optimizers.core.confirmation import confirm, subject_of
 from hmaw.optimizers.core.plan import Plan, default_calls
@@ -16,8 +17,7 @@ from hmaw.optimizers.core.report import Optimization
 from hmaw.optimizers.core.run import OptimizationRun
 from hmaw.optimizers.core.splits import Splits, distinct
 from hmaw.optimizers.core.verdict import measures, verdict_on
-from hmaw.predictors import agents_of
-from hmaw.provenance import OpenTest, provenance_of
+from hmaw.programs.predictors import agents_of
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -22,7 +22,7 @@ from hmaw.optimizers.core.evaluator import PERFECT
 from hmaw.optimizers.core.plan import Plan
 from hmaw.optimizers.core.run import OptimizationRun
 from hmaw.optimizers.core.splits import MIN_HOLDOUT, MIN_TRAIN, MIN_VALIDATION, Splits, outputs_of
-from hmaw.predictors import agents_of
+from hmaw.programs.predictors import agents_of
 
 Teacher: TypeAlias = dspy.Module | dspy.BaseLM | str
 

@@ -8,7 +8,7 @@ from hmaw.optimizers.core.attempts import Change
 from hmaw.optimizers.core.candidate import Candidate
 from hmaw.optimizers.core.confirmation import Confirmation
 from hmaw.optimizers.core.run import OptimizationRun
-from hmaw.views.difference import unified
+from hmaw.teamfile.difference import unified
 
 FOR_REVIEW = ("promising", "held", "undecided")  # These keep the seed, and leave a challenger that is worth a look.
 

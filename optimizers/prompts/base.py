@@ -9,10 +9,10 @@ from functools import partial
 import dspy
 
 from hmaw._util.text import clip, to_text
+from hmaw.chat.media import without_media
 from hmaw.errors import InputError, check_count
 from hmaw.evals.examples import inputs_for, labels_for
 from hmaw.evals.objectives import OwnObjective
-from hmaw.media import without_media
 from hmaw.models.factory import as_lm
 from hmaw.optimizers.core.candidate import Candidate
 from hmaw.optimizers.core.distillation import MARGIN
@@ -31,7 +31,7 @@ from hmaw.optimizers.search.kinds import KINDS
 from hmaw.optimizers.search.reflector import Reflector, ReflectorDown
 from hmaw.optimizers.search.screening import Screen
 from hmaw.optimizers.search.state import SearchState
-from hmaw.predictors import agents_of, calls_per_query
+from hmaw.programs.predictors import agents_of, calls_per_query
 
 HARD_TO_CONFIRM = 0.6  # A plan that could confirm only a larger gain is warned of before anything is spent.
 

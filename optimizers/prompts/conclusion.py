@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from hmaw.errors import BudgetExceeded
 from hmaw.evals.reports.results import Evaluation
+from hmaw.members.provenance import provenance_of
 from hmaw.models.gated import through
 from hmaw.optimizers.core.attempts import Attempt, Change, Credit
 from hmaw.optimizers.core.candidate import Candidate
@@ -17,8 +18,7 @@ from hmaw.optimizers.core.teaching import is_taught
 from hmaw.optimizers.core.verdict import changes, measures
 from hmaw.optimizers.prompts.procedure import Procedure
 from hmaw.optimizers.search.state import SearchState, Trial
-from hmaw.predictors import agents_of
-from hmaw.provenance import provenance_of
+from hmaw.programs.predictors import agents_of
 
 
 def conclude(run: OptimizationRun, search: SearchState, procedure: Procedure) -> Optimization:

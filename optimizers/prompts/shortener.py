@@ -10,6 +10,7 @@ import dspy
 from hmaw.errors import InputError
 from hmaw.evals.outcome import Outcome
 from hmaw.evals.reports.scores import per_query
+from hmaw.members.provenance import line_hash, provenance_of
 from hmaw.optimizers.core.candidate import Candidate
 from hmaw.optimizers.core.evaluator import Rows
 from hmaw.optimizers.core.replicas import Group, title_of
@@ -20,7 +21,6 @@ from hmaw.optimizers.prompts.procedure import Procedure
 from hmaw.optimizers.proposers.proposal import Proposal, applied
 from hmaw.optimizers.search.interface import Search, state_of
 from hmaw.optimizers.search.state import SearchState
-from hmaw.provenance import line_hash, provenance_of
 
 MARGIN = 0.03
 TRIALS = 10  # The rows are as many as the budget could run so many times.

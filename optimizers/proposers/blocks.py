@@ -9,7 +9,6 @@ from itertools import islice
 import dspy
 
 from hmaw._util.text import clip
-from hmaw.adapter import reply_for
 from hmaw.agent import Agent
 from hmaw.errors import InputError
 from hmaw.evals.examples import inputs_for, labels_for
@@ -28,6 +27,7 @@ from hmaw.optimizers.search.ownership import Parts
 from hmaw.optimizers.search.reflector import Case, Reply, Request
 from hmaw.optimizers.search.screening import COPIED, bare
 from hmaw.optimizers.search.state import SearchState, Trial
+from hmaw.prompting.adapter import reply_for
 
 Proposer = Callable[[str, str, list[Outcome]], str]
 

@@ -7,10 +7,11 @@ from typing import Any, TypeVar
 import dspy
 
 from hmaw._util.text import normalise
-from hmaw.conversation import conversation_input
+from hmaw.answers.voting import same_answer
+from hmaw.chat.conversation import conversation_input
+from hmaw.chat.media import without_media
 from hmaw.evals.data.sampling import class_of, grouped
 from hmaw.evals.outcome import Outcome
-from hmaw.media import without_media
 from hmaw.models.context_window import ASSUMED_TOKENS, context_tokens
 from hmaw.optimizers.core.evaluator import PERFECT
 from hmaw.optimizers.core.replicas import Group
@@ -18,7 +19,6 @@ from hmaw.optimizers.proposers.examples import Solved
 from hmaw.optimizers.search.kinds import Demos
 from hmaw.optimizers.search.reflector import CHARACTERS_PER_TOKEN
 from hmaw.optimizers.search.state import SearchState
-from hmaw.voting import same_answer
 
 T = TypeVar("T")
 

@@ -16,14 +16,14 @@ from pydantic.fields import FieldInfo
 from hmaw.evals.choices import words_in
 from hmaw.evals.examples import inputs_for, labels_for, right_answer
 from hmaw.evals.runner import replayable
-from hmaw.member import record_run
+from hmaw.members.member import record_run
 from hmaw.models.interception import Withheld, intercepting, withhold
 from hmaw.optimizers.core.replicas import Group
 from hmaw.optimizers.proposers.labels import AgentLabels, Outputs
 from hmaw.optimizers.search.screening import COMMON
 from hmaw.optimizers.search.state import SearchState
-from hmaw.replay import Replay
 from hmaw.transcript import Transcript
+from hmaw.turns.replay import Replay
 
 MOST_REHEARSED = 2000  # Rows. The team's own code runs on each.
 MOST_COMPARED = 1000  # Examples, from which some are chosen to cover the outputs.

@@ -23,8 +23,8 @@ from hmaw.optimizers.core.replicas import Group, title_of
 from hmaw.optimizers.search import evidence
 from hmaw.optimizers.search.reflector import Case, Reply, Request
 from hmaw.optimizers.search.state import SearchState
-from hmaw.replay import text_outputs
 from hmaw.transcript import Turn
+from hmaw.turns.replay import text_outputs
 
 Outputs = dict[str, Any]
 Labels = dict[int, Outputs]  # By the row's identity.

@@ -8,11 +8,11 @@ from statistics import fmean
 import dspy
 
 from hmaw.agent import Agent
+from hmaw.chat.media import without_media
 from hmaw.errors import RunError
 from hmaw.evals.data.sampling import class_of
 from hmaw.evals.examples import inputs_for
 from hmaw.evals.identity import scoring, sources_of
-from hmaw.media import without_media
 from hmaw.models import embeddings
 from hmaw.models.gated import through
 from hmaw.optimizers.core.replicas import Group
@@ -21,7 +21,7 @@ from hmaw.optimizers.proposers.examples import Solved
 from hmaw.optimizers.proposers.proposal import Proposal
 from hmaw.optimizers.search.kinds import Pools
 from hmaw.optimizers.search.state import SearchState
-from hmaw.pool import Pool
+from hmaw.prompting.pool import Pool
 from hmaw.signatures import choices_of
 
 FEWEST_EXAMPLES = 50  # With fewer, a fixed set can show a good part of them.

@@ -17,7 +17,7 @@ from hmaw.optimizers.search.kinds import ToolDescriptions
 from hmaw.optimizers.search.reflector import Request
 from hmaw.optimizers.search.screening import COPIED
 from hmaw.optimizers.search.state import SearchState
-from hmaw.tools.toolbox import as_tools, described, lend, reserved_for, with_lent
+from hmaw.tools.lending import as_tools, described, lend, reserved_for, with_lent
 
 Descriptions = dict[str, str]
 

@@ -9,20 +9,20 @@ import dspy
 
 from hmaw._util.text import clip, to_text
 from hmaw.agent import Agent
+from hmaw.chat.media import without_media
 from hmaw.evals.blame import FINDINGS, best_of
 from hmaw.evals.examples import inputs_for, labels_for
 from hmaw.evals.outcome import Outcome
 from hmaw.evals.ratings import feedback_on
-from hmaw.media import without_media
-from hmaw.messages import heading
 from hmaw.models.weights import CHECKPOINTS
 from hmaw.optimizers.core.candidate import Candidate
 from hmaw.optimizers.core.replicas import Group
 from hmaw.optimizers.search.feedback import feedback_for
 from hmaw.optimizers.search.reflector import Case
 from hmaw.optimizers.search.state import SearchState
+from hmaw.prompting.messages import heading
 from hmaw.signatures import describe_outputs
-from hmaw.tools.toolbox import as_tools
+from hmaw.tools.lending import as_tools
 from hmaw.transcript import Transcript, Turn, fields_as_text
 
 T = TypeVar("T")

@@ -4,7 +4,7 @@ import dspy
 
 from hmaw.agent import Agent
 from hmaw.optimizers.core.candidate import Kind
-from hmaw.pool import Pool
+from hmaw.prompting.pool import Pool
 
 Demos = tuple[dspy.Example, ...]
 

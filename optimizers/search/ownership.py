@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import dspy
 
-from hmaw.predictors import agents_of
-from hmaw.provenance import line_hash, provenance_of
+from hmaw.members.provenance import line_hash, provenance_of
+from hmaw.programs.predictors import agents_of
 
 
 class Parts(NamedTuple):

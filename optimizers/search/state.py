@@ -20,7 +20,7 @@ from hmaw.optimizers.search.credit import CreditAssigner
 from hmaw.optimizers.search.ownership import Ownership
 from hmaw.optimizers.search.reflector import Reflector
 from hmaw.optimizers.search.screening import Screen
-from hmaw.predictors import agents_of
+from hmaw.programs.predictors import agents_of
 
 PROMPTED_WEIGHT = 0.5  # Of a gain on a row that the proposer saw. It says less about new rows.
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from hmaw.agent import Agent
 from hmaw.errors import InputError
-from hmaw.member import members_of
+from hmaw.members.member import members_of
 from hmaw.team import Team
 from hmaw.teams import (
     Centralized,

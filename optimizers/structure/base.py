@@ -16,7 +16,7 @@ from hmaw.optimizers.core.splits import MIN_VALIDATION, Pool
 from hmaw.optimizers.core.verdict import changes, measures
 from hmaw.optimizers.structure.leaderboard import FIRST_RUNG, Leaderboard
 from hmaw.optimizers.structure.report import Selection
-from hmaw.predictors import calls_per_query
+from hmaw.programs.predictors import calls_per_query
 
 BASELINE_SAMPLES = 5
 DEFAULT_CONFIRMED = 400  # The most rows that the default budget allows for confirming on.

@@ -14,10 +14,10 @@ from hypothesis import strategies as st
 
 import hmaw
 from hmaw import answers
-from hmaw.adapter import PlainAdapter
 from hmaw.answers.values import as_type
+from hmaw.answers.voting import same_answer
 from hmaw.evals import metrics
-from hmaw.voting import same_answer
+from hmaw.prompting.adapter import PlainAdapter
 
 UNREADABLE = Ellipsis
 OPTIONS = {"A": "Aspirin", "B": "Vitamin C", "C": "A rest", "D": "Zinc"}

@@ -13,8 +13,8 @@ from hmaw.evals.metrics import Rubric
 from hmaw.evals.outcome import Outcome
 from hmaw.evals.reports.results import Evaluation
 from hmaw.judge import Judge, RubricJudge
+from hmaw.members.provenance import JudgeCheck, Rated
 from hmaw.optimizers import tune_judge
-from hmaw.provenance import JudgeCheck, Rated
 from hmaw.testing import LoopbackServer, ScriptedLM
 
 

@@ -11,7 +11,7 @@ import dspy
 import pytest
 
 import hmaw
-import hmaw.program
+import hmaw.programs.program
 from hmaw.evals import Benchmark, Customer, compare, evaluate, explain
 from hmaw.optimizers import MASGEPA
 from hmaw.testing import ScriptedLM, UseTool
@@ -114,7 +114,7 @@ def test_pass_k_is_the_chance_that_every_try_passes(configure):
     assert "pass^3 0.0%" in str(report)
 
 
-@pytest.mark.parametrize("wrap", [lambda program: program, hmaw.program.Program])
+@pytest.mark.parametrize("wrap", [lambda program: program, hmaw.programs.program.Program])
 def test_a_plain_program_holds_a_conversation(configure, wrap):
     configure("<reply>Hello.</reply>")
     rows = Benchmark([{"chat": Customer("Hi.", "More.")}], "chat -> reply", ended).rows

@@ -13,9 +13,9 @@ from hmaw.evals.choices import choices_for, values_of
 from hmaw.evals.runner import Runner
 from hmaw.models.gate import Gate
 from hmaw.models.journal import Journal
-from hmaw.program import as_team
-from hmaw.replay import Resample, Silence
+from hmaw.programs.program import as_team
 from hmaw.testing import UseTool
+from hmaw.turns.replay import Resample, Silence
 
 ROW = dspy.Example(question="Where is my parcel?", answer="from shipping").with_inputs("question")
 ROUTE = "question -> desk: Literal['billing', 'returns', 'shipping']"

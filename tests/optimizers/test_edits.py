@@ -4,11 +4,11 @@ import dspy
 import pytest
 
 import hmaw
+from hmaw.members.provenance import Provenance, line_hash
 from hmaw.optimizers import APE, MASGEPA, MASMIPRO
 from hmaw.optimizers.search.edits import TextEdit, read_reply, unwrapped
 from hmaw.optimizers.search.ownership import Ownership
 from hmaw.optimizers.search.screening import Screen
-from hmaw.provenance import Provenance, line_hash
 from hmaw.teamfile.undoing import Deleted
 from hmaw.testing import ScriptedLM
 

@@ -12,9 +12,9 @@ import hmaw
 from hmaw.evals import evaluate
 from hmaw.evals.objectives import objective_for
 from hmaw.evals.outcome import Outcome
+from hmaw.members.provenance import Pair
 from hmaw.optimizers import MASGEPA, PromptOptimizer
 from hmaw.optimizers.core.sequential import SequentialTest
-from hmaw.provenance import Pair
 
 SIGNATURE = "text -> label"
 ROWS = [

@@ -5,8 +5,8 @@ from statistics import fmean, median
 
 import pytest
 
+from hmaw.members.provenance import Pair
 from hmaw.optimizers.core.sequential import SequentialTest, detectable_gain, rows_to_show
-from hmaw.provenance import Pair
 
 LEVEL = 0.1
 

@@ -20,9 +20,9 @@ os.environ.update(LITELLM_LOCAL_MODEL_COST_MAP="True", MLFLOW_DISABLE_TELEMETRY=
 import dspy
 
 import hmaw
+from hmaw.members.provenance import Pair
 from hmaw.optimizers import MASGEPA
 from hmaw.optimizers.core.sequential import SequentialTest
-from hmaw.provenance import Pair
 from hmaw.stats import gain_p_value
 from hmaw.testing import ScriptedLM
 

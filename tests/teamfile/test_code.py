@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 import hmaw
-from hmaw.program import Program
-from hmaw.provenance import Provenance, line_hash
+from hmaw.members.provenance import Provenance, line_hash
+from hmaw.programs.program import Program
 
 CODE = '''
 import dspy

@@ -12,8 +12,8 @@ import pytest
 import hmaw
 from hmaw import teamfile
 from hmaw.cli.builders.optimizers import KINDS
+from hmaw.members.provenance import Provenance, line_hash, provenance_of
 from hmaw.optimizers import PromptOptimizer
-from hmaw.provenance import Provenance, line_hash, provenance_of
 from hmaw.testing import Fault, LoopbackServer
 
 OWN = "Say odd or even.\n\n```\nitem 2: even\n```\n\nBe brief."

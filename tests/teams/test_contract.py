@@ -10,7 +10,7 @@ import pytest
 
 import hmaw
 from hmaw.optimizers import MASGEPA
-from hmaw.protocols import PROTOCOLS
+from hmaw.prompting.protocols import PROTOCOLS
 from hmaw.teams import KINDS, options_of
 from hmaw.teams._parts.voting_team import VotingTeam
 from hmaw.testing import Fault, LoopbackServer, ScriptedLM

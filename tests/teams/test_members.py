@@ -4,7 +4,7 @@ import dspy
 import pytest
 
 import hmaw
-from hmaw.member import members_of
+from hmaw.members.member import members_of
 from hmaw.teams import KINDS
 from hmaw.testing import ScriptedLM
 from hmaw.tools import lend

@@ -9,8 +9,8 @@ import dspy
 import pytest
 
 import hmaw
-from hmaw.replay import Replay
 from hmaw.testing import ScriptedLM
+from hmaw.turns.replay import Replay
 
 
 class Fan(hmaw.Team):

@@ -2,10 +2,10 @@
 
 import warnings
 
-from hmaw._util.chat import as_text, read_message
-from hmaw._util.chat_forms import Message, is_chat, messages_in
 from hmaw._util.text import clip, normalise, to_text
 from hmaw.answers import without_thoughts
+from hmaw.chat.formats import Message, is_chat, messages_in
+from hmaw.chat.lines import as_text, read_message
 from hmaw.errors import InputError
 from hmaw.evals.data.cells import structured
 from hmaw.evals.data.columns import CHATS, INPUTS

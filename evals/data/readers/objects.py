@@ -7,7 +7,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from hmaw._util.chat import is_conversation
+from hmaw.chat.lines import is_conversation
 from hmaw.errors import InputError
 from hmaw.evals.data.readers.grid import Entry, Record, chosen_part, is_usual_header
 

@@ -11,13 +11,12 @@ from pathlib import Path
 import dspy
 
 from hmaw import teamfile
-from hmaw.assistant import Assistant
+from hmaw.chat.conversation import conversation_input
 from hmaw.cli.builders.imports import import_object
 from hmaw.cli.builders.metrics import Metrics
 from hmaw.cli.builders.teachers import Teachers
 from hmaw.cli.builders.teams import ASSISTANT, Teams
 from hmaw.cli.groups import DataFlags
-from hmaw.conversation import conversation_input
 from hmaw.errors import InputError
 from hmaw.evals.benchmark import Benchmark
 from hmaw.evals.benchmarks import NAMES, load_benchmark
@@ -29,6 +28,7 @@ from hmaw.evals.reports.render import page
 from hmaw.signatures import Signature, build
 from hmaw.team import Team
 from hmaw.teams import kind_named
+from hmaw.teams.assistant import Assistant
 
 
 @dataclass(frozen=True)

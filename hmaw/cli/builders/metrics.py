@@ -9,11 +9,11 @@ from typing import Any
 import dspy
 
 from hmaw import teamfile
+from hmaw.chat.conversation import conversation_input
 from hmaw.cli.builders.imports import import_function
 from hmaw.cli.builders.models import Models
 from hmaw.cli.builders.teams import Teams
 from hmaw.cli.groups import MetricFlags
-from hmaw.conversation import conversation_input
 from hmaw.errors import InputError
 from hmaw.evals import metrics
 from hmaw.evals.benchmark import Benchmark

@@ -13,7 +13,6 @@ import dspy
 
 from hmaw import teamfile
 from hmaw._util.decoding import read_text
-from hmaw.assistant import Assistant
 from hmaw.bridges import External
 from hmaw.bridges.detection import bridge_for
 from hmaw.cli.builders.imports import import_function, import_module, import_object, with_types
@@ -21,7 +20,8 @@ from hmaw.cli.builders.models import Models
 from hmaw.cli.groups import ModelFlags, TeamFlags
 from hmaw.errors import InputError, check_count
 from hmaw.models.weights import is_local
-from hmaw.program import Program, needs_no_arguments
+from hmaw.programs.program import Program, needs_no_arguments
+from hmaw.prompting.templates import why_unfillable
 from hmaw.signatures import Signature, as_signature, build, choices_of
 from hmaw.team import Team
 from hmaw.teamfile import outline
@@ -29,8 +29,8 @@ from hmaw.teamfile.replacing import model_names
 from hmaw.teamfile.resolver import Resolver
 from hmaw.teams import KINDS, Hierarchy, kind_named, sampling_for
 from hmaw.teams._parts.titles import MAX_DEPTH
+from hmaw.teams.assistant import Assistant
 from hmaw.teams.factory import Factory, factory_for
-from hmaw.templates import why_unfillable
 
 # The embedded model writes about 15 tokens a second on two cores, and a label needs little guidance.
 LOCAL_GUIDANCE, LOCAL_GUIDANCE_FOR_LABELS = 64, 16

@@ -42,12 +42,12 @@ def ask(
     from hmaw._util.progress import say
     from hmaw.cli import display
     from hmaw.cli.builders.teams import Teams
-    from hmaw.recording import watch
+    from hmaw.programs.tools import with_guarded_tools
+    from hmaw.programs.warmup import warm_up
     from hmaw.teams import Hierarchy, Reflective
-    from hmaw.tools.programs import with_guarded_tools
     from hmaw.transcript import fields_as_text
+    from hmaw.turns.recording import watch
     from hmaw.views import facts, terminal
-    from hmaw.warmup import warm_up
 
     program = Teams.of(shape, model).for_queries(team)
     if prompt_only and not isinstance(program, Hierarchy):

@@ -36,8 +36,8 @@ def compile_team(
     from hmaw.cli.builders.metrics import Metrics
     from hmaw.cli.builders.teams import Teams
     from hmaw.evals.metrics.grading import grader
-    from hmaw.member import named_members
-    from hmaw.warmup import warm_up
+    from hmaw.members.member import named_members
+    from hmaw.programs.warmup import warm_up
 
     source, out = Data(**vars(data)), out.expanduser()
     source.check_team_out(out)

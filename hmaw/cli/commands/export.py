@@ -23,7 +23,7 @@ def export_team(
     from hmaw._util.progress import say
     from hmaw.cli import outputs
     from hmaw.cli.builders.teams import Teams
-    from hmaw.exporting import FORMAT, export
+    from hmaw.teamfile.exporting import FORMAT, export
 
     check_writable(out := out.expanduser())
     if outputs.is_taken(out):

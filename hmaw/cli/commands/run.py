@@ -34,7 +34,6 @@ def run_rows(
     and asks again for the rows that failed.
     """
     from hmaw._util.progress import counter, say
-    from hmaw.assistant import Assistant
     from hmaw.cli import display, outputs, preview
     from hmaw.cli.builders.data import Data
     from hmaw.cli.builders.teams import Teams
@@ -44,9 +43,10 @@ def run_rows(
     from hmaw.evals.benchmarks.from_data import infer_signature
     from hmaw.evals.fingerprints import fingerprint
     from hmaw.models.gate import Gate
+    from hmaw.programs.warmup import warm_up
     from hmaw.signatures import build, instructions_of
+    from hmaw.teams.assistant import Assistant
     from hmaw.tools.ledger import kept_in
-    from hmaw.warmup import warm_up
 
     Data(data).check_out(out := out.expanduser(), team)
     teams = Teams.of(shape, model)

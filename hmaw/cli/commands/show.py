@@ -31,8 +31,8 @@ def show(
     from hmaw import teamfile
     from hmaw.cli import display
     from hmaw.cli.builders.teams import Teams
-    from hmaw.views.difference import difference, print_difference
-    from hmaw.views.roster import print_team
+    from hmaw.roster import print_team
+    from hmaw.teamfile.difference import difference, print_difference
 
     if other and (instructions or agent):
         raise InputError("--instructions and --agent are for one team. Leave the other out.")

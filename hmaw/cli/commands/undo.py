@@ -34,8 +34,8 @@ def undo(
     from hmaw._util.progress import say
     from hmaw.cli import outputs
     from hmaw.cli.builders.teams import Teams
-    from hmaw.program import Program
-    from hmaw.views.difference import difference, print_difference
+    from hmaw.programs.program import Program
+    from hmaw.teamfile.difference import difference, print_difference
 
     file = file.expanduser()
     teamfile.check_destination(out := (out or file).expanduser())
@@ -62,7 +62,7 @@ def undo(
 
 def _seed_of(team: "Team", file: Path) -> str:
     """Find the file that the team's latest run was given: beside `file`, or else in MLflow."""
-    from hmaw.provenance import provenance_of, text_hash
+    from hmaw.members.provenance import provenance_of, text_hash
     from hmaw.teamfile import SIZE_LIMIT
     from hmaw.tracking.download import download
 

@@ -10,15 +10,15 @@ from typing import Any, Literal
 import dspy
 
 from hmaw.agent import Agent, configured_model
+from hmaw.answers.voting import Equivalence, Tally, vote, weights_for
 from hmaw.errors import InputError, check_choice
-from hmaw.member import Member
-from hmaw.protocols import Protocol
+from hmaw.members.member import Member
+from hmaw.prompting.protocols import Protocol
 from hmaw.signatures import Signature, build, choices_of, typed, unused_name
 from hmaw.team import Team
 from hmaw.teams._parts.calling import FailedResult, ask, attempt, gather, require_any, shuffled
 from hmaw.teams._parts.members import MemberBuilder, Members, RoleSpec
 from hmaw.transcript import Result, Transcript
-from hmaw.voting import Equivalence, Tally, vote, weights_for
 
 VOTE_OPTIONS = ("weights", "equivalent", "vote_on", "free_text", "shared", "stop_early")
 

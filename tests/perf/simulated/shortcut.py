@@ -15,8 +15,8 @@ from dspy.adapters.base import prompt_to_openai_messages
 from hmaw._util import concurrency
 from hmaw.agent import Agent
 from hmaw.models import gate
-from hmaw.recording import Recording
 from hmaw.transcript import Result, Transcript, Turn
+from hmaw.turns.recording import Recording
 from hmaw.usage import Usage
 
 HIT = Usage(cache_hits=1)

@@ -11,7 +11,7 @@ from simulated.tables import table
 from simulated.writer import Writer
 
 import hmaw
-from hmaw.warmup import GREETING
+from hmaw.programs.warmup import GREETING
 from timed.model import NAME, model
 
 CONCURRENCY, LATENCY = 32, 0.2

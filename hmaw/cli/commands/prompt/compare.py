@@ -45,7 +45,7 @@ def compare(
     from hmaw.cli.builders.models import Models
     from hmaw.cli.commands.prompt import sources
     from hmaw.judge import Judge
-    from hmaw.warmup import fetch_models
+    from hmaw.programs.warmup import fetch_models
     from hmaw.workshop import Dialogue, compare_prompts
     from hmaw.workshop.dialogue import named
 

@@ -37,7 +37,7 @@ def generate(
     from hmaw.cli.builders.models import Models
     from hmaw.cli.commands.prompt import sources
     from hmaw.evals.data.readers import read_records
-    from hmaw.warmup import warm_up
+    from hmaw.programs.warmup import warm_up
     from hmaw.workshop import PromptGenerator
 
     sources.check_stdin(request, meta_prompt)

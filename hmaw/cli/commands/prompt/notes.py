@@ -49,7 +49,7 @@ def notes(
     from hmaw.cli.builders.models import Models
     from hmaw.cli.builders.teams import Teams
     from hmaw.cli.commands.prompt import sources
-    from hmaw.warmup import fetch_models
+    from hmaw.programs.warmup import fetch_models
     from hmaw.workshop import NoteTaker, write_notes
     from hmaw.workshop.conversation import lines_of
     from hmaw.workshop.notetaker import prompt_in

@@ -10,7 +10,7 @@ from hmaw._util.concurrency import fan_out
 from hmaw._util.text import clip
 from hmaw.agent import Agent
 from hmaw.errors import InputError
-from hmaw.member import members_of
+from hmaw.members.member import members_of
 from hmaw.signatures import describe, instructions_of
 from hmaw.team import Team
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import dspy
 
-from hmaw.member import named_members
+from hmaw.members.member import named_members
 
 
 class Pair(NamedTuple):

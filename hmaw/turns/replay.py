@@ -17,10 +17,10 @@ import dspy
 from hmaw import _context
 from hmaw._util.concurrency import in_thread
 from hmaw._util.text import to_text
-from hmaw.member import lineage_of
+from hmaw.chat.tool_call import ToolCall
+from hmaw.members.member import lineage_of
 from hmaw.models.failures import Refused
 from hmaw.signatures import Signature
-from hmaw.tool_call import ToolCall
 from hmaw.transcript import Transcript, Turn
 
 

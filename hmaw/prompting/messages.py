@@ -10,12 +10,12 @@ from dspy import lm15
 from pydantic.fields import FieldInfo
 
 from hmaw._dspy import format_field_value, parts_from_text
-from hmaw._util import conversations
-from hmaw._util.chat_forms import is_chat, messages_in
 from hmaw._util.text import fix_surrogates, to_text
-from hmaw.conversation import Conversation
+from hmaw.chat import alternating as conversations
+from hmaw.chat.conversation import Conversation
+from hmaw.chat.formats import is_chat, messages_in
 from hmaw.errors import InputError
-from hmaw.templates import filled, placeholders_in
+from hmaw.prompting.templates import filled, placeholders_in
 
 Fields = Mapping[str, FieldInfo]
 

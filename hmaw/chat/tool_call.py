@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from hmaw._util.text import to_text
-from hmaw.shortening import shortened
+from hmaw.chat.shortening import shortened
 
 
 @dataclass(frozen=True)

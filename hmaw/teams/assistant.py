@@ -6,11 +6,11 @@ from typing import Any
 import dspy
 
 from hmaw.agent import Agent
-from hmaw.conversation import Conversation
+from hmaw.chat.conversation import Conversation
 from hmaw.errors import InputError
-from hmaw.member import Member
+from hmaw.members.member import Member
+from hmaw.prompting.templates import placeholders_in, why_unfillable
 from hmaw.team import Team
-from hmaw.templates import placeholders_in, why_unfillable
 
 
 class Assistant(Team):

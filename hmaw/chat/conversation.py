@@ -8,13 +8,13 @@ import dspy
 from dspy import lm15
 from pydantic_core import core_schema
 
-from hmaw._util.chat import SYSTEM_ROLES, Line, as_text, read_message
-from hmaw._util.chat_forms import Message, image_url, messages_in, tools_in
-from hmaw._util.conversations import system_text
 from hmaw._util.text import clip, to_text
+from hmaw.chat.alternating import system_text
+from hmaw.chat.formats import Message, image_url, messages_in, tools_in
+from hmaw.chat.lines import SYSTEM_ROLES, Line, as_text, read_message
+from hmaw.chat.tool_call import ToolCall
 from hmaw.errors import InputError
 from hmaw.signatures import Signature
-from hmaw.tool_call import ToolCall
 
 _SENT = ("role", "content", "tool_calls", "tool_call_id")
 NOTHING = "(empty)"  # Stands for a text that is empty, which Anthropic refuses.

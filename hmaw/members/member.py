@@ -12,12 +12,12 @@ import dspy
 from hmaw._dspy import is_compiled, set_compiled
 from hmaw._util.concurrency import in_thread
 from hmaw.errors import InputError
+from hmaw.members.pickling import Keyless, guard_holders, keyless_settings
 from hmaw.models.factory import from_state
-from hmaw.notes import Notes
-from hmaw.pickling import Keyless, guard_holders, keyless_settings
-from hmaw.recording import Recording, awaited, record
+from hmaw.prompting.notes import Notes
 from hmaw.signatures import Signature, as_signature
 from hmaw.transcript import Result
+from hmaw.turns.recording import Recording, awaited, record
 
 # In DSPy's saved state, beside the predictors.
 _NOTES = "hmaw_notes"

@@ -15,10 +15,17 @@ import dspy
 from hmaw import _context
 from hmaw.agent import Agent, configured_model
 from hmaw.errors import InputError
-from hmaw.member import modules_in
+from hmaw.members.member import modules_in
 from hmaw.models.gate import Gate
 from hmaw.models.gated import GatedLM, with_gated_models
-from hmaw.predictors import agents_of, calls_per_query, modules_by_path, plain_predictors, tracing, transcript_of
+from hmaw.programs.predictors import (
+    agents_of,
+    calls_per_query,
+    modules_by_path,
+    plain_predictors,
+    tracing,
+    transcript_of,
+)
 from hmaw.signatures import Signature, as_signature, build
 from hmaw.team import Team
 from hmaw.transcript import Turn

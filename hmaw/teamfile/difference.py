@@ -4,7 +4,7 @@ import difflib
 from typing import Any
 
 from hmaw._util.text import clip, sentences, to_text
-from hmaw.pool import Pool
+from hmaw.prompting.pool import Pool
 from hmaw.team import Team
 from hmaw.teamfile.writer import Writer
 from hmaw.views.terminal import print_section

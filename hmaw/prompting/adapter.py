@@ -25,10 +25,10 @@ from hmaw._util.text import to_json, to_text
 from hmaw.answers import without_thoughts
 from hmaw.answers.outputs import read_outputs
 from hmaw.errors import InputError
-from hmaw.messages import heading, turns, with_placeholders_filled
 from hmaw.models.failures import Refused
 from hmaw.models.replies import is_cut_by_reasoning, refusal_in
-from hmaw.protocols import Protocol
+from hmaw.prompting.messages import heading, turns, with_placeholders_filled
+from hmaw.prompting.protocols import Protocol
 from hmaw.signatures import (
     Signature,
     describe,

@@ -8,7 +8,7 @@ import dspy
 from dspy import lm15
 
 from hmaw._util.text import to_text
-from hmaw.conversation import Conversation
+from hmaw.chat.conversation import Conversation
 
 MEDIA = (dspy.Image, dspy.Audio, dspy.File)
 

@@ -7,7 +7,7 @@ from typing import Any
 import dspy
 from dspy import lm15
 
-from hmaw._util.chat import SYSTEM_ROLES, read_message
+from hmaw.chat.lines import SYSTEM_ROLES, read_message
 
 
 @dataclass

@@ -5,8 +5,8 @@ import copy
 import dspy
 
 from hmaw.models.gated import was_cut_off
-from hmaw.predictors import agents_within
-from hmaw.program import shared_by_copies
+from hmaw.programs.predictors import agents_within
+from hmaw.programs.program import shared_by_copies
 from hmaw.tools.guard import guarded_in_program
 from hmaw.tools.ledger import ToolFailure
 from hmaw.tools.loop import CUT_OFF

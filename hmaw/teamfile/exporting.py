@@ -13,17 +13,17 @@ from dspy import lm15
 
 from hmaw import _context
 from hmaw._util.redaction import without_secrets
-from hmaw.adapter import KEYS_HEADING
 from hmaw.agent import Agent
-from hmaw.assistant import Assistant
 from hmaw.errors import InputError
 from hmaw.models.interception import chat_body, intercepting, withhold
 from hmaw.models.providers import SERVER, served_name
 from hmaw.models.server import ServerEngine
-from hmaw.program import Program
+from hmaw.programs.program import Program
+from hmaw.prompting.adapter import KEYS_HEADING
 from hmaw.signatures import Signature
 from hmaw.team import Team, runs_here
 from hmaw.teams import Hierarchy, Sequential, Single
+from hmaw.teams.assistant import Assistant
 
 FORMAT, VERSION = "hmaw-export", 1
 

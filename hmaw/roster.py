@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, NamedTuple, cast
 
 from hmaw._util.text import clip, to_text
 from hmaw.agent import Agent
-from hmaw.member import members_of, named_members
+from hmaw.members.member import members_of, named_members
 from hmaw.signatures import describe_outputs, instructions_of
-from hmaw.tools.toolbox import as_tools
+from hmaw.tools.lending import as_tools
 from hmaw.views.diagram import Diagram, Stroke
 from hmaw.views.terminal import print_section
 

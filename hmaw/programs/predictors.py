@@ -11,7 +11,7 @@ import dspy
 from hmaw._dspy import BaseCallback
 from hmaw._util.text import to_text
 from hmaw.agent import Agent
-from hmaw.member import lineage_of, members_of, modules_in, named_members
+from hmaw.members.member import lineage_of, members_of, modules_in, named_members
 from hmaw.transcript import Transcript, Turn, describe_failure
 
 

@@ -1,0 +1,1 @@
+"""Conversations: their messages in any form, with tool calls and attachments."""

@@ -1,0 +1,1 @@
+"""Plain DSPy programs, seen as teams."""

@@ -1,0 +1,1 @@
+"""What an agent is sent: its instructions, notes, demonstrations and inputs."""

@@ -1,0 +1,1 @@
+"""Agents' turns: recording them as a team runs, and replaying them."""
