@@ -1,10 +1,9 @@
 """Load data, and score teams on it."""
 
-from hmaw.evals.acceptance import assert_passes
 from hmaw.evals.benchmark import Benchmark
 from hmaw.evals.benchmarks import load_benchmark
-from hmaw.evals.conversations import load_conversations
-from hmaw.evals.customer import Customer
+from hmaw.evals.benchmarks.from_logs import load_conversations
+from hmaw.evals.ci.acceptance import assert_passes
 from hmaw.evals.data.loading import load
 from hmaw.evals.evaluation import compare, evaluate
 from hmaw.evals.explanation import explain
@@ -12,9 +11,10 @@ from hmaw.evals.metrics import exact_match
 from hmaw.evals.recorded import score
 from hmaw.evals.reports.explanation import Explanation
 from hmaw.evals.reports.results import Comparison, Evaluation
+from hmaw.evals.rows.customer import Customer
+from hmaw.evals.rows.workspace import Workspace
 from hmaw.evals.studies.report import StudyReport
 from hmaw.evals.studies.study import Study
-from hmaw.evals.workspace import Workspace
 
 __all__ = [
     "Benchmark",

@@ -13,11 +13,11 @@ import dspy
 from hmaw._dspy import input_keys
 from hmaw.errors import InputError
 from hmaw.evals.data.download import read_ids
-from hmaw.evals.data.sampling import sample, stratified
-from hmaw.evals.examples import Row, as_examples, id_of, inputs_key
-from hmaw.evals.identity import TEST_SHARE, group_of, hashes_of, position, row_hash, with_alike_grouped
 from hmaw.evals.metrics import Metric, exact_match
-from hmaw.evals.workspace import Tools
+from hmaw.evals.rows.examples import Row, as_examples, id_of, inputs_key
+from hmaw.evals.rows.identity import TEST_SHARE, group_of, hashes_of, position, row_hash, with_alike_grouped
+from hmaw.evals.rows.sampling import sample, stratified
+from hmaw.evals.rows.workspace import Tools
 from hmaw.signatures import Signature, as_signature
 
 Ids = str | os.PathLike[str] | Iterable[str | int]

@@ -14,22 +14,22 @@ import dspy
 
 from hmaw._util.progress import counter, is_wanted
 from hmaw.errors import InputError, check_count
-from hmaw.evals.checks import checked_rows
-from hmaw.evals.data.odd_rows import left_out_beside
-from hmaw.evals.examples import as_examples
+from hmaw.evals.analysis.judge_check import annotate, check_for
 from hmaw.evals.fingerprints import fingerprint
-from hmaw.evals.identity import are_among, are_learned, hashes_of
-from hmaw.evals.judge_check import annotate, check_for
 from hmaw.evals.metrics import Metric
 from hmaw.evals.metrics.judged import models_of_metric
 from hmaw.evals.metrics.labelled import metric_for
-from hmaw.evals.outcome import Outcome
 from hmaw.evals.recorded import source_of
-from hmaw.evals.repeats import merged, resampled
 from hmaw.evals.reports.results import Comparison, Evaluation
 from hmaw.evals.reports.tracking import evaluation_entry, opening_entry, run_params
-from hmaw.evals.runner import CONCURRENCY, Runner
-from hmaw.evals.workspace import IN_EVALUATION, ledger_for, warn_of_real_tools
+from hmaw.evals.rows.examples import as_examples
+from hmaw.evals.rows.identity import are_among, are_learned, hashes_of
+from hmaw.evals.rows.odd_rows import left_out_beside
+from hmaw.evals.rows.workspace import IN_EVALUATION, ledger_for, warn_of_real_tools
+from hmaw.evals.running.checks import checked_rows
+from hmaw.evals.running.outcome import Outcome
+from hmaw.evals.running.repeats import merged, resampled
+from hmaw.evals.running.runner import CONCURRENCY, Runner
 from hmaw.members.provenance import provenance_of
 from hmaw.models import freshness
 from hmaw.models.freshness import Replies, fresh_replies

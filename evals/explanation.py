@@ -13,15 +13,12 @@ import dspy
 
 from hmaw._util.progress import is_wanted, say
 from hmaw.errors import InputError
-from hmaw.evals import checkpoint as checkpoints
 from hmaw.evals.blame.budget import Budget
 from hmaw.evals.blame.causes import cause_in_transcript
 from hmaw.evals.blame.experiments import Experiments
 from hmaw.evals.blame.tracing import Tracing
 from hmaw.evals.blame.worth import Ablation, Worth
-from hmaw.evals.customer import customer_of, expected_calls
 from hmaw.evals.evaluation import evaluate
-from hmaw.evals.examples import as_examples
 from hmaw.evals.metrics import Metric
 from hmaw.evals.metrics.grading import calls_of
 from hmaw.evals.metrics.labelled import metric_for
@@ -29,8 +26,11 @@ from hmaw.evals.reports.explanation import Explanation, explanation_entry
 from hmaw.evals.reports.results import Evaluation
 from hmaw.evals.reports.sections import failures_of
 from hmaw.evals.reports.tracking import opening_entry, run_params
-from hmaw.evals.runner import CONCURRENCY, is_replayable
-from hmaw.evals.workspace import warn_of_real_tools
+from hmaw.evals.rows.customer import customer_of, expected_calls
+from hmaw.evals.rows.examples import as_examples
+from hmaw.evals.rows.workspace import warn_of_real_tools
+from hmaw.evals.running import checkpoint as checkpoints
+from hmaw.evals.running.runner import CONCURRENCY, is_replayable
 from hmaw.models.factory import as_lm
 from hmaw.models.gate import Gate
 from hmaw.programs.warmup import check_models, models_of

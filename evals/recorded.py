@@ -12,15 +12,15 @@ from hmaw._util.progress import counter, is_wanted
 from hmaw.answers.values import allows_none
 from hmaw.errors import InputError
 from hmaw.evals.benchmark import Benchmark
-from hmaw.evals.checks import checked_rows
-from hmaw.evals.data.odd_rows import left_out_beside
 from hmaw.evals.data.readers import Record, read_records
-from hmaw.evals.examples import id_of
 from hmaw.evals.metrics.grading import Metric, calls_of
-from hmaw.evals.outcome import Outcome
 from hmaw.evals.reports.results import Evaluation
 from hmaw.evals.reports.source import Source
-from hmaw.evals.runner import CONCURRENCY, Runner
+from hmaw.evals.rows.examples import id_of
+from hmaw.evals.rows.odd_rows import left_out_beside
+from hmaw.evals.running.checks import checked_rows
+from hmaw.evals.running.outcome import Outcome
+from hmaw.evals.running.runner import CONCURRENCY, Runner
 from hmaw.models.freshness import fresh_replies
 from hmaw.models.gate import Gate
 from hmaw.signatures import Signature

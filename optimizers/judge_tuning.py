@@ -8,13 +8,13 @@ from typing import Any
 import dspy
 
 from hmaw.errors import InputError
+from hmaw.evals.analysis.judge_check import agrees, check_from, judge_rows, subject_of
 from hmaw.evals.evaluation import evaluate
-from hmaw.evals.examples import as_examples
-from hmaw.evals.judge_check import agrees, check_from, judge_rows, subject_of
 from hmaw.evals.metrics.grading import verdict
-from hmaw.evals.ratings import LOGGED, NEUTRAL, RATING
 from hmaw.evals.reports.results import Evaluation
 from hmaw.evals.reports.scores import score_text
+from hmaw.evals.rows.examples import as_examples
+from hmaw.evals.rows.ratings import LOGGED, NEUTRAL, RATING
 from hmaw.judge import Judge, RubricJudge
 from hmaw.members.provenance import provenance_of
 from hmaw.models.gated import limits

@@ -6,8 +6,7 @@ from contextlib import suppress
 import dspy
 
 from hmaw.errors import InputError
-from hmaw.evals.conversations import inferred_tools, last_request, shared_system
-from hmaw.evals.data.cells import is_blank
+from hmaw.evals.benchmarks.from_logs import inferred_tools, last_request, shared_system
 from hmaw.evals.data.columns import FURTHER_LABELS, LABELS, field_name
 from hmaw.evals.data.layouts import choices
 from hmaw.evals.data.layouts.table import Table
@@ -15,7 +14,8 @@ from hmaw.evals.data.logs import Log, logged_messages
 from hmaw.evals.data.readers import Record
 from hmaw.evals.data.roles import choose_usual, inputs_of, leave_out_leaks, read_layouts
 from hmaw.evals.data.sources import folder_of
-from hmaw.evals.examples import Row
+from hmaw.evals.rows.cells import is_blank
+from hmaw.evals.rows.examples import Row
 from hmaw.signatures import Signature, choices_of
 from hmaw.teams.assistant import Assistant
 

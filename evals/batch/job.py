@@ -11,9 +11,9 @@ from hmaw.errors import InputError, RunError
 from hmaw.evals.batch.output import Output
 from hmaw.evals.batch.source import Source, Task
 from hmaw.evals.data.readers import Entry, Record
-from hmaw.evals.examples import inputs_for
-from hmaw.evals.outcome import Outcome
-from hmaw.evals.runner import Runner
+from hmaw.evals.rows.examples import inputs_for
+from hmaw.evals.running.outcome import Outcome
+from hmaw.evals.running.runner import Runner
 from hmaw.models.gate import Gate
 from hmaw.team import Team
 

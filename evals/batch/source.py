@@ -19,7 +19,7 @@ from hmaw.evals.data.layouts.table import Table
 from hmaw.evals.data.logs import chat_column
 from hmaw.evals.data.readers import STREAMED_SUFFIXES, TABLE_SUFFIXES, Entry, Record, read_entries
 from hmaw.evals.data.sources import folder_of, read_origin
-from hmaw.evals.examples import offered_inputs
+from hmaw.evals.rows.examples import offered_inputs
 from hmaw.signatures import Signature
 from hmaw.teams.assistant import Assistant
 

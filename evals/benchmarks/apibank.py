@@ -14,8 +14,8 @@ from hmaw.evals.benchmarks.support.api_dialogues import Dialogue, read_dialogues
 from hmaw.evals.benchmarks.support.api_matching import mismatch
 from hmaw.evals.benchmarks.support.git import cloned
 from hmaw.evals.data.download import hub_file
-from hmaw.evals.examples import make_row
 from hmaw.evals.metrics import answer_of, verdict
+from hmaw.evals.rows.examples import make_row
 
 
 class NextCall(dspy.Signature):

@@ -14,8 +14,8 @@ from hmaw.evals.benchmarks.support.call_matching import Wanted, mismatch
 from hmaw.evals.benchmarks.support.calls import read_calls
 from hmaw.evals.data.download import converted, hub_file
 from hmaw.evals.data.readers import Record, json_lines
-from hmaw.evals.examples import make_row
 from hmaw.evals.metrics import answer_of, verdict
+from hmaw.evals.rows.examples import make_row
 
 REPO = "gorilla-llm/Berkeley-Function-Calling-Leaderboard"
 Category = Literal["simple", "multiple", "parallel", "parallel_multiple", "irrelevance"]

@@ -10,8 +10,8 @@ import dspy
 from hmaw.evals.benchmark import Benchmark
 from hmaw.evals.data.download import Source, fetching, github_file
 from hmaw.evals.data.readers import Record
-from hmaw.evals.examples import make_row
 from hmaw.evals.metrics import Preference
+from hmaw.evals.rows.examples import make_row
 
 FILE = "codenet-python-train.jsonl"
 DRAWN = 300  # With seed 0, as in the HMAW paper.

@@ -7,8 +7,8 @@ import dspy
 from hmaw.evals.benchmark import Benchmark
 from hmaw.evals.data.download import Source, github_file
 from hmaw.evals.data.readers import Record, read_records
-from hmaw.evals.examples import make_row
 from hmaw.evals.metrics import Preference
+from hmaw.evals.rows.examples import make_row
 
 COMMIT = "12b3c8ce4f7e5fd2b1013e9acccc1e8b22e8f02f"
 ROWS = Source(

@@ -9,19 +9,19 @@ from hmaw._util.text import normalise
 from hmaw.answers.values import is_collection
 from hmaw.errors import InputError
 from hmaw.evals.benchmark import Benchmark
-from hmaw.evals.data.attachments import media_type_of
-from hmaw.evals.data.cells import structured
 from hmaw.evals.data.columns import field_name
 from hmaw.evals.data.leaks import NEARLY_ALL
 from hmaw.evals.data.loading import Names, load
 from hmaw.evals.data.roles import ROWS_SAMPLED
-from hmaw.evals.data.sampling import classes_of
 from hmaw.evals.data.sources import SAMPLE, scored_split, splits_of
-from hmaw.evals.examples import Row, Unordered, accepted_answers, label_names
 from hmaw.evals.metrics import Metric, Preference, choice, contains, exact_match, f1, json_match, number
 from hmaw.evals.metrics.labelled import metric_for
 from hmaw.evals.metrics.partial import fields as by_field
 from hmaw.evals.metrics.partial import set_f1
+from hmaw.evals.rows.attachments import media_type_of
+from hmaw.evals.rows.cells import structured
+from hmaw.evals.rows.examples import Row, Unordered, accepted_answers, label_names
+from hmaw.evals.rows.sampling import classes_of
 from hmaw.privacy.own import private_labels
 from hmaw.prompting.adapter import is_plain
 from hmaw.signatures import Signature, as_signature, build, instructions_of

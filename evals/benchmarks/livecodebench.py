@@ -18,8 +18,8 @@ from hmaw.evals.benchmark import Benchmark
 from hmaw.evals.benchmarks.support.contest import Case, Rules, Solve, with_starter
 from hmaw.evals.data.download import converted, find, hub_file
 from hmaw.evals.data.readers import Record, json_lines
-from hmaw.evals.examples import make_row
 from hmaw.evals.metrics import answer_of
+from hmaw.evals.rows.examples import make_row
 from hmaw.evals.sandbox import Sandbox
 
 REPO = "livecodebench/code_generation_lite"

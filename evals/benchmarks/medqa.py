@@ -8,8 +8,8 @@ import dspy
 from hmaw.evals.benchmark import Benchmark
 from hmaw.evals.data.download import Source, hub_records
 from hmaw.evals.data.readers import Record
-from hmaw.evals.examples import make_row
 from hmaw.evals.metrics import choice
+from hmaw.evals.rows.examples import make_row
 
 HUB = "GBaker/MedQA-USMLE-4-options"
 

@@ -12,7 +12,7 @@ from hmaw.evals.benchmarks.support.harness import read_report, write_predictions
 from hmaw.evals.benchmarks.support.instances import Instances
 from hmaw.evals.data.download import Source, hub_records
 from hmaw.evals.data.readers import Record
-from hmaw.evals.examples import make_row
+from hmaw.evals.rows.examples import make_row
 from hmaw.evals.sandbox import Sandbox
 
 __all__ = ["read_report", "write_predictions"]

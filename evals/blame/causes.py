@@ -7,14 +7,14 @@ from typing import Any
 import dspy
 
 from hmaw._util.text import to_text
+from hmaw.evals.blame.choices import choices_for
 from hmaw.evals.blame.corrections import correct, written_outputs
 from hmaw.evals.blame.experiments import Experiments, Trial, unaffected
 from hmaw.evals.blame.precedents import decisions_in, said_in
 from hmaw.evals.blame.tool_calls import correct_calls
 from hmaw.evals.blame.transcripts import FINDINGS, Reading
-from hmaw.evals.choices import choices_for
-from hmaw.evals.customer import customer_of
-from hmaw.evals.outcome import Outcome
+from hmaw.evals.rows.customer import customer_of
+from hmaw.evals.running.outcome import Outcome
 from hmaw.transcript import Turn
 from hmaw.turns.replay import Resample
 

@@ -11,10 +11,10 @@ from hmaw.agent import Agent
 from hmaw.answers import read_value
 from hmaw.chat.conversation import Conversation
 from hmaw.chat.media import without_media
+from hmaw.evals.blame.choices import labels_of, values_of, words_in
 from hmaw.evals.blame.transcripts import Reading
-from hmaw.evals.choices import labels_of, values_of, words_in
-from hmaw.evals.customer import customer_of
-from hmaw.evals.examples import offered_inputs
+from hmaw.evals.rows.customer import customer_of
+from hmaw.evals.rows.examples import offered_inputs
 from hmaw.models.failures import is_bad_reply, is_row_level
 from hmaw.signatures import Signature
 from hmaw.transcript import Turn

@@ -15,8 +15,8 @@ from hmaw.errors import BudgetExceeded
 from hmaw.evals.blame.budget import Budget
 from hmaw.evals.blame.precedents import said_in
 from hmaw.evals.metrics import Metric
-from hmaw.evals.outcome import Outcome
-from hmaw.evals.runner import Runner
+from hmaw.evals.running.outcome import Outcome
+from hmaw.evals.running.runner import Runner
 from hmaw.programs.predictors import agents_of
 from hmaw.transcript import Turn
 from hmaw.turns.replay import Override, Resample, Silence

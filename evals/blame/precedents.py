@@ -7,8 +7,8 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from hmaw._util.text import clip, to_text
-from hmaw.evals.choices import labels_of, phrase_of, words_in
-from hmaw.evals.outcome import Outcome
+from hmaw.evals.blame.choices import labels_of, phrase_of, words_in
+from hmaw.evals.running.outcome import Outcome
 from hmaw.transcript import Turn
 
 FEWEST_RUNS = 4  # That went well, before a habit is believed.

@@ -12,7 +12,7 @@ from hmaw.agent import Agent
 from hmaw.chat.tool_call import ToolCall
 from hmaw.evals.blame.corrections import NONE, jobs_of, reflect, story_of
 from hmaw.evals.blame.transcripts import Reading
-from hmaw.evals.workspace import tools_of
+from hmaw.evals.rows.workspace import tools_of
 from hmaw.signatures import Signature
 from hmaw.transcript import Turn
 from hmaw.turns.replay import Calls

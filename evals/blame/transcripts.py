@@ -8,9 +8,9 @@ from hmaw._util.text import to_text
 from hmaw.answers.voting import same_answer
 from hmaw.evals.blame.mentions import LONGEST_MENTION, argues_for_right
 from hmaw.evals.blame.precedents import Precedents, decisions_in, said_in
-from hmaw.evals.customer import customer_of
-from hmaw.evals.examples import Unordered, accepted_answers, labels_for
-from hmaw.evals.outcome import Outcome
+from hmaw.evals.rows.customer import customer_of
+from hmaw.evals.rows.examples import Unordered, accepted_answers, labels_for
+from hmaw.evals.running.outcome import Outcome
 from hmaw.transcript import Turn
 
 # Each finding, its weight in the blame for a failure, and the words for it that follow the agent's name.

@@ -5,10 +5,10 @@ from statistics import fmean
 from typing import NamedTuple
 
 from hmaw import stats
+from hmaw.evals.blame.choices import choices_for
 from hmaw.evals.blame.experiments import Experiments
-from hmaw.evals.choices import choices_for
-from hmaw.evals.identity import group_hash
-from hmaw.evals.outcome import Outcome
+from hmaw.evals.rows.identity import group_hash
+from hmaw.evals.running.outcome import Outcome
 from hmaw.turns.replay import Silence, text_outputs
 
 MOST_ROWS = 200  # That are replayed. Leaving out a voter takes no call, so the budget alone would set no limit.

@@ -14,10 +14,10 @@ import dspy
 from hmaw._util.decoding import read_text
 from hmaw._util.files import cache_dir
 from hmaw.errors import InputError
-from hmaw.evals.data.odd_rows import leave_out
 from hmaw.evals.data.readers import Record, read_records
 from hmaw.evals.data.readers.frames import dataset_records
-from hmaw.evals.examples import Row
+from hmaw.evals.rows.examples import Row
+from hmaw.evals.rows.odd_rows import leave_out
 
 GITHUB = "https://raw.githubusercontent.com"
 _REMEDY = "Give a copy with --data, or set HF_TOKEN if the data set is gated."

@@ -4,8 +4,8 @@ import re
 
 from hmaw._util.text import to_text
 from hmaw.errors import InputError
-from hmaw.evals.data.cells import is_blank
 from hmaw.evals.data.layouts.table import Table
+from hmaw.evals.rows.cells import is_blank
 
 NO_GROUP = "none"
 MANY_KEYS = 10  # With fewer values, a column may hold kinds and not owners.

@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from hmaw._util.text import to_text
-from hmaw.evals.data.cells import is_blank
-from hmaw.evals.examples import accepted_answers
+from hmaw.evals.rows.cells import is_blank
+from hmaw.evals.rows.examples import accepted_answers
 
 ROWS_READ = 200
 NEARLY_ALL = 0.9

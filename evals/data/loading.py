@@ -10,18 +10,18 @@ import dspy
 
 from hmaw.answers.values import allows_none
 from hmaw.errors import InputError
-from hmaw.evals.data.cells import is_blank
 from hmaw.evals.data.columns import IDS, INPUTS, LABELS, field_name
 from hmaw.evals.data.groups import groups_in, named_key
 from hmaw.evals.data.layouts import choices, nested
 from hmaw.evals.data.layouts.table import Table
-from hmaw.evals.data.odd_rows import counting, note_left_out
 from hmaw.evals.data.readers import Record
 from hmaw.evals.data.roles import choose_columns, inputs_of, leave_out_leaks, read_layouts
 from hmaw.evals.data.sources import SAMPLE, folder_of, holds_nulls, read_origin
 from hmaw.evals.data.traces import as_table, is_traces, read_traces
-from hmaw.evals.examples import Row
-from hmaw.evals.ratings import COMMENT, LOGGED, RATING
+from hmaw.evals.rows.cells import is_blank
+from hmaw.evals.rows.examples import Row
+from hmaw.evals.rows.odd_rows import counting, note_left_out
+from hmaw.evals.rows.ratings import COMMENT, LOGGED, RATING
 from hmaw.signatures import Signature, as_signature
 
 Names = str | Sequence[str] | None

@@ -8,15 +8,15 @@ from hmaw._util.text import to_text
 from hmaw.chat.formats import Message, is_chat, messages_in
 from hmaw.chat.lines import SYSTEM_ROLES
 from hmaw.errors import InputError
-from hmaw.evals.data.cells import structured
 from hmaw.evals.data.columns import CHATS
 from hmaw.evals.data.groups import groups_in
 from hmaw.evals.data.layouts.table import Table
-from hmaw.evals.data.odd_rows import leave_out
 from hmaw.evals.data.sources import read_origin
 from hmaw.evals.data.traces import Trace, is_traces, read_traces
 from hmaw.evals.fingerprints import fingerprint
-from hmaw.evals.ratings import COMMENT, EXPECTED, RATING, rewards_in
+from hmaw.evals.rows.cells import structured
+from hmaw.evals.rows.odd_rows import leave_out
+from hmaw.evals.rows.ratings import COMMENT, EXPECTED, RATING, rewards_in
 
 _RATINGS = (RATING, "thumbs", "thumb")
 

@@ -5,13 +5,13 @@ from typing import Any
 import dspy
 
 from hmaw._util.text import to_text
-from hmaw.evals.data.cells import is_blank
 from hmaw.evals.data.groups import groups_in
 from hmaw.evals.data.layouts.table import Table
 from hmaw.evals.data.sources import read_origin
 from hmaw.evals.data.traces import is_traces
-from hmaw.evals.examples import Row
-from hmaw.evals.ratings import COMMENT, RATING, as_ratings
+from hmaw.evals.rows.cells import is_blank
+from hmaw.evals.rows.examples import Row
+from hmaw.evals.rows.ratings import COMMENT, RATING, as_ratings
 
 _INPUTS = ("request", "answer", "baseline")
 

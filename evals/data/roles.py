@@ -9,11 +9,11 @@ import dspy
 
 from hmaw.errors import InputError
 from hmaw.evals.data import leaks
-from hmaw.evals.data.attachments import media_type_of
 from hmaw.evals.data.columns import CONTEXT, INPUTS, choose, field_name, guess_labels, is_metadata
 from hmaw.evals.data.layouts import chat, choices, nested, promptfoo
 from hmaw.evals.data.layouts.table import Table
-from hmaw.evals.data.sampling import classes_of
+from hmaw.evals.rows.attachments import media_type_of
+from hmaw.evals.rows.sampling import classes_of
 from hmaw.signatures import Signature, is_required
 
 ROWS_SAMPLED = 20  # To tell whether a column names files.

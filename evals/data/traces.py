@@ -14,7 +14,7 @@ from hmaw.chat.formats import is_chat, messages_in
 from hmaw.errors import InputError
 from hmaw.evals.data.layouts.table import follow
 from hmaw.evals.data.readers import Record
-from hmaw.evals.ratings import COMMENT, LOGGED, RATING, as_ratings
+from hmaw.evals.rows.ratings import COMMENT, LOGGED, RATING, as_ratings
 from hmaw.tracking import store
 
 PREFIX = "traces:/"

@@ -22,10 +22,10 @@ import pydantic
 
 from hmaw._dspy import input_keys
 from hmaw._util.redaction import without_secrets
-from hmaw.evals.customer import customer_of
-from hmaw.evals.examples import inputs_key
 from hmaw.evals.fingerprints.dependencies import dependencies_of
 from hmaw.evals.fingerprints.usercode import code_of, is_users
+from hmaw.evals.rows.customer import customer_of
+from hmaw.evals.rows.examples import inputs_key
 from hmaw.models.cache import server_of
 from hmaw.programs.predictors import agents_of, calls_per_query
 from hmaw.prompting.protocols import Protocol

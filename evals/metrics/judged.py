@@ -12,8 +12,8 @@ from hmaw._util.text import to_text
 from hmaw.agent import configured_model
 from hmaw.chat.media import TextWithMedia, without_media
 from hmaw.errors import InputError
-from hmaw.evals.examples import inputs_for, labels_for
 from hmaw.evals.metrics.grading import answer_of, verdict
+from hmaw.evals.rows.examples import inputs_for, labels_for
 from hmaw.judge import Judge, RubricJudge
 from hmaw.judge.pairwise import TIE
 from hmaw.members.member import named_members

@@ -18,8 +18,8 @@ from hmaw.answers import chosen_letter, final_json, final_number, marked_answer,
 from hmaw.answers.sameness import parts_of
 from hmaw.answers.values import as_type
 from hmaw.errors import InputError
-from hmaw.evals.examples import Unordered, accepted_answers, labels_for
 from hmaw.evals.metrics.grading import Metric, verdict
+from hmaw.evals.rows.examples import Unordered, accepted_answers, labels_for
 
 NO_ANSWER = "No one answer could be read"
 

@@ -9,9 +9,9 @@ import dspy
 from hmaw._util.text import normalise, to_json, to_text
 from hmaw.answers import final_json
 from hmaw.answers.sameness import parts_of
-from hmaw.evals.data.cells import structured
 from hmaw.evals.metrics.grading import verdict
 from hmaw.evals.metrics.labelled import is_same, required_labels
+from hmaw.evals.rows.cells import structured
 
 
 class Part(NamedTuple):

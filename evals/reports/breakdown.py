@@ -10,15 +10,15 @@ from typing import Any
 from markupsafe import Markup
 
 from hmaw._util.text import clip, normalise, printable
-from hmaw.evals.classes import Choice, ClassScore, choice_of, class_scores
-from hmaw.evals.data.sampling import classes_of
-from hmaw.evals.examples import labels_for
-from hmaw.evals.identity import group_hash
+from hmaw.evals.analysis.classes import Choice, ClassScore, choice_of, class_scores
+from hmaw.evals.analysis.objectives import MacroF1
 from hmaw.evals.metrics.partial import field_scores
-from hmaw.evals.objectives import MacroF1
-from hmaw.evals.outcome import Outcome
 from hmaw.evals.reports.render.page import paragraph, section
 from hmaw.evals.reports.render.table import Table
+from hmaw.evals.rows.examples import labels_for
+from hmaw.evals.rows.identity import group_hash
+from hmaw.evals.rows.sampling import classes_of
+from hmaw.evals.running.outcome import Outcome
 from hmaw.stats import Interval, are_shares
 
 LINES_SHOWN = 100

@@ -11,7 +11,7 @@ from markupsafe import Markup
 from hmaw import stats
 from hmaw.evals.blame.causes import Cause
 from hmaw.evals.blame.worth import Worth
-from hmaw.evals.reports.render.causes import CauseGroup
+from hmaw.evals.reports.causes import CauseGroup
 from hmaw.evals.reports.render.page import Page, paragraph, section
 from hmaw.evals.reports.render.table import Table
 from hmaw.evals.reports.results import Evaluation, groups_of

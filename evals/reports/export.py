@@ -15,9 +15,9 @@ from hmaw._dspy import input_keys
 from hmaw._util.files import check_writable, write_atomically
 from hmaw._util.text import to_json, to_text
 from hmaw.errors import InputError
-from hmaw.evals.examples import id_of, labels_for
-from hmaw.evals.outcome import Outcome
-from hmaw.evals.reports.unreadable import is_unread
+from hmaw.evals.rows.examples import id_of, labels_for
+from hmaw.evals.running.outcome import Outcome
+from hmaw.evals.running.unreadable import is_unread
 from hmaw.transcript import fields_as_text
 
 # A spreadsheet would run such a cell as a formula. A signed number is harmless.

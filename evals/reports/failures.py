@@ -9,11 +9,11 @@ from hmaw._dspy import input_keys
 from hmaw._util.text import clip, normalise, printable, to_text
 from hmaw.answers.sameness import parts_of, same_answer
 from hmaw.evals.blame import Precedents, Reading, is_accepted
-from hmaw.evals.data.cells import structured
-from hmaw.evals.data.sampling import classes_of
-from hmaw.evals.examples import inputs_key, labels_for
-from hmaw.evals.outcome import Outcome
-from hmaw.evals.reports.unreadable import is_unread
+from hmaw.evals.rows.cells import structured
+from hmaw.evals.rows.examples import inputs_key, labels_for
+from hmaw.evals.rows.sampling import classes_of
+from hmaw.evals.running.outcome import Outcome
+from hmaw.evals.running.unreadable import is_unread
 
 UNREADABLE, WRONG, PARTLY, FLAKY = "unreadable", "wrong", "partly right", "flaky"
 UNCLEAR = "unclear"

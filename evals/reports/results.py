@@ -10,8 +10,6 @@ from typing import Any
 from markupsafe import Markup
 
 from hmaw import stats
-from hmaw.evals.identity import group_hash
-from hmaw.evals.outcome import Outcome
 from hmaw.evals.reports.breakdown import Breakdown, breakdown_sections
 from hmaw.evals.reports.export import row_record, write_records
 from hmaw.evals.reports.render.page import Page, paragraph
@@ -19,8 +17,10 @@ from hmaw.evals.reports.render.table import Table
 from hmaw.evals.reports.scores import gain_text, score_text, scores_table
 from hmaw.evals.reports.sections import failure_sections, failures_of, moved_rows
 from hmaw.evals.reports.source import Source
-from hmaw.evals.reports.unreadable import is_unread, unreadable_text
 from hmaw.evals.reports.wording import details_text, footnote, rows_text, seen_text
+from hmaw.evals.rows.identity import group_hash
+from hmaw.evals.running.outcome import Outcome
+from hmaw.evals.running.unreadable import is_unread, unreadable_text
 from hmaw.transcript import Transcript
 from hmaw.usage import Usage
 

@@ -5,8 +5,8 @@ from statistics import fmean
 from typing import TYPE_CHECKING, Any, Protocol
 
 from hmaw import stats
-from hmaw.evals.outcome import Outcome
 from hmaw.evals.reports.render.table import Table
+from hmaw.evals.running.outcome import Outcome
 from hmaw.usage import Usage, dollars
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from typing import Any
 
 import dspy
 
-from hmaw.evals.outcome import Outcome
+from hmaw.evals.running.outcome import Outcome
 from hmaw.signatures import Signature
 
 

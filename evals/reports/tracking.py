@@ -10,10 +10,10 @@ from hmaw import _context, teamfile
 from hmaw.bridges import External
 from hmaw.chat.media import without_media
 from hmaw.errors import InputError
-from hmaw.evals.examples import label_names
 from hmaw.evals.metrics import Metric
 from hmaw.evals.metrics.judged import models_of_metric
 from hmaw.evals.reports.results import Comparison, Evaluation
+from hmaw.evals.rows.examples import label_names
 from hmaw.models.gate import Gate
 from hmaw.programs.predictors import agents_of
 from hmaw.programs.warmup import models_of

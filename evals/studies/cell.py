@@ -17,16 +17,16 @@ import dspy
 from hmaw import teamfile
 from hmaw._util.text import to_json
 from hmaw.errors import BudgetExceeded, InputError, RunError
-from hmaw.evals.customer import expected_calls
+from hmaw.evals.analysis.missing import why_missing
 from hmaw.evals.evaluation import evaluate
 from hmaw.evals.fingerprints import fingerprint
 from hmaw.evals.metrics.grading import Metric, calls_of
 from hmaw.evals.metrics.judged import models_of_metric
-from hmaw.evals.missing import why_missing
-from hmaw.evals.outcome import Outcome
-from hmaw.evals.pricing import blended
 from hmaw.evals.reports.completeness import too_many_lost
-from hmaw.evals.runner import Runner
+from hmaw.evals.rows.customer import expected_calls
+from hmaw.evals.running.outcome import Outcome
+from hmaw.evals.running.pricing import blended
+from hmaw.evals.running.runner import Runner
 from hmaw.evals.studies.grid import CellKey
 from hmaw.evals.studies.outcomes import outcomes_of, side_of
 from hmaw.models.factory import as_lm

@@ -11,12 +11,12 @@ from pydantic import TypeAdapter
 
 from hmaw._util.text import clip, to_json
 from hmaw.answers.voting import Tally
-from hmaw.evals.examples import labels_for
-from hmaw.evals.identity import group_hash
-from hmaw.evals.outcome import Outcome
 from hmaw.evals.reports.export import row_record
 from hmaw.evals.reports.render.rows import TEXT_LIMIT
 from hmaw.evals.reports.scores import per_query, seconds_per_query
+from hmaw.evals.rows.examples import labels_for
+from hmaw.evals.rows.identity import group_hash
+from hmaw.evals.running.outcome import Outcome
 from hmaw.prompting.protocols import Message
 from hmaw.signatures import Signature
 from hmaw.transcript import Result, Transcript, Turn, fields_as_text

@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 from hmaw import stats
-from hmaw.evals.outcome import Outcome
+from hmaw.evals.running.outcome import Outcome
 from hmaw.evals.studies.cell import Record
 from hmaw.evals.studies.grid import SHAPES, CellKey
 from hmaw.evals.studies.outcomes import outcomes_of

@@ -16,12 +16,13 @@ from hmaw.agent import configured_model
 from hmaw.errors import InputError, check_choice, check_count
 from hmaw.evals.benchmark import Benchmark
 from hmaw.evals.benchmarks import NAMES, load_benchmark
-from hmaw.evals.checks import checked_rows, mark_checked
-from hmaw.evals.data.sampling import sample
 from hmaw.evals.evaluation import LONG_RUN
-from hmaw.evals.examples import Row
 from hmaw.evals.fingerprints import fingerprint
-from hmaw.evals.runner import CONCURRENCY
+from hmaw.evals.rows.examples import Row
+from hmaw.evals.rows.sampling import sample
+from hmaw.evals.rows.workspace import warn_of_real_tools
+from hmaw.evals.running.checks import checked_rows, mark_checked
+from hmaw.evals.running.runner import CONCURRENCY
 from hmaw.evals.studies.cell import Cell, Record, needs_a_pool
 from hmaw.evals.studies.cluster import run_on_ray
 from hmaw.evals.studies.estimate import StudyPlan, estimate
@@ -31,7 +32,6 @@ from hmaw.evals.studies.results import results_of
 from hmaw.evals.studies.running import cause_of, run_here
 from hmaw.evals.studies.store import Store
 from hmaw.evals.studies.tracking import opening_entry, study_entry
-from hmaw.evals.workspace import warn_of_real_tools
 from hmaw.models.factory import as_lm
 from hmaw.models.gate import Gate
 from hmaw.programs.predictors import agents_of

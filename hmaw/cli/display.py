@@ -78,7 +78,7 @@ def print_failures(report: "Evaluation", opening: str = "", against: "Evaluation
 
 
 def print_unreadable(report: "Evaluation", opening: str = "") -> None:
-    from hmaw.evals.reports.unreadable import unreadable_text
+    from hmaw.evals.running.unreadable import unreadable_text
 
     if text := unreadable_text(report.rows):
         print_text(opening + text)

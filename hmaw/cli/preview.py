@@ -9,12 +9,12 @@ from hmaw._util.progress import say
 from hmaw._util.text import clip, to_text
 from hmaw.answers.values import is_collection
 from hmaw.cli import display
-from hmaw.evals.checks import checked_rows, mark_checked
-from hmaw.evals.customer import customer_of
-from hmaw.evals.data.odd_rows import left_out_beside, note_left_out
-from hmaw.evals.examples import Unordered, accepted_answers, inputs_for, labels_for, number_of
 from hmaw.evals.metrics.labelled import json_match, metric_for
-from hmaw.evals.workspace import run_with_tools
+from hmaw.evals.rows.customer import customer_of
+from hmaw.evals.rows.examples import Unordered, accepted_answers, inputs_for, labels_for, number_of
+from hmaw.evals.rows.odd_rows import left_out_beside, note_left_out
+from hmaw.evals.rows.workspace import run_with_tools
+from hmaw.evals.running.checks import checked_rows, mark_checked
 from hmaw.models.gate import Gate
 from hmaw.models.gated import through, with_gated_models
 from hmaw.models.interception import chat_body, first_request

@@ -4,9 +4,9 @@ from collections import Counter
 
 import dspy
 
-from hmaw.evals.classes import Choice, choice_of, figures_by_class
-from hmaw.evals.data.sampling import classes_of
-from hmaw.evals.outcome import Outcome
+from hmaw.evals.analysis.classes import Choice, choice_of, figures_by_class
+from hmaw.evals.rows.sampling import classes_of
+from hmaw.evals.running.outcome import Outcome
 from hmaw.optimizers.core.run import OptimizationRun
 from hmaw.optimizers.core.samples import Samples
 from hmaw.optimizers.core.splits import outputs_of

@@ -13,10 +13,10 @@ import dspy
 from hmaw._util.concurrency import fan_out
 from hmaw._util.progress import counter, say
 from hmaw.errors import BudgetExceeded, InputError, OutOfTime
-from hmaw.evals.examples import inputs_for
 from hmaw.evals.metrics.grading import Metric, calls_of
-from hmaw.evals.outcome import Outcome
-from hmaw.evals.runner import Runner, is_replayable
+from hmaw.evals.rows.examples import inputs_for
+from hmaw.evals.running.outcome import Outcome
+from hmaw.evals.running.runner import Runner, is_replayable
 from hmaw.models.gate import Gate
 from hmaw.optimizers.core.candidate import Candidate, owners_in
 from hmaw.optimizers.core.goal import Goal

@@ -7,10 +7,10 @@ from itertools import zip_longest
 import dspy
 
 from hmaw.errors import InputError
-from hmaw.evals.data.sampling import class_of, grouped
-from hmaw.evals.examples import labels_for
-from hmaw.evals.objectives import MeanScore, Objective, OwnObjective, objective_for
-from hmaw.evals.outcome import Outcome
+from hmaw.evals.analysis.objectives import MeanScore, Objective, OwnObjective, objective_for
+from hmaw.evals.rows.examples import labels_for
+from hmaw.evals.rows.sampling import class_of, grouped
+from hmaw.evals.running.outcome import Outcome
 
 RIGHT_ROWS = 20  # About so many right answers, some of each class, are added to those, because a class may be missing.
 TRIAL_MISTAKES = 100

@@ -5,7 +5,7 @@ import dspy
 from hmaw.errors import BudgetExceeded, RunError
 from hmaw.evals.reports.results import Comparison, Evaluation
 from hmaw.evals.reports.scores import score_text
-from hmaw.evals.runner import Runner
+from hmaw.evals.running.runner import Runner
 from hmaw.models.freshness import fresh_replies
 from hmaw.models.settings import SETTINGS
 from hmaw.optimizers.core.report import Optimization

@@ -9,9 +9,9 @@ from markupsafe import Markup
 from hmaw._util.text import clip
 from hmaw.agent import Agent
 from hmaw.chat.media import without_media
-from hmaw.evals.examples import label_names, labels_for
 from hmaw.evals.reports.export import inputs_of
 from hmaw.evals.reports.render.page import folded, paragraph, section, verbatim
+from hmaw.evals.rows.examples import label_names, labels_for
 from hmaw.programs.predictors import agents_of
 from hmaw.transcript import fields_as_text
 

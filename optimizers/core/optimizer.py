@@ -17,17 +17,17 @@ from hmaw import _context, teamfile
 from hmaw._dspy import set_compiled
 from hmaw._util.progress import is_wanted, say
 from hmaw.errors import InputError, check_choice, check_count
-from hmaw.evals import checkpoint
-from hmaw.evals.checks import checked_rows
-from hmaw.evals.customer import customer_of, expected_calls
-from hmaw.evals.examples import as_examples
 from hmaw.evals.metrics.grading import Metric, calls_of, grader
 from hmaw.evals.metrics.judged import models_of_metric
 from hmaw.evals.metrics.labelled import metric_for
-from hmaw.evals.pricing import blended
 from hmaw.evals.reports.tracking import names_of, opening_entry, run_params, team_params
-from hmaw.evals.runner import CONCURRENCY
-from hmaw.evals.workspace import warn_of_real_tools
+from hmaw.evals.rows.customer import customer_of, expected_calls
+from hmaw.evals.rows.examples import as_examples
+from hmaw.evals.rows.workspace import warn_of_real_tools
+from hmaw.evals.running import checkpoint
+from hmaw.evals.running.checks import checked_rows
+from hmaw.evals.running.pricing import blended
+from hmaw.evals.running.runner import CONCURRENCY
 from hmaw.models.embedding_requests import beside
 from hmaw.models.factory import as_lm
 from hmaw.models.gate import Gate, any_has_refused, check_limits

@@ -6,8 +6,8 @@ import dspy
 
 from hmaw import _context
 from hmaw.agent import Agent
-from hmaw.evals.customer import customer_of
-from hmaw.evals.runner import Runner, is_replayable
+from hmaw.evals.rows.customer import customer_of
+from hmaw.evals.running.runner import Runner, is_replayable
 from hmaw.members.member import named_members
 from hmaw.models.gate import Gate
 from hmaw.programs.predictors import agents_of, calls_per_query

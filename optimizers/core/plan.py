@@ -10,7 +10,7 @@ from typing import Any
 import dspy
 
 from hmaw.errors import InputError
-from hmaw.evals.identity import TEST_SHARE
+from hmaw.evals.rows.identity import TEST_SHARE
 from hmaw.models.prices import guess_prices
 from hmaw.optimizers.core.sequential import detectable_gain, rows_to_show
 from hmaw.optimizers.core.splits import MIN_HOLDOUT, MIN_TRAIN, MIN_VALIDATION, Pool

@@ -6,8 +6,8 @@ from pathlib import Path
 import dspy
 
 from hmaw import _context
-from hmaw.evals.identity import are_among, hashes_of
 from hmaw.evals.reports.scores import gain_text, score_text
+from hmaw.evals.rows.identity import are_among, hashes_of
 from hmaw.members.provenance import Origin, Provenance, line_hash, provenance_of, text_hash
 from hmaw.optimizers.core.confirmation import subject_of
 from hmaw.optimizers.core.report import Optimization

@@ -12,8 +12,8 @@ import dspy
 
 from hmaw._util.progress import duration
 from hmaw.errors import BudgetExceeded, HmawError, OutOfTime, RunError
-from hmaw.evals.checkpoint import Checkpoint
 from hmaw.evals.metrics import Metric
+from hmaw.evals.running.checkpoint import Checkpoint
 from hmaw.members.provenance import OpenTest
 from hmaw.models.gate import Gate
 from hmaw.optimizers.core.evaluator import CandidateEvaluator

@@ -8,11 +8,11 @@ from statistics import fmean
 import dspy
 
 from hmaw.agent import configured_model
-from hmaw.evals.missing import at_worst, filled
-from hmaw.evals.objectives import Objective
-from hmaw.evals.outcome import Outcome
+from hmaw.evals.analysis.missing import at_worst, filled
+from hmaw.evals.analysis.objectives import Objective
 from hmaw.evals.reports.results import Comparison, Evaluation, groups_of
-from hmaw.evals.runner import Runner
+from hmaw.evals.running.outcome import Outcome
+from hmaw.evals.running.runner import Runner
 from hmaw.members.provenance import Pair
 from hmaw.optimizers.core.candidate import copy_of
 from hmaw.optimizers.core.evaluator import Rows, mean_score

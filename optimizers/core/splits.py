@@ -10,9 +10,17 @@ from itertools import accumulate, groupby
 import dspy
 
 from hmaw.errors import InputError
-from hmaw.evals.data.sampling import stratified
-from hmaw.evals.examples import inputs_for
-from hmaw.evals.identity import TEST_SHARE, are_among, are_learned, group_of, position, row_hash, with_alike_grouped
+from hmaw.evals.rows.examples import inputs_for
+from hmaw.evals.rows.identity import (
+    TEST_SHARE,
+    are_among,
+    are_learned,
+    group_of,
+    position,
+    row_hash,
+    with_alike_grouped,
+)
+from hmaw.evals.rows.sampling import stratified
 from hmaw.members.provenance import provenance_of
 
 MIN_TRAIN = MIN_VALIDATION = 3

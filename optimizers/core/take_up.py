@@ -6,9 +6,9 @@ from typing import Any
 import dspy
 
 from hmaw.errors import InputError
-from hmaw.evals.customer import expected_calls
-from hmaw.evals.identity import are_among, are_learned, with_alike_grouped
 from hmaw.evals.metrics.grading import Metric, calls_of
+from hmaw.evals.rows.customer import expected_calls
+from hmaw.evals.rows.identity import are_among, are_learned, with_alike_grouped
 from hmaw.members.provenance import OpenTest, provenance_of
 from hmaw.optimizers.core.attempts import Change
 from hmaw.optimizers.core.confirmation import confirm, subject_of

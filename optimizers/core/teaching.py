@@ -9,11 +9,11 @@ import dspy
 
 from hmaw._util.progress import counter
 from hmaw.errors import BudgetExceeded, InputError, RunError
-from hmaw.evals.examples import Row, labels_for
 from hmaw.evals.metrics import Preference
-from hmaw.evals.outcome import Outcome
 from hmaw.evals.reports.results import Comparison
-from hmaw.evals.runner import Runner
+from hmaw.evals.rows.examples import Row, labels_for
+from hmaw.evals.running.outcome import Outcome
+from hmaw.evals.running.runner import Runner
 from hmaw.models.factory import as_lm
 from hmaw.models.gate import Gate
 from hmaw.optimizers.core.candidate import copy_of

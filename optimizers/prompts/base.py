@@ -11,8 +11,8 @@ import dspy
 from hmaw._util.text import clip, to_text
 from hmaw.chat.media import without_media
 from hmaw.errors import InputError, check_count
-from hmaw.evals.examples import inputs_for, labels_for
-from hmaw.evals.objectives import OwnObjective
+from hmaw.evals.analysis.objectives import OwnObjective
+from hmaw.evals.rows.examples import inputs_for, labels_for
 from hmaw.models.factory import as_lm
 from hmaw.optimizers.core.candidate import Candidate
 from hmaw.optimizers.core.distillation import MARGIN

@@ -17,8 +17,8 @@ from itertools import zip_longest
 import dspy
 
 from hmaw.errors import BudgetExceeded, OutOfTime
-from hmaw.evals.data.sampling import class_of
-from hmaw.evals.outcome import Outcome
+from hmaw.evals.rows.sampling import class_of
+from hmaw.evals.running.outcome import Outcome
 from hmaw.optimizers.core.evaluator import Rows, is_failure
 from hmaw.optimizers.core.replicas import Group, title_of
 from hmaw.optimizers.proposers.blocks import BlockWriter, Proposer

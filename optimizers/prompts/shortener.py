@@ -8,8 +8,8 @@ from statistics import fmean
 import dspy
 
 from hmaw.errors import InputError
-from hmaw.evals.outcome import Outcome
 from hmaw.evals.reports.scores import per_query
+from hmaw.evals.running.outcome import Outcome
 from hmaw.members.provenance import line_hash, provenance_of
 from hmaw.optimizers.core.candidate import Candidate
 from hmaw.optimizers.core.evaluator import Rows

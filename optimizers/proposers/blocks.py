@@ -11,9 +11,9 @@ import dspy
 from hmaw._util.text import clip
 from hmaw.agent import Agent
 from hmaw.errors import InputError
-from hmaw.evals.examples import inputs_for, labels_for
-from hmaw.evals.outcome import Outcome
-from hmaw.evals.ratings import comment_of, feedback_on
+from hmaw.evals.rows.examples import inputs_for, labels_for
+from hmaw.evals.rows.ratings import comment_of, feedback_on
+from hmaw.evals.running.outcome import Outcome
 from hmaw.models.gated import through
 from hmaw.optimizers.core.evaluator import Rows
 from hmaw.optimizers.core.replicas import Group

@@ -10,8 +10,8 @@ from hmaw._util.text import normalise
 from hmaw.answers.voting import same_answer
 from hmaw.chat.conversation import conversation_input
 from hmaw.chat.media import without_media
-from hmaw.evals.data.sampling import class_of, grouped
-from hmaw.evals.outcome import Outcome
+from hmaw.evals.rows.sampling import class_of, grouped
+from hmaw.evals.running.outcome import Outcome
 from hmaw.models.context_window import ASSUMED_TOKENS, context_tokens
 from hmaw.optimizers.core.evaluator import PERFECT
 from hmaw.optimizers.core.replicas import Group

@@ -14,7 +14,7 @@ import dspy
 
 from hmaw._util.text import normalise, sentences, to_text
 from hmaw.chat.media import without_media
-from hmaw.evals.data.sampling import classes_of
+from hmaw.evals.rows.sampling import classes_of
 from hmaw.optimizers.core.replicas import Group
 from hmaw.optimizers.core.splits import group_key
 from hmaw.optimizers.proposers.blocks import block_proposal

@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 import dspy
 from pydantic.fields import FieldInfo
 
-from hmaw.evals.choices import words_in
-from hmaw.evals.examples import inputs_for, labels_for, right_answer
-from hmaw.evals.runner import replayable
+from hmaw.evals.blame.choices import words_in
+from hmaw.evals.rows.examples import inputs_for, labels_for, right_answer
+from hmaw.evals.running.runner import replayable
 from hmaw.members.member import record_run
 from hmaw.models.interception import Withheld, intercepting, withhold
 from hmaw.optimizers.core.replicas import Group

@@ -13,11 +13,11 @@ from typing import Any
 import dspy
 
 from hmaw._util.text import normalise, to_text
-from hmaw.evals.choices import choices_for, values_of
-from hmaw.evals.data.sampling import class_of, classes_of
-from hmaw.evals.examples import labels_for
-from hmaw.evals.outcome import Outcome
-from hmaw.evals.runner import is_replayable
+from hmaw.evals.blame.choices import choices_for, values_of
+from hmaw.evals.rows.examples import labels_for
+from hmaw.evals.rows.sampling import class_of, classes_of
+from hmaw.evals.running.outcome import Outcome
+from hmaw.evals.running.runner import is_replayable
 from hmaw.optimizers.core.evaluator import PERFECT, Rows, is_failure
 from hmaw.optimizers.core.replicas import Group, title_of
 from hmaw.optimizers.search import evidence

@@ -10,9 +10,9 @@ import dspy
 from hmaw.agent import Agent
 from hmaw.chat.media import without_media
 from hmaw.errors import RunError
-from hmaw.evals.data.sampling import class_of
-from hmaw.evals.examples import inputs_for
-from hmaw.evals.identity import scoring, sources_of
+from hmaw.evals.rows.examples import inputs_for
+from hmaw.evals.rows.identity import scoring, sources_of
+from hmaw.evals.rows.sampling import class_of
 from hmaw.models import embeddings
 from hmaw.models.gated import through
 from hmaw.optimizers.core.replicas import Group

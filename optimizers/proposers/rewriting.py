@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 import dspy
 
 from hmaw._util.text import normalise
-from hmaw.evals.examples import labels_for
-from hmaw.evals.outcome import Outcome
+from hmaw.evals.rows.examples import labels_for
+from hmaw.evals.running.outcome import Outcome
 from hmaw.optimizers.core.candidate import Candidate
 from hmaw.optimizers.core.evaluator import Rows
 from hmaw.optimizers.core.replicas import Group, title_of

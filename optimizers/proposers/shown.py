@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from hmaw.evals.outcome import Outcome
+from hmaw.evals.running.outcome import Outcome
 from hmaw.optimizers.core.evaluator import Rows
 from hmaw.optimizers.core.replicas import Group
 from hmaw.optimizers.core.splits import group_key

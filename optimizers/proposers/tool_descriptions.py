@@ -8,8 +8,8 @@ import dspy
 
 from hmaw._util.text import to_text
 from hmaw.agent import Agent
-from hmaw.evals.outcome import Outcome
-from hmaw.evals.workspace import tools_of
+from hmaw.evals.rows.workspace import tools_of
+from hmaw.evals.running.outcome import Outcome
 from hmaw.optimizers.core.replicas import Group
 from hmaw.optimizers.proposers.proposal import Proposal
 from hmaw.optimizers.search import evidence

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 import dspy
 
 from hmaw.evals.blame import FINDINGS, Precedents, findings
-from hmaw.evals.outcome import Outcome
+from hmaw.evals.running.outcome import Outcome
 from hmaw.optimizers.core.candidate import owners_in
 from hmaw.optimizers.core.evaluator import CandidateEvaluator, is_failure
 from hmaw.optimizers.core.replicas import Group

@@ -11,9 +11,9 @@ from hmaw._util.text import clip, to_text
 from hmaw.agent import Agent
 from hmaw.chat.media import without_media
 from hmaw.evals.blame import FINDINGS, best_of
-from hmaw.evals.examples import inputs_for, labels_for
-from hmaw.evals.outcome import Outcome
-from hmaw.evals.ratings import feedback_on
+from hmaw.evals.rows.examples import inputs_for, labels_for
+from hmaw.evals.rows.ratings import feedback_on
+from hmaw.evals.running.outcome import Outcome
 from hmaw.models.weights import CHECKPOINTS
 from hmaw.optimizers.core.candidate import Candidate
 from hmaw.optimizers.core.replicas import Group

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import dspy
 
-from hmaw.evals.outcome import Outcome
+from hmaw.evals.running.outcome import Outcome
 from hmaw.optimizers.core.candidate import Candidate
 from hmaw.optimizers.core.replicas import Group
 from hmaw.optimizers.search.state import SearchState, Trial

@@ -12,7 +12,7 @@ from hmaw._util.concurrency import fan_out
 from hmaw._util.text import clip
 from hmaw.agent import Agent
 from hmaw.errors import RunError
-from hmaw.evals.runner import OUTAGE_AT_START
+from hmaw.evals.running.runner import OUTAGE_AT_START
 from hmaw.models.context_window import context_tokens
 from hmaw.models.failures import is_bad_reply, is_row_level
 from hmaw.models.weights import CHECKPOINTS

@@ -8,8 +8,8 @@ import dspy
 
 from hmaw._util.text import to_text
 from hmaw.errors import BudgetExceeded
-from hmaw.evals.examples import inputs_for
-from hmaw.evals.outcome import Outcome
+from hmaw.evals.rows.examples import inputs_for
+from hmaw.evals.running.outcome import Outcome
 from hmaw.optimizers.core.candidate import Candidate
 from hmaw.optimizers.core.evaluator import CandidateEvaluator, Rows, differences, is_failure, mean_score
 from hmaw.optimizers.core.lessons import Lesson

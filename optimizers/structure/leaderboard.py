@@ -5,7 +5,7 @@ from statistics import fmean
 
 import dspy
 
-from hmaw.evals.outcome import Outcome
+from hmaw.evals.running.outcome import Outcome
 from hmaw.optimizers.core.candidate import Candidate
 from hmaw.optimizers.core.evaluator import CandidateEvaluator, Rows, differences
 from hmaw.optimizers.structure.report import Design

@@ -8,10 +8,10 @@ import pytest
 
 import hmaw
 from hmaw.evals import compare, evaluate, load, load_conversations
-from hmaw.evals.judge_check import corrected
+from hmaw.evals.analysis.judge_check import corrected
 from hmaw.evals.metrics import Rubric
-from hmaw.evals.outcome import Outcome
 from hmaw.evals.reports.results import Evaluation
+from hmaw.evals.running.outcome import Outcome
 from hmaw.judge import Judge, RubricJudge
 from hmaw.members.provenance import JudgeCheck, Rated
 from hmaw.optimizers import tune_judge

@@ -8,9 +8,9 @@ import pytest
 
 import hmaw
 from hmaw.evals import evaluate, exact_match, load, load_conversations
-from hmaw.evals.examples import number_of
-from hmaw.evals.identity import group_of, row_hash
-from hmaw.evals.ratings import as_ratings
+from hmaw.evals.rows.examples import number_of
+from hmaw.evals.rows.identity import group_of, row_hash
+from hmaw.evals.rows.ratings import as_ratings
 from hmaw.optimizers import MASMIPRO
 from hmaw.testing import LoopbackServer, UseTool
 

@@ -8,12 +8,12 @@ import pytest
 
 import hmaw
 from hmaw.evals import evaluate, load
-from hmaw.evals.alike import alike_sets
 from hmaw.evals.benchmarks.from_data import benchmark_of
-from hmaw.evals.data.odd_rows import left_out_beside
-from hmaw.evals.examples import label_names
-from hmaw.evals.identity import are_learned, group_of
 from hmaw.evals.metrics import exact_match
+from hmaw.evals.rows.alike import alike_sets
+from hmaw.evals.rows.examples import label_names
+from hmaw.evals.rows.identity import are_learned, group_of
+from hmaw.evals.rows.odd_rows import left_out_beside
 
 pytestmark = pytest.mark.filterwarnings("ignore:The team reads", "ignore:Took")
 

@@ -6,7 +6,7 @@ import dspy
 import pytest
 
 import hmaw
-from hmaw.evals.data.attachments import attached
+from hmaw.evals.rows.attachments import attached
 from hmaw.signatures import as_signature
 
 SIGNATURE = as_signature("scan: dspy.File -> total")

@@ -9,8 +9,8 @@ import pytest
 import hmaw
 from hmaw.bridges import External, model_call
 from hmaw.evals import compare, evaluate
-from hmaw.evals.baselines import Baseline
 from hmaw.evals.blame.mentions import argues_for_right
+from hmaw.evals.ci.baselines import Baseline
 from hmaw.evals.reports.sections import failures_of
 from hmaw.testing import ScriptedLM, UseTool
 

@@ -14,7 +14,7 @@ import pytest
 import hmaw
 from hmaw.evals import evaluate, load
 from hmaw.evals.benchmarks.from_data import benchmark_of
-from hmaw.evals.examples import label_names
+from hmaw.evals.rows.examples import label_names
 from hmaw.teams import KINDS
 
 pytestmark = pytest.mark.filterwarnings("ignore")

@@ -9,8 +9,8 @@ import pytest
 import hmaw
 from hmaw.bridges import External
 from hmaw.evals import Benchmark, Workspace, exact_match
-from hmaw.evals.choices import choices_for, values_of
-from hmaw.evals.runner import Runner
+from hmaw.evals.blame.choices import choices_for, values_of
+from hmaw.evals.running.runner import Runner
 from hmaw.models.gate import Gate
 from hmaw.models.journal import Journal
 from hmaw.programs.program import as_team

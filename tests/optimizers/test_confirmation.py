@@ -7,7 +7,7 @@ import pytest
 
 import hmaw
 from hmaw.evals import exact_match
-from hmaw.evals.checkpoint import Checkpoint
+from hmaw.evals.running.checkpoint import Checkpoint
 from hmaw.models.gate import Gate
 from hmaw.models.journal import Journal
 from hmaw.optimizers import Plan

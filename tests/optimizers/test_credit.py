@@ -6,7 +6,7 @@ import pytest
 
 import hmaw
 from hmaw.evals.blame import findings
-from hmaw.evals.outcome import Outcome
+from hmaw.evals.running.outcome import Outcome
 from hmaw.optimizers import MASGEPA, MASMIPRO
 from hmaw.testing import ScriptedLM
 

@@ -10,8 +10,8 @@ import pytest
 
 import hmaw
 from hmaw.evals import evaluate
-from hmaw.evals.objectives import objective_for
-from hmaw.evals.outcome import Outcome
+from hmaw.evals.analysis.objectives import objective_for
+from hmaw.evals.running.outcome import Outcome
 from hmaw.members.provenance import Pair
 from hmaw.optimizers import MASGEPA, PromptOptimizer
 from hmaw.optimizers.core.sequential import SequentialTest

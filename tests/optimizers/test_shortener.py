@@ -3,7 +3,7 @@
 import dspy
 
 import hmaw
-from hmaw.evals.identity import position
+from hmaw.evals.rows.identity import position
 from hmaw.optimizers import MASGEPA, Shortener
 from hmaw.testing import LoopbackServer
 

@@ -12,8 +12,8 @@ import dspy
 from hmaw._util.text import clip, printable
 from hmaw.evals.benchmarks.support.calls import MAX_CHARACTERS, REPLY, UNREADABLE, hush_syntax_warnings
 from hmaw.evals.metrics import verdict
+from hmaw.evals.rows.workspace import Tools, Workspace
 from hmaw.evals.sandbox import Run, Sandbox, run_python
-from hmaw.evals.workspace import Tools, Workspace
 
 
 class Solve(dspy.Signature):

@@ -17,8 +17,8 @@ from hmaw.evals.benchmarks.support.git import GitError, cloned
 from hmaw.evals.benchmarks.support.harness import patch_of
 from hmaw.evals.benchmarks.support.suite import Results, run_suite
 from hmaw.evals.metrics import verdict
+from hmaw.evals.rows.workspace import Workspace
 from hmaw.evals.sandbox import Sandbox
-from hmaw.evals.workspace import Workspace
 
 # Files that decide how tests are run and reported. What a patch does to them is ignored.
 _RUNNER_FILES = ("conftest.py", "runtests.py", "*pytest.ini", "*pytest.toml", "tox.ini", "setup.cfg", "pyproject.toml")

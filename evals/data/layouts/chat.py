@@ -7,10 +7,10 @@ from hmaw.answers import without_thoughts
 from hmaw.chat.formats import Message, is_chat, messages_in
 from hmaw.chat.lines import as_text, read_message
 from hmaw.errors import InputError
-from hmaw.evals.data.cells import structured
 from hmaw.evals.data.columns import CHATS, INPUTS
 from hmaw.evals.data.layouts.table import Table
-from hmaw.evals.ratings import NEUTRAL, is_excluded, rewards_in
+from hmaw.evals.rows.cells import structured
+from hmaw.evals.rows.ratings import NEUTRAL, is_excluded, rewards_in
 
 _REPLIES = ("completion", "output", "response")
 _VERDICTS = ("label", "target", "ideal", "answer", "expected", "gold", "class")

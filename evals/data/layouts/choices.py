@@ -8,10 +8,10 @@ from string import ascii_lowercase, ascii_uppercase
 from typing import Any
 
 from hmaw._util.text import normalise, to_text
-from hmaw.evals.data.cells import is_blank, structured
 from hmaw.evals.data.columns import INPUTS
 from hmaw.evals.data.layouts.table import Table
 from hmaw.evals.metrics import choice
+from hmaw.evals.rows.cells import is_blank, structured
 
 _SCORED = ("options", "choices")  # The metric `choice` reads these.
 _LISTS = (*_SCORED, "endings", "candidates", "alternatives", "answer_choices", "possible_answers")

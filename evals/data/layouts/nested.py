@@ -2,9 +2,9 @@
 
 from collections.abc import Collection
 
-from hmaw.evals.data.cells import structured
 from hmaw.evals.data.columns import CONTEXT, FURTHER_LABELS, IDS, INPUTS, LABELS, field_name
 from hmaw.evals.data.layouts.table import Table, follow
+from hmaw.evals.rows.cells import structured
 
 _OF_ROWS = ("item", "data", "row", "example", "sample")
 _OF_INPUTS = ("inputs", "fields", "vars")

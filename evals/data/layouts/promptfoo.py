@@ -4,10 +4,10 @@ import re
 from typing import Any
 
 from hmaw.errors import InputError
-from hmaw.evals.data.cells import is_blank, structured
 from hmaw.evals.data.columns import IDS, REMARKS
 from hmaw.evals.data.layouts.table import Table
 from hmaw.evals.metrics import contains, exact_match
+from hmaw.evals.rows.cells import is_blank, structured
 
 _METRICS = {"equals": exact_match, "contains": contains, "icontains": contains}
 _ONE_WORD = (

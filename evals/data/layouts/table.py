@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from hmaw.errors import InputError
-from hmaw.evals.data.cells import is_blank, structured
 from hmaw.evals.data.columns import field_name
 from hmaw.evals.data.readers import Record
 from hmaw.evals.metrics import Metric
+from hmaw.evals.rows.cells import is_blank, structured
 
 _ABSENT = object()
 

@@ -7,12 +7,12 @@ from pathlib import Path
 from hmaw._util.decoding import Lines, open_lines
 from hmaw._util.files import check_size, read_bytes
 from hmaw.errors import InputError
-from hmaw.evals.data.odd_rows import leave_out
 from hmaw.evals.data.readers.delimited import read_csv
 from hmaw.evals.data.readers.frames import read_parquet
 from hmaw.evals.data.readers.grid import SIZE_LIMIT, Entry, Record, chosen_part
 from hmaw.evals.data.readers.objects import read_json, read_json_lines
 from hmaw.evals.data.readers.sheets import read_workbook
+from hmaw.evals.rows.odd_rows import leave_out
 
 __all__ = [
     "JSON_SUFFIXES",

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 
 from markupsafe import Markup
 
-from hmaw.evals.outcome import Outcome
 from hmaw.evals.reports.export import row_record
 from hmaw.evals.reports.failures import Failures, cause_of
 from hmaw.evals.reports.render.page import paragraph, section
 from hmaw.evals.reports.render.rows import in_lines, opened
 from hmaw.evals.reports.render.table import Table
+from hmaw.evals.running.outcome import Outcome
 
 MATRIX_CLASSES = 20  # With more, only the commonest mix-ups are listed.
 LINES_SHOWN = 20  # Of a table of counts.

@@ -21,10 +21,10 @@ from hmaw.errors import InputError
 from hmaw.evals.benchmark import Benchmark
 from hmaw.evals.benchmarks import NAMES, load_benchmark
 from hmaw.evals.benchmarks.from_data import benchmark_of
-from hmaw.evals.conversations import load_conversations
-from hmaw.evals.data.sampling import sample
+from hmaw.evals.benchmarks.from_logs import load_conversations
 from hmaw.evals.reports.export import check_destination
 from hmaw.evals.reports.render import page
+from hmaw.evals.rows.sampling import sample
 from hmaw.signatures import Signature, build
 from hmaw.team import Team
 from hmaw.teams import kind_named

@@ -18,10 +18,10 @@ from hmaw.errors import InputError
 from hmaw.evals import metrics
 from hmaw.evals.benchmark import Benchmark
 from hmaw.evals.data.columns import field_name
-from hmaw.evals.examples import labels_for
 from hmaw.evals.metrics import Metric, Preference, Rubric
 from hmaw.evals.metrics.judged import policy_task
-from hmaw.evals.ratings import EXPECTED
+from hmaw.evals.rows.examples import labels_for
+from hmaw.evals.rows.ratings import EXPECTED
 from hmaw.judge import Judge, RubricJudge
 from hmaw.models.weights import is_local
 from hmaw.signatures import instructions_of

@@ -9,8 +9,8 @@ from hmaw.cli.builders.metrics import other_model
 from hmaw.cli.builders.models import Models
 from hmaw.cli.groups import OptimizerFlags
 from hmaw.errors import InputError, check_choice
-from hmaw.evals.classes import FIGURES
-from hmaw.evals.objectives import OwnObjective
+from hmaw.evals.analysis.classes import FIGURES
+from hmaw.evals.analysis.objectives import OwnObjective
 from hmaw.optimizers import APE, MASGEPA, MASMIPRO, CascadeFitter, Pruner, Shortener, TeamSearch
 from hmaw.optimizers.core.optimizer import TeamOptimizer
 from hmaw.optimizers.structure.team_search import AXES

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from hmaw import Team
     from hmaw.cli.outputs import Shortfall
     from hmaw.evals import Comparison, Evaluation
-    from hmaw.evals.acceptance import Acceptance
+    from hmaw.evals.ci.acceptance import Acceptance
     from hmaw.evals.metrics import Metric
 
 
@@ -61,11 +61,11 @@ def evaluate(
     from hmaw.cli.builders.data import Data
     from hmaw.cli.builders.metrics import Metrics
     from hmaw.cli.builders.teams import Teams
-    from hmaw.evals.acceptance import Acceptance
-    from hmaw.evals.baselines import Baseline
-    from hmaw.evals.customer import expected_calls
+    from hmaw.evals.ci.acceptance import Acceptance
+    from hmaw.evals.ci.baselines import Baseline
     from hmaw.evals.evaluation import replies_for
     from hmaw.evals.metrics.grading import calls_of
+    from hmaw.evals.rows.customer import expected_calls
 
     teams, source, metrics = Teams.of(shape, model), Data(**vars(data)), Metrics(**vars(metric))
     names = [team, *filter(None, [against])]

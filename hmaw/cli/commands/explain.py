@@ -44,7 +44,7 @@ def explain(
     from hmaw.cli.builders.metrics import Metrics, other_model
     from hmaw.cli.builders.teams import Teams
     from hmaw.evals.explanation import plan_for
-    from hmaw.evals.workspace import warn_of_real_tools
+    from hmaw.evals.rows.workspace import warn_of_real_tools
 
     teams, source = Teams.of(shape, model), Data(**vars(data))
     source.check_reports(pages, team)

@@ -11,9 +11,9 @@ import dspy
 
 from hmaw._util.text import clip, normalise
 from hmaw.errors import InputError
-from hmaw.evals.classes import FIGURES, Choice, choice_of, class_interval, figures_by_class, macro_f1
-from hmaw.evals.examples import labels_for
-from hmaw.evals.outcome import Outcome
+from hmaw.evals.analysis.classes import FIGURES, Choice, choice_of, class_interval, figures_by_class, macro_f1
+from hmaw.evals.rows.examples import labels_for
+from hmaw.evals.running.outcome import Outcome
 from hmaw.stats import Interval, mean_interval
 
 OwnObjective: TypeAlias = Callable[[list[dspy.Example], list[dspy.Prediction | None]], float]

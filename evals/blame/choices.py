@@ -9,8 +9,8 @@ import dspy
 
 from hmaw._util.text import to_text
 from hmaw.agent import Agent
-from hmaw.evals.examples import offered_inputs
-from hmaw.evals.outcome import Outcome
+from hmaw.evals.rows.examples import offered_inputs
+from hmaw.evals.running.outcome import Outcome
 from hmaw.transcript import Turn
 
 _WORD = re.compile(r"[^\W_]+")

@@ -11,7 +11,7 @@ import dspy
 
 from hmaw import _context
 from hmaw._util.files import data_dir
-from hmaw.evals.examples import inputs_key, offered_inputs
+from hmaw.evals.rows.examples import inputs_key, offered_inputs
 from hmaw.programs.predictors import agents_of
 from hmaw.programs.tools import plain_tools
 from hmaw.tools.guard import acts, repeatable

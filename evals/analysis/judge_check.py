@@ -8,18 +8,18 @@ import dspy
 
 from hmaw import stats
 from hmaw._util.text import to_text
-from hmaw.evals.examples import Row, labels_for
 from hmaw.evals.fingerprints import fingerprint
-from hmaw.evals.identity import are_among, group_hash
 from hmaw.evals.metrics import Metric, Preference, Rubric
 from hmaw.evals.metrics.grading import answer_of
 from hmaw.evals.metrics.judged import request_of
 from hmaw.evals.metrics.labelled import plain_words
-from hmaw.evals.outcome import Outcome
-from hmaw.evals.ratings import COMMENT, LOGGED, NEUTRAL, RATING, comment_of, rating_of
 from hmaw.evals.reports.results import Comparison, Evaluation
 from hmaw.evals.reports.scores import gain_text
-from hmaw.evals.runner import Runner
+from hmaw.evals.rows.examples import Row, labels_for
+from hmaw.evals.rows.identity import are_among, group_hash
+from hmaw.evals.rows.ratings import COMMENT, LOGGED, NEUTRAL, RATING, comment_of, rating_of
+from hmaw.evals.running.outcome import Outcome
+from hmaw.evals.running.runner import Runner
 from hmaw.members.provenance import JudgeCheck, Rated, provenance_of
 from hmaw.models.gate import Gate
 from hmaw.programs.predictors import agents_of

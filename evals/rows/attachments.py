@@ -9,7 +9,7 @@ import dspy
 from hmaw._util.text import clip, to_text
 from hmaw.chat.lines import SYSTEM_ROLES, is_conversation, read_message
 from hmaw.errors import InputError
-from hmaw.evals.data.cells import is_blank, structured
+from hmaw.evals.rows.cells import is_blank, structured
 from hmaw.signatures import Signature
 
 MEDIA = (dspy.Image, dspy.File, dspy.Audio)

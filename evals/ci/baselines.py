@@ -17,14 +17,14 @@ from hmaw._util.text import to_json
 from hmaw.answers.values import as_type
 from hmaw.errors import InputError, RunError
 from hmaw.evals.data.readers import Record, read_records
-from hmaw.evals.examples import inputs_key
 from hmaw.evals.metrics.labelled import metric_for
-from hmaw.evals.outcome import Outcome
 from hmaw.evals.recorded import source_of
-from hmaw.evals.repeats import merged
 from hmaw.evals.reports.export import inputs_of
 from hmaw.evals.reports.results import Comparison, Evaluation, team_side_of
 from hmaw.evals.reports.source import Source
+from hmaw.evals.rows.examples import inputs_key
+from hmaw.evals.running.outcome import Outcome
+from hmaw.evals.running.repeats import merged
 from hmaw.models.gate import Gate
 from hmaw.signatures import Signature
 from hmaw.transcript import Result, Transcript, Turn

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from hmaw import stats
 from hmaw._util.text import clip
-from hmaw.evals.missing import at_best, at_worst, scale_of, why_missing
-from hmaw.evals.outcome import Outcome
+from hmaw.evals.analysis.missing import at_best, at_worst, scale_of, why_missing
 from hmaw.evals.reports.results import Comparison, Evaluation, groups_of
 from hmaw.evals.reports.scores import gain_text, score_text
+from hmaw.evals.running.outcome import Outcome
 
 SIGNIFICANCE = 0.05  # The most often that a team which is as good as its baseline fails.
 FEWEST_GROUPS = 5  # With fewer, not even a fall in every one passes the test.

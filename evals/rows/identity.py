@@ -15,8 +15,8 @@ from hmaw import _context
 from hmaw._dspy import input_keys
 from hmaw._util.text import normalise, to_text
 from hmaw.chat.conversation import Conversation
-from hmaw.evals.alike import alike_sets
-from hmaw.evals.examples import Row, label_names, labels_for, offered_inputs
+from hmaw.evals.rows.alike import alike_sets
+from hmaw.evals.rows.examples import Row, label_names, labels_for, offered_inputs
 from hmaw.members.provenance import provenance_of
 from hmaw.prompting.pool import Pool
 from hmaw.signatures import Signature

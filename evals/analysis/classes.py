@@ -7,8 +7,8 @@ from statistics import fmean
 from typing import NamedTuple
 
 from hmaw._util.text import normalise, to_text
-from hmaw.evals.examples import labels_for
-from hmaw.evals.outcome import Outcome
+from hmaw.evals.rows.examples import labels_for
+from hmaw.evals.running.outcome import Outcome
 from hmaw.stats import Interval, mean_interval
 
 FIGURES = ("precision", "recall", "f1")

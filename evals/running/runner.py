@@ -23,13 +23,13 @@ from hmaw.errors import (
     RunError,
     ToolsUnavailable,
 )
-from hmaw.evals.customer import CustomerFailed, converse, customer_of, expected_calls
-from hmaw.evals.examples import inputs_for, number_of
-from hmaw.evals.identity import scoring
 from hmaw.evals.metrics.grading import Metric, calls_of, grader
-from hmaw.evals.outcome import Outcome
-from hmaw.evals.reports.unreadable import cause_of
-from hmaw.evals.workspace import key_of, run_with_tools
+from hmaw.evals.rows.customer import CustomerFailed, converse, customer_of, expected_calls
+from hmaw.evals.rows.examples import inputs_for, number_of
+from hmaw.evals.rows.identity import scoring
+from hmaw.evals.rows.workspace import key_of, run_with_tools
+from hmaw.evals.running.outcome import Outcome
+from hmaw.evals.running.unreadable import cause_of
 from hmaw.members.member import record_run
 from hmaw.models import journal
 from hmaw.models.failures import is_retryable, is_row_level

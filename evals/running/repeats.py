@@ -7,7 +7,7 @@ from statistics import fmean
 
 import dspy
 
-from hmaw.evals.outcome import Outcome
+from hmaw.evals.running.outcome import Outcome
 from hmaw.usage import Usage
 
 

@@ -13,13 +13,13 @@ from hmaw._util.deadlines import supervised
 from hmaw._util.text import clip, to_text
 from hmaw.errors import InputError
 from hmaw.evals.data import leaks
-from hmaw.evals.data.cells import structured
 from hmaw.evals.data.columns import CONTEXT
-from hmaw.evals.data.odd_rows import leave_out
-from hmaw.evals.examples import inputs_in, label_names, labels_for, matched_inputs, number_of, right_answer
 from hmaw.evals.metrics import Metric
 from hmaw.evals.metrics.grading import calls_of, grader
 from hmaw.evals.metrics.labelled import BY_LABELS, choice, exact_match
+from hmaw.evals.rows.cells import structured
+from hmaw.evals.rows.examples import inputs_in, label_names, labels_for, matched_inputs, number_of, right_answer
+from hmaw.evals.rows.odd_rows import leave_out
 from hmaw.models.gate import Gate
 from hmaw.models.gated import through
 from hmaw.models.interception import intercepting, withhold

@@ -10,12 +10,12 @@ from markupsafe import Markup
 from hmaw._util.text import clip, to_text
 from hmaw.chat.media import without_media
 from hmaw.evals.blame.causes import KINDS, Cause
-from hmaw.evals.customer import customer_of
-from hmaw.evals.examples import labels_for, number_of
-from hmaw.evals.outcome import Outcome
 from hmaw.evals.reports.export import inputs_of, row_record
 from hmaw.evals.reports.render.page import folded, paragraph
 from hmaw.evals.reports.render.rows import TEXT_LIMIT, opened
+from hmaw.evals.rows.customer import customer_of
+from hmaw.evals.rows.examples import labels_for, number_of
+from hmaw.evals.running.outcome import Outcome
 from hmaw.transcript import fields_as_text
 
 EXAMPLES, EXAMPLES_IN_TEXT = 3, 2

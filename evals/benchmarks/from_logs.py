@@ -13,15 +13,15 @@ from hmaw.chat.formats import Message
 from hmaw.chat.lines import SYSTEM_ROLES
 from hmaw.errors import InputError, check_choice
 from hmaw.evals.benchmark import Benchmark
-from hmaw.evals.data.cells import is_blank, structured
 from hmaw.evals.data.columns import field_name
 from hmaw.evals.data.logs import Log, read_logs
-from hmaw.evals.data.odd_rows import counting, leave_out, note_left_out
 from hmaw.evals.data.traces import is_traces
-from hmaw.evals.examples import Row
 from hmaw.evals.metrics import Metric, Preference, Rubric
 from hmaw.evals.metrics.judged import AGREES, policy_task
-from hmaw.evals.ratings import COMMENT, EXPECTED, LOGGED, NEUTRAL, RATING, as_ratings, is_excluded
+from hmaw.evals.rows.cells import is_blank, structured
+from hmaw.evals.rows.examples import Row
+from hmaw.evals.rows.odd_rows import counting, leave_out, note_left_out
+from hmaw.evals.rows.ratings import COMMENT, EXPECTED, LOGGED, NEUTRAL, RATING, as_ratings, is_excluded
 from hmaw.prompting.templates import values_behind
 from hmaw.teams.assistant import Assistant
 

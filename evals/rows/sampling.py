@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import dspy
 
 from hmaw._util.text import normalise, to_text
-from hmaw.evals.examples import labels_for
+from hmaw.evals.rows.examples import labels_for
 
 T = TypeVar("T")
 

@@ -11,9 +11,9 @@ from hmaw._dspy import input_keys
 from hmaw._util.text import to_text
 from hmaw.answers.values import allows_none, as_type, is_collection
 from hmaw.errors import InputError
-from hmaw.evals.customer import Customer
-from hmaw.evals.data.attachments import attached
-from hmaw.evals.data.cells import structured
+from hmaw.evals.rows.attachments import attached
+from hmaw.evals.rows.cells import structured
+from hmaw.evals.rows.customer import Customer
 from hmaw.signatures import Signature, bind, description_of
 
 _NOTES: tuple[str, ...] = ("_id", "_label", "_metric", "_tools", "_number", "_folder", "_group", "_kin", "_left_out")

@@ -8,8 +8,8 @@ import dspy
 from hmaw._dspy import input_keys
 from hmaw._util.text import normalise, to_text
 from hmaw.errors import InputError
-from hmaw.evals.data.cells import is_blank, structured
-from hmaw.evals.examples import label_names
+from hmaw.evals.rows.cells import is_blank, structured
+from hmaw.evals.rows.examples import label_names
 
 LOGGED, RATING, COMMENT, EXPECTED = "logged_reply", "rating", "comment", "expected"
 NEUTRAL = 0.5

@@ -1,0 +1,1 @@
+"""Statistics of an evaluation's outcomes, beyond their mean."""

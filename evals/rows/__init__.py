@@ -1,0 +1,1 @@
+"""What a row is: its inputs, labels, group, tools and ratings."""

@@ -1,0 +1,1 @@
+"""Run programs on rows, and score each run."""
