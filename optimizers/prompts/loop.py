@@ -219,7 +219,7 @@ class Loop:
         lessons = {each: [proposal.lesson for proposal in chosen if proposal.text] for each, chosen in sets.items()}
         spare = max(0, search.runs_left - len(prompted) - len(search.validation))
         mended = search.not_demonstrated(self._mended)[: min(spare, len(search.validation))]
-        winner = search.race(sets, prompted, mended, lessons)
+        winner = search.race(sets, prompted, mended, lessons, has_favourite=not prompted)
         if winner is None:
             return False
         newly = [row for row in prompted if sum(search.gains_over(winner, parent, [row])) > 0]

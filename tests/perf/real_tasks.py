@@ -13,17 +13,21 @@ import logging
 import os
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 os.environ.update(LITELLM_LOCAL_MODEL_COST_MAP="True", MLFLOW_DISABLE_TELEMETRY="true")
 
 import dspy
 from real import peers, server
+from real.agentgrad import agentgrad
 from real.tasks import load_task, tool_of
 
 import hmaw
-from hmaw.evals import compare
+from hmaw.evals import compare, evaluate
 from hmaw.models.freshness import fresh_replies
 from hmaw.optimizers import MASGEPA, MASMIPRO
+from hmaw.optimizers.proposers.labels import AgentLabels
+from hmaw.optimizers.search.state import SearchState
 
 MODEL = "local/3b"
 REFLECTION = {"temperature": 0.7, "max_tokens": 512}
@@ -31,22 +35,33 @@ REFLECTION = {"temperature": 0.7, "max_tokens": 512}
 
 def ours(kind, task, reflector, gate, calls, seed, concurrency):
     options = {"reflection_model": reflector, "seed": seed, "concurrency": concurrency, "progress": True}
-    return kind(task.metric, max_calls=calls, **options).compile(task.seed, trainset=task.train)
+    with patch.object(SearchState, "start", autospec=True, side_effect=SearchState.start) as start:
+        result = kind(task.metric, max_calls=calls, **options).compile(task.seed, trainset=task.train)
+    result.first_gain = next((trial for trial in start.call_args.args[0].trials[1:] if trial.improved), None)
+    return result
+
+
+def without_labels(*arguments):
+    """`MASGEPA`, finding no labels for the agents that have none."""
+    with patch.object(AgentLabels, "_can_label", return_value=False):
+        return ours(MASGEPA, *arguments)
 
 
 OPTIMISERS = {
     "stock": peers.stock_gepa,
     "stock-pareto": partial(peers.stock_gepa, selection="pareto"),
-    "stock-wide": partial(peers.stock_gepa, minibatch=8),
+    "stock-wide": partial(peers.stock_gepa, minibatch=8, components="all"),
     "simba": peers.simba,
+    "agentgrad": agentgrad,
     "gepa": partial(ours, MASGEPA),
+    "gepa-unlabelled": without_labels,
     "mipro": partial(ours, MASMIPRO),
 }
 
 
-def measure(task, optimise, reflector, seed, options):
+def measure(task, optimiser, reflector, seed, options):
     with hmaw.limits() as gate, fresh_replies():  # Each run is a trial of its own.
-        result = optimise(task, reflector, gate, options.calls, seed, options.concurrency)
+        result = OPTIMISERS[optimiser](task, reflector, gate, options.calls, seed, options.concurrency)
     found = {
         "calls": gate.nominal_calls,
         "best_curve": result.report and result.report.best_curve,
@@ -59,6 +74,9 @@ def measure(task, optimise, reflector, seed, options):
     tested = compare(result, task.seed, task.test, metric=task.metric, concurrency=options.concurrency)
     found |= {"seed": tested.against.score, "score": tested.team.score, "gain_ci": tested.gain_ci}
     found["scores"] = [row.score for row in tested.team.rows]
+    if optimiser == "gepa" and (trial := result.first_gain):
+        early = evaluate(trial.candidate.program, task.test, metric=task.metric, concurrency=options.concurrency)
+        found["first_gain"] = {"calls": trial.calls, "score": early.score}
     if "router" in result.agents:
         found["misrouted"] = [misrouted(side) for side in (tested.against, tested.team)]
     return found
@@ -107,7 +125,7 @@ def main():
         path = options.results / ".".join([name, optimiser, seed, *marks, "json"])
         if not path.exists():
             task = load_task(name, options.data, int(seed))
-            result = measure(task, OPTIMISERS[optimiser], reflector, int(seed), options)
+            result = measure(task, optimiser, reflector, int(seed), options)
             path.write_text(json.dumps(result, indent=2, ensure_ascii=False), encoding="utf-8")
     print_table(options.results)
 

@@ -7,7 +7,9 @@ from hmaw.models.gated import GatedLM
 VALIDATION_ROWS = 25  # For one agent. A team of two gets half as many, so that it can try as many candidates.
 
 
-def stock_gepa(task, reflector, gate, calls, seed, concurrency, selection="current_best", minibatch=3):
+def stock_gepa(
+    task, reflector, gate, calls, seed, concurrency, selection="current_best", minibatch=3, components="round_robin"
+):
     """It checks its budget between iterations, so it may finish the one that passes it."""
     rows = VALIDATION_ROWS // task.seed.calls_per_query
     gepa = dspy.GEPA(
@@ -16,6 +18,7 @@ def stock_gepa(task, reflector, gate, calls, seed, concurrency, selection="curre
         reflection_lm=GatedLM(reflector),
         reflection_minibatch_size=minibatch,
         candidate_selection_strategy=selection,
+        component_selector=components,
         add_format_failure_as_feedback=True,
         num_threads=concurrency,
         seed=seed,
