@@ -1,7 +1,5 @@
 """Teleprompters that optimise a team, and keep the result only if untouched rows confirm it."""
 
-import sys
-
 from hmaw.optimizers.core.plan import Plan
 from hmaw.optimizers.core.report import Optimization
 from hmaw.optimizers.judge_tuning import tune_judge
@@ -31,7 +29,3 @@ __all__ = [
     "TeamSearch",
     "tune_judge",
 ]
-
-# Pickles of compiled programs name their reports' classes by the modules that first held them.
-for _name, _kind in {"report": Optimization, "credit": Optimization, "selection": Selection}.items():
-    sys.modules[f"{__name__}.{_name}"] = sys.modules[_kind.__module__]

@@ -19,7 +19,7 @@ from hmaw.judge import Judge, RubricJudge
 from hmaw.members.provenance import provenance_of
 from hmaw.models.gated import limits
 from hmaw.optimizers.core.report import Optimization
-from hmaw.optimizers.core.splits import pool_of
+from hmaw.optimizers.core.splits import available_rows
 from hmaw.optimizers.prompts.mas_gepa import MASGEPA
 from hmaw.usage import Usage
 
@@ -71,7 +71,7 @@ def tune_judge(
         raise InputError(f"judge must be a Judge or a RubricJudge; got {type(judge).__name__}.")
     rated = _rated(judge, as_examples(rows, "rows"), task)
     optimizer = MASGEPA(_agreement, **options)
-    pool = pool_of(judge, rated, [], random.Random(optimizer.seed))
+    pool = available_rows(judge, rated, [], random.Random(optimizer.seed))
     held = pool.rows[: pool.holdout_size(optimizer.confirm_rows)]
     bounds = limits(max_calls=optimizer.max_calls, max_cost=optimizer.max_cost)
     if optimizer.max_calls:

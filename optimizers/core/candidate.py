@@ -58,7 +58,7 @@ class _Component:
 
 
 @dataclass(frozen=True)
-class Prompt:
+class Components:
     """One agent's components in a candidate, as attributes: `instructions`, `demos` and so on."""
 
     _agent: Agent
@@ -73,7 +73,7 @@ class Prompt:
         return self._kinds[name].read(self._agent) if name in self._kinds else getattr(self._agent, name)
 
 
-class Candidate(Mapping[str, Prompt]):
+class Candidate(Mapping[str, Components]):
     """A `team`, with a prompt for each agent that is not frozen. Of agents that share one, only the first is named.
 
     Equal candidates send equal requests.
@@ -88,7 +88,7 @@ class Candidate(Mapping[str, Prompt]):
         self,
         team: dspy.Module,
         kinds: Mapping[str, Kind],
-        prompts: Mapping[str, Prompt],
+        prompts: Mapping[str, Components],
         shipped: Shipping,
         deleted: Deleted,
     ) -> None:
@@ -107,7 +107,7 @@ class Candidate(Mapping[str, Prompt]):
         """The team as it is."""
         agents = agents_of(team)
         named = {kind.name: kind for kind in kinds}
-        prompts = {name: Prompt(agents[name], named, {}) for name in owners_in(team).values()}
+        prompts = {name: Components(agents[name], named, {}) for name in owners_in(team).values()}
         return cls(team, named, prompts, Shipping(_context.STAND_INS.get()), deleted_from(team))
 
     def changed(self, names: Iterable[str], **values: Any) -> "Candidate":
@@ -155,7 +155,7 @@ class Candidate(Mapping[str, Prompt]):
                     self.kinds[kind].apply(agent, component.value)
         return program
 
-    def __getitem__(self, name: str) -> Prompt:
+    def __getitem__(self, name: str) -> Components:
         return self._prompts[name]
 
     def __iter__(self) -> Iterator[str]:

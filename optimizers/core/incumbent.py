@@ -34,12 +34,12 @@ def _settings_of(lm: dspy.BaseLM) -> list[object]:
     return [getattr(lm.engine, "thinking", True), *(lm.kwargs.get(name) for name in SETTINGS)]
 
 
-def challenge(run: OptimizationRun, incumbent: dspy.Module, report: Optimization) -> None:
+def compare_with_incumbent(run: OptimizationRun, incumbent: dspy.Module, report: Optimization) -> None:
     """Run `incumbent` on its own models and the report's rows, and note whether the returned team beats it."""
     report.beats_incumbent = False
     if (ours := report.kept) is None:
         return
-    with run.afterwards(report, "the team as it was given"), dspy.context(lm=None), fresh_replies():
+    with run.afterwards("the team as it was given"), dspy.context(lm=None), fresh_replies():
         runner = Runner(run.evaluator.metric, run.limits, proven=True)
         try:
             (theirs,) = runner.run([incumbent], [each.example for each in ours.rows])

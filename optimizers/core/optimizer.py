@@ -2,25 +2,22 @@
 
 import os
 import random
-import warnings
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass, fields, replace
-from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
 import dspy
 from dspy.teleprompt import Teleprompter
 
-from hmaw import _context, teamfile
+from hmaw import _context
 from hmaw._dspy import set_compiled
 from hmaw._util.progress import is_wanted, say
 from hmaw.errors import InputError, check_choice, check_count
 from hmaw.evals.metrics.grading import Metric, calls_of, grader
 from hmaw.evals.metrics.judged import models_of_metric
 from hmaw.evals.metrics.labelled import metric_for
-from hmaw.evals.reports.tracking import names_of, opening_entry, run_params, team_params
 from hmaw.evals.rows.customer import customer_of, expected_calls
 from hmaw.evals.rows.examples import as_examples
 from hmaw.evals.rows.workspace import warn_of_real_tools
@@ -30,19 +27,21 @@ from hmaw.evals.running.pricing import blended
 from hmaw.evals.running.runner import CONCURRENCY
 from hmaw.models.embedding_requests import beside
 from hmaw.models.factory import as_lm
-from hmaw.models.gate import Gate, any_has_refused, check_limits
+from hmaw.models.gate import Gate, check_limits
 from hmaw.models.gated import ungated
 from hmaw.optimizers.core.candidate import copy_of
 from hmaw.optimizers.core.checkpoint_names import as_first_released
 from hmaw.optimizers.core.goal import Goal
-from hmaw.optimizers.core.incumbent import challenge, change_of_model
+from hmaw.optimizers.core.incumbent import change_of_model, compare_with_incumbent
+from hmaw.optimizers.core.job import Job
 from hmaw.optimizers.core.pilot import needs_pilot, undeclared_calls
 from hmaw.optimizers.core.plan import AUTO_SCALES, Plan, call_prices
-from hmaw.optimizers.core.remembering import remember, sign
+from hmaw.optimizers.core.record import Record
+from hmaw.optimizers.core.remembering import remember
 from hmaw.optimizers.core.report import Optimization
 from hmaw.optimizers.core.run import OptimizationRun
-from hmaw.optimizers.core.splits import MIN_HOLDOUT, Pool, Splits, make_splits, outputs_of, pool_of
-from hmaw.optimizers.core.take_up import plan_take_up, take_up
+from hmaw.optimizers.core.splits import MIN_HOLDOUT, AvailableRows, Splits, available_rows, make_splits, outputs_of
+from hmaw.optimizers.core.take_up import plan_retest, retest
 from hmaw.optimizers.core.teaching import (
     Teacher,
     against_teacher,
@@ -52,12 +51,10 @@ from hmaw.optimizers.core.teaching import (
     with_teacher,
     with_teacher_paid,
 )
-from hmaw.optimizers.core.tracking import optimization_entry
 from hmaw.privacy.own import stand_ins_for
 from hmaw.programs.predictors import agents_of, calls_per_query
 from hmaw.programs.warmup import check_models, models_of, warm_up
 from hmaw.team import Team
-from hmaw.tracking.runs import Run
 
 _NOT_SETTINGS = ("metric", "reflection_model", "concurrency", "checkpoint", "progress", "track", "proposer")
 
@@ -65,18 +62,6 @@ _NOT_SETTINGS = ("metric", "reflection_model", "concurrency", "checkpoint", "pro
 def check_margin(margin: float) -> None:
     if isinstance(margin, bool) or not (isinstance(margin, int | float) and 0 <= margin < 1):
         raise InputError(f"margin must be at least 0 and below 1, where 0.02 is two points; got {margin!r}.")
-
-
-def _file_of(team: dspy.Module) -> str | None:
-    """The text of its team file, if it can have one."""
-    with suppress(InputError), warnings.catch_warnings(action="ignore"):
-        return teamfile.dumps(team)
-    return None
-
-
-def _embedders_of(team: dspy.Module) -> dict[str, list[str]]:
-    names = sorted({agent.pool["embedder"] for agent in agents_of(team).values() if agent.pool})
-    return {"embedder": names} if names else {}
 
 
 @dataclass(eq=False)
@@ -145,13 +130,11 @@ class TeamOptimizer(Teleprompter):
         teacher: Teacher | None = None,
     ) -> Plan:
         """What `compile` would spend its budget on, without sending a request. It refuses what `compile` would."""
-        rows = as_examples(trainset, "trainset")
-        team = self._working_copy(student)
-        teacher = self._teacher(team, teacher, challenger)
-        plan, splits = self._plan(team, rows, valset, random.Random(self.seed), challenger, teacher)
-        if teacher is None:
-            self._goal(team, splits)
-        warn_of_real_tools([each for each in (team, challenger, teacher) if each], rows[0])
+        job = self._job(student, trainset, valset, challenger, teacher)
+        plan, splits = self._plan(job, random.Random(self.seed))
+        if job.teacher is None:
+            self._goal(job.team, splits)
+        warn_of_real_tools(job.teams, job.rows[0])
         return plan
 
     def compile(
@@ -177,126 +160,101 @@ class TeamOptimizer(Teleprompter):
             incumbent: The team that the result would replace, on its own models. It is run on the report's rows:
                 `report.incumbent` is its score, and `report.beats_incumbent` the outcome.
         """
-        rng = random.Random(self.seed)
-        shown = is_wanted(self.progress)
+        job = self._job(student, trainset, valset, challenger, teacher, incumbent)
+        with self._started(job) as run:
+            record = Record(job, run, self._settings, self.reflection_model)
+            with record.tracked(self.track, self.keep_identifiers):
+                result = self._search_and_confirm(job, run)
+                self._compare_models(job, run, result)
+                record.finish(result)
+        return result
+
+    def _job(
+        self,
+        student: dspy.Module,
+        trainset: Iterable[dspy.Example],
+        valset: Iterable[dspy.Example] | None,
+        challenger: dspy.Module | None,
+        teacher: Teacher | None,
+        incumbent: dspy.Module | None = None,
+    ) -> Job:
+        """Check the arguments of `compile`."""
         team = self._working_copy(student)
-        teacher = self._teacher(team, teacher, challenger)
+        if teacher is not None and (self._teacher_margin is None or challenger is not None):
+            raise InputError("Only a search for prompts takes a teacher. Leave it out, or name another optimiser.")
+        teaching_team = None if teacher is None else as_teacher(teacher, team)
         rows = as_examples(trainset, "trainset")
-        given = None if valset is None else as_examples(valset, "valset")
-        metric = self.metric or metric_for(rows)
-        rows = checked_rows(getattr(team, "signature", None), rows, metric)
-        given = given and checked_rows(getattr(team, "signature", None), given, metric)
-        plan, splits = self._plan(team, rows, given, rng, challenger, teacher)
-        goal = self._goal(team, splits) if teacher is None else None  # A teacher's labels come first.
-        others = {name: each for name, each in {"challenger": challenger, "teacher": teacher}.items() if each}
-        settings = as_first_released(self._settings) | others
+        given = [] if valset is None else as_examples(valset, "valset")
+        metric, signature = self.metric or metric_for(rows), getattr(team, "signature", None)
+        rows = checked_rows(signature, rows, metric)
+        given = given and checked_rows(signature, given, metric)
+        return Job(student, team, rows, given, metric, challenger, teaching_team, incumbent)
+
+    @contextmanager
+    def _started(self, job: Job) -> Iterator[OptimizationRun]:
+        """Plan a run, open its checkpoint, and make sure that its models answer."""
+        team, rng, shown = job.team, random.Random(self.seed), is_wanted(self.progress)
+        plan, splits = self._plan(job, rng)
+        goal = self._goal(team, splits) if job.teacher is None else None  # A teacher's labels come first.
+        others = {name: each for name, each in {"challenger": job.challenger, "teacher": job.teacher}.items() if each}
         path = None if self.checkpoint is None else Path(self.checkpoint).expanduser()
-        known = rows + (given or [])
-        stand_ins = None if self.keep_identifiers else stand_ins_for(team, known, outputs_of(team, rows))
+        rows = job.rows + job.valset
+        stand_ins = None if self.keep_identifiers else stand_ins_for(team, rows, outputs_of(team, job.rows))
         with (
             _context.STAND_INS.set(stand_ins, lm=getattr(team, "default_model", dspy.settings.lm)),
             beside(agent.own_model or dspy.settings.lm for agent in agents_of(team).values()),
-            checkpoint.opened(path, team, known, settings) as saved,
+            checkpoint.opened(path, team, rows, as_first_released(self._settings) | others) as saved,
         ):
             if shown:
                 say(str(plan))
-            warn_of_real_tools([team, *others.values()], rows[0])
-            warm_up(team, *others.values(), announce=shown)
+            warn_of_real_tools(job.teams, rows[0])
+            warm_up(*job.teams, announce=shown)
             ceilings: dict[str, Any] = {"max_cost": self.max_cost, "max_seconds": self.max_seconds}
             limits = Gate(concurrency=self.concurrency, max_calls=plan.max_calls, **ceilings)
-            run = OptimizationRun(plan, splits, metric, limits, saved, rng, shown)
+            run = OptimizationRun(plan, splits, job.metric, limits, saved, rng, shown)
             run.evaluator.goal = goal
-            check_models([*models_of(team, *others.values()), self.reflection_model, *models_of_metric(metric)], limits)
+            check_models([*models_of(*job.teams), self.reflection_model, *models_of_metric(job.metric)], limits)
             if plan.is_guess:
-                self._plan_again(run, team, rows, given, teacher)
-            models = self._models(team, teacher, incumbent, metric)
-            named = {"reflection_model": "reflector", "teacher_model": "teacher", "incumbent_model": "incumbent"}
-            helpers = {param: ", ".join(models[part]) for param, part in named.items() if part in models}
-            chosen = {name: value for name, value in self._settings.items() if value not in ("", ())}
-            params = chosen | helpers | run_params(metric, limits) | {"max_calls": run.plan.max_calls}
-            params |= team_params("team", team)
-            seed_file = _context.SEED_FILE.get() or _file_of(student)
-            files = {"seed.json": seed_file} if seed_file else {}
-            opening = partial(opening_entry, "optimize", {"seed": team}, rows, params, files)
-            tracked = Run(self.track, self.keep_identifiers)
-            with tracked.recording(opening, saved.name, resumes=bool(saved.journal.spent.calls)):
-                run.evaluator.log = tracked.log
-                result = self._result(team, run, challenger, teacher)
-                if change := change_of_model(student if incumbent is None else incumbent, team):
-                    result.report.notes += (change,)
-                if incumbent is not None and (result.report.accepted or run.stop_reason != "interrupted"):
-                    limits.max_calls = self.max_calls  # The default budget does not allow for it, and so gives way.
-                    challenge(run, incumbent, result.report)
-                result.report.usage, result.report.seconds = run.usage, run.seconds
-                result.report.models = models | _embedders_of(result.report.challenger or result)
-                sign(
-                    result,
-                    rows,
-                    optimizer=type(self).__name__,
-                    metric=str(params["metric"]),
-                    run_id=tracked.id,
-                    seed=seed_file,
-                )
-                saved.is_finished &= not any_has_refused()  # Such as a study's, which the next run may raise.
-                is_interrupted = result.report.stop_reason == "interrupted"
-                result.report.run_id = tracked.finish(partial(optimization_entry, result), is_interrupted)
-        return result
+                self._plan_again(job, run)
+            yield run
 
-    def _plan_again(
-        self,
-        run: OptimizationRun,
-        team: dspy.Module,
-        rows: list[dspy.Example],
-        given: list[dspy.Example] | None,
-        teacher: dspy.Module | None,
-    ) -> None:
+    def _plan_again(self, job: Job, run: OptimizationRun) -> None:
         """Measure the calls that a row takes, and share out the rows and the budget by those."""
-        undeclared = undeclared_calls(team, run.splits.validation or run.splits.train, run.evaluator.gate)
+        undeclared = undeclared_calls(job.team, run.splits.validation or run.splits.train, run.evaluator.gate)
         rng = random.Random(self.seed)
-        plan, splits = self._plan(team, rows, given, rng, None, teacher, undeclared)
+        plan, splits = self._plan(job, rng, undeclared)
         if plan.calls_per_row != run.plan.calls_per_row:
             run.evaluator.note(f"measured a row's calls, and planned again:\n{plan}")
         run.adopt(plan, splits, rng)
 
-    def _result(
-        self, team: dspy.Module, run: OptimizationRun, challenger: dspy.Module | None, teacher: dspy.Module | None
-    ) -> dspy.Module:
-        if teacher is not None:
-            teach(run, teacher, team)
-            run.evaluator.goal = self._goal(team, run.splits)
-        chosen, report = self._run(team, run) if challenger is None else take_up(run, team, copy_of(challenger))
+    def _search_and_confirm(self, job: Job, run: OptimizationRun) -> dspy.Module:
+        """Return the better team, with its report."""
+        if job.teacher is not None:
+            teach(run, job.teacher, job.team)
+            run.evaluator.goal = self._goal(job.team, run.splits)
+        if job.challenger is None:
+            chosen, report = self._run(job.team, run)
+        else:
+            chosen, report = retest(run, job.team, copy_of(job.challenger))
         if not report.accepted:
             run.raise_if_starved()
-        if teacher is not None:
-            with run.afterwards(report, "the teacher"):
+        if job.teacher is not None:
+            with run.afterwards("the teacher"):
                 report.teacher = against_teacher(run, chosen, self._teacher_margin or 0)
         if stand_ins := _context.STAND_INS.get():
             report.show_stand_ins(stand_ins)
-        remember(run, team, chosen, report)
+        remember(run, job.team, chosen, report)
         result = copy_of(chosen)
         result.report = report
         return result
 
-    def _models(
-        self, team: dspy.Module, teacher: dspy.Module | None, incumbent: dspy.Module | None, metric: Metric
-    ) -> dict[str, list[str]]:
-        """Name the models of each part of a run."""
-        own = models_of(team)
-        reflector = as_lm(self.reflection_model) or dspy.settings.lm or (own[-1] if own else None)
-        parts = {"team": own, "reflector": [reflector], "judge": models_of_metric(metric)}
-        for part, other in {"teacher": teacher, "incumbent": incumbent}.items():
-            with dspy.context(lm=None if getattr(other, "default_model", None) else dspy.settings.lm):
-                parts[part] = [] if other is None else models_of(other)
-        return {part: names for part, models in parts.items() if (names := names_of(models))}
-
-    def _teacher(
-        self, team: dspy.Module, teacher: Teacher | None, challenger: dspy.Module | None
-    ) -> dspy.Module | None:
-        if teacher is None:
-            return None
-        if self._teacher_margin is None or challenger is not None:
-            raise InputError("Only a search for prompts takes a teacher. Leave it out, or name another optimiser.")
-        return as_teacher(teacher, team)
+    def _compare_models(self, job: Job, run: OptimizationRun, result: dspy.Module) -> None:
+        """Say whether the models have changed, and compare the result with the team on the old ones."""
+        if change := change_of_model(job.student if job.incumbent is None else job.incumbent, job.team):
+            result.report.notes += (change,)
+        if job.incumbent is not None and (result.report.accepted or run.stop_reason != "interrupted"):
+            run.limits.max_calls = self.max_calls  # The default budget does not allow for it, and so gives way.
+            compare_with_incumbent(run, job.incumbent, result.report)
 
     @property
     def _teacher_margin(self) -> float | None:
@@ -317,7 +275,7 @@ class TeamOptimizer(Teleprompter):
     def _fewest_confirm_rows(self) -> int:
         return MIN_HOLDOUT
 
-    def _allocate_budget(self, team: dspy.Module, pool: Pool, metric_calls: int) -> Plan:
+    def _allocate_budget(self, team: dspy.Module, available: AvailableRows, metric_calls: int) -> Plan:
         """The plan for these rows. `metric_calls` are all of a row's calls that the team does not declare."""
         raise NotImplementedError
 
@@ -348,35 +306,37 @@ class TeamOptimizer(Teleprompter):
         calls = max(map(calls_per_query, teams))
         return blended(call_prices(teams, rows), calls, rows, metric, as_lm(self.reflection_model))
 
-    def _plan(
-        self,
-        team: dspy.Module,
-        rows: list[dspy.Example],
-        valset: Iterable[Any] | None,
-        rng: random.Random,
-        challenger: dspy.Module | None,
-        teacher: dspy.Module | None = None,
-        undeclared: int | None = None,
-    ) -> tuple[Plan, Splits]:
-        """`undeclared` is how many more calls a row takes than the team declares, once that has been measured."""
-        metric = self.metric or metric_for(rows)
-        if teacher is not None:
-            if any(map(customer_of, rows)):
-                raise InputError("A teacher labels single replies, and these rows are conversations. Leave it out.")
-            given = list(valset or ())
-            calls = calls_per_query(teacher) + calls_of(metric)
-            most = min(rows_to_teach(self.max_calls, self._budget_scale, calls), len(rows) + len(given))
-            rest = replace(self, max_calls=self.max_calls - most * calls) if self.max_calls else self
-            plan, splits = rest._plan(team, rows, given or None, rng, None, None, undeclared)
-            plan, splits = with_teacher(plan, splits, outputs_of(team, rows), most, calls)
-            return with_teacher_paid(plan, self.max_calls, call_prices([teacher], rows)), splits
-        if challenger is not None:
+    def _plan(self, job: Job, rng: random.Random, undeclared: int | None = None) -> tuple[Plan, Splits]:
+        """Share out the rows and the calls.
+
+        Args:
+            undeclared: How many more calls a row takes than the team declares, once that has been measured.
+        """
+        team, rows = job.team, job.rows
+        if job.teacher is not None:
+            return self._plan_with_teacher(job, job.teacher, rng, undeclared)
+        if job.challenger is not None:
             ceilings = {"max_calls": self.max_calls, "max_cost": self.max_cost}
             prices = self._call_prices([team], rows)
-            return plan_take_up(team, challenger, rows, metric, self._budget_scale, call_prices=prices, **ceilings)
-        pool = pool_of(team, rows, [] if valset is None else as_examples(valset, "valset"), rng)
+            return plan_retest(
+                team, job.challenger, rows, job.metric, self._budget_scale, call_prices=prices, **ceilings
+            )
+        available = available_rows(team, rows, job.valset, rng)
         is_guess = undeclared is None and needs_pilot(team, rows[0])
         if undeclared is None:  # A guess sizes the default budget, but is no reason to refuse the user's.
             undeclared = 0 if self.max_calls else expected_calls(team, rows) - calls_per_query(team)
-        plan = replace(self._allocate_budget(team, pool, calls_of(metric) + undeclared), is_guess=is_guess)
-        return plan, make_splits(team, pool, plan.train_rows, plan.validation_rows, plan.holdout_rows, rng)
+        plan = replace(self._allocate_budget(team, available, calls_of(job.metric) + undeclared), is_guess=is_guess)
+        return plan, make_splits(team, available, plan.train_rows, plan.validation_rows, plan.holdout_rows, rng)
+
+    def _plan_with_teacher(
+        self, job: Job, teacher: dspy.Module, rng: random.Random, undeclared: int | None
+    ) -> tuple[Plan, Splits]:
+        """Give the teacher its calls, and plan for the student with the rest."""
+        if any(map(customer_of, job.rows)):
+            raise InputError("A teacher labels single replies, and these rows are conversations. Leave it out.")
+        calls = calls_per_query(teacher) + calls_of(job.metric)
+        most = min(rows_to_teach(self.max_calls, self._budget_scale, calls), len(job.rows) + len(job.valset))
+        rest = replace(self, max_calls=self.max_calls - most * calls) if self.max_calls else self
+        plan, splits = rest._plan(replace(job, teacher=None), rng, undeclared)
+        plan, splits = with_teacher(plan, splits, outputs_of(job.team, job.rows), most, calls)
+        return with_teacher_paid(plan, self.max_calls, call_prices([teacher], job.rows)), splits

@@ -13,7 +13,7 @@ from hmaw.errors import InputError
 from hmaw.evals.rows.identity import TEST_SHARE
 from hmaw.models.prices import guess_prices
 from hmaw.optimizers.core.sequential import detectable_gain, rows_to_show
-from hmaw.optimizers.core.splits import MIN_HOLDOUT, MIN_TRAIN, MIN_VALIDATION, Pool
+from hmaw.optimizers.core.splits import MIN_HOLDOUT, MIN_TRAIN, MIN_VALIDATION, AvailableRows
 from hmaw.programs.predictors import agents_of
 from hmaw.usage import guessed_dollars
 
@@ -184,15 +184,15 @@ def default_calls(calls_per_row: int) -> int:
     return max(FEWEST_DEFAULT_CALLS, DEFAULT_RUNS * calls_per_row)
 
 
-def allocate_budget(blank: Plan, pool: Pool, confirm_rows: int | None, scale: int) -> Plan:
+def allocate_budget(blank: Plan, available: AvailableRows, confirm_rows: int | None, scale: int) -> Plan:
     """Fill in the rows of a `blank` plan, and any missing `max_calls`.
 
     Args:
         confirm_rows: The most rows to keep back, if the user has fixed that.
         scale: The multiple of the default budget to take, where the plan has none.
     """
-    rows, given = len(pool.rows), len(pool.given)
-    holdout = pool.holdout_size(confirm_rows)
+    rows, given = len(available.rows), len(available.given)
+    holdout = available.holdout_size(confirm_rows)
     default = default_calls(blank.calls_per_row)
     plan = replace(blank, max_calls=blank.max_calls or scale * default, holdout_rows=holdout)
     plan.check(least_search_calls(plan, MIN_VALIDATION), default)

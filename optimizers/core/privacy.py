@@ -1,6 +1,5 @@
-"""Keep customers' identifiers out of the candidates of a search, and say what was replaced."""
+"""Keep customers' identifiers out of the candidates of a search."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from hmaw.privacy.stand_ins import StandIns
@@ -28,15 +27,3 @@ class Shipping:
             self._done[id(value)] = value, shipped
             self._done[id(shipped)] = shipped, shipped
         return self._done[id(value)][1]
-
-
-def replaced_text(counts: Mapping[str, int]) -> str:
-    """Say what got stand-ins, and what cannot."""
-    parts = [
-        f"{count:,} {kind}{'' if count == 1 else 'es' if kind.endswith('s') else 's'}" for kind, count in counts.items()
-    ]
-    found = f"Stand-ins replaced {', '.join(parts)}" if parts else "No identifier was found"
-    return (
-        f"{found} in what the candidates took from the rows. Names, postal addresses, order numbers, "
-        "numbers that nothing marks as an identifier, and the content of attachments cannot be recognised."
-    )

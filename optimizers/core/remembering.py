@@ -1,14 +1,11 @@
-"""Record in an optimiser's result which run and which rows made it, and what was added."""
+"""Record in an optimiser's result which rows made it, and what was added."""
 
 from dataclasses import replace
-from pathlib import Path
 
 import dspy
 
-from hmaw import _context
-from hmaw.evals.reports.scores import gain_text, score_text
 from hmaw.evals.rows.identity import are_among, hashes_of
-from hmaw.members.provenance import Origin, Provenance, line_hash, provenance_of, text_hash
+from hmaw.members.provenance import Provenance, line_hash, provenance_of
 from hmaw.optimizers.core.confirmation import subject_of
 from hmaw.optimizers.core.report import Optimization
 from hmaw.optimizers.core.run import OptimizationRun
@@ -44,26 +41,3 @@ def remember(run: OptimizationRun, seed: dspy.Module, chosen: dspy.Module, repor
         learned_before=(*before.learned_before, before.learned),
         tested_before=(*before.tested_before, before.tested),
     )
-
-
-def sign(
-    result: dspy.Module, rows: list[dspy.Example], *, optimizer: str, metric: str, run_id: str | None, seed: str | None
-) -> None:
-    """Record the run in its challenger, and in the `result` if that has new prompts or models.
-
-    `seed` is the text of its seed's file.
-    """
-    report: Optimization = result.report
-    source = _context.TRACKED_PARAMS.get().get("data")
-    digest = text_hash(" ".join(sorted(hashes_of(rows, getattr(result, "signature", None)))))
-    data = f"{len(rows):,} rows{f' of {Path(source).name}' if source else ''}, with the hash {digest}"
-    scores = None
-    if report.before and report.after:
-        gain = gain_text(report.gain, report.gain_ci, is_share=report.before.is_share and report.after.is_share)
-        scores = f"{score_text(report.before)} to {score_text(report.after)} on {report.after.n} rows: {gain}"
-    seed_hash = text_hash(seed) if seed else None
-    report.origin = Origin(optimizer, run_id, seed_hash, data, metric, report.models or {}, report.verdict, scores)
-    is_changed = report.accepted or report.beats_incumbent is not None
-    for team in (report.challenger, result if is_changed else None):
-        if team is not None:
-            team.provenance = replace(provenance_of(team), origin=report.origin)

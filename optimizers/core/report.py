@@ -19,8 +19,7 @@ from hmaw.optimizers.core.attempts import Attempt, Change, Credit
 from hmaw.optimizers.core.distillation import Distillation
 from hmaw.optimizers.core.lessons import Lesson, demonstrations_section, lessons_section
 from hmaw.optimizers.core.markdown import changes_as_markdown, origin_table
-from hmaw.optimizers.core.privacy import replaced_text
-from hmaw.optimizers.core.wording import NEXT_STEPS, REMEDIES, STOP_REASONS, VERDICTS
+from hmaw.optimizers.core.wording import NEXT_STEPS, REMEDIES, STOP_REASONS, VERDICTS, replaced_text
 from hmaw.privacy.stand_ins import StandIns
 from hmaw.stats import Interval
 from hmaw.usage import Usage

@@ -18,7 +18,6 @@ from hmaw.members.provenance import OpenTest
 from hmaw.models.gate import Gate
 from hmaw.optimizers.core.evaluator import CandidateEvaluator
 from hmaw.optimizers.core.plan import CONFIRMATION_SHARE, Plan
-from hmaw.optimizers.core.report import Optimization
 from hmaw.optimizers.core.sequential import FIRST_BATCH
 from hmaw.optimizers.core.splits import Splits
 from hmaw.stats import gain_error
@@ -38,6 +37,7 @@ class OptimizationRun:
         stop_reason: Why the search ended.
         tested: The holdout rows that a confirmation has finished.
         open_tests: The state of each confirmation, by its subject.
+        notes: For the report, on comparisons that were cut short.
     """
 
     def __init__(
@@ -51,9 +51,10 @@ class OptimizationRun:
         shown: bool,
     ) -> None:
         self.plan, self.splits, self.limits, self.rng = plan, splits, limits, rng
-        self.stop_reason, self._checkpoint, self._started = "finished", checkpoint, time.perf_counter()
+        self.stop_reason, self.checkpoint, self._started = "finished", checkpoint, time.perf_counter()
         self.tested: list[dspy.Example] = []
         self.open_tests: dict[str, OpenTest] = {}
+        self.notes: list[str] = []
         self._freed_calls = 0
         self._seconds_allowed = limits.seconds_left
         share = 1 - CONFIRMATION_SHARE if splits.holdout else 1
@@ -80,12 +81,12 @@ class OptimizationRun:
     @property
     def usage(self) -> Usage:
         """The whole cost, with all that the runs which this one resumes have paid."""
-        journal = self._checkpoint.journal
+        journal = self.checkpoint.journal
         return self.limits.usage - journal.reused + journal.spent
 
     @property
     def _sent_calls(self) -> int:
-        return self.limits.usage.calls - self._checkpoint.journal.reused.calls
+        return self.limits.usage.calls - self.checkpoint.journal.reused.calls
 
     @property
     def seconds(self) -> float:
@@ -152,19 +153,19 @@ class OptimizationRun:
             self.stop_reason = "time" if isinstance(error, OutOfTime) else "budget"
         except KeyboardInterrupt:
             self.stop_reason = "interrupted"
-        self._checkpoint.is_finished = self.stop_reason != "interrupted"
+        self.checkpoint.is_finished = self.stop_reason != "interrupted"
 
     def raise_if_starved(self) -> None:
         """Fail a run that kept nothing, where failed requests may be the reason. Its checkpoint stays."""
         if self.stop_reason in ("time", "interrupted"):
             return
-        journal = self._checkpoint.journal
+        journal = self.checkpoint.journal
         sent = self._sent_calls
         failed = journal.unanswered - self._earlier_unanswered
         is_cut_short = self.limits.has_refused or self.evaluator.gate.has_refused or self.evaluator.lost_rows
         is_down = self.stop_reason == "outage" or journal.failing_streak >= STARVING_STREAK
         if is_down or (is_cut_short and failed > STARVING_SHARE * sent):
-            self._checkpoint.is_finished = False
+            self.checkpoint.is_finished = False
             raise RunError(
                 f"There is no verdict, because {failed:,} of {sent:,} requests failed. "
                 "Once the server is well, run the same command again: it goes on from here."
@@ -174,26 +175,26 @@ class OptimizationRun:
     def confirming(self, rows: int) -> Iterator[None]:
         """Ctrl-C ends this block quietly, and leaves the run to be resumed."""
         skip = "; Ctrl-C again skips this" if self.stop_reason == "interrupted" else ""
-        self._checkpoint.is_finished = False
+        self.checkpoint.is_finished = False
         try:
             self.evaluator.note(f"confirming the best candidate on up to {rows} untouched rows{skip}")
             yield
-            self._checkpoint.is_finished = True
+            self.checkpoint.is_finished = True
         except KeyboardInterrupt:
             self.stop_reason = "interrupted"
 
     @contextmanager
-    def afterwards(self, report: Optimization, rival: str) -> Iterator[None]:
+    def afterwards(self, rival: str) -> Iterator[None]:
         """Compare a finished result with a `rival`. Whatever cuts that short costs a note, and never the result."""
         try:
             yield
         except KeyboardInterrupt:
-            self.stop_reason = report.stop_reason = "interrupted"
-            self._checkpoint.is_finished = False
-            report.notes += (f"The comparison with {rival} was interrupted. The same command finishes it.",)
+            self.stop_reason = "interrupted"
+            self.checkpoint.is_finished = False
+            self.notes.append(f"The comparison with {rival} was interrupted. The same command finishes it.")
         except BudgetExceeded as error:
-            report.notes += (f"There is no comparison with {rival}. {error}",)
+            self.notes.append(f"There is no comparison with {rival}. {error}")
         except (HmawError, dspy.LMError) as error:
-            self._checkpoint.is_finished = False
+            self.checkpoint.is_finished = False
             cause = describe_failure(error).rstrip(".")
-            report.notes += (f"The comparison with {rival} failed: {cause}. The same command finishes it.",)
+            self.notes.append(f"The comparison with {rival} failed: {cause}. The same command finishes it.")

@@ -44,7 +44,7 @@ class Splits:
 
 
 @dataclass(frozen=True)
-class Pool:
+class AvailableRows:
     """The distinct rows, in the order in which they would be kept back. A group's rows stand together.
 
     Attributes:
@@ -86,7 +86,9 @@ class Pool:
         )
 
 
-def pool_of(team: dspy.Module, trainset: list[dspy.Example], valset: list[dspy.Example], rng: random.Random) -> Pool:
+def available_rows(
+    team: dspy.Module, trainset: list[dspy.Example], valset: list[dspy.Example], rng: random.Random
+) -> AvailableRows:
     """A row's side depends only on the row and its like. One that `team` has learned from is never kept back."""
     signature, seen = getattr(team, "signature", None), set[str]()
     grouped = with_alike_grouped([*trainset, *valset], signature)
@@ -109,7 +111,7 @@ def pool_of(team: dspy.Module, trainset: list[dspy.Example], valset: list[dspy.E
     rows.sort(key=lambda row: ranks[id(row)])
     untouched = [row for row in rows if not ranks[id(row)][0]]
     ends = list(accumulate(len(list(members)) for _, members in groupby(untouched, group_key)))
-    return Pool(rows, given, ends, sum(not ranks[id(row)][1] for row in untouched))
+    return AvailableRows(rows, given, ends, sum(not ranks[id(row)][1] for row in untouched))
 
 
 def distinct(team: dspy.Module, rows: list[dspy.Example], seen: set[str]) -> list[dspy.Example]:
@@ -148,15 +150,19 @@ def _check_count(rows: int, with_overlap: int, has_valset: bool) -> None:
         )
 
 
-def make_splits(team: dspy.Module, pool: Pool, train: int, validation: int, holdout: int, rng: random.Random) -> Splits:
-    """So many rows of each kind. Those to choose by come from the pool's `given`, if there are any."""
-    rest = _with_groups_together(stratified(outputs_of(team, pool.rows), pool.rows[holdout:], rng))
-    if pool.given:
-        return Splits(rest[:train], pool.given[:validation], pool.rows[:holdout], is_fixed=True)
+def make_splits(
+    team: dspy.Module, available: AvailableRows, train: int, validation: int, holdout: int, rng: random.Random
+) -> Splits:
+    """So many rows of each kind. Those to choose by come from `available.given`, if there are any."""
+    rest = _with_groups_together(stratified(outputs_of(team, available.rows), available.rows[holdout:], rng))
+    if available.given:
+        return Splits(rest[:train], available.given[:validation], available.rows[:holdout], is_fixed=True)
     chosen, others = rest[:validation], rest[validation:]
     divided = {group_of(chosen[-1])} - {None}
     apart = [row for row in others if group_of(row) not in divided]
-    return Splits((apart if len(apart) >= MIN_TRAIN else others)[:train], chosen, pool.rows[:holdout], is_fixed=False)
+    return Splits(
+        (apart if len(apart) >= MIN_TRAIN else others)[:train], chosen, available.rows[:holdout], is_fixed=False
+    )
 
 
 def _with_groups_together(rows: list[dspy.Example]) -> list[dspy.Example]:

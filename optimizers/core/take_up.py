@@ -21,7 +21,7 @@ from hmaw.programs.predictors import agents_of
 
 
 @dataclass(frozen=True, kw_only=True)
-class TakeUpPlan(Plan):
+class RetestPlan(Plan):
     """`calls_per_row` is for both teams together, and `earlier_rows` have been run already."""
 
     earlier_rows: int
@@ -63,7 +63,7 @@ def open_test_of(challenger: dspy.Module) -> OpenTest:
     return test
 
 
-def plan_take_up(
+def plan_retest(
     seed: dspy.Module, challenger: dspy.Module, rows: list[dspy.Example], metric: Metric, scale: int, **options: Any
 ) -> tuple[Plan, Splits]:
     """Every row that neither team has met is used, on whichever side it falls. The `options` are the plan's."""
@@ -76,7 +76,7 @@ def plan_take_up(
         raise InputError("The challenger's search or its test has had all of these rows. Add new ones.")
     calls = expected_calls(seed, rows) + expected_calls(challenger, rows) + 2 * calls_of(metric)
     options["max_calls"] = options["max_calls"] or scale * default_calls(calls // 2)
-    plan = TakeUpPlan(
+    plan = RetestPlan(
         calls_per_row=calls,
         search_calls_per_row=0,
         train_rows=0,
@@ -91,7 +91,7 @@ def plan_take_up(
     return plan, Splits([], [], fresh, is_fixed=False)
 
 
-def take_up(run: OptimizationRun, seed: dspy.Module, challenger: dspy.Module) -> tuple[dspy.Module, Optimization]:
+def retest(run: OptimizationRun, seed: dspy.Module, challenger: dspy.Module) -> tuple[dspy.Module, Optimization]:
     """The team to return, and the report."""
     test = open_test_of(challenger)
     if test.subject != subject_of(seed, challenger, run):

@@ -1,5 +1,7 @@
 """What a report says for each verdict, and for each reason that a search stops."""
 
+from collections.abc import Mapping
+
 VERDICTS = {
     "confirmed": "Kept: the gain is confirmed.",
     "likely": "Kept: it is likely better, though the 95% interval includes zero.",
@@ -48,3 +50,15 @@ REMEDIES = {
     "silence": "a stronger reflection model, or a higher token limit for it, may write more",
     "exhausted": "more rows, or a stronger reflection model, may find more",
 }
+
+
+def replaced_text(counts: Mapping[str, int]) -> str:
+    """Say what got stand-ins, and what cannot."""
+    parts = [
+        f"{count:,} {kind}{'' if count == 1 else 'es' if kind.endswith('s') else 's'}" for kind, count in counts.items()
+    ]
+    found = f"Stand-ins replaced {', '.join(parts)}" if parts else "No identifier was found"
+    return (
+        f"{found} in what the candidates took from the rows. Names, postal addresses, order numbers, "
+        "numbers that nothing marks as an identifier, and the content of attachments cannot be recognised."
+    )

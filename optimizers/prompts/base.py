@@ -22,7 +22,7 @@ from hmaw.optimizers.core.optimizer import TeamOptimizer, check_margin
 from hmaw.optimizers.core.plan import Plan
 from hmaw.optimizers.core.report import Optimization
 from hmaw.optimizers.core.run import OptimizationRun
-from hmaw.optimizers.core.splits import Pool, Splits, outputs_of
+from hmaw.optimizers.core.splits import AvailableRows, Splits, outputs_of
 from hmaw.optimizers.core.wording import STOP_REASONS
 from hmaw.optimizers.prompts.conclusion import conclude
 from hmaw.optimizers.prompts.procedure import Procedure
@@ -113,7 +113,7 @@ class PromptOptimizer(TeamOptimizer):
         outputs = outputs_of(team, searched or splits.holdout)
         return Goal(self.objective, self.guard or {}, outputs, searched, splits.holdout)
 
-    def _allocate_budget(self, team: dspy.Module, pool: Pool, metric_calls: int) -> Plan:
+    def _allocate_budget(self, team: dspy.Module, available: AvailableRows, metric_calls: int) -> Plan:
         blank = Plan(
             max_calls=self.max_calls or 0,
             calls_per_row=calls_per_query(team) + metric_calls,
@@ -123,10 +123,10 @@ class PromptOptimizer(TeamOptimizer):
             holdout_rows=0,
             significance=self.significance,
             max_cost=self.max_cost,
-            call_prices=self._call_prices([team], pool.rows),
-            rows_per_group=pool.rows_per_group,
+            call_prices=self._call_prices([team], available.rows),
+            rows_per_group=available.rows_per_group,
         )
-        return self._procedure.allocate_budget(blank, pool, self.confirm_rows, self._budget_scale)
+        return self._procedure.allocate_budget(blank, available, self.confirm_rows, self._budget_scale)
 
     def _run(self, team: dspy.Module, run: OptimizationRun) -> tuple[dspy.Module, Optimization]:
         if (run.plan.detectable_gain or 0) > HARD_TO_CONFIRM:

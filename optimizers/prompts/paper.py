@@ -11,7 +11,7 @@ from hmaw.optimizers.core.confirmation import Confirmation
 from hmaw.optimizers.core.evaluator import Rows, gain, is_failure
 from hmaw.optimizers.core.plan import Plan, least_search_calls
 from hmaw.optimizers.core.replicas import title_of
-from hmaw.optimizers.core.splits import MIN_HOLDOUT, Pool
+from hmaw.optimizers.core.splits import MIN_HOLDOUT, AvailableRows
 from hmaw.optimizers.prompts.procedure import Procedure
 from hmaw.optimizers.prompts.tpe import suggest
 from hmaw.optimizers.proposers.demonstrations import bootstrapped_set
@@ -37,13 +37,13 @@ class PublishedProcedure(Procedure):
     def proxy_team(self, team: dspy.Module) -> dspy.Module:
         return team
 
-    def allocate_budget(self, blank: Plan, pool: Pool, confirm_rows: int | None, scale: int) -> Plan:
-        rows, given = len(pool.rows), len(pool.given)
+    def allocate_budget(self, blank: Plan, available: AvailableRows, confirm_rows: int | None, scale: int) -> Plan:
+        rows, given = len(available.rows), len(available.given)
         validation = min(PUBLISHED_ROWS, given or rows // 2)
         left = rows if given else rows - validation
         spare = left - PUBLISHED_ROWS
         most = REPORTED_ROWS if confirm_rows is None else confirm_rows
-        holdout = pool.whole_groups(min(most, spare if spare >= MIN_HOLDOUT else 0))
+        holdout = available.whole_groups(min(most, spare if spare >= MIN_HOLDOUT else 0))
         default = (PUBLISHED_ROLLOUTS + 2 * PUBLISHED_ROWS + 2 * holdout) * blank.calls_per_row + PUBLISHED_ROLLOUTS
         plan = replace(
             blank,

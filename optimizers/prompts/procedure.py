@@ -5,7 +5,7 @@ import dspy
 from hmaw.optimizers.core.confirmation import MOST_DRAWS, Confirmation
 from hmaw.optimizers.core.plan import Plan, allocate_budget
 from hmaw.optimizers.core.replicas import proxy_team
-from hmaw.optimizers.core.splits import MIN_HOLDOUT, Pool
+from hmaw.optimizers.core.splits import MIN_HOLDOUT, AvailableRows
 from hmaw.optimizers.core.verdict import verdict_on
 
 
@@ -29,8 +29,8 @@ class Procedure:
         """The team that the search runs in place of `team`."""
         return proxy_team(team)
 
-    def allocate_budget(self, blank: Plan, pool: Pool, confirm_rows: int | None, scale: int) -> Plan:
-        return allocate_budget(blank, pool, confirm_rows, scale)
+    def allocate_budget(self, blank: Plan, available: AvailableRows, confirm_rows: int | None, scale: int) -> Plan:
+        return allocate_budget(blank, available, confirm_rows, scale)
 
     def verdict(self, comparison: Confirmation | None, significance: float) -> str:
         return verdict_on(comparison, significance, self.margin)

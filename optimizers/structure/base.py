@@ -12,7 +12,7 @@ from hmaw.optimizers.core.optimizer import TeamOptimizer, check_margin
 from hmaw.optimizers.core.plan import Plan
 from hmaw.optimizers.core.run import OptimizationRun
 from hmaw.optimizers.core.samples import is_sampled
-from hmaw.optimizers.core.splits import MIN_VALIDATION, Pool
+from hmaw.optimizers.core.splits import MIN_VALIDATION, AvailableRows
 from hmaw.optimizers.core.verdict import changes, measures
 from hmaw.optimizers.structure.leaderboard import FIRST_RUNG, Leaderboard
 from hmaw.optimizers.structure.report import Selection
@@ -81,11 +81,11 @@ class StructureOptimizer(TeamOptimizer):
         chosen, report = self._choose(team, board, run)
         return chosen.program, report
 
-    def _allocate_budget(self, team: dspy.Module, pool: Pool, metric_calls: int) -> Plan:
-        rows, given = pool.rows, pool.given
+    def _allocate_budget(self, team: dspy.Module, available: AvailableRows, metric_calls: int) -> Plan:
+        rows, given = available.rows, available.given
         designs = self._entrants(team).values()
         calls = [calls_per_query(design) for design in designs]
-        holdout = pool.holdout_size(self.confirm_rows, whole=bool(given))
+        holdout = available.holdout_size(self.confirm_rows, whole=bool(given))
         plan = DesignPlan(
             max_calls=0,
             calls_per_row=max(calls) + metric_calls,
@@ -98,7 +98,7 @@ class StructureOptimizer(TeamOptimizer):
             significance=self.significance,
             max_cost=self.max_cost,
             call_prices=self._call_prices(designs, rows),
-            rows_per_group=pool.rows_per_group,
+            rows_per_group=available.rows_per_group,
         )
         ample = self._default_rows * plan.search_calls_per_row
         confirming = min(holdout, self.confirm_rows or DEFAULT_CONFIRMED) * plan.calls_per_pair
