@@ -18,9 +18,9 @@ from hmaw.evals.rows.ratings import LOGGED, NEUTRAL, RATING
 from hmaw.judge import Judge, RubricJudge
 from hmaw.members.provenance import provenance_of
 from hmaw.models.gated import limits
-from hmaw.optimizers.core.report import Optimization
 from hmaw.optimizers.core.splits import available_rows
 from hmaw.optimizers.prompts.mas_gepa import MASGEPA
+from hmaw.optimizers.reports.optimization import Optimization
 from hmaw.usage import Usage
 
 TUNING_SHARE = 0.7  # Of `max_cost`. The rest is for the agreement.

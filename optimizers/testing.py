@@ -9,7 +9,7 @@ import dspy
 
 import hmaw
 from hmaw.models.freshness import fresh_replies
-from hmaw.optimizers.core.optimizer import TeamOptimizer
+from hmaw.optimizers.base.optimizer import TeamOptimizer
 from hmaw.testing import Chat, Fault, ScriptedLM
 
 __all__ = ["OptimizerContract"]

@@ -14,7 +14,7 @@ from hmaw import _context
 from hmaw._util.text import to_json
 from hmaw.agent import Agent
 from hmaw.models.gated import ungated
-from hmaw.optimizers.core.privacy import Shipping
+from hmaw.optimizers.core.stand_ins import Shipping
 from hmaw.programs.predictors import agents_of, tunable_predictors
 from hmaw.programs.program import copy_sharing
 from hmaw.teamfile.undoing import Deleted, deleted_from

@@ -14,18 +14,18 @@ from hmaw.errors import InputError, check_count
 from hmaw.evals.analysis.objectives import OwnObjective
 from hmaw.evals.rows.examples import inputs_for, labels_for
 from hmaw.models.factory import as_lm
+from hmaw.optimizers.base.optimizer import TeamOptimizer, check_margin
 from hmaw.optimizers.core.candidate import Candidate
-from hmaw.optimizers.core.distillation import MARGIN
 from hmaw.optimizers.core.evaluator import CandidateEvaluator
 from hmaw.optimizers.core.goal import Goal, Guards
-from hmaw.optimizers.core.optimizer import TeamOptimizer, check_margin
 from hmaw.optimizers.core.plan import Plan
-from hmaw.optimizers.core.report import Optimization
 from hmaw.optimizers.core.run import OptimizationRun
 from hmaw.optimizers.core.splits import AvailableRows, Splits, outputs_of
-from hmaw.optimizers.core.wording import STOP_REASONS
 from hmaw.optimizers.prompts.conclusion import conclude
 from hmaw.optimizers.prompts.procedure import Procedure
+from hmaw.optimizers.reports.distillation import MARGIN
+from hmaw.optimizers.reports.optimization import Optimization
+from hmaw.optimizers.reports.wording import STOP_REASONS
 from hmaw.optimizers.search.interface import Search
 from hmaw.optimizers.search.kinds import KINDS
 from hmaw.optimizers.search.reflector import Reflector, ReflectorDown

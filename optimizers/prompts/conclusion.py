@@ -9,14 +9,14 @@ from hmaw.errors import BudgetExceeded
 from hmaw.evals.reports.results import Evaluation
 from hmaw.members.provenance import provenance_of
 from hmaw.models.gated import through
-from hmaw.optimizers.core.attempts import Attempt, Change, Credit
+from hmaw.optimizers.base.teacher import is_taught
+from hmaw.optimizers.confirmation.confirm import confirm
 from hmaw.optimizers.core.candidate import Candidate
-from hmaw.optimizers.core.confirmation import confirm
-from hmaw.optimizers.core.report import Optimization
 from hmaw.optimizers.core.run import OptimizationRun
-from hmaw.optimizers.core.teaching import is_taught
-from hmaw.optimizers.core.verdict import changes, measures
 from hmaw.optimizers.prompts.procedure import Procedure
+from hmaw.optimizers.reports.attempts import Attempt, Change, Credit
+from hmaw.optimizers.reports.optimization import Optimization
+from hmaw.optimizers.reports.verdict import changes, measures
 from hmaw.optimizers.search.state import SearchState, Trial
 from hmaw.programs.predictors import agents_of
 

@@ -22,11 +22,11 @@ from hmaw.evals.running.outcome import Outcome
 from hmaw.optimizers.core.evaluator import Rows, is_failure
 from hmaw.optimizers.core.replicas import Group, title_of
 from hmaw.optimizers.proposers.blocks import BlockWriter, Proposer
+from hmaw.optimizers.proposers.demonstrator import Demonstrator, DemoOptions
 from hmaw.optimizers.proposers.descriptions import described
 from hmaw.optimizers.proposers.examples import Examples
 from hmaw.optimizers.proposers.labels import AgentLabels
 from hmaw.optimizers.proposers.proposal import Proposal, applied, combinations
-from hmaw.optimizers.proposers.shown import Demonstrator, DemoOptions
 from hmaw.optimizers.proposers.tool_descriptions import ToolWriter
 from hmaw.optimizers.search.state import SearchState, distinct
 from hmaw.stats import gain_p_value

@@ -6,7 +6,7 @@ from hmaw.errors import InputError, check_count
 from hmaw.optimizers.prompts.learning import LearningOptimizer
 from hmaw.optimizers.prompts.loop import Loop
 from hmaw.optimizers.prompts.paper import published_mipro
-from hmaw.optimizers.proposers.shown import DemoOptions
+from hmaw.optimizers.proposers.demonstrator import DemoOptions
 from hmaw.optimizers.search.interface import Search, state_of
 
 

@@ -6,8 +6,8 @@ from itertools import cycle
 
 import dspy
 
+from hmaw.optimizers.confirmation.confirm import Confirmation
 from hmaw.optimizers.core.candidate import Candidate
-from hmaw.optimizers.core.confirmation import Confirmation
 from hmaw.optimizers.core.evaluator import Rows, gain, is_failure
 from hmaw.optimizers.core.plan import Plan, least_search_calls
 from hmaw.optimizers.core.replicas import title_of

@@ -2,11 +2,11 @@
 
 import dspy
 
-from hmaw.optimizers.core.confirmation import MOST_DRAWS, Confirmation
+from hmaw.optimizers.confirmation.confirm import MOST_DRAWS, Confirmation
 from hmaw.optimizers.core.plan import Plan, allocate_budget
 from hmaw.optimizers.core.replicas import proxy_team
 from hmaw.optimizers.core.splits import MIN_HOLDOUT, AvailableRows
-from hmaw.optimizers.core.verdict import verdict_on
+from hmaw.optimizers.reports.verdict import verdict_on
 
 
 class Procedure:

@@ -14,11 +14,11 @@ from hmaw.members.provenance import line_hash, provenance_of
 from hmaw.optimizers.core.candidate import Candidate
 from hmaw.optimizers.core.evaluator import Rows
 from hmaw.optimizers.core.replicas import Group, title_of
-from hmaw.optimizers.core.report import Optimization
 from hmaw.optimizers.core.run import OptimizationRun
 from hmaw.optimizers.prompts.base import PromptOptimizer
 from hmaw.optimizers.prompts.procedure import Procedure
 from hmaw.optimizers.proposers.proposal import Proposal, applied
+from hmaw.optimizers.reports.optimization import Optimization
 from hmaw.optimizers.search.interface import Search, state_of
 from hmaw.optimizers.search.state import SearchState
 

@@ -7,8 +7,8 @@ from typing import Any
 import dspy
 
 from hmaw.optimizers.core.candidate import Candidate
-from hmaw.optimizers.core.lessons import Lesson, case_of
 from hmaw.optimizers.core.replicas import Group, title_of
+from hmaw.optimizers.reports.lessons import Lesson, case_of
 from hmaw.optimizers.search.kinds import Pools
 
 

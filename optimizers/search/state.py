@@ -12,10 +12,10 @@ from hmaw.evals.rows.examples import inputs_for
 from hmaw.evals.running.outcome import Outcome
 from hmaw.optimizers.core.candidate import Candidate
 from hmaw.optimizers.core.evaluator import CandidateEvaluator, Rows, differences, is_failure, mean_score
-from hmaw.optimizers.core.lessons import Lesson
 from hmaw.optimizers.core.racing import challenge, keeps_up
 from hmaw.optimizers.core.replicas import Group, groups_in, title_of
 from hmaw.optimizers.core.splits import Splits, group_key, outputs_of
+from hmaw.optimizers.reports.lessons import Lesson
 from hmaw.optimizers.search.credit import CreditAssigner
 from hmaw.optimizers.search.ownership import Ownership
 from hmaw.optimizers.search.reflector import Reflector

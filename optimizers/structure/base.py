@@ -6,14 +6,14 @@ from typing import Any
 import dspy
 
 from hmaw.evals.reports.results import Evaluation
+from hmaw.optimizers.base.optimizer import TeamOptimizer, check_margin
+from hmaw.optimizers.confirmation.confirm import Confirmation, confirm
+from hmaw.optimizers.confirmation.samples import is_sampled
 from hmaw.optimizers.core.candidate import Candidate
-from hmaw.optimizers.core.confirmation import Confirmation, confirm
-from hmaw.optimizers.core.optimizer import TeamOptimizer, check_margin
 from hmaw.optimizers.core.plan import Plan
 from hmaw.optimizers.core.run import OptimizationRun
-from hmaw.optimizers.core.samples import is_sampled
 from hmaw.optimizers.core.splits import MIN_VALIDATION, AvailableRows
-from hmaw.optimizers.core.verdict import changes, measures
+from hmaw.optimizers.reports.verdict import changes, measures
 from hmaw.optimizers.structure.leaderboard import FIRST_RUNG, Leaderboard
 from hmaw.optimizers.structure.report import Selection
 from hmaw.programs.predictors import calls_per_query

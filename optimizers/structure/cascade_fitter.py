@@ -9,7 +9,7 @@ from hmaw.errors import InputError
 from hmaw.evals.reports.scores import gain_text
 from hmaw.optimizers.core.candidate import Candidate
 from hmaw.optimizers.core.run import OptimizationRun
-from hmaw.optimizers.core.verdict import verdict_on
+from hmaw.optimizers.reports.verdict import verdict_on
 from hmaw.optimizers.structure.base import StructureOptimizer, compared, has_run, selection
 from hmaw.optimizers.structure.leaderboard import FIRST_RUNG, Leaderboard
 from hmaw.optimizers.structure.report import Selection

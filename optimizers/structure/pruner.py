@@ -9,7 +9,7 @@ from hmaw.evals.reports.scores import gain_text
 from hmaw.optimizers.core.candidate import Candidate
 from hmaw.optimizers.core.racing import Results, race
 from hmaw.optimizers.core.run import OptimizationRun
-from hmaw.optimizers.core.verdict import verdict_on
+from hmaw.optimizers.reports.verdict import verdict_on
 from hmaw.optimizers.structure.ablations import ablations_of
 from hmaw.optimizers.structure.base import StructureOptimizer, compared, has_run, selection
 from hmaw.optimizers.structure.leaderboard import Leaderboard

@@ -9,7 +9,7 @@ from markupsafe import Markup
 from hmaw.evals.reports.render.page import paragraph, picture, section
 from hmaw.evals.reports.render.table import Table
 from hmaw.evals.reports.scores import gain_text, score_text
-from hmaw.optimizers.core.report import Optimization
+from hmaw.optimizers.reports.optimization import Optimization
 from hmaw.stats import Interval
 
 if TYPE_CHECKING:

@@ -9,12 +9,12 @@ import dspy
 from hmaw.errors import InputError, check_choice, check_count, check_positive
 from hmaw.evals.reports.scores import gain_text
 from hmaw.models.factory import as_lm
+from hmaw.optimizers.confirmation.confirm import Confirmation
 from hmaw.optimizers.core.candidate import Candidate
-from hmaw.optimizers.core.confirmation import Confirmation
 from hmaw.optimizers.core.run import OptimizationRun
-from hmaw.optimizers.core.verdict import verdict_on
 from hmaw.optimizers.prompts.mas_gepa import MASGEPA
 from hmaw.optimizers.prompts.mas_mipro import MASMIPRO
+from hmaw.optimizers.reports.verdict import verdict_on
 from hmaw.optimizers.structure.base import StructureOptimizer, compared, has_run, selection
 from hmaw.optimizers.structure.leaderboard import Leaderboard
 from hmaw.optimizers.structure.report import Selection

@@ -11,7 +11,7 @@ from hmaw.evals.running.checkpoint import Checkpoint
 from hmaw.models.gate import Gate
 from hmaw.models.journal import Journal
 from hmaw.optimizers import Plan
-from hmaw.optimizers.core.confirmation import MOST_DRAWS, PROBE, confirm
+from hmaw.optimizers.confirmation.confirm import MOST_DRAWS, PROBE, confirm
 from hmaw.optimizers.core.run import OptimizationRun
 from hmaw.optimizers.core.splits import Splits
 from hmaw.stats import gain_p_value

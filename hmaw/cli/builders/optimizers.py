@@ -12,7 +12,7 @@ from hmaw.errors import InputError, check_choice
 from hmaw.evals.analysis.classes import FIGURES
 from hmaw.evals.analysis.objectives import OwnObjective
 from hmaw.optimizers import APE, MASGEPA, MASMIPRO, CascadeFitter, Pruner, Shortener, TeamSearch
-from hmaw.optimizers.core.optimizer import TeamOptimizer
+from hmaw.optimizers.base.optimizer import TeamOptimizer
 from hmaw.optimizers.structure.team_search import AXES
 from hmaw.team import Team
 

@@ -59,8 +59,8 @@ def optimize(
     from hmaw.cli.builders.optimizers import optimizer_for
     from hmaw.cli.builders.teachers import Teachers
     from hmaw.cli.builders.teams import Teams
-    from hmaw.optimizers.core.incumbent import change_of_model
-    from hmaw.optimizers.core.verdict import FOR_REVIEW
+    from hmaw.optimizers.base.incumbent import change_of_model
+    from hmaw.optimizers.reports.verdict import FOR_REVIEW
     from hmaw.tracking.models import needs_of
     from hmaw.tracking.store import check_name
 

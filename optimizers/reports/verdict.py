@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from typing import Any
 
 from hmaw.evals.reports.results import Evaluation
-from hmaw.optimizers.core.attempts import Change
+from hmaw.optimizers.confirmation.confirm import Confirmation
 from hmaw.optimizers.core.candidate import Candidate
-from hmaw.optimizers.core.confirmation import Confirmation
 from hmaw.optimizers.core.run import OptimizationRun
+from hmaw.optimizers.reports.attempts import Change
 from hmaw.teamfile.difference import unified
 
 FOR_REVIEW = ("promising", "held", "undecided")  # These keep the seed, and leave a challenger that is worth a look.

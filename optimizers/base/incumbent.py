@@ -8,8 +8,8 @@ from hmaw.evals.reports.scores import score_text
 from hmaw.evals.running.runner import Runner
 from hmaw.models.freshness import fresh_replies
 from hmaw.models.settings import SETTINGS
-from hmaw.optimizers.core.report import Optimization
 from hmaw.optimizers.core.run import OptimizationRun
+from hmaw.optimizers.reports.optimization import Optimization
 from hmaw.programs.predictors import agents_of
 from hmaw.transcript import describe_failure
 

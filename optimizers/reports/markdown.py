@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from hmaw._util.text import printable
 from hmaw.evals.reports.render.table import Table, inert
 from hmaw.members.provenance import Origin
-from hmaw.optimizers.core.attempts import Change
+from hmaw.optimizers.reports.attempts import Change
 
 
 def changes_as_markdown(changes: Mapping[str, Change]) -> Iterator[str]:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from hmaw._util.text import sentences
-from hmaw.optimizers.core.lessons import Lesson
+from hmaw.optimizers.reports.lessons import Lesson
 from hmaw.teamfile.difference import unified
 
 

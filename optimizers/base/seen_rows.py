@@ -6,9 +6,9 @@ import dspy
 
 from hmaw.evals.rows.identity import are_among, hashes_of
 from hmaw.members.provenance import Provenance, line_hash, provenance_of
-from hmaw.optimizers.core.confirmation import subject_of
-from hmaw.optimizers.core.report import Optimization
+from hmaw.optimizers.confirmation.confirm import subject_of
 from hmaw.optimizers.core.run import OptimizationRun
+from hmaw.optimizers.reports.optimization import Optimization
 from hmaw.programs.predictors import agents_of, modules_by_path
 from hmaw.teamfile.undoing import additions_to, deleted_from
 

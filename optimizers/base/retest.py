@@ -10,13 +10,13 @@ from hmaw.evals.metrics.grading import Metric, calls_of
 from hmaw.evals.rows.customer import expected_calls
 from hmaw.evals.rows.identity import are_among, are_learned, with_alike_grouped
 from hmaw.members.provenance import OpenTest, provenance_of
-from hmaw.optimizers.core.attempts import Change
-from hmaw.optimizers.core.confirmation import confirm, subject_of
+from hmaw.optimizers.confirmation.confirm import confirm, subject_of
 from hmaw.optimizers.core.plan import Plan, default_calls
-from hmaw.optimizers.core.report import Optimization
 from hmaw.optimizers.core.run import OptimizationRun
 from hmaw.optimizers.core.splits import Splits, distinct
-from hmaw.optimizers.core.verdict import measures, verdict_on
+from hmaw.optimizers.reports.attempts import Change
+from hmaw.optimizers.reports.optimization import Optimization
+from hmaw.optimizers.reports.verdict import measures, verdict_on
 from hmaw.programs.predictors import agents_of
 
 

@@ -3,7 +3,7 @@
 import dspy
 
 from hmaw.evals.reports import tracking
-from hmaw.optimizers.core.report import Optimization
+from hmaw.optimizers.reports.optimization import Optimization
 from hmaw.tracking.runs import Entry
 from hmaw.tracking.store import key_for
 

@@ -18,13 +18,13 @@ from hmaw.evals.reports.results import Comparison
 from hmaw.evals.rows.identity import hashes_of
 from hmaw.members.provenance import OpenTest
 from hmaw.models import freshness
-from hmaw.optimizers.core.collapse import collapses
+from hmaw.optimizers.confirmation.collapse import collapses
+from hmaw.optimizers.confirmation.samples import AT_BEST, Samples, is_sampled
+from hmaw.optimizers.confirmation.tries import Tries, share_of
 from hmaw.optimizers.core.evaluator import Rows
 from hmaw.optimizers.core.run import OptimizationRun
-from hmaw.optimizers.core.samples import AT_BEST, Samples, is_sampled
 from hmaw.optimizers.core.sequential import SequentialTest
 from hmaw.optimizers.core.splits import group_key
-from hmaw.optimizers.core.tries import Tries, share_of
 from hmaw.programs.predictors import agents_of, calls_per_query
 
 MOST_DRAWS = 4

@@ -15,11 +15,11 @@ from hmaw.evals.reports.results import Evaluation
 from hmaw.evals.reports.scores import gain_text, score_text, scores_table
 from hmaw.evals.reports.sections import failure_sections, moved_rows
 from hmaw.members.provenance import Origin, provenance_of
-from hmaw.optimizers.core.attempts import Attempt, Change, Credit
-from hmaw.optimizers.core.distillation import Distillation
-from hmaw.optimizers.core.lessons import Lesson, demonstrations_section, lessons_section
-from hmaw.optimizers.core.markdown import changes_as_markdown, origin_table
-from hmaw.optimizers.core.wording import NEXT_STEPS, REMEDIES, STOP_REASONS, VERDICTS, replaced_text
+from hmaw.optimizers.reports.attempts import Attempt, Change, Credit
+from hmaw.optimizers.reports.distillation import Distillation
+from hmaw.optimizers.reports.lessons import Lesson, demonstrations_section, lessons_section
+from hmaw.optimizers.reports.markdown import changes_as_markdown, origin_table
+from hmaw.optimizers.reports.wording import NEXT_STEPS, REMEDIES, STOP_REASONS, VERDICTS, replaced_text
 from hmaw.privacy.stand_ins import StandIns
 from hmaw.stats import Interval
 from hmaw.usage import Usage

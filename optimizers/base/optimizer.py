@@ -29,20 +29,14 @@ from hmaw.models.embedding_requests import beside
 from hmaw.models.factory import as_lm
 from hmaw.models.gate import Gate, check_limits
 from hmaw.models.gated import ungated
-from hmaw.optimizers.core.candidate import copy_of
-from hmaw.optimizers.core.checkpoint_names import as_first_released
-from hmaw.optimizers.core.goal import Goal
-from hmaw.optimizers.core.incumbent import change_of_model, compare_with_incumbent
-from hmaw.optimizers.core.job import Job
-from hmaw.optimizers.core.pilot import needs_pilot, undeclared_calls
-from hmaw.optimizers.core.plan import AUTO_SCALES, Plan, call_prices
-from hmaw.optimizers.core.record import Record
-from hmaw.optimizers.core.remembering import remember
-from hmaw.optimizers.core.report import Optimization
-from hmaw.optimizers.core.run import OptimizationRun
-from hmaw.optimizers.core.splits import MIN_HOLDOUT, AvailableRows, Splits, available_rows, make_splits, outputs_of
-from hmaw.optimizers.core.take_up import plan_retest, retest
-from hmaw.optimizers.core.teaching import (
+from hmaw.optimizers.base.checkpoint_names import as_first_released
+from hmaw.optimizers.base.incumbent import change_of_model, compare_with_incumbent
+from hmaw.optimizers.base.job import Job
+from hmaw.optimizers.base.pilot import needs_pilot, undeclared_calls
+from hmaw.optimizers.base.record import Record
+from hmaw.optimizers.base.retest import plan_retest, retest
+from hmaw.optimizers.base.seen_rows import remember
+from hmaw.optimizers.base.teacher import (
     Teacher,
     against_teacher,
     as_teacher,
@@ -51,6 +45,12 @@ from hmaw.optimizers.core.teaching import (
     with_teacher,
     with_teacher_paid,
 )
+from hmaw.optimizers.core.candidate import copy_of
+from hmaw.optimizers.core.goal import Goal
+from hmaw.optimizers.core.plan import AUTO_SCALES, Plan, call_prices
+from hmaw.optimizers.core.run import OptimizationRun
+from hmaw.optimizers.core.splits import MIN_HOLDOUT, AvailableRows, Splits, available_rows, make_splits, outputs_of
+from hmaw.optimizers.reports.optimization import Optimization
 from hmaw.privacy.own import stand_ins_for
 from hmaw.programs.predictors import agents_of, calls_per_query
 from hmaw.programs.warmup import check_models, models_of, warm_up

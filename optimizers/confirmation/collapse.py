@@ -7,8 +7,8 @@ import dspy
 from hmaw.evals.analysis.classes import Choice, choice_of, figures_by_class
 from hmaw.evals.rows.sampling import classes_of
 from hmaw.evals.running.outcome import Outcome
+from hmaw.optimizers.confirmation.samples import Samples
 from hmaw.optimizers.core.run import OptimizationRun
-from hmaw.optimizers.core.samples import Samples
 from hmaw.optimizers.core.splits import outputs_of
 
 MOST_DOUBTED, ROWS_EACH = 3, 8  # The most classes, and rows of each, that are run for this check alone.

@@ -17,11 +17,11 @@ from hmaw.evals.running.runner import Runner
 from hmaw.models.factory import as_lm
 from hmaw.models.gate import Gate
 from hmaw.optimizers.core.candidate import copy_of
-from hmaw.optimizers.core.distillation import Distillation
 from hmaw.optimizers.core.evaluator import PERFECT
 from hmaw.optimizers.core.plan import Plan
 from hmaw.optimizers.core.run import OptimizationRun
 from hmaw.optimizers.core.splits import MIN_HOLDOUT, MIN_TRAIN, MIN_VALIDATION, Splits, outputs_of
+from hmaw.optimizers.reports.distillation import Distillation
 from hmaw.programs.predictors import agents_of
 
 Teacher: TypeAlias = dspy.Module | dspy.BaseLM | str

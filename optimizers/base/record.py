@@ -19,10 +19,10 @@ from hmaw.evals.rows.identity import hashes_of
 from hmaw.members.provenance import Origin, provenance_of, text_hash
 from hmaw.models.factory import as_lm
 from hmaw.models.gate import any_has_refused
-from hmaw.optimizers.core.job import Job
-from hmaw.optimizers.core.report import Optimization
+from hmaw.optimizers.base.job import Job
 from hmaw.optimizers.core.run import OptimizationRun
-from hmaw.optimizers.core.tracking import optimization_entry
+from hmaw.optimizers.reports.optimization import Optimization
+from hmaw.optimizers.reports.tracking import optimization_entry
 from hmaw.programs.predictors import agents_of
 from hmaw.programs.warmup import models_of
 from hmaw.tracking.runs import Run

@@ -1,0 +1,1 @@
+"""What every optimiser does around its own search: plan, resume, teach, confirm and record."""

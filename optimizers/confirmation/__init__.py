@@ -1,0 +1,1 @@
+"""Test a search's winner against its seed, on the holdout."""

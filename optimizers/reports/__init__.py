@@ -1,0 +1,1 @@
+"""What an optimisation found: its verdict, its changes and its lessons."""
