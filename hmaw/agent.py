@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import dspy
 from pydantic.fields import FieldInfo
 
-from hmaw import _context
+from hmaw._context import Key
 from hmaw._dspy import chat_messages
 from hmaw.chat.conversation import Conversation, conversation_input
 from hmaw.chat.shortening import shorter_briefing
@@ -20,6 +20,7 @@ from hmaw.models.failures import Refused
 from hmaw.models.gate import Gate
 from hmaw.models.gated import forget
 from hmaw.models.settings import check_setting
+from hmaw.models.shaping import FIXED_DEMOS
 from hmaw.prompting import adapter
 from hmaw.prompting.notes import Notes
 from hmaw.prompting.pool import Pool
@@ -35,6 +36,9 @@ TOOL_STEPS, MAX_TOOL_STEPS = 8, 1000
 
 # Is given a turn's agent and signature, and may change its request options and the DSPy settings that it runs under.
 TurnHook: TypeAlias = Callable[["Agent", Signature, dict[str, Any], dict[str, Any]], None]
+
+# What may change each turn's options before it is sent.
+TURN_HOOK = Key["TurnHook | None"]("hmaw_turn_hook", None)
 
 
 class Agent(Member):
@@ -230,7 +234,7 @@ class Agent(Member):
             outputs, error = dspy.Prediction(), None
             try:
                 signature, shown, fixed = self._prompt_for(inputs, writes, demos)
-                with nullcontext() if fixed is None else _context.FIXED_DEMOS.set(fixed):
+                with nullcontext() if fixed is None else FIXED_DEMOS.set(fixed):
                     outputs = self._call(lm, signature, inputs, shown, turn_id, f"{name}#{sample}")
             except BaseException as failure:
                 error = describe_failure(failure)
@@ -339,7 +343,7 @@ class Agent(Member):
         # The id never reaches the server. It keeps the cache from giving replicas one and the same sample.
         config: dict[str, Any] = {"rollout_id": (sample, (lm.kwargs | self.settings).get("rollout_id"))}
         settings = adapter.settings_for(self.predict, signature, self._adapter())
-        if hook := _context.TURN_HOOK.get():
+        if hook := TURN_HOOK.get():
             hook(self, signature, config, settings)
         arguments = {"signature": signature, "lm": lm, "config": config, "demos": demos}
         with dspy.context(**settings):

@@ -73,14 +73,20 @@ def test_no_imports_form_a_cycle():
     graphlib.TopologicalSorter({module: imports(module) & FILES.keys() for module in FILES}).prepare()
 
 
-def test_one_file_touches_dspy_s_internals_and_one_holds_our_context_keys():
+def test_one_file_touches_dspy_s_internals():
     def holding(pattern):
         return {module for module, path in FILES.items() if re.search(pattern, path.read_text(encoding="utf-8"))}
 
     public = {"dspy", "dspy.teleprompt"}
     inside = {module for module in FILES if any(name.startswith("dspy") for name in imports(module) - public)}
     assert inside == holding(r"\._(compiled|input_keys|cache_responses|call_preprocess)\b") == {"hmaw._dspy"}
-    assert holding(r"""(context\(|settings\.get\(|settings\.|Key\()["']?hmaw_""") == {"hmaw._context"}
+
+
+def test_each_context_key_is_declared_once():
+    sources = "".join(path.read_text(encoding="utf-8") for path in FILES.values())
+    names = re.findall(r'Key\[.*\]\("(hmaw_\w+)"', sources)
+    assert len(names) == len(set(names)) > 1
+    assert not re.search(r"""(context\(|settings\.get\(|settings\.)["']?hmaw_""", sources)
 
 
 def loaded_after(code):

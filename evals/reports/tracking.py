@@ -6,7 +6,7 @@ from typing import Any
 
 import dspy
 
-from hmaw import _context, teamfile
+from hmaw import teamfile
 from hmaw.bridges import External
 from hmaw.chat.media import without_media
 from hmaw.errors import InputError
@@ -18,7 +18,7 @@ from hmaw.models.gate import Gate
 from hmaw.programs.predictors import agents_of
 from hmaw.programs.warmup import models_of
 from hmaw.team import Team
-from hmaw.tracking.runs import DESCRIBED_ROWS, Data, Entry
+from hmaw.tracking.runs import DESCRIBED_ROWS, TRACKED_PARAMS, Data, Entry
 from hmaw.tracking.store import key_for
 
 ROW_COLUMNS = ("id", "inputs", "label", "prediction", "score", "feedback", "error", "input_tokens", "output_tokens")
@@ -37,7 +37,7 @@ def opening_entry(
         params = {**team_params(side, team), **params}
         prompts |= team_artifacts(side, team)
     prompts |= files or {}
-    source = _context.TRACKED_PARAMS.get().get("data")
+    source = TRACKED_PARAMS.get().get("data")
     records = [without_media(dict(row.items()), {}) for row in rows[:DESCRIBED_ROWS]]
     label = next((label for label in label_names(rows[0]) if label in rows[0]), None)
     context = "training" if name == "optimize" else "eval"
@@ -77,7 +77,7 @@ def with_interval(name: str, value: float, interval: tuple[float, float]) -> dic
 def run_params(metric: Metric, gate: Gate) -> dict[str, Any]:
     """The settings of a run, with those that the command line adds, such as the data's name."""
     return {
-        **_context.TRACKED_PARAMS.get(),
+        **TRACKED_PARAMS.get(),
         "metric": getattr(metric, "__name__", type(metric).__name__),
         "judge_model": ", ".join(names_of(models_of_metric(metric))) or None,
         "concurrency": gate.concurrency,

@@ -9,15 +9,15 @@ from typing import Any
 
 import dspy
 
-from hmaw import _context
 from hmaw._util.text import to_text
 from hmaw.agent import Agent
-from hmaw.chat.conversation import Conversation
+from hmaw.chat.conversation import LAST_SPEAKER, Conversation
 from hmaw.errors import InputError, RunError, check_count
 from hmaw.models.factory import as_lm
 from hmaw.programs.predictors import calls_per_query
 from hmaw.tools.lending import without_tools
 from hmaw.transcript import Result, Turn, describe_failure
+from hmaw.turns.recording import WATCHER, outside_run
 
 MAX_TURNS = 20
 USUAL_TURNS = 4  # A guess at how many messages a model adds to its script, until a conversation has been measured.
@@ -78,7 +78,7 @@ class Customer(dict[str, Any]):
         conversation = "\n".join(f"{names[message['role']]}: {message['content']}" for message in said)
         try:
             # Its turn is in no transcript or trace, so nothing optimises, blames or overrides it.
-            with _context.RECORDING.set(None, trace=None, adapter=None), _context.WATCHER.set(None), without_tools():
+            with outside_run(trace=None, adapter=None), WATCHER.set(None), without_tools():
                 reply = player(goal=self["goal"], conversation=conversation)
         except (dspy.AdapterParseError, dspy.ContextWindowExceededError) as failure:
             raise CustomerFailed(f"The customer's model failed. {describe_failure(failure)}") from failure
@@ -106,7 +106,7 @@ def converse(program: dspy.Module, customer: Customer, model: dspy.BaseLM | None
     turns, rounds, speaker = list[Turn](), Counter[str](), ""
     while (message := customer.next_message(said, model, sample)) is not None:
         said.append({"role": "user", "content": message})
-        with _context.LAST_SPEAKER.set(speaker):
+        with LAST_SPEAKER.set(speaker):
             reply = program(**inputs | {name: Conversation(map(dict, said))})
         said.append({"role": "assistant", "content": _text_of(reply)})
         if isinstance(reply, Result) and reply.transcript.final:

@@ -11,14 +11,13 @@ from typing import Any
 
 import dspy
 
-from hmaw import _context
 from hmaw._dspy import input_keys
 from hmaw._util.text import normalise, to_text
 from hmaw.chat.conversation import Conversation
 from hmaw.evals.rows.alike import alike_sets
 from hmaw.evals.rows.examples import Row, label_names, labels_for, offered_inputs
 from hmaw.members.provenance import provenance_of
-from hmaw.prompting.pool import Pool
+from hmaw.prompting.pool import SCORED_ROW, Pool
 from hmaw.signatures import Signature
 
 HASH_LENGTH = 12  # Hexadecimal digits.
@@ -80,7 +79,7 @@ def with_alike_grouped(rows: Sequence[dspy.Example], signature: Signature | None
 
 def scoring(row: dspy.Example, signature: Signature | None) -> AbstractContextManager[None]:
     """Within this, no pool shows `row`, a near-duplicate of it, or a row of its group."""
-    return _context.SCORED_ROW.set(partial(sources_of, row, signature))
+    return SCORED_ROW.set(partial(sources_of, row, signature))
 
 
 def position(row: dspy.Example, signature: Signature | None = None, seed: int = 0) -> float:

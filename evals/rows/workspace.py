@@ -9,14 +9,13 @@ from typing import Any, TypeAlias
 
 import dspy
 
-from hmaw import _context
 from hmaw._util.files import data_dir
 from hmaw.evals.rows.examples import inputs_key, offered_inputs
 from hmaw.programs.predictors import agents_of
 from hmaw.programs.tools import plain_tools
 from hmaw.tools.guard import acts, repeatable
 from hmaw.tools.ledger import Ledger, kept_in
-from hmaw.tools.lending import as_tools, lend
+from hmaw.tools.lending import LENT_TOOLS, as_tools, lend
 
 IN_SEARCH = "No recorded call is repeated for a row, but a new prompt may make a new one."
 IN_EVALUATION = "An evaluation measures them as they are now, so it makes again the calls of any run that finished."
@@ -77,7 +76,7 @@ def warn_of_real_tools(programs: Sequence[dspy.Module], row: dspy.Example, repea
     names = {tool.name for tool in own if acts(tool)}
     lent = getattr(row, "_tools", ())
     if not callable(lent):
-        lent = as_tools(lent or _context.LENT_TOOLS.get())
+        lent = as_tools(lent or LENT_TOOLS.get())
         names = names - {tool.name for tool in lent} | {tool.name for tool in lent if acts(tool)}
     elif names:
         names -= {tool.name for tool in tools_of(row)}

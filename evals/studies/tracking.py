@@ -1,16 +1,15 @@
 """What MLflow is told about a study."""
 
-from hmaw import _context
 from hmaw.evals.reports.tracking import with_interval
 from hmaw.evals.studies.report import StudyReport
 from hmaw.evals.studies.results import CellResult
 from hmaw.models.gate import Gate
-from hmaw.tracking.runs import Entry
+from hmaw.tracking.runs import TRACKED_PARAMS, Entry
 from hmaw.usage import Usage
 
 
 def opening_entry(title: str, baseline: str, limits: Gate) -> Entry:
-    params = {**_context.TRACKED_PARAMS.get(), "title": title, "baseline": baseline}
+    params = {**TRACKED_PARAMS.get(), "title": title, "baseline": baseline}
     params |= {name: getattr(limits, name) for name in ("concurrency", "max_calls", "max_cost")}
     return Entry("study", params=params)
 

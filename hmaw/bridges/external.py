@@ -12,12 +12,11 @@ import dspy
 import pydantic
 from pydantic.fields import FieldInfo
 
-from hmaw import _context
 from hmaw._util.thread_pool import Loop
 from hmaw.answers import read_value
 from hmaw.bridges.faults import is_own_doing, model_failure
 from hmaw.bridges.prompts import Prompt
-from hmaw.bridges.recorder import Recorder
+from hmaw.bridges.recorder import BRIDGE_RECORDER, Recorder
 from hmaw.errors import HmawError, InputError, RunError, check_choice, check_count
 from hmaw.members.member import record_run
 from hmaw.models import gate
@@ -118,7 +117,7 @@ class External(Team):
 
     def _attempt(self, query: dict[str, Any], recorder: Recorder) -> Any:
         try:
-            with _context.BRIDGE_RECORDER.set(recorder):
+            with BRIDGE_RECORDER.set(recorder):
                 result = self._run(self.prompts, **query)
                 result = _LOOP.run(result) if inspect.iscoroutine(result) else result
         except Exception as error:
@@ -162,7 +161,7 @@ class External(Team):
 
 
 def current_recorder() -> Recorder:
-    recorder = _context.BRIDGE_RECORDER.get()
+    recorder = BRIDGE_RECORDER.get()
     if recorder is None:
         raise RunError("A bridged system ran outside its team. Call the team instead.")
     return recorder

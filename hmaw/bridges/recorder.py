@@ -11,7 +11,7 @@ from typing import Any
 
 import dspy
 
-from hmaw import _context
+from hmaw._context import Key
 from hmaw._util.concurrency import Stopped
 from hmaw.bridges.faults import model_failure
 from hmaw.bridges.turns import Draft, Turns
@@ -24,6 +24,9 @@ from hmaw.turns.recording import Recording
 from hmaw.usage import Usage
 
 Messages = str | Iterable[Any]  # OpenAI's, or one from the user.
+
+# What a bridged framework reports its model calls to.
+BRIDGE_RECORDER = Key["Recorder | None"]("hmaw_recorder", None)
 
 
 @dataclass(eq=False)
@@ -131,6 +134,6 @@ def model_call(agent: str, messages: Messages, model: str = "") -> Iterator[Mode
     The request is then counted, limited and recorded as a turn of `agent`. It blocks until a slot is free, so in async
     code, use it in a thread.
     """
-    recorder = _context.BRIDGE_RECORDER.get() or Recorder(Recording({}), {})
+    recorder = BRIDGE_RECORDER.get() or Recorder(Recording({}), {})
     with recorder.call(agent, messages, model) as call:
         yield call

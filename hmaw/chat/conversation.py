@@ -8,6 +8,7 @@ import dspy
 from dspy import lm15
 from pydantic_core import core_schema
 
+from hmaw._context import Key
 from hmaw._util.text import clip, to_text
 from hmaw.chat.alternating import system_text
 from hmaw.chat.formats import Message, image_url, messages_in, tools_in
@@ -18,6 +19,9 @@ from hmaw.signatures import Signature
 
 _SENT = ("role", "content", "tool_calls", "tool_call_id")
 NOTHING = "(empty)"  # Stands for a text that is empty, which Anthropic refuses.
+
+# The agent that wrote the last reply of the conversation that is being answered, where that is known.
+LAST_SPEAKER = Key[str]("hmaw_last_speaker", "")
 
 
 class Conversation(list[Message]):

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import dspy
 
+from hmaw._context import Key
 from hmaw.members.member import named_members
 
 
@@ -23,6 +24,10 @@ class Pair(NamedTuple):
     before: float
     after: float
     first_gain: float
+
+
+# The text of the file that a command read its seed from, before any flag changed the team.
+SEED_FILE = Key[str | None]("hmaw_seed_file", None)
 
 
 @dataclass(frozen=True)

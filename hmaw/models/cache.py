@@ -9,6 +9,7 @@ import json
 import os
 import sqlite3
 import warnings
+from collections.abc import Callable
 from contextlib import closing
 from functools import cache, lru_cache
 from pathlib import Path
@@ -17,7 +18,7 @@ from typing import Any
 import dspy
 from dspy import lm15
 
-from hmaw import _context
+from hmaw._context import Key
 from hmaw._dspy import Cache, caches_responses, serde
 from hmaw._util.files import cache_dir
 from hmaw._util.thread_pool import OneThread
@@ -30,6 +31,11 @@ _thread = OneThread("hmaw-cache")
 
 DISK_LIMIT = 4 << 30
 
+# Whether replies may be kept on disk. A server's may not, unless it was told to.
+MAY_CACHE = Key[bool]("hmaw_cache", True)
+# Numbers the requests of one run that have the same key, from 1. None outside a run.
+NUMBER_REQUEST = Key[Callable[[str], int] | None]("hmaw_number_request", None)
+
 
 def is_enabled(lm: dspy.BaseLM) -> bool:
     """Whether `lm` lets its replies be reused."""
@@ -38,7 +44,7 @@ def is_enabled(lm: dspy.BaseLM) -> bool:
 
 def is_allowed() -> bool:
     """Whether this run may keep anything. A server's may not, unless it was told to."""
-    return _context.MAY_CACHE.get()
+    return MAY_CACHE.get()
 
 
 def key_for(lm: dspy.BaseLM, request: lm15.Request, options: dict[str, Any]) -> str:

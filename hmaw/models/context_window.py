@@ -4,8 +4,8 @@ from contextlib import suppress
 
 import dspy
 
-from hmaw import _context
 from hmaw.models.catalog import look_up
+from hmaw.models.interception import INTERCEPTOR
 from hmaw.models.local import CONTEXT_TOKENS, LocalEngine
 from hmaw.models.providers import first_set, served_name
 from hmaw.models.route import route_of
@@ -31,7 +31,7 @@ def _loaded_context(lm: dspy.BaseLM) -> int | None:
     """Ask Ollama for the context that it has given the model. It says so only while the model is loaded."""
     import httpx
 
-    if not isinstance(lm.engine, ServerEngine) or _context.INTERCEPTOR.get():
+    if not isinstance(lm.engine, ServerEngine) or INTERCEPTOR.get():
         return None
     name = served_name(lm.model)
     with suppress(httpx.HTTPError, ValueError, LookupError, TypeError):

@@ -11,7 +11,7 @@ from typing import Any
 import dspy
 from dspy import lm15
 
-from hmaw import _context
+from hmaw._context import Key
 from hmaw._dspy import LM_LOGGER, adapter_fallback_scope, is_native
 from hmaw._util.concurrency import wait_for
 from hmaw._util.deadlines import seconds_left, supervised
@@ -24,6 +24,9 @@ from hmaw.usage import Usage
 
 SMALLEST_CAP = 256  # Tokens. Below this, it is the prompt that does not fit, and not the room kept for the reply.
 DEFAULT_TIMEOUT, GRACE_SECONDS = 600, 1  # DSPy's own, and the time for a client to notice silence first.
+
+# Whether the request in flight has a token limit of hmaw's or an agent's own, so that a cut reply is no surprise.
+IS_CAPPED = Key[bool]("hmaw_capped", False)
 
 
 class Delivery:
@@ -106,7 +109,7 @@ class Delivery:
         once.update_history = entries.append  # The history entry is the only place where DSPy reports a price.
         logging.getLogger(LM_LOGGER).addFilter(_hide_intended_truncation)
         try:
-            with _context.IS_CAPPED.set(request.config.max_tokens != _own_limit(self._lm), disable_history=False):
+            with IS_CAPPED.set(request.config.max_tokens != _own_limit(self._lm), disable_history=False):
                 response = self._in_time(partial(_complete, once, request, self._options))
         except dspy.LMError as error:
             return self._failed(request, error)
@@ -235,4 +238,4 @@ def _own_limit(lm: dspy.BaseLM) -> int | None:
 
 def _hide_intended_truncation(entry: logging.LogRecord) -> bool:
     """DSPy warns of every reply that is cut off. Where an agent set the limit itself, its turn says so instead."""
-    return not (_context.IS_CAPPED.get() and "truncated" in entry.getMessage())
+    return not (IS_CAPPED.get() and "truncated" in entry.getMessage())

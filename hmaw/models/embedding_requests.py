@@ -7,7 +7,7 @@ from typing import Any
 import dspy
 from dspy import lm15
 
-from hmaw import _context
+from hmaw._context import Key
 from hmaw._dspy import CLIENT_KEYS, get_litellm, litellm_errors
 from hmaw.errors import RunError
 from hmaw.models import factory, pace
@@ -21,7 +21,7 @@ from hmaw.models.server import NO_KEY, ServerEngine
 AT_PROVIDER = "@provider"  # After a name, it keeps the texts from going to the server of the team's model.
 SHORTEST_CUT = 256  # Characters. A shorter text is not refused for its length.
 
-_SERVER = _context.Key[dspy.BaseLM | None]("hmaw_embedding_server", None)
+_SERVER = Key[dspy.BaseLM | None]("hmaw_embedding_server", None)
 
 
 class EmbeddingEngine:

@@ -11,10 +11,13 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from hmaw import _context
+from hmaw._context import Key
 from hmaw._util.files import cache_dir
 
 RESUMABLE_SECONDS = 24 * 3600
+
+# Which cached replies this run may use. None allows all.
+REPLIES = Key["Replies | None"]("hmaw_replies", None)
 
 
 @dataclass
@@ -53,7 +56,7 @@ class Replies:
 
 
 def current() -> Replies | None:
-    return _context.REPLIES.get()
+    return REPLIES.get()
 
 
 @contextmanager
@@ -71,7 +74,7 @@ def fresh_replies(name: str | None = None, *, stamp: str | None = None, is_stric
     note = None if name is None else cache_dir() / "unfinished" / name
     resumed = _stamp_in(note)
     replies = Replies(resumed or stamp or uuid.uuid4().hex, is_strict, note, _is_noted=bool(resumed))
-    with _context.REPLIES.set(replies):
+    with REPLIES.set(replies):
         yield replies
     if note and replies.is_finished:
         with suppress(OSError):

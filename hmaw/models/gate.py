@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 
-from hmaw import _context
+from hmaw._context import Key
 from hmaw._util.concurrency import raise_if_stopped
 from hmaw.errors import BudgetExceeded, InputError, OutOfTime, check_count, check_positive
 from hmaw.usage import Usage
@@ -18,6 +18,9 @@ _ONE_CALL = Usage(calls=1)
 _ROUNDING = 1e-12
 # A request whose longest reply costs at most this share of the free money is sent as it is.
 FAIR_SHARE = 1 / 16
+
+# The gates that each request passes, outermost first.
+GATES = Key["tuple[Gate, ...]"]("hmaw_gates", ())
 
 
 @dataclass(frozen=True)
@@ -94,7 +97,7 @@ class Gate:
     @contextmanager
     def applied(self) -> Iterator["Gate"]:
         """Pass the requests made inside this block through the gate."""
-        with _context.GATES.set((*_gates(), *self._chain)):
+        with GATES.set((*_gates(), *self._chain)):
             yield self
 
     @contextmanager
@@ -291,4 +294,4 @@ def any_has_refused() -> bool:
 
 
 def _gates() -> tuple[Gate, ...]:
-    return _context.GATES.get()
+    return GATES.get()

@@ -15,7 +15,6 @@ from typing import Any
 import dspy
 from dspy import lm15
 
-from hmaw import _context
 from hmaw._dspy import CLIENT_KEYS, CallResult, build_request
 from hmaw._util.concurrency import in_thread, one_at_a_time, sleep
 from hmaw.models import cache, gate, journal, prices, replies
@@ -69,8 +68,8 @@ class GatedLM(dspy.BaseLM):
         ledger = journal.current()
         stores: list[Any] = [store for store in (ledger, cache if reusable else None) if store is not None]
         key = cache.key_for(self.lm, prompt, options) if stores else ""
-        if key and not reusable and (run := _context.RECORDING.get()):
-            key += f"#{run.next_round(key)}"  # With the cache off, a run that asks twice wants two samples.
+        if key and not reusable and (number := cache.NUMBER_REQUEST.get()):
+            key += f"#{number(key)}"  # With the cache off, a run that asks twice wants two samples.
         gate.announce(key or None)
         with one_at_a_time(key):
             if kept := next(filter(None, (store.get(key) for store in stores)), None):

@@ -6,12 +6,15 @@ from typing import Any, TypeAlias
 
 from dspy import lm15
 
-from hmaw import _context
+from hmaw._context import Key
 from hmaw._dspy import request_kwargs
 from hmaw.errors import BudgetExceeded
 
 # Is given a request, or None for one that is no chat, such as an embedding. It returns a reply, or raises `Withheld`.
 Interceptor: TypeAlias = Callable[[lm15.Request | None], lm15.Response]
+
+# What takes each request in place of a model, during a dry run or an export.
+INTERCEPTOR = Key["Interceptor | None"]("hmaw_interceptor", None)
 
 
 class Withheld(BudgetExceeded):
@@ -21,13 +24,13 @@ class Withheld(BudgetExceeded):
 @contextmanager
 def intercepting(interceptor: Interceptor) -> Iterator[None]:
     """Hand the block's requests to `interceptor`. The block ends quietly at the first that is withheld."""
-    with _context.INTERCEPTOR.set(interceptor), suppress(Withheld):
+    with INTERCEPTOR.set(interceptor), suppress(Withheld):
         yield
 
 
 def intercepted(request: lm15.Request | None) -> lm15.Response | None:
     """The reply that stands in for a model's, if requests are being intercepted."""
-    interceptor = _context.INTERCEPTOR.get()
+    interceptor = INTERCEPTOR.get()
     return interceptor(request) if interceptor else None
 
 

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any, BinaryIO
 
-from hmaw import _context
+from hmaw._context import Key
 from hmaw.models.cache import Reply, unpack
 from hmaw.models.prices import tokens_of
 from hmaw.usage import Usage
@@ -48,7 +48,7 @@ class Journal:
         return len(self._replies)
 
     def applied(self) -> AbstractContextManager[None]:
-        return _context.JOURNAL.set(self)
+        return JOURNAL.set(self)
 
     def get(self, key: str) -> Reply | None:
         reply = self._replies.get(key)
@@ -108,5 +108,9 @@ class Journal:
                 warnings.warn(f"The run goes on, but cannot be resumed from here: {error.strerror}.", stacklevel=2)
 
 
+# The record from which a long run resumes.
+JOURNAL = Key["Journal | None"]("hmaw_journal", None)
+
+
 def current() -> Journal | None:
-    return _context.JOURNAL.get()
+    return JOURNAL.get()

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import dspy
 from dspy import lm15
 
-from hmaw import _context
+from hmaw._context import Key
 from hmaw._dspy import lenient_tools
 from hmaw.models import schemas
 from hmaw.models.optional import SAMPLING
@@ -21,6 +21,9 @@ REASONING_ROOM = 16_000  # Tokens, beyond a limit that was meant for the answer.
 ONE_OFF_PREFIXES = 8  # After so many that were never sent again, a new one is marked only when it comes again.
 PREFIXES_REMEMBERED = 4096
 NO_SIGNATURE = lm15.ContinuationState("gemini", "thought_signature", {"value": "skip_thought_signature_validator"})
+
+# Where a request's demonstrations depend on its query: how many of the first do not, and so are worth caching.
+FIXED_DEMOS = Key[int | None]("hmaw_fixed_demos", None)
 
 
 def fitted(request: lm15.Request, route: Route, *, is_native: bool) -> lm15.Request:
@@ -149,7 +152,7 @@ def _with_cache_marks(request: lm15.Request, route: Route, is_native: bool) -> l
     if not needs_marks or config.cache is not None:
         return request
     query = max((index for index, message in enumerate(request.messages) if message.role == "user"), default=0)
-    fixed = _context.FIXED_DEMOS.get()
+    fixed = FIXED_DEMOS.get()
     constant = query if fixed is None else min(query, 2 * fixed)
     last_demo = constant - 1 if constant else None
     if last_demo is None and not request.system:

@@ -10,12 +10,16 @@ from typing import Any
 import dspy
 import pydantic
 
+from hmaw._context import Key
 from hmaw._util.text import to_json
 from hmaw.chat.media import MEDIA
 from hmaw.privacy.identifiers import CARD, EMAIL, IP, Span, find
 
 _LEAD = "19"  # Begins a stand-in's digits. No card does, and it keeps the length of one that is held as an integer.
 _DATA_URL = re.compile(r"data:[\w.+/-]+;base64,")
+
+# What replaces customers' identifiers in the prompts of a search. None outside one, and where they are to be kept.
+STAND_INS = Key["StandIns | None"]("hmaw_stand_ins", None)
 
 
 class StandIns:

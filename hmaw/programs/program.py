@@ -12,7 +12,6 @@ from typing import Any, Self
 
 import dspy
 
-from hmaw import _context
 from hmaw.agent import Agent, configured_model
 from hmaw.errors import InputError
 from hmaw.members.member import modules_in
@@ -29,6 +28,7 @@ from hmaw.programs.predictors import (
 from hmaw.signatures import Signature, as_signature, build
 from hmaw.team import Team
 from hmaw.transcript import Turn
+from hmaw.turns.recording import RECORDING
 from hmaw.usage import Usage
 
 _COPIED = (dspy.Module, dict, list, set, tuple)
@@ -61,7 +61,7 @@ class Program(Team):
         return self.program.named_predictors()
 
     def forward(self, **inputs: Any) -> dspy.Prediction:
-        run = _context.RECORDING.get()
+        run = RECORDING.get()
         assert run is not None
         program = with_gated_models(self)._briefed(run.briefing)
         outer = dspy.settings.trace

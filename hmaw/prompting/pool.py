@@ -3,24 +3,27 @@
 import base64
 import hashlib
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, lru_cache
 from statistics import fmean
 from typing import Any, Literal, get_origin
 
 import dspy
 
-from hmaw import _context
+from hmaw._context import Key
 from hmaw._util.text import to_json, to_text
 from hmaw.errors import InputError, check_count
 from hmaw.models.embeddings import embed, embedder_for
 from hmaw.models.neighbours import Index
-from hmaw.privacy.stand_ins import StandIns
+from hmaw.privacy.stand_ins import STAND_INS, StandIns
 from hmaw.signatures import Signature, build, choices_of, instructions_of
 
 MOST_SHOWN = 1000
 LONG_INPUT = 200  # Characters.
 NEIGHBOURS_POLLED = 10  # For each place on a short list.
+
+# Gives the hashes of the row that is being scored and of its group, which no pool may show.
+SCORED_ROW = Key[Callable[[], Sequence[str]]]("hmaw_scored_row", tuple)
 
 
 class Pool(dict[str, Any]):
@@ -54,7 +57,7 @@ class Pool(dict[str, Any]):
         import numpy as np
 
         records = [to_json(dict(example.items())) for example in examples]
-        if stand_ins := _context.STAND_INS.get():  # Before they are embedded, since a vector tells of its text.
+        if stand_ins := STAND_INS.get():  # Before they are embedded, since a vector tells of its text.
             records = [stand_ins.replace(each) for each in records]
         if isinstance(inputs, str) or not (records and inputs and all(each.keys() >= set(inputs) for each in records)):
             raise InputError(f"A pool needs examples that all have the fields listed in inputs; got {inputs!r}.")
@@ -83,7 +86,7 @@ class Pool(dict[str, Any]):
         if all(stand_ins.replace(each) is each for each in self["examples"]):
             return self
         settings = {name: self.get(name) for name in ("count", "shortlist", "embedder", "sources")}
-        with _context.STAND_INS.set(stand_ins):
+        with STAND_INS.set(stand_ins):
             return Pool.of(self["examples"], self["inputs"], **settings)  # type: ignore[arg-type]
 
     @property
@@ -100,7 +103,7 @@ class Pool(dict[str, Any]):
 
     def nearest(self, query: Mapping[str, Any], count: int) -> list[dict[str, Any]]:
         """The most similar first. While a row is being scored, it and its group are left out."""
-        own = {place for source in _context.SCORED_ROW.get()() for place in self._places.get(source, ())}
+        own = {place for source in SCORED_ROW.get()() for place in self._places.get(source, ())}
         (vector,) = embed([_text(query, self["inputs"])], self["embedder"])
         places = [place for place in self.index.nearest(vector, count + len(own)) if place not in own]
         return [self["examples"][place] for place in places[:count]]

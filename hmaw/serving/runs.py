@@ -16,12 +16,13 @@ import dspy
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from hmaw import _context
 from hmaw._util.concurrency import in_thread
 from hmaw._util.deadlines import exit_as_error, supervised
-from hmaw.agent import Agent
+from hmaw.agent import TURN_HOOK, Agent
+from hmaw.chat.conversation import LAST_SPEAKER
 from hmaw.errors import BudgetExceeded
 from hmaw.members.member import named_members
+from hmaw.models.cache import MAY_CACHE
 from hmaw.models.failures import is_bad_reply
 from hmaw.models.gate import Gate
 from hmaw.models.gated import through, was_cut_off, with_gated_models
@@ -38,6 +39,7 @@ from hmaw.team import Team
 from hmaw.teams import KINDS, Handoff
 from hmaw.teams.assistant import Assistant
 from hmaw.transcript import Result
+from hmaw.turns.recording import REPLY_ID
 from hmaw.usage import Usage
 
 MOST_GIVEN_UP = 1000  # Each such run still holds a thread.
@@ -154,10 +156,10 @@ class Runs:
         try:
             with (
                 dspy.context(lm=self._lm, disable_history=True, trace=None),  # DSPy would keep the last 10,000 prompts.
-                _context.TURN_HOOK.set(partial(self._adjust, job, team)),
-                _context.MAY_CACHE.set(self._cache),
-                _context.REPLY_ID.set(job.id),
-                _context.LAST_SPEAKER.set(self.speakers.last_in(job.messages) if self.speakers else ""),
+                TURN_HOOK.set(partial(self._adjust, job, team)),
+                MAY_CACHE.set(self._cache),
+                REPLY_ID.set(job.id),
+                LAST_SPEAKER.set(self.speakers.last_in(job.messages) if self.speakers else ""),
                 through(meter),
             ):
                 result = team(**job.inputs, briefing=job.briefing)

@@ -11,13 +11,13 @@ from typing import Any
 import dspy
 from dspy import lm15
 
-from hmaw import _context
 from hmaw._util.redaction import without_secrets
-from hmaw.agent import Agent
+from hmaw.agent import TURN_HOOK, Agent
 from hmaw.errors import InputError
 from hmaw.models.interception import chat_body, intercepting, withhold
 from hmaw.models.providers import SERVER, served_name
 from hmaw.models.server import ServerEngine
+from hmaw.models.shaping import FIXED_DEMOS
 from hmaw.programs.program import Program
 from hmaw.prompting.adapter import KEYS_HEADING
 from hmaw.signatures import Signature
@@ -98,7 +98,7 @@ class _Recorder:
 
     def steps_of(self, member: Team | Agent, more: Mapping[str, str]) -> list[dict[str, Any]]:
         inputs = {name: _stand_in(name) for name in member.signature.input_fields}
-        with _context.TURN_HOOK.set(self._begin_turn, warn_on_type_mismatch=False), intercepting(self._answer):
+        with TURN_HOOK.set(self._begin_turn, warn_on_type_mismatch=False), intercepting(self._answer):
             member(**inputs, **more)
         return self._steps
 
@@ -106,7 +106,7 @@ class _Recorder:
         self._agent, self._signature, self._lm = agent, signature, agent.own_model or dspy.settings.lm
 
     def _answer(self, request: lm15.Request | None) -> lm15.Response:
-        if request is None or _context.FIXED_DEMOS.get() is not None:
+        if request is None or FIXED_DEMOS.get() is not None:
             return withhold(request)
         name, body = self._names[id(self._agent)], chat_body(request)
         *fixed, last = body.pop("messages")

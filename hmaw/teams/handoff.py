@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import dspy
 
-from hmaw import _context
+from hmaw.chat.conversation import LAST_SPEAKER
 from hmaw.errors import check_count
 from hmaw.members.member import Member
 from hmaw.signatures import Signature, typed
@@ -127,7 +127,7 @@ class Handoff(Team):
         """Find the specialist that wrote the last reply. Its name may be dotted, where teams are nested."""
         messages = [message for value in query.values() if isinstance(value, list) for message in value]
         replies = [each for each in messages if isinstance(each, Mapping) and each.get("role") == "assistant"]
-        speaker = (replies and replies[-1].get("name")) or _context.LAST_SPEAKER.get()
+        speaker = (replies and replies[-1].get("name")) or LAST_SPEAKER.get()
         return next((self.specialists[part] for part in str(speaker).split(".") if part in self.specialists), None)
 
     def _choose(self, holder: Member, query: Mapping[str, Any], choices: Sequence[tuple[str, Result]]) -> Result:

@@ -8,13 +8,13 @@ from typing import Any, TypeVar, cast
 
 import dspy
 
-from hmaw import _context
 from hmaw._util.concurrency import in_thread, wait_for
 from hmaw._util.deadlines import exit_as_error, seconds_in, watched
 from hmaw._util.text import to_json
 from hmaw.errors import HmawError, InputError
 from hmaw.tools import ledger
-from hmaw.tools.lending import with_lent
+from hmaw.tools.lending import LENT_TOOLS, with_lent
+from hmaw.turns.recording import outside_run
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -86,7 +86,7 @@ def _call(tool: dspy.Tool, /, **arguments: Any) -> Any:
 
 def _run(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
     # A team that a tool calls makes a run of its own.
-    with _context.RECORDING.set(None), _context.LENT_TOOLS.set(()), ledger.ATTEMPT.set(None):
+    with outside_run(), LENT_TOOLS.set(()), ledger.ATTEMPT.set(None):
         result = function(**arguments)
         return wait_for(partial(_awaited, result)) if inspect.isawaitable(result) else result
 

@@ -15,10 +15,11 @@ from typing import Any
 
 import dspy
 
-from hmaw import _context
+from hmaw._context import Key
 from hmaw._util.text import to_json
 from hmaw.errors import HmawError
 from hmaw.tools.call_log import CallLog
+from hmaw.turns.recording import RECORDING
 
 OUT_OF_DATE = (
     "This very call was already made for this request, so it is not made again. "
@@ -42,8 +43,8 @@ class _Attempt:
     lock: threading.Lock = field(default_factory=threading.Lock)
 
 
-_LEDGER = _context.Key["Ledger | None"]("hmaw_ledger", None)
-ATTEMPT = _context.Key[_Attempt | None]("hmaw_attempt", None)
+_LEDGER = Key["Ledger | None"]("hmaw_ledger", None)
+ATTEMPT = Key[_Attempt | None]("hmaw_attempt", None)
 
 
 class Ledger:
@@ -76,7 +77,7 @@ class Ledger:
 
     def once(self, attempt: _Attempt, call: str, act: Callable[[], Any], seconds: float) -> Any:
         """Return what `call` returned in an earlier run of the row, or else `act`, which may take `seconds`."""
-        run = _context.RECORDING.get()
+        run = RECORDING.get()
         latest = run.lane.latest_call if run else max(attempt.used, default=0)
         with attempt.lock:
             place, is_new = self._log.claim(attempt.row, call, attempt.used, latest, seconds)

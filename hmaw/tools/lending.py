@@ -7,10 +7,17 @@ from typing import Any, TypeAlias
 
 import dspy
 
-from hmaw import _context
+from hmaw._context import Key
 from hmaw.errors import InputError
 
 Tools: TypeAlias = Iterable[Callable[..., Any]]
+
+# The tools that a task lends to its team.
+LENT_TOOLS = Key[Sequence[dspy.Tool]]("hmaw_tools", ())
+# The names of the tools that some agent of the running team has as its own. They are lent to no other.
+OWNED_TOOLS = Key[frozenset[str]]("hmaw_owned_tools", frozenset())
+# Whether agents may call tools.
+HAS_TOOLS = Key[bool]("hmaw_has_tools", True)
 
 
 def as_tools(tools: Tools) -> list[dspy.Tool]:
@@ -30,30 +37,30 @@ def as_tools(tools: Tools) -> list[dspy.Tool]:
 @contextmanager
 def lend(tools: Tools) -> Iterator[None]:
     """Give a task's tools to the agents that do the work, in whichever team runs inside this block."""
-    with _context.LENT_TOOLS.set(as_tools(tools)):
+    with LENT_TOOLS.set(as_tools(tools)):
         yield
 
 
 def reserved_for(agents: Callable[[], Mapping[str, Any]]) -> AbstractContextManager[None]:
     """Within this, a lent tool that one of a program's `agents` has as its own goes to no agent that has not."""
-    if not _context.LENT_TOOLS.get():
+    if not LENT_TOOLS.get():
         return nullcontext()
     names = {tool.name for agent in agents().values() for tool in as_tools(agent.tools)}
-    return _context.OWNED_TOOLS.set(_context.OWNED_TOOLS.get() | names)
+    return OWNED_TOOLS.set(OWNED_TOOLS.get() | names)
 
 
 def without_tools() -> AbstractContextManager[None]:
     """Within this, agents are offered no tool."""
-    return _context.HAS_TOOLS.set(False)
+    return HAS_TOOLS.set(False)
 
 
 def with_lent(own: Sequence[dspy.Tool], takes_others: bool) -> list[dspy.Tool]:
     """`own`, each replaced by the lent tool of its name if there is one, and perhaps the lent tools of no agent."""
-    if not _context.HAS_TOOLS.get():
+    if not HAS_TOOLS.get():
         return []
-    lent = {tool.name: tool for tool in _context.LENT_TOOLS.get()}
+    lent = {tool.name: tool for tool in LENT_TOOLS.get()}
     tools = [lent.pop(tool.name, tool) for tool in own]
-    unowned = [tool for name, tool in lent.items() if name not in _context.OWNED_TOOLS.get()]
+    unowned = [tool for name, tool in lent.items() if name not in OWNED_TOOLS.get()]
     return [*tools, *unowned] if takes_others else tools
 
 

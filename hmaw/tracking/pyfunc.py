@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING, Any
 from mlflow.pyfunc import PythonModel
 from pandas import DataFrame
 
-from hmaw import _context, teamfile
+from hmaw import teamfile
 from hmaw._util.concurrency import fan_out
 from hmaw._util.text import to_json
 from hmaw.errors import InputError
 from hmaw.inputs import Inputs
 from hmaw.models import factory
+from hmaw.models.cache import MAY_CACHE
 from hmaw.models.gate import Gate
 from hmaw.teamfile.resolver import Resolver
 
@@ -53,7 +54,7 @@ class TeamModel(PythonModel):
             replies = fan_out([partial(self._chat.completion, row) for row in given], self._gate.concurrency)
             return replies[0] if len(replies) == 1 else replies
         rows = list(map(self._inputs.checked, given))
-        with _context.MAY_CACHE.set(False, disable_history=True, trace=None), self._gate.applied():
+        with MAY_CACHE.set(False, disable_history=True, trace=None), self._gate.applied():
             return fan_out([partial(self._answer, row) for row in rows], self._gate.concurrency)
 
     def predict_stream(self, context: Any, model_input: Any, params: Any = None) -> Iterator[dict[str, Any]]:

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from hmaw._context import Key
 from hmaw._util.text import clip, to_json, to_text
 from hmaw.privacy.stand_ins import StandIns
 from hmaw.tracking import store
@@ -19,6 +20,9 @@ Records = Sequence[Mapping[str, Any]]
 LONGEST_PARAM = 6000
 DESCRIBED_ROWS = 10_000  # MLflow's digest of a data set reads no more, but its schema would copy every row.
 JOB_TAG = "hmaw.job"
+
+# A command's own arguments, to log with the run that it starts.
+TRACKED_PARAMS = Key[Mapping[str, Any]]("hmaw_params", {})
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,9 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from hmaw import _context
+from hmaw._context import Key
 from hmaw._util.text import to_text
+from hmaw.models.cache import NUMBER_REQUEST
 from hmaw.transcript import Turn, describe_failure
 
 
@@ -34,6 +35,14 @@ class Lane:
         if self.thread == threading.get_ident():
             return self
         return Lane(Counter(), self.twin, self.latest_call, threading.get_ident())
+
+
+# The stretch of a run that collects turns.
+RECORDING = Key["Recording | None"]("hmaw_recording", None)
+# What is told of each turn as it ends.
+WATCHER = Key["Callable[[Turn], None] | None"]("hmaw_watcher", None)
+# The id under which a server will send the reply to this call.
+REPLY_ID = Key[str | None]("hmaw_reply_id", None)
 
 
 @dataclass(frozen=True)
@@ -69,7 +78,7 @@ class Recording:
 
     def add(self, turn: Turn) -> None:
         self.turns.append(turn)
-        if watcher := _context.WATCHER.get():
+        if watcher := WATCHER.get():
             watcher(turn)
 
     def branch(self, reads: tuple[str, ...] = (), briefing: str = "") -> "Recording":
@@ -92,7 +101,12 @@ class Recording:
             self.lane.latest_call = max(self.lane.latest_call, fork.lane.latest_call)
 
     def applied(self) -> AbstractContextManager[None]:
-        return _context.RECORDING.set(self)
+        return RECORDING.set(self, **{NUMBER_REQUEST.name: self.next_round})
+
+
+def outside_run(**settings: Any) -> AbstractContextManager[None]:
+    """Make the calls in a `with` block no part of the current run, under any of DSPy's `settings`."""
+    return RECORDING.set(None, **{NUMBER_REQUEST.name: None}, **settings)
 
 
 @contextmanager
@@ -100,7 +114,7 @@ def record(
     names: Callable[[], Mapping[Hashable, str]], reads: tuple[str, ...] = (), briefing: str = ""
 ) -> Iterator[Recording]:
     """Record a stretch of the current run, or begin a run whose agents have `names`."""
-    outer = _context.RECORDING.get()
+    outer = RECORDING.get()
     recording = outer.branch(reads, briefing) if outer else Recording(names(), reads, briefing)
     try:
         with recording.applied():
@@ -114,7 +128,7 @@ def record(
 @contextmanager
 def awaited(member: object, inputs: Any) -> Iterator[None]:
     """A call that may run beside others. An event loop begins them in order, where their threads would not."""
-    outer = _context.RECORDING.get()
+    outer = RECORDING.get()
     if outer is None:
         yield
         return
@@ -158,7 +172,7 @@ class Call:
     outputs: dict[str, Any] = field(default_factory=dict)
     error: str | None = None
     seconds: float = 0.0
-    reply_id: str | None = field(default_factory=_context.REPLY_ID.get)
+    reply_id: str | None = field(default_factory=REPLY_ID.get)
 
 
 observers: dict[str, Callable[[Call], None]] = {}  # For the whole process, so that they see a plain thread's calls too.
@@ -167,7 +181,7 @@ observers: dict[str, Callable[[Call], None]] = {}  # For the whole process, so t
 @contextmanager
 def observed(team: str, inputs: dict[str, Any]) -> Iterator[Call]:
     """Tell the `observers` of this call once it has ended, however it ends, unless it is a part of another."""
-    call, is_outermost = Call(team, inputs, time.time()), _context.RECORDING.get() is None
+    call, is_outermost = Call(team, inputs, time.time()), RECORDING.get() is None
     try:
         yield call
     except BaseException as failure:
@@ -182,5 +196,5 @@ def observed(team: str, inputs: dict[str, Any]) -> Iterator[Call]:
 @contextmanager
 def watch(watcher: Callable[[Turn], None]) -> Iterator[None]:
     """Call `watcher` with each turn as it ends."""
-    with _context.WATCHER.set(watcher):
+    with WATCHER.set(watcher):
         yield

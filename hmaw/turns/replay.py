@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 
 import dspy
 
-from hmaw import _context
+from hmaw._context import Key
 from hmaw._util.concurrency import in_thread
 from hmaw._util.text import to_text
 from hmaw.chat.tool_call import ToolCall
@@ -29,6 +29,10 @@ class Silence(enum.Enum):
 
     ABSTAIN = "It fails, as an unreadable reply does. Only some teams go on without it."
     BLANK = "Its text is empty. Its other outputs, such as a route, stay."
+
+
+# The overrides of a run that is being replayed.
+REPLAY = Key["Replay | None"]("hmaw_replay", None)
 
 
 @dataclass(frozen=True)
@@ -80,7 +84,7 @@ class Replay:
         return rewritten <= self._reached and bool(silenced & self._reached or not silenced)
 
     def applied(self) -> AbstractContextManager[None]:
-        return _context.REPLAY.set(self)
+        return REPLAY.set(self)
 
     def take_turn(
         self, turn_id: str, predictor: dspy.Predict, call: Callable[..., dspy.Prediction], arguments: dict[str, Any]
@@ -128,7 +132,7 @@ class Replay:
 
 def first_id_of(turn: Turn) -> str:
     """The id that an agent's turn had in the run that is being replayed, where parallel branches may have moved it."""
-    replay = _context.REPLAY.get()
+    replay = REPLAY.get()
     return replay.first_ids.get(_identity(turn), turn.id) if replay else turn.id
 
 
@@ -138,7 +142,7 @@ def _identity(turn: Turn) -> tuple[str, int, str]:
 
 def take_turn(turn_id: str, predictor: dspy.Predict, arguments: dict[str, Any]) -> dspy.Prediction:
     """Call an agent's predictor, unless a replay overrides this turn."""
-    replay = _context.REPLAY.get()
+    replay = REPLAY.get()
     return replay.take_turn(turn_id, predictor, predictor, arguments) if replay else predictor(**arguments)
 
 
@@ -156,7 +160,7 @@ def text_outputs(signature: Signature) -> list[str]:
 @cache
 def _replayable(kind: type[dspy.Predict]) -> type[dspy.Predict]:
     def forward(self: dspy.Predict, **arguments: Any) -> dspy.Prediction:
-        replay = _context.REPLAY.get()
+        replay = REPLAY.get()
         assert replay is not None
         turn_id = replay.id_of(self.agent_name, _inputs_in(arguments, self.signature))
         return replay.take_turn(turn_id, self, partial(kind.forward, self), arguments)

@@ -11,7 +11,6 @@ from typing import Any, ClassVar
 import dspy
 from dspy.teleprompt import Teleprompter
 
-from hmaw import _context
 from hmaw._dspy import set_compiled
 from hmaw._util.progress import is_wanted, say
 from hmaw.errors import InputError, check_choice, check_count
@@ -52,6 +51,7 @@ from hmaw.optimizers.core.run import OptimizationRun
 from hmaw.optimizers.core.splits import MIN_HOLDOUT, AvailableRows, Splits, available_rows, make_splits, outputs_of
 from hmaw.optimizers.reports.optimization import Optimization
 from hmaw.privacy.own import stand_ins_for
+from hmaw.privacy.stand_ins import STAND_INS
 from hmaw.programs.predictors import agents_of, calls_per_query
 from hmaw.programs.warmup import check_models, models_of, warm_up
 from hmaw.team import Team
@@ -201,7 +201,7 @@ class TeamOptimizer(Teleprompter):
         rows = job.rows + job.valset
         stand_ins = None if self.keep_identifiers else stand_ins_for(team, rows, outputs_of(team, job.rows))
         with (
-            _context.STAND_INS.set(stand_ins, lm=getattr(team, "default_model", dspy.settings.lm)),
+            STAND_INS.set(stand_ins, lm=getattr(team, "default_model", dspy.settings.lm)),
             beside(agent.own_model or dspy.settings.lm for agent in agents_of(team).values()),
             checkpoint.opened(path, team, rows, as_first_released(self._settings) | others) as saved,
         ):
@@ -241,7 +241,7 @@ class TeamOptimizer(Teleprompter):
         if job.teacher is not None:
             with run.afterwards("the teacher"):
                 report.teacher = against_teacher(run, chosen, self._teacher_margin or 0)
-        if stand_ins := _context.STAND_INS.get():
+        if stand_ins := STAND_INS.get():
             report.show_stand_ins(stand_ins)
         remember(run, job.team, chosen, report)
         result = copy_of(chosen)

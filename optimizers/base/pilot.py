@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import dspy
 
-from hmaw import _context
 from hmaw.agent import Agent
 from hmaw.evals.rows.customer import customer_of
 from hmaw.evals.running.runner import Runner, is_replayable
@@ -13,6 +12,7 @@ from hmaw.models.gate import Gate
 from hmaw.programs.predictors import agents_of, calls_per_query
 from hmaw.teams import KINDS
 from hmaw.teams.assistant import Assistant
+from hmaw.tools.lending import LENT_TOOLS
 
 PILOT_ROWS = 3
 _BUILT_IN = (Agent, Assistant, *KINDS.values())
@@ -24,7 +24,7 @@ def needs_pilot(team: dspy.Module, row: dspy.Example) -> bool:
     Another framework's team gets none, because its requests could not be reused.
     """
     is_own = any(type(member) not in _BUILT_IN for _, member in [("", team), *named_members(team)])
-    has_tools = getattr(row, "_tools", ()) or _context.LENT_TOOLS.get()
+    has_tools = getattr(row, "_tools", ()) or LENT_TOOLS.get()
     has_tools = has_tools or any(agent.tools for agent in agents_of(team).values())
     return bool(customer_of(row) or has_tools or is_own) and is_replayable(team)
 

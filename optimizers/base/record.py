@@ -10,13 +10,13 @@ from typing import Any
 
 import dspy
 
-from hmaw import _context, teamfile
+from hmaw import teamfile
 from hmaw.errors import InputError
 from hmaw.evals.metrics.judged import models_of_metric
 from hmaw.evals.reports.scores import gain_text, score_text
 from hmaw.evals.reports.tracking import names_of, opening_entry, run_params, team_params
 from hmaw.evals.rows.identity import hashes_of
-from hmaw.members.provenance import Origin, provenance_of, text_hash
+from hmaw.members.provenance import SEED_FILE, Origin, provenance_of, text_hash
 from hmaw.models.factory import as_lm
 from hmaw.models.gate import any_has_refused
 from hmaw.optimizers.base.job import Job
@@ -25,7 +25,7 @@ from hmaw.optimizers.reports.optimization import Optimization
 from hmaw.optimizers.reports.tracking import optimization_entry
 from hmaw.programs.predictors import agents_of
 from hmaw.programs.warmup import models_of
-from hmaw.tracking.runs import Run
+from hmaw.tracking.runs import TRACKED_PARAMS, Run
 
 _MODEL_PARAMS = {"reflection_model": "reflector", "teacher_model": "teacher", "incumbent_model": "incumbent"}
 
@@ -39,7 +39,7 @@ class Record:
         self._job = job
         self._run = run
         self._models = _models_by_part(job, reflection_model)
-        self._seed_file = _context.SEED_FILE.get() or _file_of(job.student)
+        self._seed_file = SEED_FILE.get() or _file_of(job.student)
         self._params = {name: value for name, value in settings.items() if value not in ("", ())}
         self._params |= {
             name: ", ".join(self._models[part]) for name, part in _MODEL_PARAMS.items() if part in self._models
@@ -75,7 +75,7 @@ class Record:
 
     def _origin_of(self, result: dspy.Module) -> Origin:
         report, rows = result.report, self._job.rows
-        source = _context.TRACKED_PARAMS.get().get("data")
+        source = TRACKED_PARAMS.get().get("data")
         digest = text_hash(" ".join(sorted(hashes_of(rows, getattr(result, "signature", None)))))
         data = f"{len(rows):,} rows{f' of {Path(source).name}' if source else ''}, with the hash {digest}"
         seed_hash = text_hash(self._seed_file) if self._seed_file else None

@@ -10,11 +10,11 @@ from typing import Any
 
 import dspy
 
-from hmaw import _context
 from hmaw._util.text import to_json
 from hmaw.agent import Agent
 from hmaw.models.gated import ungated
 from hmaw.optimizers.core.stand_ins import Shipping
+from hmaw.privacy.stand_ins import STAND_INS
 from hmaw.programs.predictors import agents_of, tunable_predictors
 from hmaw.programs.program import copy_sharing
 from hmaw.teamfile.undoing import Deleted, deleted_from
@@ -108,7 +108,7 @@ class Candidate(Mapping[str, Components]):
         agents = agents_of(team)
         named = {kind.name: kind for kind in kinds}
         prompts = {name: Components(agents[name], named, {}) for name in owners_in(team).values()}
-        return cls(team, named, prompts, Shipping(_context.STAND_INS.get()), deleted_from(team))
+        return cls(team, named, prompts, Shipping(STAND_INS.get()), deleted_from(team))
 
     def changed(self, names: Iterable[str], **values: Any) -> "Candidate":
         """This candidate, with new values for the agents named, such as `instructions` or `demos`.

@@ -55,7 +55,6 @@ def evaluate(
 ) -> None:
     """Score a team on data, or compare two."""
     from hmaw import evals
-    from hmaw._context import TRACKED_PARAMS
     from hmaw._util.progress import say
     from hmaw.cli import display, outputs, preview
     from hmaw.cli.builders.data import Data
@@ -66,6 +65,7 @@ def evaluate(
     from hmaw.evals.evaluation import replies_for
     from hmaw.evals.metrics.grading import calls_of
     from hmaw.evals.rows.customer import expected_calls
+    from hmaw.tracking.runs import TRACKED_PARAMS
 
     teams, source, metrics = Teams.of(shape, model), Data(**vars(data)), Metrics(**vars(metric))
     names = [team, *filter(None, [against])]

@@ -37,7 +37,6 @@ def explain(
 ) -> None:
     """Find the agent at fault, by replaying failed rows with one turn changed."""
     from hmaw import evals
-    from hmaw._context import TRACKED_PARAMS
     from hmaw._util.progress import duration, say
     from hmaw.cli import display, outputs, preview
     from hmaw.cli.builders.data import Data
@@ -45,6 +44,7 @@ def explain(
     from hmaw.cli.builders.teams import Teams
     from hmaw.evals.explanation import plan_for
     from hmaw.evals.rows.workspace import warn_of_real_tools
+    from hmaw.tracking.runs import TRACKED_PARAMS
 
     teams, source = Teams.of(shape, model), Data(**vars(data))
     source.check_reports(pages, team)

@@ -51,7 +51,6 @@ def optimize(
     """
 
     from hmaw import teamfile
-    from hmaw._context import SEED_FILE, TRACKED_PARAMS
     from hmaw._util.progress import say
     from hmaw.cli import display, outputs, preview
     from hmaw.cli.builders.data import Data
@@ -59,9 +58,11 @@ def optimize(
     from hmaw.cli.builders.optimizers import optimizer_for
     from hmaw.cli.builders.teachers import Teachers
     from hmaw.cli.builders.teams import Teams
+    from hmaw.members.provenance import SEED_FILE
     from hmaw.optimizers.base.incumbent import change_of_model
     from hmaw.optimizers.reports.verdict import FOR_REVIEW
     from hmaw.tracking.models import needs_of
+    from hmaw.tracking.runs import TRACKED_PARAMS
     from hmaw.tracking.store import check_name
 
     teams, source, metrics = Teams.of(shape, model), Data(**vars(data)), Metrics(**vars(metric))

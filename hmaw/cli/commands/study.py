@@ -40,12 +40,12 @@ def study(
 
     --model replaces the file's models, and may list several with commas. Finished cells are never run twice.
     """
-    from hmaw._context import TRACKED_PARAMS
     from hmaw._util.progress import say
     from hmaw.cli import display, outputs
     from hmaw.cli.builders.models import Models
     from hmaw.cli.builders.studies import StudyFile
     from hmaw.evals.reports.render.page import check_destination
+    from hmaw.tracking.runs import TRACKED_PARAMS
 
     for path in pages or ():
         check_destination(path.expanduser())
