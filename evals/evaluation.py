@@ -31,9 +31,9 @@ from hmaw.evals.running.outcome import Outcome
 from hmaw.evals.running.repeats import merged, resampled
 from hmaw.evals.running.runner import CONCURRENCY, Runner
 from hmaw.members.provenance import provenance_of
-from hmaw.models import freshness
-from hmaw.models.freshness import Replies, fresh_replies
-from hmaw.models.gate import Gate
+from hmaw.models.limits.gate import Gate
+from hmaw.models.stores import freshness
+from hmaw.models.stores.freshness import Replies, fresh_replies
 from hmaw.programs.warmup import check_models, models_of, warm_up
 from hmaw.tools import ledger
 from hmaw.tracking.runs import Run

@@ -32,7 +32,7 @@ from hmaw.evals.rows.workspace import warn_of_real_tools
 from hmaw.evals.running import checkpoint as checkpoints
 from hmaw.evals.running.runner import CONCURRENCY, is_replayable
 from hmaw.models.factory import as_lm
-from hmaw.models.gate import Gate
+from hmaw.models.limits.gate import Gate
 from hmaw.programs.warmup import check_models, models_of
 from hmaw.tracking.runs import Run
 

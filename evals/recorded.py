@@ -21,8 +21,8 @@ from hmaw.evals.rows.odd_rows import left_out_beside
 from hmaw.evals.running.checks import checked_rows
 from hmaw.evals.running.outcome import Outcome
 from hmaw.evals.running.runner import CONCURRENCY, Runner
-from hmaw.models.freshness import fresh_replies
-from hmaw.models.gate import Gate
+from hmaw.models.limits.gate import Gate
+from hmaw.models.stores.freshness import fresh_replies
 from hmaw.signatures import Signature
 
 _FAILED = object()

@@ -14,13 +14,13 @@ from hmaw.chat.conversation import Conversation, conversation_input
 from hmaw.chat.shortening import shorter_briefing
 from hmaw.errors import InputError, check_count
 from hmaw.members.member import Member, lineage_of, record_run
-from hmaw.models.embedding_requests import beside
+from hmaw.models.apis.failures import Refused
+from hmaw.models.apis.settings import check_setting
 from hmaw.models.factory import as_lm
-from hmaw.models.failures import Refused
-from hmaw.models.gate import Gate
+from hmaw.models.fitting.shaping import FIXED_DEMOS
 from hmaw.models.gated import forget
-from hmaw.models.settings import check_setting
-from hmaw.models.shaping import FIXED_DEMOS
+from hmaw.models.limits.gate import Gate
+from hmaw.models.vectors.embedding_requests import beside
 from hmaw.prompting import adapter
 from hmaw.prompting.notes import Notes
 from hmaw.prompting.pool import Pool

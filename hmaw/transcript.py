@@ -9,7 +9,7 @@ import dspy
 
 from hmaw._util.text import clip, to_json, to_text
 from hmaw.chat.tool_call import ToolCall
-from hmaw.models.failures import Refused
+from hmaw.models.apis.failures import Refused
 from hmaw.prompting.protocols import Message
 from hmaw.usage import Usage
 

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import dspy
 
 import hmaw
-from hmaw.models.freshness import fresh_replies
+from hmaw.models.stores.freshness import fresh_replies
 from hmaw.optimizers.base.optimizer import TeamOptimizer
 from hmaw.testing import Chat, Fault, ScriptedLM
 

@@ -40,8 +40,10 @@ import typer
 
 import hmaw
 from hmaw import cli
-from hmaw.models import encoders, gated, pace, route
-from hmaw.models.cache import _open as open_replies
+from hmaw.models import gated, pace
+from hmaw.models.embedded import encoders
+from hmaw.models.fitting import route
+from hmaw.models.stores.cache import _open as open_replies
 from hmaw.testing import LoopbackServer, ScriptedLM
 from hmaw.tracking import store
 

@@ -2,7 +2,7 @@ import dspy
 import pytest
 
 import hmaw
-from hmaw.models import embeddings
+from hmaw.models.vectors import embeddings
 
 from .providers.mock import KEY, Reply
 from .providers.openai_like import OPENAI_FAULTS, Chat, error

@@ -21,7 +21,7 @@ from hmaw.evals.rows.ratings import COMMENT, LOGGED, NEUTRAL, RATING, comment_of
 from hmaw.evals.running.outcome import Outcome
 from hmaw.evals.running.runner import Runner
 from hmaw.members.provenance import JudgeCheck, Rated, provenance_of
-from hmaw.models.gate import Gate
+from hmaw.models.limits.gate import Gate
 from hmaw.programs.predictors import agents_of
 
 Z = 1.96

@@ -14,7 +14,7 @@ from hmaw.evals.data.readers import Entry, Record
 from hmaw.evals.rows.examples import inputs_for
 from hmaw.evals.running.outcome import Outcome
 from hmaw.evals.running.runner import Runner
-from hmaw.models.gate import Gate
+from hmaw.models.limits.gate import Gate
 from hmaw.team import Team
 
 WAVES = 4  # Rows are written after this many for each request that may be in flight.

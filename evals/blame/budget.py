@@ -3,8 +3,8 @@
 import math
 
 from hmaw.errors import BudgetExceeded
-from hmaw.models.gate import Gate
-from hmaw.models.journal import Journal
+from hmaw.models.limits.gate import Gate
+from hmaw.models.stores.journal import Journal
 from hmaw.usage import Usage
 
 

@@ -15,7 +15,7 @@ from hmaw.evals.blame.choices import labels_of, values_of, words_in
 from hmaw.evals.blame.transcripts import Reading
 from hmaw.evals.rows.customer import customer_of
 from hmaw.evals.rows.examples import offered_inputs
-from hmaw.models.failures import is_bad_reply, is_row_level
+from hmaw.models.apis.failures import is_bad_reply, is_row_level
 from hmaw.signatures import Signature
 from hmaw.transcript import Turn
 

@@ -25,7 +25,7 @@ from hmaw.evals.reports.source import Source
 from hmaw.evals.rows.examples import inputs_key
 from hmaw.evals.running.outcome import Outcome
 from hmaw.evals.running.repeats import merged
-from hmaw.models.gate import Gate
+from hmaw.models.limits.gate import Gate
 from hmaw.signatures import Signature
 from hmaw.transcript import Result, Transcript, Turn
 from hmaw.usage import Usage

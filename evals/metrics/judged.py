@@ -17,7 +17,7 @@ from hmaw.evals.rows.examples import inputs_for, labels_for
 from hmaw.judge import Judge, RubricJudge
 from hmaw.judge.pairwise import TIE
 from hmaw.members.member import named_members
-from hmaw.models.weights import is_local
+from hmaw.models.embedded.weights import is_local
 from hmaw.programs.warmup import models_of
 from hmaw.teams import Single
 from hmaw.transcript import fields_as_text

@@ -14,7 +14,7 @@ from hmaw.evals.metrics import Metric
 from hmaw.evals.metrics.judged import models_of_metric
 from hmaw.evals.reports.results import Comparison, Evaluation
 from hmaw.evals.rows.examples import label_names
-from hmaw.models.gate import Gate
+from hmaw.models.limits.gate import Gate
 from hmaw.programs.predictors import agents_of
 from hmaw.programs.warmup import models_of
 from hmaw.team import Team

@@ -18,7 +18,7 @@ from filelock import FileLock, Timeout
 from hmaw._util.files import check_writable, data_dir
 from hmaw.errors import InputError
 from hmaw.evals.fingerprints import fingerprint
-from hmaw.models.journal import Journal
+from hmaw.models.stores.journal import Journal
 from hmaw.tools.call_log import history_path
 from hmaw.tools.ledger import kept_in
 

@@ -20,9 +20,9 @@ from hmaw.evals.metrics.labelled import BY_LABELS, choice, exact_match
 from hmaw.evals.rows.cells import structured
 from hmaw.evals.rows.examples import inputs_in, label_names, labels_for, matched_inputs, number_of, right_answer
 from hmaw.evals.rows.odd_rows import leave_out
-from hmaw.models.gate import Gate
 from hmaw.models.gated import through
-from hmaw.models.interception import intercepting, withhold
+from hmaw.models.limits.gate import Gate
+from hmaw.models.limits.interception import intercepting, withhold
 from hmaw.signatures import Signature, choices_of
 
 OWN_METRIC_ROWS, OWN_METRIC_SECONDS = 10, 2  # The most that a trial of a user's own metric takes.

@@ -31,10 +31,10 @@ from hmaw.evals.rows.workspace import key_of, run_with_tools
 from hmaw.evals.running.outcome import Outcome
 from hmaw.evals.running.unreadable import cause_of
 from hmaw.members.member import record_run
-from hmaw.models import journal
-from hmaw.models.failures import is_retryable, is_row_level
-from hmaw.models.gate import Gate
+from hmaw.models.apis.failures import is_retryable, is_row_level
 from hmaw.models.gated import forget, through, with_gated_models
+from hmaw.models.limits.gate import Gate
+from hmaw.models.stores import journal
 from hmaw.programs.predictors import agents_of, has_plain_predictors, plain_predictors, tracing, transcript_of
 from hmaw.programs.program import copy_sharing
 from hmaw.programs.tools import with_guarded_tools

@@ -9,7 +9,7 @@ from hmaw._util.text import clip, printable
 from hmaw.evals.metrics.grading import answer_of
 from hmaw.evals.metrics.labelled import NO_ANSWER
 from hmaw.evals.running.outcome import Outcome
-from hmaw.models.failures import Refused
+from hmaw.models.apis.failures import Refused
 
 MANY = 0.1  # The share of the rows.
 

@@ -30,10 +30,10 @@ from hmaw.evals.running.runner import Runner
 from hmaw.evals.studies.grid import CellKey
 from hmaw.evals.studies.outcomes import outcomes_of, side_of
 from hmaw.models.factory import as_lm
-from hmaw.models.freshness import fresh_replies
-from hmaw.models.gate import Gate
 from hmaw.models.gated import through
+from hmaw.models.limits.gate import Gate
 from hmaw.models.prices import guess_prices
+from hmaw.models.stores.freshness import fresh_replies
 from hmaw.programs.predictors import agents_of, calls_per_query
 from hmaw.programs.tools import plain_tools
 from hmaw.programs.warmup import models_of

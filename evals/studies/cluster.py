@@ -20,7 +20,7 @@ from hmaw._util.text import clip
 from hmaw.errors import BudgetExceeded, InputError, RunError
 from hmaw.evals.studies.cell import Cell, Record
 from hmaw.evals.studies.running import CallLogs, Ended, attempt, cause_of
-from hmaw.models import gate
+from hmaw.models.limits import gate
 from hmaw.tools.call_log import CallLog
 from hmaw.usage import Usage
 

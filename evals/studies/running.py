@@ -6,7 +6,7 @@ from pathlib import Path
 from hmaw._util.redaction import redact
 from hmaw.errors import BudgetExceeded, HmawError
 from hmaw.evals.studies.cell import Cell, Record
-from hmaw.models.gate import Gate
+from hmaw.models.limits.gate import Gate
 from hmaw.tools.call_log import CallLog
 from hmaw.tools.ledger import Ledger
 from hmaw.transcript import describe_failure

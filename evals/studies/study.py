@@ -33,7 +33,7 @@ from hmaw.evals.studies.running import cause_of, run_here
 from hmaw.evals.studies.store import Store
 from hmaw.evals.studies.tracking import opening_entry, study_entry
 from hmaw.models.factory import as_lm
-from hmaw.models.gate import Gate
+from hmaw.models.limits.gate import Gate
 from hmaw.programs.predictors import agents_of
 from hmaw.programs.warmup import check_models, fetch_models
 from hmaw.teams import KINDS, Medprompt, options_of

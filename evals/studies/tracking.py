@@ -3,7 +3,7 @@
 from hmaw.evals.reports.tracking import with_interval
 from hmaw.evals.studies.report import StudyReport
 from hmaw.evals.studies.results import CellResult
-from hmaw.models.gate import Gate
+from hmaw.models.limits.gate import Gate
 from hmaw.tracking.runs import TRACKED_PARAMS, Entry
 from hmaw.usage import Usage
 

@@ -19,7 +19,7 @@ from hmaw.bridges.prompts import Prompt
 from hmaw.bridges.recorder import BRIDGE_RECORDER, Recorder
 from hmaw.errors import HmawError, InputError, RunError, check_choice, check_count
 from hmaw.members.member import record_run
-from hmaw.models import gate
+from hmaw.models.limits import gate
 from hmaw.signatures import Signature
 from hmaw.team import Team
 from hmaw.transcript import Turn, describe_failure, fields_as_text

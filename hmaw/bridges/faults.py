@@ -5,7 +5,7 @@ import re
 import dspy
 
 from hmaw._util.redaction import redact
-from hmaw.models.failures import named_by_cause, of_status
+from hmaw.models.apis.failures import named_by_cause, of_status
 
 # The frameworks' errors for a team that goes round in circles, or whose model breaks the rules.
 _OWN_DOING = re.compile(r"GraphRecursion|MaxTurns|ModelBehavior|ModelRefusal|OutputParser|StructuredOutput|Tripwire")

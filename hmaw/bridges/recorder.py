@@ -16,9 +16,9 @@ from hmaw._util.concurrency import Stopped
 from hmaw.bridges.faults import model_failure
 from hmaw.bridges.turns import Draft, Turns
 from hmaw.errors import HmawError, RunError
-from hmaw.models import gate
+from hmaw.models.limits import gate
 from hmaw.models.prices import list_price
-from hmaw.models.quotes import outside_quote
+from hmaw.models.sending.quotes import outside_quote
 from hmaw.transcript import describe_failure
 from hmaw.turns.recording import Recording
 from hmaw.usage import Usage

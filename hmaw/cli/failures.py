@@ -62,8 +62,8 @@ def _explain(error: Exception) -> tuple[str, int]:
     import dspy
 
     from hmaw._util.text import clip
-    from hmaw.models.failures import Refused
-    from hmaw.models.providers import provider_of
+    from hmaw.models.apis.failures import Refused
+    from hmaw.models.apis.providers import provider_of
     from hmaw.transcript import describe_failure
 
     if isinstance(error, Refused):

@@ -15,9 +15,9 @@ from hmaw.evals.rows.examples import Unordered, accepted_answers, inputs_for, la
 from hmaw.evals.rows.odd_rows import left_out_beside, note_left_out
 from hmaw.evals.rows.workspace import run_with_tools
 from hmaw.evals.running.checks import checked_rows, mark_checked
-from hmaw.models.gate import Gate
 from hmaw.models.gated import through, with_gated_models
-from hmaw.models.interception import chat_body, first_request
+from hmaw.models.limits.gate import Gate
+from hmaw.models.limits.interception import chat_body, first_request
 from hmaw.team import Team, runs_here
 
 WIDTH = 160  # Of a value in the first row.

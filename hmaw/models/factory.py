@@ -6,13 +6,13 @@ from urllib.parse import urlsplit
 import dspy
 
 from hmaw.errors import InputError
+from hmaw.models.apis.providers import CHAT_SERVERS, SERVER, Provider, first_set, provider_of
+from hmaw.models.apis.settings import CONNECTION, SETTINGS
+from hmaw.models.embedded.weights import is_local
 from hmaw.models.local import LocalEngine
 from hmaw.models.pace import Rates
 from hmaw.models.prices import Price
-from hmaw.models.providers import CHAT_SERVERS, SERVER, Provider, first_set, provider_of
 from hmaw.models.server import NO_KEY, ServerEngine, ThreadedEngine
-from hmaw.models.settings import CONNECTION, SETTINGS
-from hmaw.models.weights import is_local
 
 RETRIES = 5
 _DSPY_LM = "dspy.clients.lm.LM"

@@ -17,9 +17,12 @@ from dspy import lm15
 
 from hmaw._dspy import CLIENT_KEYS, CallResult, build_request
 from hmaw._util.concurrency import in_thread, one_at_a_time, sleep
-from hmaw.models import cache, gate, journal, prices, replies
-from hmaw.models.delivery import Delivery
-from hmaw.models.interception import intercepted
+from hmaw.models import prices
+from hmaw.models.limits import gate
+from hmaw.models.limits.interception import intercepted
+from hmaw.models.sending import replies
+from hmaw.models.sending.delivery import Delivery
+from hmaw.models.stores import cache, journal
 from hmaw.usage import Usage
 
 FIRST_DELAY = 0.25

@@ -10,8 +10,8 @@ from typing import Any, Self
 from dspy import lm15
 
 from hmaw._dspy import StdlibTransport
-from hmaw.models import weights
-from hmaw.models.llama_cpp import start_server
+from hmaw.models.embedded import weights
+from hmaw.models.embedded.llama_cpp import start_server
 from hmaw.models.server import ServerEngine, SharedEngine
 
 CONTEXT_TOKENS = 8192

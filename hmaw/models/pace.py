@@ -13,7 +13,7 @@ from dspy import lm15
 from hmaw._util.concurrency import raise_if_stopped
 from hmaw._util.text import CHARACTERS_PER_TOKEN
 from hmaw.errors import check_positive
-from hmaw.models.cache import server_of
+from hmaw.models.stores.cache import server_of
 
 RECOVERY = 0.25  # The further requests allowed in flight, for each that succeeds.
 FORGIVEN_AFTER = 60.0  # Seconds without a 429.

@@ -13,8 +13,8 @@ from dspy import lm15
 from hmaw._dspy import estimate_cost, input_keys
 from hmaw._util.text import CHARACTERS_PER_TOKEN, to_text
 from hmaw.errors import InputError
-from hmaw.models.catalog import Entry, look_up_served
-from hmaw.models.route import route_of
+from hmaw.models.apis.catalog import Entry, look_up_served
+from hmaw.models.fitting.route import route_of
 from hmaw.usage import Usage
 
 # Guesses for one call, for a plan. The call reads the query too.

@@ -11,8 +11,8 @@ from dspy import lm15
 from hmaw._dspy import ChatEngine, HeaderTransport, request_kwargs, timeouts_for
 from hmaw._util.concurrency import in_thread
 from hmaw.errors import InputError
-from hmaw.models.catalog import look_up_served
-from hmaw.models.providers import SERVER, Provider, first_set, served_name
+from hmaw.models.apis.catalog import look_up_served
+from hmaw.models.apis.providers import SERVER, Provider, first_set, served_name
 
 NO_KEY = "none"  # Servers that check no key still expect the header.
 CONNECTIONS = 1024

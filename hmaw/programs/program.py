@@ -15,8 +15,8 @@ import dspy
 from hmaw.agent import Agent, configured_model
 from hmaw.errors import InputError
 from hmaw.members.member import modules_in
-from hmaw.models.gate import Gate
 from hmaw.models.gated import GatedLM, with_gated_models
+from hmaw.models.limits.gate import Gate
 from hmaw.programs.predictors import (
     agents_of,
     calls_per_query,

@@ -9,11 +9,11 @@ from hmaw._dspy import build_request
 from hmaw._util.progress import say
 from hmaw.agent import Agent
 from hmaw.errors import BudgetExceeded
-from hmaw.models.gate import Gate
+from hmaw.models.embedded.weights import CHECKPOINTS, fetch
+from hmaw.models.fitting.route import route_of
 from hmaw.models.gated import deliver, ungated
+from hmaw.models.limits.gate import Gate
 from hmaw.models.local import LocalEngine
-from hmaw.models.route import route_of
-from hmaw.models.weights import CHECKPOINTS, fetch
 
 GREETING, GREETING_TOKENS = "Reply with OK.", 16
 

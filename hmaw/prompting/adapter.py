@@ -25,8 +25,8 @@ from hmaw._util.text import to_json, to_text
 from hmaw.answers import without_thoughts
 from hmaw.answers.outputs import read_outputs
 from hmaw.errors import InputError
-from hmaw.models.failures import Refused
-from hmaw.models.replies import is_cut_by_reasoning, refusal_in
+from hmaw.models.apis.failures import Refused
+from hmaw.models.sending.replies import is_cut_by_reasoning, refusal_in
 from hmaw.prompting.messages import heading, turns, with_placeholders_filled
 from hmaw.prompting.protocols import Protocol
 from hmaw.signatures import (

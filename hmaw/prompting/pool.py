@@ -13,8 +13,8 @@ import dspy
 from hmaw._context import Key
 from hmaw._util.text import to_json, to_text
 from hmaw.errors import InputError, check_count
-from hmaw.models.embeddings import embed, embedder_for
-from hmaw.models.neighbours import Index
+from hmaw.models.vectors.embeddings import embed, embedder_for
+from hmaw.models.vectors.neighbours import Index
 from hmaw.privacy.stand_ins import STAND_INS, StandIns
 from hmaw.signatures import Signature, build, choices_of, instructions_of
 

@@ -16,7 +16,7 @@ import hmaw
 from hmaw._util.text import clip, to_json
 from hmaw.errors import InputError, check_count
 from hmaw.inputs import Inputs, model_of, values_in
-from hmaw.models.gate import Gate
+from hmaw.models.limits.gate import Gate
 from hmaw.programs.program import as_team
 from hmaw.serving import completions
 from hmaw.serving.feedback import add_feedback_route

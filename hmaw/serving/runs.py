@@ -22,11 +22,11 @@ from hmaw.agent import TURN_HOOK, Agent
 from hmaw.chat.conversation import LAST_SPEAKER
 from hmaw.errors import BudgetExceeded
 from hmaw.members.member import named_members
-from hmaw.models.cache import MAY_CACHE
-from hmaw.models.failures import is_bad_reply
-from hmaw.models.gate import Gate
+from hmaw.models.apis.failures import is_bad_reply
+from hmaw.models.fitting.refusals import is_refusal
 from hmaw.models.gated import through, was_cut_off, with_gated_models
-from hmaw.models.optional import is_refusal
+from hmaw.models.limits.gate import Gate
+from hmaw.models.stores.cache import MAY_CACHE
 from hmaw.programs.predictors import agents_of, plain_predictors
 from hmaw.programs.program import Program
 from hmaw.programs.tools import with_guarded_tools

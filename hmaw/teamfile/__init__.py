@@ -101,7 +101,7 @@ def load_team(
 ) -> Team:
     """As `load`, but a plain DSPy program stays within a `Program`."""
     if is_address(path):
-        from hmaw.tracking.download import download
+        from hmaw.teamfile.download import download
 
         with tempfile.TemporaryDirectory() as folder:
             team = _read(download(str(path), Path(folder)), resolver)
@@ -117,7 +117,7 @@ def load_team(
 def text_at(source: str) -> str | None:
     """Return a saved team's text exactly, or None for a source that is no such file in UTF-8."""
     if is_address(source):
-        from hmaw.tracking.download import download
+        from hmaw.teamfile.download import download
 
         with tempfile.TemporaryDirectory() as folder:
             return text_at(str(download(source, Path(folder))))

@@ -20,7 +20,7 @@ from hmaw.agent import Agent
 from hmaw.errors import InputError
 from hmaw.members.member import named_members
 from hmaw.members.provenance import line_hash, provenance_of
-from hmaw.models.settings import SETTINGS
+from hmaw.models.apis.settings import SETTINGS
 from hmaw.programs.predictors import modules_by_path, plain_predictors
 from hmaw.programs.program import Program, needs_no_arguments
 from hmaw.signatures import instructions_of

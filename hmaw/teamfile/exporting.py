@@ -14,10 +14,10 @@ from dspy import lm15
 from hmaw._util.redaction import without_secrets
 from hmaw.agent import TURN_HOOK, Agent
 from hmaw.errors import InputError
-from hmaw.models.interception import chat_body, intercepting, withhold
-from hmaw.models.providers import SERVER, served_name
+from hmaw.models.apis.providers import SERVER, served_name
+from hmaw.models.fitting.shaping import FIXED_DEMOS
+from hmaw.models.limits.interception import chat_body, intercepting, withhold
 from hmaw.models.server import ServerEngine
-from hmaw.models.shaping import FIXED_DEMOS
 from hmaw.programs.program import Program
 from hmaw.prompting.adapter import KEYS_HEADING
 from hmaw.signatures import Signature

@@ -11,10 +11,10 @@ from hmaw._util.redaction import is_secret
 from hmaw._util.text import to_json
 from hmaw.errors import InputError
 from hmaw.models import factory
+from hmaw.models.apis.settings import SETTINGS
 from hmaw.models.gated import ungated
 from hmaw.models.local import LocalEngine
 from hmaw.models.server import NO_KEY, ServerEngine
-from hmaw.models.settings import SETTINGS
 from hmaw.teamfile.schema import Api, ModelRecord
 
 

@@ -7,9 +7,9 @@ from typing import Any
 import dspy
 
 from hmaw.models import factory
+from hmaw.models.apis.providers import provider_of
+from hmaw.models.embedded.weights import is_local
 from hmaw.models.gated import ungated
-from hmaw.models.providers import provider_of
-from hmaw.models.weights import is_local
 from hmaw.programs.predictors import modules_by_path
 from hmaw.team import Recipe
 

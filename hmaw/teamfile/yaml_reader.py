@@ -10,7 +10,7 @@ import dspy
 from hmaw.agent import STRATEGIES, Agent
 from hmaw.errors import InputError, check_choice
 from hmaw.members.member import Member
-from hmaw.models.settings import SETTINGS, check_setting
+from hmaw.models.apis.settings import SETTINGS, check_setting
 from hmaw.prompting.protocols import Protocol
 from hmaw.signatures import Signature, build, instructions_of
 from hmaw.team import Headcount, Team

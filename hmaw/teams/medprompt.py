@@ -13,8 +13,8 @@ from hmaw.agent import Agent
 from hmaw.answers.voting import same_answer
 from hmaw.errors import InputError, RunError, check_count
 from hmaw.members.member import Member, record_run
-from hmaw.models.embedding_requests import beside
-from hmaw.models.embeddings import Embedder, check_embedder, nearest
+from hmaw.models.vectors.embedding_requests import beside
+from hmaw.models.vectors.embeddings import Embedder, check_embedder, nearest
 from hmaw.privacy.own import stand_ins_for
 from hmaw.privacy.stand_ins import pattern_for
 from hmaw.signatures import Signature

@@ -12,8 +12,8 @@ from dspy import lm15
 from hmaw._util.text import to_text
 from hmaw.chat.conversation import with_calls
 from hmaw.chat.tool_call import ToolCall
+from hmaw.models.fitting.refusals import is_refusal
 from hmaw.models.gated import GatedLM
-from hmaw.models.optional import is_refusal
 from hmaw.tools import written_calls
 from hmaw.tools.steps import Steps
 from hmaw.tools.written_calls import NO_TOOL

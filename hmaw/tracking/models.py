@@ -22,9 +22,9 @@ from hmaw.errors import InputError
 from hmaw.programs.program import as_team, needs_no_arguments
 from hmaw.signatures import choices_of, is_required
 from hmaw.team import Team
+from hmaw.teamfile.download import TEAM_FILE
 from hmaw.teamfile.writer import Writer
 from hmaw.tracking import store
-from hmaw.tracking.download import TEAM_FILE
 from hmaw.tracking.wheel import write_wheel
 
 _CODE = """import mlflow

@@ -16,12 +16,12 @@ from hmaw._util.text import to_json
 from hmaw.errors import InputError
 from hmaw.inputs import Inputs
 from hmaw.models import factory
-from hmaw.models.cache import MAY_CACHE
-from hmaw.models.gate import Gate
+from hmaw.models.limits.gate import Gate
+from hmaw.models.stores.cache import MAY_CACHE
 from hmaw.teamfile.resolver import Resolver
 
 if TYPE_CHECKING:
-    from hmaw.tracking.chat import Chat
+    from hmaw.serving.in_process import Chat
 
 _STARTING = threading.Lock()
 
@@ -64,7 +64,7 @@ class TeamModel(PythonModel):
 
     @property
     def _chat(self) -> "Chat":
-        from hmaw.tracking.chat import Chat
+        from hmaw.serving.in_process import Chat
 
         with _STARTING:
             self._started = self._started or Chat(self._team, self._gate)

@@ -10,7 +10,7 @@ from typing import Any
 
 from hmaw._context import Key
 from hmaw._util.text import to_text
-from hmaw.models.cache import NUMBER_REQUEST
+from hmaw.models.stores.cache import NUMBER_REQUEST
 from hmaw.transcript import Turn, describe_failure
 
 

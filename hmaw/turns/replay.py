@@ -19,7 +19,7 @@ from hmaw._util.concurrency import in_thread
 from hmaw._util.text import to_text
 from hmaw.chat.tool_call import ToolCall
 from hmaw.members.member import lineage_of
-from hmaw.models.failures import Refused
+from hmaw.models.apis.failures import Refused
 from hmaw.signatures import Signature
 from hmaw.transcript import Transcript, Turn
 

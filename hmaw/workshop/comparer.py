@@ -13,7 +13,7 @@ from hmaw._util.progress import counter, is_wanted
 from hmaw.errors import InputError, RunError
 from hmaw.judge import Judge
 from hmaw.models.factory import as_lm
-from hmaw.models.gate import Gate
+from hmaw.models.limits.gate import Gate
 from hmaw.usage import Usage
 from hmaw.views import columns
 from hmaw.workshop.dialogue import Prompts, Reply, answer, check_query, named

@@ -13,10 +13,10 @@ from hmaw._util.concurrency import fan_out
 from hmaw.agent import configured_model
 from hmaw.answers import without_thoughts
 from hmaw.errors import InputError, check_count
+from hmaw.models.apis.failures import is_bad_reply, is_row_level
 from hmaw.models.factory import as_lm
-from hmaw.models.failures import is_bad_reply, is_row_level
-from hmaw.models.gate import Gate
 from hmaw.models.gated import GatedLM
+from hmaw.models.limits.gate import Gate
 from hmaw.transcript import describe_failure
 from hmaw.usage import Usage
 

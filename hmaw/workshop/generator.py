@@ -13,9 +13,9 @@ import dspy
 from hmaw._util.text import normalise, to_text
 from hmaw.agent import Agent
 from hmaw.errors import InputError, check_choice, check_count
-from hmaw.models.embedding_requests import beside
-from hmaw.models.embeddings import Embedder, check_embedder, nearest
-from hmaw.models.encoders import ENGLISH, MULTILINGUAL
+from hmaw.models.embedded.encoders import ENGLISH, MULTILINGUAL
+from hmaw.models.vectors.embedding_requests import beside
+from hmaw.models.vectors.embeddings import Embedder, check_embedder, nearest
 from hmaw.team import Team
 from hmaw.teams._parts.calling import only
 

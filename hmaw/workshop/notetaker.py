@@ -12,8 +12,8 @@ from hmaw._util.text import clip, normalise
 from hmaw.agent import Agent
 from hmaw.chat.lines import SYSTEM_ROLES, Line, as_text
 from hmaw.errors import InputError, check_count
+from hmaw.models.apis.failures import is_bad_reply, is_row_level
 from hmaw.models.factory import as_lm
-from hmaw.models.failures import is_bad_reply, is_row_level
 from hmaw.privacy.stand_ins import StandIns
 from hmaw.prompting.notes import LONGEST, Notes
 from hmaw.workshop.conversation import lines_of

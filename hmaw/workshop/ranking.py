@@ -8,7 +8,7 @@ from statistics import fmean
 import dspy
 
 from hmaw.judge import Judge
-from hmaw.models.failures import is_row_level
+from hmaw.models.apis.failures import is_row_level
 from hmaw.stats import Interval, gain_interval, mean_interval
 from hmaw.workshop.dialogue import Reply
 

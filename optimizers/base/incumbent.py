@@ -6,8 +6,8 @@ from hmaw.errors import BudgetExceeded, RunError
 from hmaw.evals.reports.results import Comparison, Evaluation
 from hmaw.evals.reports.scores import score_text
 from hmaw.evals.running.runner import Runner
-from hmaw.models.freshness import fresh_replies
-from hmaw.models.settings import SETTINGS
+from hmaw.models.apis.settings import SETTINGS
+from hmaw.models.stores.freshness import fresh_replies
 from hmaw.optimizers.core.run import OptimizationRun
 from hmaw.optimizers.reports.optimization import Optimization
 from hmaw.programs.predictors import agents_of

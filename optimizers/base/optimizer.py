@@ -24,10 +24,10 @@ from hmaw.evals.running import checkpoint
 from hmaw.evals.running.checks import checked_rows
 from hmaw.evals.running.pricing import blended
 from hmaw.evals.running.runner import CONCURRENCY
-from hmaw.models.embedding_requests import beside
 from hmaw.models.factory import as_lm
-from hmaw.models.gate import Gate, check_limits
 from hmaw.models.gated import ungated
+from hmaw.models.limits.gate import Gate, check_limits
+from hmaw.models.vectors.embedding_requests import beside
 from hmaw.optimizers.base.checkpoint_names import as_first_released
 from hmaw.optimizers.base.incumbent import change_of_model, compare_with_incumbent
 from hmaw.optimizers.base.job import Job

@@ -18,7 +18,7 @@ from hmaw.evals.reports.tracking import names_of, opening_entry, run_params, tea
 from hmaw.evals.rows.identity import hashes_of
 from hmaw.members.provenance import SEED_FILE, Origin, provenance_of, text_hash
 from hmaw.models.factory import as_lm
-from hmaw.models.gate import any_has_refused
+from hmaw.models.limits.gate import any_has_refused
 from hmaw.optimizers.base.job import Job
 from hmaw.optimizers.core.run import OptimizationRun
 from hmaw.optimizers.reports.optimization import Optimization

@@ -15,7 +15,7 @@ from hmaw.evals.rows.examples import Row, labels_for
 from hmaw.evals.running.outcome import Outcome
 from hmaw.evals.running.runner import Runner
 from hmaw.models.factory import as_lm
-from hmaw.models.gate import Gate
+from hmaw.models.limits.gate import Gate
 from hmaw.optimizers.core.candidate import copy_of
 from hmaw.optimizers.core.evaluator import PERFECT
 from hmaw.optimizers.core.plan import Plan

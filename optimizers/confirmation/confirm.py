@@ -17,7 +17,7 @@ from hmaw.evals.fingerprints import fingerprint
 from hmaw.evals.reports.results import Comparison
 from hmaw.evals.rows.identity import hashes_of
 from hmaw.members.provenance import OpenTest
-from hmaw.models import freshness
+from hmaw.models.stores import freshness
 from hmaw.optimizers.confirmation.collapse import collapses
 from hmaw.optimizers.confirmation.samples import AT_BEST, Samples, is_sampled
 from hmaw.optimizers.confirmation.tries import Tries, share_of

@@ -17,7 +17,7 @@ from hmaw.evals.metrics.grading import Metric, calls_of
 from hmaw.evals.rows.examples import inputs_for
 from hmaw.evals.running.outcome import Outcome
 from hmaw.evals.running.runner import Runner, is_replayable
-from hmaw.models.gate import Gate
+from hmaw.models.limits.gate import Gate
 from hmaw.optimizers.core.candidate import Candidate, owners_in
 from hmaw.optimizers.core.goal import Goal
 from hmaw.programs.predictors import calls_per_query

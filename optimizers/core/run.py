@@ -15,7 +15,7 @@ from hmaw.errors import BudgetExceeded, HmawError, OutOfTime, RunError
 from hmaw.evals.metrics import Metric
 from hmaw.evals.running.checkpoint import Checkpoint
 from hmaw.members.provenance import OpenTest
-from hmaw.models.gate import Gate
+from hmaw.models.limits.gate import Gate
 from hmaw.optimizers.core.evaluator import CandidateEvaluator
 from hmaw.optimizers.core.plan import CONFIRMATION_SHARE, Plan
 from hmaw.optimizers.core.sequential import FIRST_BATCH

@@ -12,7 +12,7 @@ from hmaw.chat.conversation import conversation_input
 from hmaw.chat.media import without_media
 from hmaw.evals.rows.sampling import class_of, grouped
 from hmaw.evals.running.outcome import Outcome
-from hmaw.models.context_window import ASSUMED_TOKENS, context_tokens
+from hmaw.models.fitting.context_window import ASSUMED_TOKENS, context_tokens
 from hmaw.optimizers.core.evaluator import PERFECT
 from hmaw.optimizers.core.replicas import Group
 from hmaw.optimizers.proposers.examples import Solved

@@ -17,7 +17,7 @@ from hmaw.evals.blame.choices import words_in
 from hmaw.evals.rows.examples import inputs_for, labels_for, right_answer
 from hmaw.evals.running.runner import replayable
 from hmaw.members.member import record_run
-from hmaw.models.interception import Withheld, intercepting, withhold
+from hmaw.models.limits.interception import Withheld, intercepting, withhold
 from hmaw.optimizers.core.replicas import Group
 from hmaw.optimizers.proposers.labels import AgentLabels, Outputs
 from hmaw.optimizers.search.screening import COMMON

@@ -13,8 +13,8 @@ from hmaw.errors import RunError
 from hmaw.evals.rows.examples import inputs_for
 from hmaw.evals.rows.identity import scoring, sources_of
 from hmaw.evals.rows.sampling import class_of
-from hmaw.models import embeddings
 from hmaw.models.gated import through
+from hmaw.models.vectors import embeddings
 from hmaw.optimizers.core.replicas import Group
 from hmaw.optimizers.proposers.demonstrations import room_for, size_of, takes_demonstrations
 from hmaw.optimizers.proposers.examples import Solved

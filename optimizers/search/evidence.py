@@ -14,7 +14,7 @@ from hmaw.evals.blame import FINDINGS, best_of
 from hmaw.evals.rows.examples import inputs_for, labels_for
 from hmaw.evals.rows.ratings import feedback_on
 from hmaw.evals.running.outcome import Outcome
-from hmaw.models.weights import CHECKPOINTS
+from hmaw.models.embedded.weights import CHECKPOINTS
 from hmaw.optimizers.core.candidate import Candidate
 from hmaw.optimizers.core.replicas import Group
 from hmaw.optimizers.search.feedback import feedback_for

@@ -9,7 +9,7 @@ import dspy
 from hmaw._util.deadlines import supervised
 from hmaw.evals.metrics.grading import Metric, calls_of, grader
 from hmaw.evals.running.outcome import Outcome
-from hmaw.models.failures import is_row_level
+from hmaw.models.apis.failures import is_row_level
 from hmaw.models.gated import through
 from hmaw.optimizers.search.state import SearchState
 

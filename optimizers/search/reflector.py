@@ -13,9 +13,9 @@ from hmaw._util.text import clip
 from hmaw.agent import Agent
 from hmaw.errors import RunError
 from hmaw.evals.running.runner import OUTAGE_AT_START
-from hmaw.models.context_window import context_tokens
-from hmaw.models.failures import is_bad_reply, is_row_level
-from hmaw.models.weights import CHECKPOINTS
+from hmaw.models.apis.failures import is_bad_reply, is_row_level
+from hmaw.models.embedded.weights import CHECKPOINTS
+from hmaw.models.fitting.context_window import context_tokens
 from hmaw.optimizers.core.evaluator import CandidateEvaluator
 from hmaw.optimizers.search.edits import unwrapped
 from hmaw.signatures import Signature

@@ -9,7 +9,7 @@ import pytest
 import hmaw
 from hmaw.cli import options
 from hmaw.evals.benchmarks import NAMES
-from hmaw.models import encoders
+from hmaw.models.embedded import encoders
 from hmaw.teams import KINDS
 from hmaw.testing import LoopbackServer, UseTool
 

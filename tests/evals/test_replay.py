@@ -11,8 +11,8 @@ from hmaw.bridges import External
 from hmaw.evals import Benchmark, Workspace, exact_match
 from hmaw.evals.blame.choices import choices_for, values_of
 from hmaw.evals.running.runner import Runner
-from hmaw.models.gate import Gate
-from hmaw.models.journal import Journal
+from hmaw.models.limits.gate import Gate
+from hmaw.models.stores.journal import Journal
 from hmaw.programs.program import as_team
 from hmaw.testing import UseTool
 from hmaw.turns.replay import Resample, Silence

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from hmaw._util.concurrency import fan_out
-from hmaw.models import cache
+from hmaw.models.stores import cache
 
 OPEN_FILES = Path("/proc/self/fd")
 

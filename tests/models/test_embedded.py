@@ -12,7 +12,7 @@ import pytest
 
 import hmaw
 from hmaw.evals import load
-from hmaw.models import weights
+from hmaw.models.embedded import weights
 
 pytestmark = pytest.mark.model
 

@@ -10,7 +10,8 @@ import pytest
 
 import hmaw
 from hmaw._util.concurrency import fan_out
-from hmaw.models import cache, pace
+from hmaw.models import pace
+from hmaw.models.stores import cache
 from hmaw.testing import Fault, LoopbackServer
 
 

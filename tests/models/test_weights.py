@@ -7,7 +7,7 @@ import pytest
 
 import hmaw
 from hmaw._util.concurrency import fan_out
-from hmaw.models import convert, weights
+from hmaw.models.embedded import convert, weights
 
 
 @pytest.fixture

@@ -8,8 +8,8 @@ import pytest
 import hmaw
 from hmaw.evals import exact_match
 from hmaw.evals.running.checkpoint import Checkpoint
-from hmaw.models.gate import Gate
-from hmaw.models.journal import Journal
+from hmaw.models.limits.gate import Gate
+from hmaw.models.stores.journal import Journal
 from hmaw.optimizers import Plan
 from hmaw.optimizers.confirmation.confirm import MOST_DRAWS, PROBE, confirm
 from hmaw.optimizers.core.run import OptimizationRun

@@ -6,7 +6,7 @@ import dspy
 import pytest
 
 import hmaw
-from hmaw.models.context_window import ASSUMED_TOKENS
+from hmaw.models.fitting.context_window import ASSUMED_TOKENS
 from hmaw.optimizers import MASGEPA
 from hmaw.testing import ScriptedLM
 

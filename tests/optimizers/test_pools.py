@@ -10,8 +10,8 @@ import pytest
 
 import hmaw
 from hmaw.evals import evaluate, load
-from hmaw.models import encoders
-from hmaw.models.neighbours import Index
+from hmaw.models.embedded import encoders
+from hmaw.models.vectors.neighbours import Index
 from hmaw.optimizers import MASMIPRO
 
 LABELS = tuple(f"queue{number}" for number in range(40))

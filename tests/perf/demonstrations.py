@@ -25,7 +25,7 @@ from real import server
 
 import hmaw
 from hmaw.evals import evaluate, exact_match, load
-from hmaw.models.neighbours import Index
+from hmaw.models.vectors.neighbours import Index
 from hmaw.optimizers import MASMIPRO
 
 TRAIN_ROWS, TEST_ROWS, CALLS, CONFIRM_ROWS = 1000, 200, 200, 100

@@ -24,7 +24,7 @@ from real.tasks import load_task, tool_of
 
 import hmaw
 from hmaw.evals import compare, evaluate
-from hmaw.models.freshness import fresh_replies
+from hmaw.models.stores.freshness import fresh_replies
 from hmaw.optimizers import MASGEPA, MASMIPRO
 from hmaw.optimizers.proposers.labels import AgentLabels
 from hmaw.optimizers.search.state import SearchState

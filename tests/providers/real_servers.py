@@ -17,7 +17,7 @@ import httpx
 import pytest
 
 import hmaw
-from hmaw.models.weights import fetch
+from hmaw.models.embedded.weights import fetch
 from hmaw.testing import ScriptedLM, UseTool
 
 from .anthropic_like import Anthropic

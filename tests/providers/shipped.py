@@ -25,7 +25,7 @@ def check(result, mock):
 
 @EVERY
 def test_the_readme_s_commands(kind, start, run, answer_anything, world, monkeypatch):
-    monkeypatch.setattr("hmaw.models.encoders.encode", lambda name, texts: [[1, len(text)] for text in texts])
+    monkeypatch.setattr("hmaw.models.embedded.encoders.encode", lambda name, texts: [[1, len(text)] for text in texts])
     mock = start(kind, answer_anything)
     world("worker").csv("tickets.csv")
     commands = [shlex.split(line, comments=True) for line in re.findall(r"(?:^|&& )hmaw (?!serve)(.*)", SHELL, re.M)]

@@ -11,7 +11,7 @@ import hmaw
 from hmaw.evals import evaluate, load_conversations
 from hmaw.evals.metrics import Rubric
 from hmaw.judge import RubricJudge
-from hmaw.models.route import route_of
+from hmaw.models.fitting.route import route_of
 from hmaw.optimizers import MASGEPA
 from hmaw.testing import Fault, LoopbackServer
 
@@ -186,7 +186,7 @@ def test_a_reasoning_model_with_a_low_limit_is_saved_and_loaded(start):
 
 
 def test_reasoning_that_uses_up_any_limit_is_named(start, monkeypatch, run):
-    monkeypatch.setattr("hmaw.models.shaping.REASONING_ROOM", 10)
+    monkeypatch.setattr("hmaw.models.fitting.shaping.REASONING_ROOM", 10)
     result = run("ask", "?", "--team", "single", "--max-tokens", 20, *start(Responses, "yes").flags)
     assert (result.code, "reasoning used up" in result.err) == (1, True), result.err
 

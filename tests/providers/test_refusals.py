@@ -12,7 +12,7 @@ import pytest
 from dspy import lm15
 
 import hmaw
-from hmaw.models.context_window import context_tokens
+from hmaw.models.fitting.context_window import context_tokens
 from hmaw.models.gated import deliver
 from hmaw.models.prices import price_for
 from hmaw.testing import Fault, LoopbackServer

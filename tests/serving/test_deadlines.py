@@ -11,7 +11,7 @@ import dspy
 import pytest
 
 import hmaw
-from hmaw.models import delivery
+from hmaw.models.sending import delivery
 from hmaw.testing import Fault, UseTool
 
 QA = "question -> answer"

@@ -1,7 +1,7 @@
 import pytest
 
 import hmaw
-from hmaw.models import encoders
+from hmaw.models.embedded import encoders
 from hmaw.workshop import PromptGenerator, generator
 
 OWN = [("cat", "Purr."), {"request": "horse", "prompt": "Neigh."}, {"user_prompt": "ox", "opt_prompt": "Moo."}]

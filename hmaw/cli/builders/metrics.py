@@ -23,7 +23,7 @@ from hmaw.evals.metrics.judged import policy_task
 from hmaw.evals.rows.examples import labels_for
 from hmaw.evals.rows.ratings import EXPECTED
 from hmaw.judge import Judge, RubricJudge
-from hmaw.models.weights import is_local
+from hmaw.models.embedded.weights import is_local
 from hmaw.signatures import instructions_of
 from hmaw.team import Team
 from hmaw.teams import Single

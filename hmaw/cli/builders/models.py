@@ -9,9 +9,9 @@ import dspy
 from hmaw.cli.groups import ModelFlags
 from hmaw.errors import InputError, check_positive
 from hmaw.models import factory
+from hmaw.models.embedded.weights import is_local
 from hmaw.models.pace import Rates
 from hmaw.models.prices import Price
-from hmaw.models.weights import is_local
 from hmaw.team import Team
 from hmaw.teamfile.models import read_model, withheld_settings, write_model
 from hmaw.teamfile.replacing import replace_models

@@ -19,7 +19,7 @@ from hmaw.cli.builders.imports import import_function, import_module, import_obj
 from hmaw.cli.builders.models import Models
 from hmaw.cli.groups import ModelFlags, TeamFlags
 from hmaw.errors import InputError, check_count
-from hmaw.models.weights import is_local
+from hmaw.models.embedded.weights import is_local
 from hmaw.programs.program import Program, needs_no_arguments
 from hmaw.prompting.templates import why_unfillable
 from hmaw.signatures import Signature, as_signature, build, choices_of

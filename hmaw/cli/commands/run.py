@@ -42,7 +42,7 @@ def run_rows(
     from hmaw.evals.batch.source import Source
     from hmaw.evals.benchmarks.from_data import infer_signature
     from hmaw.evals.fingerprints import fingerprint
-    from hmaw.models.gate import Gate
+    from hmaw.models.limits.gate import Gate
     from hmaw.programs.warmup import warm_up
     from hmaw.signatures import build, instructions_of
     from hmaw.teams.assistant import Assistant

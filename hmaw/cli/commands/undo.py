@@ -64,7 +64,7 @@ def _seed_of(team: "Team", file: Path) -> str:
     """Find the file that the team's latest run was given: beside `file`, or else in MLflow."""
     from hmaw.members.provenance import provenance_of, text_hash
     from hmaw.teamfile import SIZE_LIMIT
-    from hmaw.tracking.download import download
+    from hmaw.teamfile.download import download
 
     origin = provenance_of(team).origin
     if origin is None or origin.seed is None:

@@ -12,7 +12,7 @@ import dspy
 from hmaw._util.text import to_text
 from hmaw.agent import Agent
 from hmaw.members.member import Member, record_run
-from hmaw.models.failures import is_bad_reply, is_row_level
+from hmaw.models.apis.failures import is_bad_reply, is_row_level
 from hmaw.team import Team
 from hmaw.transcript import Result, Transcript, fields_as_text
 from hmaw.turns.replay import Abstained

@@ -13,8 +13,8 @@ from hmaw._util.text import clip
 from hmaw.agent import Agent
 from hmaw.errors import InputError, check_count
 from hmaw.members.member import Member, members_of
+from hmaw.models.apis.settings import CONNECTION, SETTINGS
 from hmaw.models.factory import as_lm
-from hmaw.models.settings import CONNECTION, SETTINGS
 from hmaw.prompting.protocols import Protocol
 from hmaw.signatures import Signature, build, describe_outputs, instructions_of, unused_name
 from hmaw.team import Team

@@ -15,7 +15,7 @@ import pytest
 import hmaw
 from hmaw.evals import Study
 from hmaw.evals.studies import cluster
-from hmaw.models.gate import Gate
+from hmaw.models.limits.gate import Gate
 from hmaw.optimizers import MASGEPA
 from hmaw.testing import LoopbackServer, UseTool
 

@@ -14,7 +14,7 @@ from dspy.adapters.base import prompt_to_openai_messages
 
 from hmaw._util import concurrency
 from hmaw.agent import Agent
-from hmaw.models import gate
+from hmaw.models.limits import gate
 from hmaw.transcript import Result, Transcript, Turn
 from hmaw.turns.recording import Recording
 from hmaw.usage import Usage

@@ -6,10 +6,12 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from hmaw.errors import InputError, RunError
-from hmaw.models import cache as replies
-from hmaw.models import embedding_requests, encoders, gate
-from hmaw.models.interception import intercepted
-from hmaw.models.neighbours import Index
+from hmaw.models.embedded import encoders
+from hmaw.models.limits import gate
+from hmaw.models.limits.interception import intercepted
+from hmaw.models.stores import cache as replies
+from hmaw.models.vectors import embedding_requests
+from hmaw.models.vectors.neighbours import Index
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

@@ -11,9 +11,9 @@ from dspy import lm15
 
 from hmaw._context import Key
 from hmaw._dspy import lenient_tools
-from hmaw.models import schemas
-from hmaw.models.optional import SAMPLING
-from hmaw.models.route import Route
+from hmaw.models.fitting import schemas
+from hmaw.models.fitting.refusals import SAMPLING
+from hmaw.models.fitting.route import Route
 
 T = TypeVar("T", lm15.Request, lm15.Config)
 

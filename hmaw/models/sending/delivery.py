@@ -17,8 +17,13 @@ from hmaw._util.concurrency import wait_for
 from hmaw._util.deadlines import seconds_left, supervised
 from hmaw._util.progress import duration
 from hmaw.errors import BudgetExceeded, HmawError, Overdue
-from hmaw.models import failures, gate, optional, pace, prices, quotes, replies, shaping, truncation
-from hmaw.models.route import alternative_to, route_of
+from hmaw.models import pace, prices
+from hmaw.models.apis import failures
+from hmaw.models.fitting import refusals as optional
+from hmaw.models.fitting import shaping
+from hmaw.models.fitting.route import alternative_to, route_of
+from hmaw.models.limits import gate
+from hmaw.models.sending import quotes, replies, truncation
 from hmaw.models.server import ServerEngine
 from hmaw.usage import Usage
 

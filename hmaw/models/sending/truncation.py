@@ -10,8 +10,8 @@ from dataclasses import replace
 import dspy
 from dspy import lm15
 
+from hmaw.models.fitting.route import Route
 from hmaw.models.pace import tokens_in
-from hmaw.models.route import Route
 
 MORE_WORDS = " x x x"
 OLLAMA_TOKENS = 4096  # Its context, on a machine with under 24 GB of video memory.

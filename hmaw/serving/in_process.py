@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from hmaw.inputs import Inputs
-from hmaw.models.gate import Gate
+from hmaw.models.limits.gate import Gate
 from hmaw.serving import completions
 from hmaw.serving.refusals import Refusal
 from hmaw.serving.requests import ChatRequest

@@ -5,8 +5,8 @@ from functools import cache
 from typing import Any
 
 from hmaw.errors import RunError
-from hmaw.models.llama_cpp import start_server
-from hmaw.models.weights import Checkpoint, converted, download
+from hmaw.models.embedded.llama_cpp import start_server
+from hmaw.models.embedded.weights import Checkpoint, converted, download
 
 ENGLISH, MULTILINGUAL = "local", "local/multilingual"
 REPOS = {

@@ -11,12 +11,12 @@ from hmaw._context import Key
 from hmaw._dspy import CLIENT_KEYS, get_litellm, litellm_errors
 from hmaw.errors import RunError
 from hmaw.models import factory, pace
-from hmaw.models.cache import provider_address
-from hmaw.models.catalog import look_up, look_up_served
+from hmaw.models.apis.catalog import look_up, look_up_served
+from hmaw.models.apis.providers import OPENAI, first_set, provider_of, served_name
+from hmaw.models.fitting.route import route_of
 from hmaw.models.gated import deliver, ungated
-from hmaw.models.providers import OPENAI, first_set, provider_of, served_name
-from hmaw.models.route import route_of
 from hmaw.models.server import NO_KEY, ServerEngine
+from hmaw.models.stores.cache import provider_address
 
 AT_PROVIDER = "@provider"  # After a name, it keeps the texts from going to the server of the team's model.
 SHORTEST_CUT = 256  # Characters. A shorter text is not refused for its length.

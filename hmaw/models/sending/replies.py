@@ -7,7 +7,7 @@ from typing import Any
 from dspy import lm15
 
 from hmaw._util.text import clip, fix_surrogates, is_closed
-from hmaw.models.route import Route
+from hmaw.models.fitting.route import Route
 
 
 def is_blank(response: lm15.Response) -> bool:

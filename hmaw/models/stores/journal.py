@@ -9,8 +9,8 @@ from dataclasses import replace
 from typing import Any, BinaryIO
 
 from hmaw._context import Key
-from hmaw.models.cache import Reply, unpack
 from hmaw.models.prices import tokens_of
+from hmaw.models.stores.cache import Reply, unpack
 from hmaw.usage import Usage
 
 

@@ -5,7 +5,7 @@ from dspy import lm15
 
 from hmaw._dspy import error_body
 from hmaw._util.redaction import redact
-from hmaw.models.providers import FILTERED, NO_CREDIT, NO_HOST_FOR_PART, OVERFLOW, RATE_LIMITED, RETRY_DELAY
+from hmaw.models.apis.providers import FILTERED, NO_CREDIT, NO_HOST_FOR_PART, OVERFLOW, RATE_LIMITED, RETRY_DELAY
 
 NOT_SERVED = (404, 405)
 _BY_STATUS = {

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from rich.console import Console
 from rich.progress import track
 
-from hmaw.models.convert_bert import convert_bert
+from hmaw.models.embedded.convert_bert import convert_bert
 
 # By `model_type`: llama.cpp's names for the architecture, and for the rule that splits text before merging.
 FAMILIES = {"llama": (gguf.MODEL_ARCH.LLAMA, "smollm"), "smollm3": (gguf.MODEL_ARCH.SMOLLM3, "llama-bpe")}

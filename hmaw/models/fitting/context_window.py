@@ -4,13 +4,13 @@ from contextlib import suppress
 
 import dspy
 
-from hmaw.models.catalog import look_up
-from hmaw.models.interception import INTERCEPTOR
+from hmaw.models.apis.catalog import look_up
+from hmaw.models.apis.providers import first_set, served_name
+from hmaw.models.fitting.route import route_of
+from hmaw.models.limits.interception import INTERCEPTOR
 from hmaw.models.local import CONTEXT_TOKENS, LocalEngine
-from hmaw.models.providers import first_set, served_name
-from hmaw.models.route import route_of
+from hmaw.models.sending.truncation import OLLAMA_TOKENS
 from hmaw.models.server import ServerEngine
-from hmaw.models.truncation import OLLAMA_TOKENS
 
 ASSUMED_TOKENS = 32_768  # For a model that DSPy's table does not list.
 

@@ -77,7 +77,7 @@ def converted(checkpoint: Checkpoint) -> Path:
 
     from filelock import FileLock, Timeout
 
-    from hmaw.models import convert
+    from hmaw.models.embedded import convert
 
     target.parent.mkdir(parents=True, exist_ok=True)
     lock = FileLock(target.with_suffix(".lock"))

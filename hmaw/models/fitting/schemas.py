@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from hmaw.models.providers import SchemaRules
-from hmaw.models.route import Route
+from hmaw.models.apis.providers import SchemaRules
+from hmaw.models.fitting.route import Route
 
 Schema = dict[str, Any]
 

@@ -7,9 +7,9 @@ import dspy
 from dspy import lm15
 
 from hmaw._dspy import serde
-from hmaw.models.gate import UNPRICED, Quote
+from hmaw.models.fitting.route import route_of
+from hmaw.models.limits.gate import UNPRICED, Quote
 from hmaw.models.prices import list_price, price_for
-from hmaw.models.route import route_of
 
 # A token is at least a byte long. These allow for what a provider adds to the bytes that it is sent.
 TEMPLATE_TOKENS = 128

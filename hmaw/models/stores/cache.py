@@ -22,7 +22,7 @@ from hmaw._context import Key
 from hmaw._dspy import Cache, caches_responses, serde
 from hmaw._util.files import cache_dir
 from hmaw._util.thread_pool import OneThread
-from hmaw.models import freshness
+from hmaw.models.stores import freshness
 
 Reply = dict[str, Any]  # A response and its price, as plain data.
 

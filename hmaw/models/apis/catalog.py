@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 from hmaw._dspy import model_info
-from hmaw.models.providers import ANTHROPIC, GEMINI, MAKERS, OPENAI, Provider, provider_of, served_name
+from hmaw.models.apis.providers import ANTHROPIC, GEMINI, MAKERS, OPENAI, Provider, provider_of, served_name
 
 EFFORTS = ("minimal", "low", "medium", "high")
 # What says how a gateway reaches a model, and not which: Bedrock's API and region, and OpenRouter's choice of host.

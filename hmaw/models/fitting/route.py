@@ -9,11 +9,11 @@ import dspy
 from dspy import lm15
 
 from hmaw._dspy import THINKING_BUDGETS
-from hmaw.models.cache import server_of
-from hmaw.models.catalog import Entry, look_up, look_up_served
-from hmaw.models.optional import Refusals
-from hmaw.models.providers import OLLAMA, SERVER, Provider, first_set, provider_of
+from hmaw.models.apis.catalog import Entry, look_up, look_up_served
+from hmaw.models.apis.providers import OLLAMA, SERVER, Provider, first_set, provider_of
+from hmaw.models.fitting.refusals import Refusals
 from hmaw.models.server import GatewayEngine, ServerEngine, ThreadedEngine
+from hmaw.models.stores.cache import server_of
 
 OLLAMA_PORT = 11434
 

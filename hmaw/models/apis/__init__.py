@@ -1,0 +1,1 @@
+"""What differs among providers and their models: addresses, keys, settings, list prices and errors."""

@@ -1,0 +1,1 @@
+"""Download, convert and start the models that run in this process."""

@@ -1,0 +1,1 @@
+"""Fit a request to what its model accepts."""

@@ -1,0 +1,1 @@
+"""Send one request: reserve its cost, retry it, and check its reply."""

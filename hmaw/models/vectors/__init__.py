@@ -1,0 +1,1 @@
+"""Embed texts, and find their nearest neighbours."""
