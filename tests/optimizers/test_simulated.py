@@ -13,7 +13,7 @@ TOPOLOGIES = ["independent", "sequential", "centralized", "decentralized"]
 
 @pytest.fixture(autouse=True)
 def importable(monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "perf")
+    monkeypatch.syspath_prepend(Path(__file__).parents[2])
 
 
 def taught(team, topics):
@@ -25,7 +25,7 @@ def taught(team, topics):
 
 @pytest.mark.parametrize("topology", TOPOLOGIES)
 def test_true_scores_are_what_the_teams_really_score(topology):
-    from simulated import shortcut, task, truth, worlds
+    from tests.benchmarks.simulated import shortcut, task, truth, worlds
 
     seed, model = worlds.build("much, several", topology, 4, 0)
     better, rows = taught(seed, [topic for _, topic in model.weaknesses]), task.rows(0, 1200)
@@ -39,7 +39,7 @@ def test_true_scores_are_what_the_teams_really_score(topology):
 
 @pytest.mark.parametrize("topology", TOPOLOGIES)
 def test_the_shortcut_gives_the_same_search_for_the_same_calls(topology):
-    from simulated import shortcut, task, worlds, writer
+    from tests.benchmarks.simulated import shortcut, task, worlds, writer
 
     def search(way):
         team, model = worlds.build("much, one", topology, 2, 0)

@@ -1,1 +1,0 @@
-"""Real tasks, and the optimisers that are measured on them."""
