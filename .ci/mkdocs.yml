@@ -2,6 +2,7 @@ site_name: hmaw
 docs_dir: ../docs
 site_dir: ../site
 theme: {name: readthedocs, highlightjs: false}
+extra_css: [manual.css]
 strict: true
 validation: {anchors: warn, omitted_files: warn, unrecognized_links: warn}
 plugins:
@@ -10,7 +11,7 @@ plugins:
       handlers:
         python:
           paths: [!ENV HMAW_UNPACKED]  # .ci/manual unpacks the wheel, where evals/ and optimizers/ sit inside hmaw/.
-          options: {show_root_heading: true, show_source: false, docstring_options: {warnings: false}}
+          options: {show_root_heading: true, show_source: false, merge_init_into_class: true, docstring_options: {warnings: false}}
 nav:
   - index.md
   - tutorial.md
