@@ -40,12 +40,12 @@ import typer
 
 import hmaw
 from hmaw import cli
+from hmaw._util import mlflow_store as store
 from hmaw.models import gated, pace
 from hmaw.models.embedded import encoders
 from hmaw.models.fitting import route
 from hmaw.models.stores.cache import _open as open_replies
 from hmaw.testing import LoopbackServer, ScriptedLM
-from hmaw.tracking import store
 
 UNSET = ("MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_ID", "HMAW_DEBUG", "HMAW_SERVE_KEY")
 ROOM_FOR_FILES = 1 << 30  # The whole suite writes about 300 MB.

@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
+from hmaw._util import mlflow_store as store
 from hmaw._util.text import to_text
 from hmaw.chat.conversation import reply_text
 from hmaw.chat.formats import is_chat, messages_in
@@ -15,7 +16,6 @@ from hmaw.errors import InputError
 from hmaw.evals.data.layouts.table import follow
 from hmaw.evals.data.readers import Record
 from hmaw.evals.rows.ratings import COMMENT, LOGGED, RATING, as_ratings
-from hmaw.tracking import store
 
 PREFIX = "traces:/"
 MOST_TRACES = 100_000

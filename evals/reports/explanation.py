@@ -9,6 +9,7 @@ from typing import Any
 from markupsafe import Markup
 
 from hmaw import stats
+from hmaw._util.mlflow_store import key_for
 from hmaw.evals.blame.causes import Cause
 from hmaw.evals.blame.worth import Worth
 from hmaw.evals.reports.causes import CauseGroup
@@ -19,7 +20,6 @@ from hmaw.evals.reports.scores import gain_text, score_text
 from hmaw.evals.reports.tracking import evaluation_entry, with_interval
 from hmaw.evals.reports.wording import rows_text, seen_text
 from hmaw.tracking.runs import Entry
-from hmaw.tracking.store import key_for
 from hmaw.usage import Usage
 from hmaw.views.diagram import Diagram
 

@@ -7,6 +7,7 @@ from typing import Any
 import dspy
 
 from hmaw import teamfile
+from hmaw._util.mlflow_store import key_for
 from hmaw.bridges import External
 from hmaw.chat.media import without_media
 from hmaw.errors import InputError
@@ -19,7 +20,6 @@ from hmaw.programs.predictors import agents_of
 from hmaw.programs.warmup import models_of
 from hmaw.team import Team
 from hmaw.tracking.runs import DESCRIBED_ROWS, TRACKED_PARAMS, Data, Entry
-from hmaw.tracking.store import key_for
 
 ROW_COLUMNS = ("id", "inputs", "label", "prediction", "score", "feedback", "error", "input_tokens", "output_tokens")
 

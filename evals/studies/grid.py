@@ -10,7 +10,7 @@ import dspy
 from hmaw.errors import InputError
 from hmaw.signatures import Signature
 from hmaw.team import Team
-from hmaw.teamfile.outline import suggestion
+from hmaw.teamfile.yaml_nodes import suggestion
 from hmaw.teams import KINDS, kind_named, sampling_for
 from hmaw.teams.factory import Factory
 

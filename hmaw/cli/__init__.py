@@ -23,7 +23,7 @@ from hmaw.cli.commands.serve import serve
 from hmaw.cli.commands.show import show
 from hmaw.cli.commands.study import study
 from hmaw.cli.commands.undo import undo
-from hmaw.cli.groups import expanded
+from hmaw.cli.flags import expanded
 from hmaw.cli.help import GroupedCommand
 from hmaw.errors import RunError
 

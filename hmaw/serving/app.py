@@ -19,11 +19,11 @@ from hmaw.inputs import Inputs, model_of, values_in
 from hmaw.models.limits.gate import Gate
 from hmaw.programs.program import as_team
 from hmaw.serving import completions
+from hmaw.serving.admission import Guard
+from hmaw.serving.errors import Refusal, json_response
 from hmaw.serving.feedback import add_feedback_route
-from hmaw.serving.guard import Guard
-from hmaw.serving.refusals import Refusal, json_response
 from hmaw.serving.requests import ChatRequest
-from hmaw.serving.runs import Attended, Job, Runs
+from hmaw.serving.runner import Attended, Job, Runs
 from hmaw.signatures import instructions_of
 from hmaw.team import Team
 from hmaw.usage import Usage

@@ -15,8 +15,8 @@ from hmaw.answers.thoughts import may_open_thoughts, without_thoughts
 from hmaw.chat.conversation import with_calls
 from hmaw.chat.tool_call import ToolCall
 from hmaw.errors import RunError
-from hmaw.serving.refusals import Refusal, json_response
-from hmaw.serving.runs import Job, Runs
+from hmaw.serving.errors import Refusal, json_response
+from hmaw.serving.runner import Job, Runs
 from hmaw.team import runs_here
 
 _EVENT_HEADERS = [

@@ -7,7 +7,7 @@ from fastapi import FastAPI
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from hmaw.errors import HmawError
-from hmaw.serving.refusals import Refusal
+from hmaw.serving.errors import Refusal
 from hmaw.tracking import traces
 
 LONGEST_COMMENT = 10_000

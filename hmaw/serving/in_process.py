@@ -10,9 +10,9 @@ from typing import Any
 from hmaw.inputs import Inputs
 from hmaw.models.limits.gate import Gate
 from hmaw.serving import completions
-from hmaw.serving.refusals import Refusal
+from hmaw.serving.errors import Refusal
 from hmaw.serving.requests import ChatRequest
-from hmaw.serving.runs import Job, Runs
+from hmaw.serving.runner import Job, Runs
 from hmaw.team import Team
 
 MAX_QUEUE, TIMEOUT = 10_000, 3600  # Whatever serves the model has limits of its own.

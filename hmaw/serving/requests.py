@@ -11,8 +11,8 @@ from hmaw.chat.formats import image_url
 from hmaw.chat.lines import SYSTEM_ROLES, Line, as_text, read_message
 from hmaw.errors import InputError
 from hmaw.inputs import Inputs, from_text
-from hmaw.serving.refusals import Refusal
-from hmaw.serving.runs import Job
+from hmaw.serving.errors import Refusal
+from hmaw.serving.runner import Job
 from hmaw.signatures import Signature, is_required
 
 _SAMPLING = ("temperature", "top_p", "frequency_penalty", "presence_penalty", "seed")

@@ -11,9 +11,9 @@ import uvicorn
 from hmaw._util.progress import say
 from hmaw.errors import InputError, check_count
 from hmaw.programs.warmup import warm_up
+from hmaw.serving.admission import is_loopback
 from hmaw.serving.app import create_app
 from hmaw.serving.connections import ImpatientProtocol
-from hmaw.serving.guard import is_loopback
 from hmaw.team import Team
 
 BACKLOG = 2048

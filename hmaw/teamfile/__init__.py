@@ -18,7 +18,8 @@ from hmaw.models import factory
 from hmaw.programs.program import Program, as_team, unwrapped
 from hmaw.signatures import Signature, as_signature
 from hmaw.team import Team
-from hmaw.teamfile import code, layout
+from hmaw.teamfile import code_edits as code
+from hmaw.teamfile import layout
 from hmaw.teamfile.reader import Reader
 from hmaw.teamfile.resolver import Resolver
 from hmaw.teamfile.schema import FORMAT, VERSION, TeamFile
@@ -150,7 +151,8 @@ def is_yaml(path: str | os.PathLike[str]) -> bool:
 
 def from_yaml(path: Path, resolver: Resolver, signature: Signature) -> Team:
     """`signature` is for a file that gives none."""
-    from hmaw.teamfile import outline, yaml_reader
+    from hmaw.teamfile import yaml_nodes as outline
+    from hmaw.teamfile import yaml_reader
 
     return yaml_reader.YamlTeamReader(resolver).team(outline.read(path), signature)
 

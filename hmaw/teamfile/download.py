@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from hmaw._util import mlflow_store as store
 from hmaw.errors import InputError
-from hmaw.tracking import store
 
 TEAM_FILE = "team.json"
 

@@ -12,7 +12,7 @@ from hmaw.prompting.pool import Pool
 from hmaw.prompting.protocols import Protocol
 from hmaw.signatures import Signature
 from hmaw.team import Headcount, Team
-from hmaw.teamfile import code
+from hmaw.teamfile import code_edits as code
 from hmaw.teamfile.fields import read_demos, read_signature
 from hmaw.teamfile.models import read_settings
 from hmaw.teamfile.programs import STOCK, read_predictors, read_program

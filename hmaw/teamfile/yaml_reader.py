@@ -16,8 +16,8 @@ from hmaw.signatures import Signature, build, instructions_of
 from hmaw.team import Headcount, Team
 from hmaw.teamfile.fields import parse_signature
 from hmaw.teamfile.models import record_for
-from hmaw.teamfile.outline import Mistake, Value, suggestion
 from hmaw.teamfile.resolver import Resolver
+from hmaw.teamfile.yaml_nodes import Mistake, Value, suggestion
 from hmaw.teams import KINDS, kind_named, options_of
 from hmaw.teams.factory import Factory
 

@@ -17,6 +17,7 @@ import dspy
 from pydantic.fields import FieldInfo
 
 from hmaw import teamfile
+from hmaw._util import mlflow_store as store
 from hmaw.chat.conversation import conversation_input
 from hmaw.errors import InputError
 from hmaw.programs.program import as_team, needs_no_arguments
@@ -24,7 +25,6 @@ from hmaw.signatures import choices_of, is_required
 from hmaw.team import Team
 from hmaw.teamfile.download import TEAM_FILE
 from hmaw.teamfile.writer import Writer
-from hmaw.tracking import store
 from hmaw.tracking.wheel import write_wheel
 
 _CODE = """import mlflow

@@ -8,11 +8,11 @@ from typing import Any, TypeVar
 
 import dspy
 
+from hmaw._util import mlflow_store as store
 from hmaw.bridges.prompts import Prompt
 from hmaw.errors import InputError, RunError
 from hmaw.programs.program import as_team
 from hmaw.team import Team, prompt_owners
-from hmaw.tracking import store
 
 T = TypeVar("T", bound=dspy.Module)
 

@@ -10,9 +10,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from hmaw._context import Key
+from hmaw._util import mlflow_store as store
 from hmaw._util.text import clip, to_json, to_text
 from hmaw.privacy.stand_ins import StandIns
-from hmaw.tracking import store
 from hmaw.usage import Usage
 
 Records = Sequence[Mapping[str, Any]]

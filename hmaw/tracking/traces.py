@@ -11,10 +11,10 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
+from hmaw._util import mlflow_store as store
 from hmaw._util.text import to_json
 from hmaw.chat.conversation import Conversation
 from hmaw.privacy.stand_ins import StandIns
-from hmaw.tracking import store
 from hmaw.transcript import Turn
 from hmaw.turns.recording import Call, observers
 

@@ -2,10 +2,10 @@
 
 import dspy
 
+from hmaw._util.mlflow_store import key_for
 from hmaw.evals.reports import tracking
 from hmaw.optimizers.reports.optimization import Optimization
 from hmaw.tracking.runs import Entry
-from hmaw.tracking.store import key_for
 
 
 def optimization_entry(result: dspy.Module) -> Entry:

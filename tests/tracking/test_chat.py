@@ -7,8 +7,9 @@ import pytest
 from mlflow.pyfunc.scoring_server import invocations
 
 import hmaw
+from hmaw._util import mlflow_store as store
 from hmaw.testing import LoopbackServer
-from hmaw.tracking import log_model, store
+from hmaw.tracking import log_model
 
 MESSAGES = [{"role": "system", "content": "Be kind."}, {"role": "user", "content": "Why?"}]
 

@@ -14,9 +14,10 @@ import pytest
 from mlflow.exceptions import MlflowException
 
 import hmaw
+from hmaw._util import mlflow_store as store
 from hmaw._util.files import data_dir
 from hmaw.evals import evaluate
-from hmaw.tracking import log_model, pull_prompts, push_prompts, store, trace, tracking_uri
+from hmaw.tracking import log_model, pull_prompts, push_prompts, trace, tracking_uri
 
 QA = "question -> answer"
 

@@ -16,7 +16,7 @@ from hmaw.cli.builders.imports import import_object
 from hmaw.cli.builders.metrics import Metrics
 from hmaw.cli.builders.teachers import Teachers
 from hmaw.cli.builders.teams import ASSISTANT, Teams
-from hmaw.cli.groups import DataFlags
+from hmaw.cli.flags import DataFlags
 from hmaw.errors import InputError
 from hmaw.evals.benchmark import Benchmark
 from hmaw.evals.benchmarks import NAMES, load_benchmark

@@ -13,7 +13,7 @@ from hmaw.chat.conversation import conversation_input
 from hmaw.cli.builders.imports import import_function
 from hmaw.cli.builders.models import Models
 from hmaw.cli.builders.teams import Teams
-from hmaw.cli.groups import MetricFlags
+from hmaw.cli.flags import MetricFlags
 from hmaw.errors import InputError
 from hmaw.evals import metrics
 from hmaw.evals.benchmark import Benchmark

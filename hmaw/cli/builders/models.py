@@ -6,7 +6,7 @@ from typing import Any
 
 import dspy
 
-from hmaw.cli.groups import ModelFlags
+from hmaw.cli.flags import ModelFlags
 from hmaw.errors import InputError, check_positive
 from hmaw.models import factory
 from hmaw.models.embedded.weights import is_local

@@ -7,7 +7,7 @@ from typing import Any
 from hmaw.cli.builders.imports import import_function, import_object
 from hmaw.cli.builders.metrics import other_model
 from hmaw.cli.builders.models import Models
-from hmaw.cli.groups import OptimizerFlags
+from hmaw.cli.flags import OptimizerFlags
 from hmaw.errors import InputError, check_choice
 from hmaw.evals.analysis.classes import FIGURES
 from hmaw.evals.analysis.objectives import OwnObjective

@@ -20,9 +20,9 @@ from hmaw.evals.studies.grid import Maker
 from hmaw.evals.studies.study import Study
 from hmaw.signatures import Signature, as_signature
 from hmaw.team import Team
-from hmaw.teamfile import outline
-from hmaw.teamfile.outline import Value
+from hmaw.teamfile import yaml_nodes as outline
 from hmaw.teamfile.resolver import Resolver
+from hmaw.teamfile.yaml_nodes import Value
 from hmaw.teamfile.yaml_reader import YamlTeamReader, placed
 from hmaw.teams import kind_named
 from hmaw.teams.factory import Factory

@@ -7,7 +7,7 @@ import dspy
 
 from hmaw.cli.builders.metrics import other_model
 from hmaw.cli.builders.teams import Teams
-from hmaw.cli.groups import TeacherFlags
+from hmaw.cli.flags import TeacherFlags
 from hmaw.errors import InputError
 from hmaw.signatures import Signature
 from hmaw.team import Team

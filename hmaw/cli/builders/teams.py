@@ -17,14 +17,14 @@ from hmaw.bridges import External
 from hmaw.bridges.detection import bridge_for
 from hmaw.cli.builders.imports import import_function, import_module, import_object, with_types
 from hmaw.cli.builders.models import Models
-from hmaw.cli.groups import ModelFlags, TeamFlags
+from hmaw.cli.flags import ModelFlags, TeamFlags
 from hmaw.errors import InputError, check_count
 from hmaw.models.embedded.weights import is_local
 from hmaw.programs.program import Program, needs_no_arguments
 from hmaw.prompting.templates import why_unfillable
 from hmaw.signatures import Signature, as_signature, build, choices_of
 from hmaw.team import Team
-from hmaw.teamfile import outline
+from hmaw.teamfile import yaml_nodes as outline
 from hmaw.teamfile.replacing import model_names
 from hmaw.teamfile.resolver import Resolver
 from hmaw.teams import KINDS, Hierarchy, kind_named, sampling_for

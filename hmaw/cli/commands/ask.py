@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from hmaw.cli import options
-from hmaw.cli.groups import LimitFlags, ModelFlags, TeamFlags
+from hmaw.cli.flags import LimitFlags, ModelFlags, TeamFlags
 from hmaw.errors import InputError
 
 if TYPE_CHECKING:

@@ -3,7 +3,7 @@
 from functools import partial
 
 from hmaw.cli import options
-from hmaw.cli.groups import DataFlags, LimitFlags, MetricFlags, ModelFlags, TeamFlags
+from hmaw.cli.flags import DataFlags, LimitFlags, MetricFlags, ModelFlags, TeamFlags
 
 
 def compile_team(

@@ -10,7 +10,7 @@ import typer
 
 from hmaw.cli import options
 from hmaw.cli.failures import FAILED, NOT_ACCEPTED
-from hmaw.cli.groups import AcceptanceFlags, DataFlags, LimitFlags, MetricFlags, ModelFlags, TeamFlags
+from hmaw.cli.flags import AcceptanceFlags, DataFlags, LimitFlags, MetricFlags, ModelFlags, TeamFlags
 from hmaw.errors import InputError
 
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 import typer
 
 from hmaw.cli import options
-from hmaw.cli.groups import DataFlags, MetricFlags, ModelFlags, TeamFlags
+from hmaw.cli.flags import DataFlags, MetricFlags, ModelFlags, TeamFlags
 
 
 def explain(

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from hmaw.cli import options
-from hmaw.cli.groups import DataFlags, LimitFlags, ModelFlags, TeamFlags
+from hmaw.cli.flags import DataFlags, LimitFlags, ModelFlags, TeamFlags
 
 if TYPE_CHECKING:
     import dspy

@@ -9,7 +9,7 @@ import typer
 
 from hmaw.cli import options
 from hmaw.cli.failures import INTERRUPTED
-from hmaw.cli.groups import DataFlags, MetricFlags, ModelFlags, OptimizerFlags, TeacherFlags, TeamFlags
+from hmaw.cli.flags import DataFlags, MetricFlags, ModelFlags, OptimizerFlags, TeacherFlags, TeamFlags
 from hmaw.errors import InputError, RunError
 
 if TYPE_CHECKING:
@@ -51,6 +51,7 @@ def optimize(
     """
 
     from hmaw import teamfile
+    from hmaw._util.mlflow_store import check_name
     from hmaw._util.progress import say
     from hmaw.cli import display, outputs, preview
     from hmaw.cli.builders.data import Data
@@ -63,7 +64,6 @@ def optimize(
     from hmaw.optimizers.reports.verdict import FOR_REVIEW
     from hmaw.tracking.models import needs_of
     from hmaw.tracking.runs import TRACKED_PARAMS
-    from hmaw.tracking.store import check_name
 
     teams, source, metrics = Teams.of(shape, model), Data(**vars(data)), Metrics(**vars(metric))
     source.check_reports(pages)
@@ -198,9 +198,9 @@ def _file_of(team: "Team") -> str:
 
 
 def _register(team: "Team", name: str) -> str | None:
+    from hmaw._util.mlflow_store import cause_of
     from hmaw._util.progress import say
     from hmaw.tracking import log_model
-    from hmaw.tracking.store import cause_of
 
     try:
         address = log_model(team, name)

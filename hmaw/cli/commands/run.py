@@ -10,7 +10,7 @@ import typer
 
 from hmaw.cli import options
 from hmaw.cli.failures import FAILED
-from hmaw.cli.groups import LimitFlags, ModelFlags, TeamFlags
+from hmaw.cli.flags import LimitFlags, ModelFlags, TeamFlags
 from hmaw.errors import InputError
 
 

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from hmaw.cli import options
-from hmaw.cli.groups import DataFlags, LimitFlags, MetricFlags, ModelFlags, TeamFlags
+from hmaw.cli.flags import DataFlags, LimitFlags, MetricFlags, ModelFlags, TeamFlags
 
 
 def score(

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from hmaw.cli import options
-from hmaw.cli.groups import LimitFlags, ModelFlags, TeamFlags
+from hmaw.cli.flags import LimitFlags, ModelFlags, TeamFlags
 
 
 def serve(

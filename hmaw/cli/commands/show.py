@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from hmaw.cli import options
-from hmaw.cli.groups import ModelFlags, TeamFlags
+from hmaw.cli.flags import ModelFlags, TeamFlags
 from hmaw.errors import InputError, check_choice
 
 if TYPE_CHECKING:

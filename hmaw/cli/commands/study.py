@@ -7,7 +7,7 @@ import typer
 
 from hmaw.cli import options
 from hmaw.cli.failures import FAILED
-from hmaw.cli.groups import LimitFlags, ModelFlags
+from hmaw.cli.flags import LimitFlags, ModelFlags
 
 
 def study(

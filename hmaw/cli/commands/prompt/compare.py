@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from hmaw.cli import options
-from hmaw.cli.groups import LimitFlags, ModelFlags
+from hmaw.cli.flags import LimitFlags, ModelFlags
 from hmaw.errors import InputError
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 from hmaw.cli import options
-from hmaw.cli.groups import ModelFlags
+from hmaw.cli.flags import ModelFlags
 
 
 def generate(

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from hmaw.cli import options
-from hmaw.cli.groups import ModelFlags
+from hmaw.cli.flags import ModelFlags
 from hmaw.errors import InputError, check_choice, check_count
 
 if TYPE_CHECKING:

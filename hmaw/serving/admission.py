@@ -8,7 +8,7 @@ import anyio
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from hmaw.serving.refusals import Refusal
+from hmaw.serving.errors import Refusal
 
 OPEN_PATHS = ("/health", "/docs", "/openapi.json")
 BODY_SECONDS = 30

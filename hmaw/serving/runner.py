@@ -31,8 +31,8 @@ from hmaw.programs.predictors import agents_of, plain_predictors
 from hmaw.programs.program import Program
 from hmaw.programs.tools import with_guarded_tools
 from hmaw.prompting.adapter import is_plain
-from hmaw.serving.answer import answer_fields
-from hmaw.serving.refusals import Refusal
+from hmaw.serving.answer_fields import answer_fields
+from hmaw.serving.errors import Refusal
 from hmaw.serving.speakers import Speakers
 from hmaw.signatures import Signature
 from hmaw.team import Team
