@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
-from typing import Any
+from typing import Any, NewType
 
 import dspy
 
@@ -25,6 +25,13 @@ TEST_SHARE = 0.5
 ENDS = 4  # The messages at each end of a conversation by which its likeness is told.
 
 _STOPS = ".,;:!?\u3002\u3001\u061f\u0964"
+
+RowKey = NewType("RowKey", int)
+
+
+def row_key(row: dspy.Example) -> RowKey:
+    """Return a key for this very row, valid while the row is kept. A duplicate, or a copy, has another key."""
+    return RowKey(id(row))
 
 
 def row_hash(row: dspy.Example, signature: Signature | None = None) -> str:

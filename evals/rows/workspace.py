@@ -56,7 +56,7 @@ def tools_of(row: dspy.Example) -> list[dspy.Tool]:
         return as_tools(workspace.tools)
 
 
-def key_of(row: dspy.Example) -> str:
+def ledger_key(row: dspy.Example) -> str:
     """What a ledger knows a row by: its note `_key`, else its inputs and any `id`."""
     text = vars(row).get("_key") or inputs_key(offered_inputs(row) | {"id": row.get("id")})
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:32]
@@ -64,7 +64,7 @@ def key_of(row: dspy.Example) -> str:
 
 def ledger_for(rows: Sequence[dspy.Example]) -> AbstractContextManager[Ledger]:
     """The ledger of an evaluation of `rows`, which the next one takes up unless this one is finished."""
-    name = hashlib.sha256("".join(sorted(map(key_of, rows))).encode()).hexdigest()[:32]
+    name = hashlib.sha256("".join(sorted(map(ledger_key, rows))).encode()).hexdigest()[:32]
     return kept_in(data_dir() / "checkpoints" / f"{name}.calls")
 
 

@@ -27,9 +27,9 @@ from hmaw.evals.metrics.grading import Metric, calls_of, grader
 from hmaw.evals.rows.customer import CustomerFailed, converse, customer_of, expected_calls
 from hmaw.evals.rows.examples import inputs_for, number_of
 from hmaw.evals.rows.identity import scoring
-from hmaw.evals.rows.workspace import key_of, run_with_tools
+from hmaw.evals.rows.workspace import ledger_key, run_with_tools
 from hmaw.evals.running.outcome import Outcome
-from hmaw.evals.running.unreadable import cause_of
+from hmaw.evals.running.unreadable import likely_cause
 from hmaw.members.member import record_run
 from hmaw.models.apis.failures import is_retryable, is_row_level
 from hmaw.models.gated import forget, through, with_gated_models
@@ -47,38 +47,45 @@ from hmaw.turns.replay import Abstained, Override, Replay, make_replayable
 T = TypeVar("T")
 
 CONCURRENCY = 8
-# A run stops once this many rows running are lost, or sooner if they are its first.
+# A run stops when it loses OUTAGE rows in a row, or its first OUTAGE_AT_START.
 OUTAGE, OUTAGE_AT_START = 10, 3
 
 
-class _Losses:
-    """One program's lost rows, numbered as they begin. Refusals end sooner than answers, and would cluster."""
+class _OutageDetector:
+    """Tells when a program has lost several rows in a row.
 
-    def __init__(self, first: int) -> None:
-        self.numbers, self._lost = itertools.count(first), set[int]()
+    Rows are numbered as they start. Failed requests end sooner than answers, so in order of ending they would cluster.
+    """
 
-    def add(self, number: int) -> bool:
-        """Note a loss, and return whether there is now an outage."""
+    def __init__(self, first_number: int) -> None:
+        self.numbers = itertools.count(first_number)
+        self._lost = set[int]()
+
+    def note_loss(self, number: int) -> bool:
+        """Note that a row was lost, and return whether there is now an outage."""
         self._lost.add(number)
         streaks = [range(start, start + OUTAGE) for start in range(number - OUTAGE + 1, number + 1)]
         return any(self._lost.issuperset(streak) for streak in [range(OUTAGE_AT_START), *streaks])
 
 
-class _Entrant:
-    """A program, ready to run."""
+class Prepared:
+    """A program whose models are gated and whose tools are guarded. Preparing one walks all its modules."""
 
     def __init__(self, program: dspy.Module) -> None:
-        self.program, self.is_plain = with_guarded_tools(with_gated_models(program)), has_plain_predictors(program)
+        self.program = with_guarded_tools(with_gated_models(program))
+        self.is_plain = has_plain_predictors(program)
 
 
 class Runner:
-    """Scores programs with one metric. A metric that states no `calls_per_row` runs outside `gate`.
+    """Runs programs on rows, and scores them with one metric.
 
-    `proven` says that the models have answered already, so that a bad start is no sign of an outage. With
-    `is_batch`, a request that is refused for its content, or a crash of the team, costs only its own row.
+    Args:
+        metric: Its requests pass `gate` only if it declares `calls_per_row`.
+        proven: Whether the models have answered before, so that losing the first rows is no sign of an outage.
+        is_batch: Whether a rejected request, or a crash of the team, fails only its own row and not the run.
 
     Attributes:
-        exhausted: What the budget raised, once it has ended a run.
+        exhausted: The budget's error, once the budget has stopped a run.
     """
 
     def __init__(self, metric: Metric, gate: Gate, *, proven: bool = False, is_batch: bool = False) -> None:
@@ -86,12 +93,12 @@ class Runner:
         self.exhausted: BudgetExceeded | None = None
         self._grade, self._concurrency = grader(metric), gate.concurrency or CONCURRENCY
         self._metric_calls = calls_of(metric)
-        self._losses: dict[int, _Losses] = defaultdict(partial(_Losses, int(proven)))
+        self._outages: dict[int, _OutageDetector] = defaultdict(partial(_OutageDetector, int(proven)))
         self._last_loss: Exception | None = None
         # Getting a program ready walks all that it holds, and it is replayed many times.
-        self._replayable = lru_cache(maxsize=4)(lambda program: _Entrant(replayable(program)))
-        self._ledger = ledger.Ledger()  # For rows that run under no other.
-        self._most_calls = 0  # That a run of a row has taken.
+        self._replayable = lru_cache(maxsize=4)(lambda program: Prepared(replayable(program)))
+        self._ledger = ledger.Ledger()  # Records tool calls when the caller has no ledger.
+        self._most_calls = 0  # The most that any row has taken.
         self._customer_model: dspy.BaseLM | None = None  # The first program's, so that all meet the same customers.
 
     def run(
@@ -101,7 +108,7 @@ class Runner:
         advance: Callable[[], None] = lambda: None,
         keep: Callable[[Outcome], None] = lambda outcome: None,
     ) -> list[list[Outcome]]:
-        """Each program's outcomes, in row order. Rows that the budget did not reach are left out.
+        """Return each program's outcomes, in row order. Rows that the budget did not reach are left out.
 
         The programs take each row in turn, so that a budget leaves whole pairs, and requests that they share are
         sent once. `keep` gets each outcome as its row ends.
@@ -109,16 +116,16 @@ class Runner:
         for program in programs:
             for row in rows:
                 inputs_for(program, row)  # Refuse a mismatch before anything is paid for.
-        sides = [(_Entrant(program), self._losses[side]) for side, program in enumerate(programs)]
+        sides = [Prepared(program) for program in programs]
 
         def run_row(row: dspy.Example) -> list[Outcome]:
-            outcomes = [self._attempt(entrant, row, losses) for entrant, losses in sides]
+            outcomes = [self.attempt(prepared, row, side) for side, prepared in enumerate(sides)]
             for outcome in outcomes:
                 keep(outcome)
             return outcomes
 
         jobs = [partial(run_row, row) for row in rows]
-        # Under a ceiling, one conversation goes ahead, to show how many the rest of it could finish at once.
+        # A conversation's length is unknown. Under max_calls, run one first to learn how many can start together.
         ahead = int(bool(rows and self.gate.max_calls and not self._most_calls and customer_of(rows[0])))
         finished = self._each(jobs[:ahead], 1, advance) if ahead else []
         calls = [max(expected_calls(program, rows), self._most_calls) for program in programs]
@@ -126,13 +133,12 @@ class Runner:
         return [[outcomes[index] for outcomes in finished] for index in range(len(programs))]
 
     def run_each(self, jobs: Sequence[tuple[dspy.Module, dspy.Example]], keep: Callable[[int, Outcome], None]) -> None:
-        """Run each program on its own row, all at once. `keep` gets each job's place and outcome as it ends."""
-        entrants = {id(program): program for program, _ in jobs}
-        entrants = {key: _Entrant(program) for key, program in entrants.items()}
+        """Run each program on its own row, all at once. `keep` gets each job's index and outcome as it ends."""
+        prepared = {program: Prepared(program) for program in dict.fromkeys(program for program, _ in jobs)}
 
         def run_job(place: int) -> None:
             program, row = jobs[place]
-            keep(place, self._attempt(entrants[id(program)], row, self._losses[0]))
+            keep(place, self.attempt(prepared[program], row))
 
         self._each([partial(run_job, place) for place in range(len(jobs))], 1, lambda: None)
 
@@ -148,10 +154,10 @@ class Runner:
         if self.exhausted or not is_replayable(program):
             return None
         predictors = [agent.predict for agent in agents_of(program).values()]
-        entrant, replay = self._replayable(program), Replay(predictors, outcome.transcript, overrides)
+        prepared, replay = self._replayable(program), Replay(predictors, outcome.transcript, overrides)
         try:
             with replay.applied():
-                replayed = self._attempt(entrant, outcome.example, self._losses[0])
+                replayed = self.attempt(prepared, outcome.example)
         except BudgetExceeded as error:
             self.exhausted = error
             return None
@@ -160,18 +166,34 @@ class Runner:
         is_clear = replay.is_complete and replayed.score is not None and replayed.error != Abstained.reason
         return replayed if is_clear else None
 
+    def attempt(self, prepared: Prepared, row: dspy.Example, side: int = 0) -> Outcome:
+        """Run and score one row. Each `side` of a comparison is watched for an outage separately."""
+        outage = self._outages[side]
+        number = next(outage.numbers)
+        try:
+            return supervised(partial(self._outcome, prepared, row, outage, number))
+        except Overdue as failure:
+            return Outcome(row, None, None, error=self._lose(failure, outage, number))
+
     def score(
-        self, rows: Sequence[dspy.Example], predictions: Sequence[dspy.Prediction | None], advance: Callable[[], None]
+        self,
+        rows: Sequence[dspy.Example],
+        predictions: Sequence[dspy.Prediction | None],
+        advance: Callable[[], None] = lambda: None,
     ) -> list[Outcome]:
-        """The outcomes of predictions that were made earlier."""
+        """Score predictions that were made earlier. Rows that the budget did not reach are left out."""
+        outcomes = [
+            Outcome(row, None, 0.0, error="There is no prediction.") if answer is None else Outcome(row, answer, None)
+            for row, answer in zip(rows, predictions, strict=True)
+        ]
+        return self._score_each(outcomes, advance)
 
-        def score_row(row: dspy.Example, prediction: dspy.Prediction | None) -> Outcome:
-            if prediction is None:
-                return Outcome(row, None, 0.0, error="There is no prediction.")
-            return self._graded(Outcome(row, prediction, None), self._losses[0], next(self._losses[0].numbers))
-
-        jobs = [partial(score_row, *pair) for pair in zip(rows, predictions, strict=True)]
-        return self._each(jobs, self._metric_calls or 1, advance)
+    def rescore(self, outcomes: Sequence[Outcome]) -> list[Outcome]:
+        """Score stored outcomes again with this runner's metric. Raises BudgetExceeded unless all can be scored."""
+        rescored = self._score_each(outcomes, lambda: None)
+        if self.exhausted:
+            raise self.exhausted
+        return rescored
 
     @property
     def has_lost_rows(self) -> bool:
@@ -181,8 +203,7 @@ class Runner:
         return self.exhausted or self._last_loss or RunError("No row was finished.")
 
     def _each(self, jobs: Sequence[Callable[[], T]], calls_per_job: int, advance: Callable[[], None]) -> list[T]:
-        """The results of the jobs that the budget reaches. No more begin at once than a small one could finish."""
-
+        """Run jobs until the budget ends. Start no more at once than the calls that are left could finish."""
         results: dict[int, T] = {}
 
         def run_job(place: int) -> None:
@@ -203,18 +224,20 @@ class Runner:
             self.exhausted = error
         return [result for _, result in sorted(results.copy().items())]
 
-    def _attempt(self, entrant: _Entrant, row: dspy.Example, losses: _Losses) -> Outcome:
-        number = next(losses.numbers)
-        try:
-            return supervised(partial(self._outcome, entrant, row, losses, number))
-        except Overdue as failure:
-            return Outcome(row, None, None, error=self._lose(failure, losses, number))
+    def _score_each(self, outcomes: Sequence[Outcome], advance: Callable[[], None]) -> list[Outcome]:
+        def scored(outcome: Outcome) -> Outcome:
+            if outcome.prediction is None:
+                return outcome
+            unscored = replace(outcome, score=None, feedback="", error=None, details={})
+            return self._graded(unscored, self._outages[0], next(self._outages[0].numbers))
 
-    def _outcome(self, entrant: _Entrant, row: dspy.Example, losses: _Losses, number: int) -> Outcome:
-        program, trace = entrant.program, list[Any]()
-        inputs, calls = inputs_for(program, row), (ledger.current() or self._ledger).row(key_of(row))
+        return self._each([partial(scored, outcome) for outcome in outcomes], self._metric_calls or 1, advance)
+
+    def _outcome(self, prepared: Prepared, row: dspy.Example, outage: _OutageDetector, number: int) -> Outcome:
+        program, trace = prepared.program, list[Any]()
+        inputs, calls = inputs_for(program, row), (ledger.current() or self._ledger).row(ledger_key(row))
         prediction, score, feedback, error, unread = None, None, "", None, None
-        traced = tracing(trace) if entrant.is_plain else dspy.context(trace=trace)
+        traced = tracing(trace) if prepared.is_plain else dspy.context(trace=trace)
         with through(self.gate), Gate().applied() as meter, traced, record_run(program) as run:
             try:
                 with _blaming("team", row), scoring(row, getattr(program, "signature", None)), calls:
@@ -225,21 +248,21 @@ class Runner:
                 score, unread = 0.0, failure
                 feedback = error = describe_failure(failure)
             except dspy.LMError as failure:
-                error = self._lose(failure, losses, number)
+                error = self._lose(failure, outage, number)
             except (UnknownOutcome, CustomerFailed) as failure:
                 prediction, error, self._last_loss = None, str(failure), failure
             except (InputError, RunError) as failure:
                 if isinstance(failure, BudgetExceeded | Overdue | ToolsUnavailable) or not self._is_batch:
                     raise
                 prediction, error = None, str(failure)
-        transcript = transcript_of(program, trace, unread) if entrant.is_plain else Transcript(run.turns)
+        transcript = transcript_of(program, trace, unread) if prepared.is_plain else Transcript(run.turns)
         if isinstance(prediction, Result) and len(prediction.transcript) == len(transcript):
             transcript = prediction.transcript  # It marks the turns that the answer came from.
         outcome = Outcome(row, prediction, score, feedback, error, transcript, meter.usage, worth=meter.nominal_usage)
         self._most_calls = max(self._most_calls, outcome.worth.calls)
         if unread:
-            return replace(outcome, cause=cause_of(unread))
-        return outcome if prediction is None else self._graded(outcome, losses, number)
+            return replace(outcome, cause=likely_cause(unread))
+        return outcome if prediction is None else self._graded(outcome, outage, number)
 
     def _call(self, program: dspy.Module, row: dspy.Example, /, **inputs: Any) -> dspy.Prediction:
         """Answer a row's query, or hold its conversation."""
@@ -249,7 +272,7 @@ class Runner:
             self._customer_model = self._customer_model or dspy.settings.lm or getattr(program, "default_model", None)
             return converse(program, customer, self._customer_model, **inputs)
 
-    def _graded(self, outcome: Outcome, losses: _Losses, number: int) -> Outcome:
+    def _graded(self, outcome: Outcome, outage: _OutageDetector, number: int) -> Outcome:
         prediction = outcome.prediction
         if isinstance(prediction, Result):
             prediction = prediction.as_if_uncached()  # Else a metric that weighs cost would find a cached row free.
@@ -258,16 +281,16 @@ class Runner:
                 grade = partial(self._grade, outcome.example, prediction)
                 score, feedback, details = watched(grade, "The metric", "HMAW_METRIC_TIMEOUT")
         except (dspy.LMError, Overdue) as failure:
-            return replace(outcome, error=self._lose(failure, losses, number))
+            return replace(outcome, error=self._lose(failure, outage, number))
         if score is None:
             self._last_loss = RunError("None of the judge's verdicts could be read. Name a stronger --judge-model.")
         return replace(outcome, score=score, feedback=feedback, details=details)
 
-    def _lose(self, failure: dspy.LMError | Overdue, losses: _Losses, number: int) -> str:
-        """Give up a row, unless the whole run must stop."""
+    def _lose(self, failure: dspy.LMError | Overdue, outage: _OutageDetector, number: int) -> str:
+        """Return the error text of a lost row, or raise the failure if the whole run must stop."""
         is_late = isinstance(failure, Overdue)
         is_refused = self._is_batch and not (is_late or is_retryable(failure))
-        if not (is_late or is_row_level(failure)) or (not is_refused and losses.add(number)):
+        if not (is_late or is_row_level(failure)) or (not is_refused and outage.note_loss(number)):
             raise failure
         self._last_loss = failure
         return describe_failure(failure)

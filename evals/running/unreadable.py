@@ -16,7 +16,7 @@ MANY = 0.1  # The share of the rows.
 _CUT_OFF = "It was cut off at the token limit. Raise --max-tokens, or give --no-thinking."
 
 
-def cause_of(failure: Exception) -> str:
+def likely_cause(failure: Exception) -> str:
     """Why a run gave no answer, and what to do."""
     if isinstance(failure, dspy.ContextWindowExceededError):
         return "The prompt does not fit. Shorten the inputs, or use a model with a longer context."

@@ -10,6 +10,7 @@ import hmaw
 from hmaw.bridges import External
 from hmaw.evals import Benchmark, Workspace, exact_match
 from hmaw.evals.blame.choices import choices_for, values_of
+from hmaw.evals.running.replay import Replayer
 from hmaw.evals.running.runner import Runner
 from hmaw.models.limits.gate import Gate
 from hmaw.models.stores.journal import Journal
@@ -61,7 +62,8 @@ def runner():
         return call
 
     runner = Runner(exact_match, Gate())
-    runner.run, runner.replay = under_journal(runner.run), under_journal(runner.replay)
+    runner.run = under_journal(runner.run)
+    runner.replay = under_journal(Replayer(runner).replay)
     return runner
 
 
@@ -107,7 +109,9 @@ def test_a_spent_budget_is_unclear_and_noted(configure):
     configure(desk_script)
     with Journal().applied():
         runner = Runner(exact_match, Gate(max_calls=2))
-        assert replayer(runner, Desk())({"router#1": {"desk": "shipping"}}) is None
+        team = Desk()
+        [[outcome]] = runner.run([team], [ROW])
+        assert Replayer(runner).replay(team, outcome, {"router#1": {"desk": "shipping"}}) is None
     assert runner.exhausted
 
 
