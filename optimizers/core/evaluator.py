@@ -16,6 +16,7 @@ from hmaw.errors import BudgetExceeded, InputError, OutOfTime
 from hmaw.evals.metrics.grading import Metric, calls_of
 from hmaw.evals.rows.examples import inputs_for
 from hmaw.evals.running.outcome import Outcome
+from hmaw.evals.running.replay import Replayer
 from hmaw.evals.running.runner import Runner, is_replayable
 from hmaw.models.limits.gate import Gate
 from hmaw.optimizers.core.candidate import Candidate, owners_in
@@ -37,6 +38,7 @@ class CandidateEvaluator:
     def __init__(self, metric: Metric, gate: Gate, calls: int, shown: bool) -> None:
         self.metric, self.gate, self.calls, self.shown = metric, gate, calls, shown
         self.runner = Runner(metric, gate)
+        self._replayer = Replayer(self.runner)
         self.goal: Goal | None = None
         self.log: Callable[[int, Mapping[str, float]], None] = lambda *_: None  # Adds a point to the run's curves.
         self.taught: dict[int, Outcome] = {}  # A teacher's runs, by the row's identity.
@@ -83,7 +85,7 @@ class CandidateEvaluator:
     def replay(self, candidate: Candidate, changes: Sequence[tuple[Outcome, Turn, Override]]) -> list[Outcome | None]:
         """Run each outcome's row again with one turn overridden, all at once. A replay is no outcome of `candidate`."""
         self.require(sum(self.calls_after(candidate, outcome, [turn.agent]) - 1 for outcome, turn, _ in changes))
-        calls = [partial(self.runner.replay, candidate.program, run, {turn.id: new}) for run, turn, new in changes]
+        calls = [partial(self._replayer.replay, candidate.program, run, {turn.id: new}) for run, turn, new in changes]
         replays = fan_out(calls, self.gate.concurrency, self.gate.seconds_left)
         if self.runner.exhausted:
             raise self.runner.exhausted
