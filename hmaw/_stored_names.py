@@ -14,6 +14,7 @@ MOVED = {
     "evals.conversations": "evals.benchmarks.from_logs",
     "evals.examples": "evals.rows.examples",
     "evals.outcome": "evals.running.outcome",
+    "evals.reports.results": "evals.reports.comparison",
     "evals.workspace": "evals.rows.workspace",
     "media": "chat.media",
     "member": "members.member",
