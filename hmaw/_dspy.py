@@ -18,7 +18,7 @@ from dspy._vendor.lm15.types import EFFORT_THINKING_BUDGETS as THINKING_BUDGETS
 from dspy.adapters.base import Prompt, prompt_to_openai_messages
 from dspy.adapters.json_adapter import _get_structured_outputs_response_format as strict_output_model
 from dspy.adapters.types.base_type import parts_from_text
-from dspy.adapters.utils import format_field_value, parse_value
+from dspy.adapters.utils import format_field_value
 from dspy.clients import requests
 from dspy.clients._litellm import get_litellm
 from dspy.clients.backend_selection import select_backend
@@ -57,7 +57,6 @@ __all__ = [
     "get_litellm",
     "litellm_errors",
     "model_info",
-    "parse_value",
     "parts_from_text",
     "request_kwargs",
     "serde",
@@ -75,7 +74,7 @@ def input_keys(example: dspy.Example) -> set[str] | None:
 
 def is_compiled(module: dspy.Module) -> bool:
     """Whether DSPy's optimisers overlook `module`."""
-    return module._compiled
+    return getattr(module, "_compiled", False)
 
 
 def set_compiled(module: dspy.Module, compiled: bool) -> None:
@@ -151,3 +150,8 @@ def chat_messages(
     """What `adapter` would send, as OpenAI's chat messages."""
     shown = adapter._call_preprocess(lm, dict(settings), signature, inputs)
     return prompt_to_openai_messages(adapter.format(shown, demos, inputs))
+
+
+def lineage_of(predictor: dspy.Predict) -> str:
+    """Return the id that a predictor shares with its deep copies, and with no other predictor."""
+    return predictor.stage

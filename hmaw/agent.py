@@ -9,11 +9,11 @@ import dspy
 from pydantic.fields import FieldInfo
 
 from hmaw._context import Key
-from hmaw._dspy import chat_messages
+from hmaw._dspy import chat_messages, lineage_of
 from hmaw.chat.conversation import Conversation, conversation_input
 from hmaw.chat.shortening import shorter_briefing
 from hmaw.errors import InputError, check_count
-from hmaw.members.member import Member, lineage_of, record_run
+from hmaw.members.member import Member, record_run
 from hmaw.models.apis.failures import Refused
 from hmaw.models.apis.settings import check_setting
 from hmaw.models.factory import as_lm

@@ -1,73 +1,60 @@
 """What a team is for, who may speak to whom, and each member."""
 
-from __future__ import annotations
-
 import textwrap
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple, cast
 
 from hmaw._util.text import clip, to_text
 from hmaw.agent import Agent
-from hmaw.members.member import members_of, named_members
+from hmaw.members.member import Member, members_of, named_members
 from hmaw.signatures import describe_outputs, instructions_of
 from hmaw.tools.lending import as_tools
 from hmaw.views.diagram import Diagram, Stroke
+from hmaw.views.facts import Section
 from hmaw.views.terminal import print_section
-
-if TYPE_CHECKING:
-    from hmaw.team import Team
 
 DEMOS_SHOWN = 20
 
 
-class Entry(NamedTuple):
-    title: str
-    text: str
-    note: str = ""
-    diagram: Diagram | None = None
+def print_team(team: Member) -> None:
+    for section in sections_of(team):
+        print_section(section.title, section.text, section.note)
+        if section.diagram:
+            print(textwrap.indent(section.diagram.text(), "  "), end="\n\n")
 
 
-def print_team(team: Team) -> None:
-    for entry in entries_of(team):
-        print_section(entry.title, entry.text, entry.note)
-        if entry.diagram:
-            print(textwrap.indent(entry.diagram.text(), "  "), end="\n\n")
-
-
-def entries_of(team: Team) -> Iterator[Entry]:
-    """The team, then its members. Like agents are described once."""
+def sections_of(team: Member) -> Iterator[Section]:
+    """Describe the team, then each member. Agents that are alike are described once."""
     yield _heading(type(team).__name__, team)
     seen: dict[str, Agent] = {}
     for name, member in (dict(named_members(team)) | team.agents).items():
         if not isinstance(member, Agent):
-            yield _heading(f"{name}: {type(member).__name__}", cast("Team", member))
+            yield _heading(f"{name}: {type(member).__name__}", member)
+            continue
+        twin = next((other for other, agent in seen.items() if _are_twins(member, agent)), None)
+        if twin is None:
+            yield Section(name, _profile(member), member.signature.signature + (", frozen" if member.frozen else ""))
+        elif member.predict is seen[twin].predict:
+            yield Section(name, f"Shares the prompt of {twin}.")
         else:
-            twin = next((other for other, agent in seen.items() if _are_twins(member, agent)), None)
-            if twin:
-                yield Entry(
-                    name, f"{'Shares the prompt of' if member.predict is seen[twin].predict else 'Like'} {twin}."
-                )
-            else:
-                yield Entry(name, _profile(member), member.signature.signature + (", frozen" if member.frozen else ""))
-            seen[name] = member
+            yield Section(name, f"Like {twin}.")
+        seen[name] = member
 
 
 def _are_twins(first: Agent, second: Agent) -> bool:
     return first.is_like(second) and (first.own_model, first.frozen) == (second.own_model, second.frozen)
 
 
-def _heading(title: str, team: Team) -> Entry:
-    runs_here = any(agent.runs_here for agent in team.agents.values())
+def _heading(title: str, team: Member) -> Section:
     facts = {
         "Task": instructions_of(team.signature),
         "Outputs": describe_outputs(team.signature),
-        "Model": runs_here and team.default_model and team.default_model.model,
+        "Model": team.runs_here and team.default_model and team.default_model.model,
         "Calls a query": f"at most {team.calls_per_query}, apart from tools",
     }
-    return Entry(title, _lines(facts), team.signature.signature, _diagram(team) if team.links() else None)
+    return Section(title, _lines(facts), team.signature.signature, _diagram(team) if team.links() else None)
 
 
-def _diagram(team: Team) -> Diagram:
+def _diagram(team: Member) -> Diagram:
     """A stroke for each member, to all that may read it."""
     names, links = list(members_of(team)), team.links()
     readers = [{names.index(reader.name) for speaker, reader in links if speaker.name == name} for name in names]

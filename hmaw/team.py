@@ -100,6 +100,11 @@ class Team(Member, metaclass=_TeamMeta):
         return sum(member.calls_per_query for member in members_of(self).values())
 
     @property
+    def runs_here(self) -> bool:
+        """Whether hmaw sends any of its requests, and so uses its default model. A bridged framework sends its own."""
+        return any(agent.runs_here for agent in self.agents.values())
+
+    @property
     def speaker(self) -> Member | None:
         """The member whose one reply is always the team's answer, if there is one. A server can stream that reply."""
         return None
@@ -144,10 +149,10 @@ class Team(Member, metaclass=_TeamMeta):
             yield run
 
     def _repr_html_(self) -> str:
-        from hmaw.roster import entries_of
-        from hmaw.views.notebook import roster_to_html
+        from hmaw.roster import sections_of
+        from hmaw.views.notebook import sections_to_html
 
-        return roster_to_html(entries_of(self))
+        return sections_to_html(sections_of(self))
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.signature.signature!r}, agents={list(self.agents)})"
@@ -172,11 +177,6 @@ class Headcount:
 def _check_agents(count: int) -> None:
     if count > MAX_AGENTS:
         raise InputError(f"A team may have at most {MAX_AGENTS:,} agents, those of nested teams included.")
-
-
-def runs_here(team: Team) -> bool:
-    """Whether hmaw sends any of its requests, and so whether its default model is used."""
-    return any(agent.runs_here for agent in team.agents.values())
 
 
 # The body is wrapped, not `__call__`, because `dspy.GEPA` swaps in a `forward` of its own that returns a tuple.

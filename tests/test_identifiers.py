@@ -9,6 +9,7 @@ from hmaw.evals import load
 from hmaw.evals.benchmarks.from_data import infer_signature
 from hmaw.privacy.own import stand_ins_for
 from hmaw.privacy.stand_ins import StandIns
+from hmaw.programs.predictors import prompt_texts
 
 
 @pytest.mark.parametrize(
@@ -91,12 +92,15 @@ def test_nested_values_keep_their_types():
 def test_the_teams_own_identifiers_stay():
     team = hmaw.Agent("text -> reply", instructions="Refer them to help@shop.com or +1 800 555 0100.")
     text = "HELP@shop.com, (800) 555-0100"
-    assert stand_ins_for(team, [], ["reply"]).replace(f"{text}, ann@corp.com") == f"{text}, standin1@example.com"
+    assert (
+        stand_ins_for(prompt_texts(team), [], ["reply"]).replace(f"{text}, ann@corp.com")
+        == f"{text}, standin1@example.com"
+    )
 
 
 def test_a_class_stays_but_a_label_that_is_copied_from_its_row_does_not():
     rows = [dspy.Example(text="I am ann@corp.com", queue="billing@shop.com", sender="ann@corp.com") for _ in range(4)]
-    new = stand_ins_for(hmaw.Agent("text -> queue, sender"), rows, ["queue", "sender"]).replace(rows[0])
+    new = stand_ins_for(prompt_texts(hmaw.Agent("text -> queue, sender")), rows, ["queue", "sender"]).replace(rows[0])
     assert new.queue == "billing@shop.com"
     assert new.sender == "standin1@example.com"
 

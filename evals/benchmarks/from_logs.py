@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 import dspy
 
 from hmaw._util.text import to_text
-from hmaw.chat.alternating import system_text
 from hmaw.chat.conversation import Conversation, calls_in, reply_text
 from hmaw.chat.formats import Message
-from hmaw.chat.lines import SYSTEM_ROLES
+from hmaw.chat.lines import SYSTEM_ROLES, system_text
 from hmaw.errors import InputError, check_choice
 from hmaw.evals.benchmark import Benchmark
 from hmaw.evals.data.columns import field_name

@@ -71,3 +71,10 @@ def printable(text: str) -> str:
         ascii(char)[1:-1] if unicodedata.category(char) in ("Cc", "Cs") and char not in "\n\t" else char
         for char in text.replace("\r\n", "\n")
     )
+
+
+def fields_as_text(fields: dict[str, Any]) -> str:
+    """A lone value as it is, and several under their names."""
+    if len(fields) == 1:
+        return to_text(*fields.values())
+    return "\n".join(f"{name}: {to_text(value)}" for name, value in fields.items())

@@ -10,9 +10,8 @@ from pydantic_core import core_schema
 
 from hmaw._context import Key
 from hmaw._util.text import clip, to_text
-from hmaw.chat.alternating import system_text
 from hmaw.chat.formats import Message, image_url, messages_in, tools_in
-from hmaw.chat.lines import SYSTEM_ROLES, Line, as_text, read_message
+from hmaw.chat.lines import SYSTEM_ROLES, Line, as_text, read_message, system_text
 from hmaw.chat.tool_call import ToolCall
 from hmaw.errors import InputError
 from hmaw.signatures import Signature

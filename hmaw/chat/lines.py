@@ -1,7 +1,7 @@
 """Conversations as OpenAI's chat messages."""
 
 import textwrap
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from hmaw._util.text import to_text
@@ -55,3 +55,7 @@ def _text_of(part: Any, text_only: bool) -> str:
     if text_only:
         raise InputError(f"Content of the type {to_text(kind)[:40]} cannot be read here. Send text only.")
     return f"[{kind}]"
+
+
+def system_text(messages: Sequence[Mapping[str, Any]]) -> str:
+    return "\n\n".join(read_message(message).text for message in messages if message["role"] in SYSTEM_ROLES)

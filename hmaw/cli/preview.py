@@ -18,7 +18,7 @@ from hmaw.evals.running.checks import checked_rows, mark_checked
 from hmaw.models.gated import through, with_gated_models
 from hmaw.models.limits.gate import Gate
 from hmaw.models.limits.interception import chat_body, first_request
-from hmaw.team import Team, runs_here
+from hmaw.team import Team
 
 WIDTH = 160  # Of a value in the first row.
 
@@ -52,7 +52,7 @@ def inputs_text(team: Team, row: dspy.Example) -> str:
 
 def request_for(team: Team, row: dspy.Example) -> dict[str, Any] | None:
     """The body of the team's first request for `row`. None where it cannot be known without sending something."""
-    if not runs_here(team):
+    if not team.runs_here:
         return None
     with through(Gate(concurrency=1)):
         request = first_request(lambda: run_with_tools(with_gated_models(team), inputs_for(team, row), row))

@@ -9,10 +9,11 @@ from typing import Any, Self
 
 import dspy
 
-from hmaw._dspy import is_compiled, set_compiled
+from hmaw._dspy import is_compiled, lineage_of, set_compiled
 from hmaw._util.concurrency import in_thread
 from hmaw.errors import InputError
 from hmaw.members.pickling import Keyless, guard_holders, keyless_settings
+from hmaw.members.tree import walk
 from hmaw.models.factory import from_state
 from hmaw.prompting.notes import Notes
 from hmaw.signatures import Signature, as_signature
@@ -22,8 +23,6 @@ from hmaw.turns.recording import Recording, awaited, record
 # In DSPy's saved state, beside the predictors.
 _NOTES = "hmaw_notes"
 _TOOL_DESCRIPTIONS = "hmaw_tool_descriptions"
-_HOLDERS = (dspy.Module, dict, list, tuple)
-_SEARCH_LOGS = ("candidate_programs", "mb_candidate_programs", "trial_logs")
 _SEARCHED = -1  # In `deepcopy`'s memo, whose other keys are ids.
 
 
@@ -141,49 +140,12 @@ def _own_models_in(state: dict[str, Any], paths: Iterable[str]) -> dict[str, dsp
 
 
 def named_members(program: dspy.Module) -> list[tuple[str, Member]]:
-    """Every member inside `program`. One within a nested team has that team's name in front: "panel.critic"."""
-    found: list[tuple[str, Member]] = []
-    seen = {id(program)}
-
-    def visit(holder: dspy.Module, prefix: str) -> None:
-        for _, module in modules_in(holder):
-            if id(module) in seen:
-                continue
-            seen.add(id(module))
-            if isinstance(module, Member):
-                found.append((prefix + module.name, module))
-                visit(module, f"{prefix}{module.name}.")
-            else:
-                visit(module, prefix)
-
-    visit(program, "")
-    return found
-
-
-def modules_in(holder: dspy.Module) -> Iterator[tuple[str, dspy.Module]]:
-    """The modules that `holder` declares, in attributes or in containers of any depth, each with DSPy's path to it."""
-    if isinstance(holder, dspy.Predict):
-        return
-    for name, value in holder.__getstate__().items():
-        if isinstance(value, _HOLDERS) and not _is_search_log(name, value):
-            yield from _modules_under(name, value)
-
-
-def _modules_under(path: str, value: Any) -> Iterator[tuple[str, dspy.Module]]:
-    if isinstance(value, dspy.Module):
-        yield path, value
-        return
-    for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-        if isinstance(item, _HOLDERS):
-            yield from _modules_under(f"{path}[{key!r}]", item)
-
-
-def _is_search_log(name: str, value: Any) -> bool:
-    """Whether an attribute is what a stock optimiser attaches to its result: a record for each candidate it tried."""
-    if name not in _SEARCH_LOGS or isinstance(value, dspy.Module):
-        return False
-    records = value.values() if isinstance(value, dict) else value
-    return not any(isinstance(record, dspy.Module) for record in records)
+    """List every member inside `program`. One in a nested team has that team's name in front: "panel.critic"."""
+    return [
+        (".".join(each.name for each in place.chain if isinstance(each, Member)), place.module)
+        for place in walk(program)
+        if isinstance(place.module, Member)
+    ]
 
 
 def members_of(program: dspy.Module) -> dict[str, Member]:
@@ -215,8 +177,3 @@ def _names_in(program: dspy.Module) -> dict[Hashable, str]:
         if isinstance(predictor := getattr(member, "predict", None), dspy.Predict):
             names.setdefault((member.name, lineage_of(predictor)), name)
     return names
-
-
-def lineage_of(predictor: dspy.Predict) -> str:
-    """What a predictor has in common with its deep copies, and with no other."""
-    return predictor.stage

@@ -2,16 +2,13 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import dspy
 
 from hmaw.privacy.identifiers import ACCOUNT, CARD, EMAIL, IDENTITY, PHONE, find
 from hmaw.privacy.stand_ins import StandIns
-from hmaw.programs.predictors import agents_of
-from hmaw.signatures import choices_of, description_of
-from hmaw.tools.lending import as_tools
 
 FEWEST_IN_CLASS = 3
 # How many customers must have been given an address for it to be the user's own, and how many if it is a desk's.
@@ -19,24 +16,12 @@ FEWEST_TOLD, FEWEST_TOLD_OF_DESK = 10, 3
 _DESK = re.compile(r"(?:support|help|helpdesk|service|care|contact|info|hello|billing|returns|sales|privacy)@")
 
 
-def stand_ins_for(team: dspy.Module, rows: Sequence[dspy.Example], outputs: Sequence[str]) -> StandIns:
-    """Make stand-ins that leave alone what `team` already says, and the user's own among the `outputs` of `rows`."""
-    stand_ins = StandIns([*texts_of(team), *(label for name in outputs for label in _classes(rows, name))])
+def stand_ins_for(prompts: Iterable[Any], rows: Sequence[dspy.Example], outputs: Sequence[str]) -> StandIns:
+    """Make stand-ins that spare the identifiers in a team's `prompts`, and the user's own in the rows' `outputs`."""
+    stand_ins = StandIns([*prompts, *(label for name in outputs for label in _classes(rows, name))])
     stand_ins.learn(list(rows))
     stand_ins.keep_keys(_told_to_many(stand_ins, rows, outputs))
     return stand_ins
-
-
-def texts_of(team: dspy.Module) -> Iterator[Any]:
-    """Yield all that a team's own prompts hold."""
-    for agent in agents_of(team).values():
-        yield from (agent.instructions, list(agent.demos))
-        if agent.runs_here:
-            yield from (agent.role, agent.task, list(agent.notes), agent.tool_descriptions)
-            yield [tool.desc for tool in as_tools(agent.tools)]
-            yield agent.pool and agent.pool["examples"]
-            for name, field in agent.signature.fields.items():
-                yield [description_of(name, field), {name: choices_of(field)}]
 
 
 def private_labels(rows: Sequence[dspy.Example], name: str) -> set[str]:

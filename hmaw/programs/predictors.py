@@ -8,10 +8,13 @@ from typing import Any
 
 import dspy
 
-from hmaw._dspy import BaseCallback
+from hmaw._dspy import BaseCallback, lineage_of
 from hmaw._util.text import to_text
 from hmaw.agent import Agent
-from hmaw.members.member import lineage_of, members_of, modules_in, named_members
+from hmaw.members.member import members_of, named_members
+from hmaw.members.tree import walk
+from hmaw.signatures import choices_of, description_of
+from hmaw.tools.lending import as_tools
 from hmaw.transcript import Transcript, Turn, describe_failure
 
 
@@ -40,32 +43,15 @@ def tunable_predictors(program: dspy.Module) -> list[dspy.Predict]:
 def _named_predictors(program: dspy.Module) -> list[tuple[str, dspy.Predict]]:
     """DSPy's `named_predictors`, followed by those that it overlooks in nested containers."""
     found = {id(predictor): (path, predictor) for path, predictor in program.named_predictors()}
-    for path, module in _unfrozen_modules(program, "", {id(program)}):
+    for path, module, _ in walk(program, skip_frozen=True):
         if isinstance(module, dspy.Predict):
             found.setdefault(id(module), (path, module))
     return list(found.values())
 
 
-def _unfrozen_modules(holder: dspy.Module, prefix: str, seen: set[int]) -> Iterator[tuple[str, dspy.Module]]:
-    for path, module in modules_in(holder):
-        if id(module) not in seen and not getattr(module, "_compiled", False):
-            seen.add(id(module))
-            yield prefix + path, module
-            yield from _unfrozen_modules(module, f"{prefix}{path}.", seen)
-
-
 def modules_by_path(program: dspy.Module) -> dict[str, dspy.Module]:
-    """The program under the empty path, and every module inside it, frozen or not, under the first path to it."""
-    found = {id(program): ("", program)}
-
-    def visit(holder: dspy.Module, prefix: str) -> None:
-        for path, module in modules_in(holder):
-            if id(module) not in found:
-                found[id(module)] = prefix + path, module
-                visit(module, f"{prefix}{path}.")
-
-    visit(program, "")
-    return dict(found.values())
+    """Return every module inside `program`, frozen or not, by its path. The program itself has the empty path."""
+    return {"": program} | {place.path: place.module for place in walk(program)}
 
 
 def plain_predictors(program: dspy.Module) -> dict[str, dspy.Predict]:
@@ -173,3 +159,15 @@ def _view_of(predictor: dspy.Predict, name: str) -> Agent:
 @cache
 def _blank() -> Agent:
     return Agent("input -> output")
+
+
+def prompt_texts(program: dspy.Module) -> Iterator[Any]:
+    """Yield every text and demonstration that a program's prompts hold."""
+    for agent in agents_of(program).values():
+        yield from (agent.instructions, list(agent.demos))
+        if agent.runs_here:
+            yield from (agent.role, agent.task, list(agent.notes), agent.tool_descriptions)
+            yield [tool.desc for tool in as_tools(agent.tools)]
+            yield agent.pool and agent.pool["examples"]
+            for name, field in agent.signature.fields.items():
+                yield [description_of(name, field), {name: choices_of(field)}]

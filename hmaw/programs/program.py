@@ -14,7 +14,7 @@ import dspy
 
 from hmaw.agent import Agent, configured_model
 from hmaw.errors import InputError
-from hmaw.members.member import modules_in
+from hmaw.members.tree import modules_in
 from hmaw.models.gated import GatedLM, with_gated_models
 from hmaw.models.limits.gate import Gate
 from hmaw.programs.predictors import (

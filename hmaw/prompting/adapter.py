@@ -27,7 +27,7 @@ from hmaw.answers.outputs import read_outputs
 from hmaw.errors import InputError
 from hmaw.models.apis.failures import Refused
 from hmaw.models.sending.replies import is_cut_by_reasoning, refusal_in
-from hmaw.prompting.messages import heading, turns, with_placeholders_filled
+from hmaw.prompting.messages import heading, messages_for, with_placeholders_filled
 from hmaw.prompting.protocols import Protocol
 from hmaw.signatures import (
     Signature,
@@ -65,12 +65,12 @@ class PlainAdapter(dspy.JSONAdapter):
         instructions, fields = instructions_of(signature), signature.input_fields
         if self.is_template:
             instructions, fields = with_placeholders_filled(instructions, fields, inputs)
-        standing, request = turns(fields, inputs)
+        standing, request = messages_for(fields, inputs)
         messages = []
         for demo in demos:
             reply = reply_for(signature, self._with_object(signature, demo))
             if reply and any(name in demo for name in signature.input_fields):
-                messages += [*turns(signature.input_fields, demo, standing)[1], lm15.Message.assistant(reply)]
+                messages += [*messages_for(signature.input_fields, demo, standing)[1], lm15.Message.assistant(reply)]
         contract = _contract(signature) if self._states_contract(signature) else ()
         system = "\n\n".join(filter(None, [instructions, standing, *contract]))
         return Prompt(system=system or None, messages=(*messages, *request))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import dspy
@@ -11,9 +12,9 @@ from pydantic.fields import FieldInfo
 
 from hmaw._dspy import format_field_value, parts_from_text
 from hmaw._util.text import fix_surrogates, to_text
-from hmaw.chat import alternating as conversations
 from hmaw.chat.conversation import Conversation
 from hmaw.chat.formats import is_chat, messages_in
+from hmaw.chat.lines import SYSTEM_ROLES, read_message, system_text
 from hmaw.errors import InputError
 from hmaw.prompting.templates import filled, placeholders_in
 
@@ -36,7 +37,7 @@ def with_placeholders_filled(template: str, fields: Fields, values: Mapping[str,
     return filled(template, texts), left or dict(list(fields.items())[-1:])
 
 
-def _logged_turns(name: str, fields: Fields, values: Mapping[str, Any]) -> tuple[str, list[lm15.Message]]:
+def _from_conversation(name: str, fields: Fields, values: Mapping[str, Any]) -> tuple[str, list[lm15.Message]]:
     """A `Conversation` as it is. Any other inputs follow, as the user's."""
     conversation = Conversation.of(values[name])
     messages = list(conversation.request.messages)
@@ -49,22 +50,22 @@ def _logged_turns(name: str, fields: Fields, values: Mapping[str, Any]) -> tuple
     return conversation.system, messages
 
 
-def turns(fields: Fields, values: Mapping[str, Any], said: str | None = None) -> tuple[str, list[lm15.Message]]:
+def messages_for(fields: Fields, values: Mapping[str, Any], said: str | None = None) -> tuple[str, list[lm15.Message]]:
     """The system text and the turns of a request. A text input that is a conversation is sent as its own turns.
 
     A demonstration cannot change the system text that was `said` already. If its own differs, that opens its turns.
     """
     if logged := [name for name, field in fields.items() if field.annotation is Conversation and name in values]:
-        return _logged_turns(logged[0], fields, values)
+        return _from_conversation(logged[0], fields, values)
     texts = (name for name, field in fields.items() if field.annotation is str)
     name = next((name for name in texts if isinstance(values.get(name), list) and is_chat(values[name])), None)
     if name is None:
         return "", [_request(fields, values)]
     chat = messages_in(values[name])
-    system = conversations.system_text(chat)
-    *earlier, last = conversations.turns_of(chat, opening="" if said in (None, system) else system)
+    system = system_text(chat)
+    *earlier, last = _alternating(chat, opening="" if said in (None, system) else system)
     request = _request(fields, dict(values.items()) | {name: last.text})
-    return system, [*(turn.message() for turn in earlier), last.with_images(request)]
+    return system, [*(block.message() for block in earlier), last.with_images(request)]
 
 
 def _request(fields: Fields, values: Mapping[str, Any]) -> lm15.Message:
@@ -108,3 +109,40 @@ def _holds_media(value: Any) -> bool:
     if isinstance(value, list | tuple):
         return any(map(_holds_media, value))
     return bool(dspy.Type.extract_custom_type_from_annotation(type(value)))
+
+
+@dataclass
+class _Block:
+    """All that one side says before the other speaks. Some servers insist that the two alternate."""
+
+    is_reply: bool
+    text: str = ""
+    images: tuple[dspy.Image, ...] = ()
+
+    def message(self) -> lm15.Message:
+        return lm15.Message.assistant(self.text) if self.is_reply else self.with_images(lm15.Message.user(self.text))
+
+    def with_images(self, message: lm15.Message) -> lm15.Message:
+        parts = [part for image in self.images for part in image.format()]
+        return lm15.Message.user((*message.parts, *parts)) if parts else message
+
+
+def _alternating(messages: Sequence[Mapping[str, Any]], opening: str = "") -> list[_Block]:
+    """Merge messages into blocks that alternate and end with the user's, who is given `opening` and tools' results."""
+    blocks = [_Block(False, opening)] if opening else []
+    for message in messages:
+        if message["role"] in SYSTEM_ROLES:
+            continue
+        is_reply = message["role"] == "assistant"
+        if not blocks or blocks[-1].is_reply != is_reply:
+            blocks.append(_Block(is_reply))
+        parts = message["content"] if isinstance(message["content"], list) else [message["content"] or ""]
+        images = [part for part in parts if isinstance(part, Mapping) and part.get("type") == "image_url"]
+        text = read_message({**message, "content": [part for part in parts if part not in images]}).text
+        if message["role"] == "tool":
+            text = f"Tool result:\n{text}"
+        blocks[-1].text = "\n\n".join(filter(None, [blocks[-1].text, text]))
+        blocks[-1].images += tuple(dspy.Image(part["image_url"]["url"]) for part in images if not is_reply)
+    if not blocks or blocks[-1].is_reply:
+        blocks.append(_Block(False))
+    return blocks

@@ -17,7 +17,6 @@ from hmaw.chat.tool_call import ToolCall
 from hmaw.errors import RunError
 from hmaw.serving.errors import Refusal, json_response
 from hmaw.serving.runner import Job, Runs
-from hmaw.team import runs_here
 
 _EVENT_HEADERS = [
     (b"content-type", b"text/event-stream"),
@@ -69,7 +68,7 @@ async def _answer(runs: Runs, job: Job) -> tuple[str, list[dict[str, Any]], str,
         runs.speakers.note(job.messages, text, result.transcript.final[0].agent)
     if stops:
         return text, [], "stop", tokens
-    if job.max_tokens and len(text.split()) > job.max_tokens and not runs_here(runs.team):
+    if job.max_tokens and len(text.split()) > job.max_tokens and not runs.team.runs_here:
         raise Refusal(400, "invalid_value", "max_tokens is too low for this team's reply.", "max_tokens")
     return text, [], "length" if is_cut_off else "stop", tokens
 

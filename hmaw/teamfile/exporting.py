@@ -21,7 +21,7 @@ from hmaw.models.server import ServerEngine
 from hmaw.programs.program import Program
 from hmaw.prompting.adapter import KEYS_HEADING
 from hmaw.signatures import Signature
-from hmaw.team import Team, runs_here
+from hmaw.team import Team
 from hmaw.teams import Hierarchy, Sequential, Single
 from hmaw.teams.assistant import Assistant
 
@@ -34,7 +34,7 @@ _TEXTS = (str, dspy.Reasoning)
 
 def export(team: Team) -> dict[str, Any]:
     """The steps of a chain, in order. For any other team, each agent's prompt, and what could not be exported."""
-    if not runs_here(team):
+    if not team.runs_here:
         raise InputError("Another framework sends this team's requests, so they cannot be exported.")
     if isinstance(team, Program):
         raise InputError("A plain DSPy program cannot be exported: its own code decides what each request holds.")

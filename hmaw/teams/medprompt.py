@@ -17,6 +17,7 @@ from hmaw.models.vectors.embedding_requests import beside
 from hmaw.models.vectors.embeddings import Embedder, check_embedder, nearest
 from hmaw.privacy.own import stand_ins_for
 from hmaw.privacy.stand_ins import pattern_for
+from hmaw.programs.predictors import prompt_texts
 from hmaw.signatures import Signature
 from hmaw.teams._parts.calling import FailedResult, attempt, only, shuffled
 from hmaw.teams._parts.choices import Choices
@@ -109,7 +110,7 @@ class Medprompt(VotingTeam):
                 failed[0] if len(failed) == len(rows) else RunError("No row was answered rightly, so there is no pool.")
             )
         if not keep_identifiers:
-            stand_ins = stand_ins_for(self, rows, list(self.signature.output_fields))
+            stand_ins = stand_ins_for(prompt_texts(self), rows, list(self.signature.output_fields))
             team.pool = [stand_ins.replace(demo) for demo in team.pool]
         return team
 

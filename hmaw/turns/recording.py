@@ -11,7 +11,7 @@ from typing import Any
 from hmaw._context import Key
 from hmaw._util.text import to_text
 from hmaw.models.stores.cache import NUMBER_REQUEST
-from hmaw.transcript import Turn, describe_failure
+from hmaw.turns.turn import Turn, describe_failure
 
 
 @dataclass

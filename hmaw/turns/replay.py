@@ -15,13 +15,13 @@ from typing import Any, TypeAlias
 import dspy
 
 from hmaw._context import Key
+from hmaw._dspy import lineage_of
 from hmaw._util.concurrency import in_thread
 from hmaw._util.text import to_text
 from hmaw.chat.tool_call import ToolCall
-from hmaw.members.member import lineage_of
 from hmaw.models.apis.failures import Refused
 from hmaw.signatures import Signature
-from hmaw.transcript import Transcript, Turn
+from hmaw.turns.turn import Turn
 
 
 class Silence(enum.Enum):
@@ -63,7 +63,7 @@ class Replay:
     """Overrides for the turns in `transcript`, each under a turn's id, or under an agent's name for all its turns."""
 
     def __init__(
-        self, predictors: Iterable[dspy.Predict], transcript: Transcript, overrides: Mapping[str, Override]
+        self, predictors: Iterable[dspy.Predict], transcript: Sequence[Turn], overrides: Mapping[str, Override]
     ) -> None:
         self._lineages = set(
             map(lineage_of, predictors)

@@ -1,17 +1,12 @@
 """Who speaks to whom: a line for each agent, and a stroke from each speaker to those that read it."""
 
-from __future__ import annotations
-
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from html import escape
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from hmaw.transcript import Transcript
-
+from hmaw.turns.turn import Turn
 
 LEGEND = "● speaks   ▲▼ reads it"
 SYMBOLS = {"speaks": "●", "answers": "◆", "failed": "✕"}
@@ -45,22 +40,22 @@ class Diagram:
     blame: tuple[int, ...] = ()
 
     @classmethod
-    def of_run(cls, transcript: Transcript) -> Diagram:
+    def of_run(cls, turns: Sequence[Turn]) -> "Diagram":
         """A stroke for each turn, in order."""
-        lines = {name: line for line, name in enumerate(dict.fromkeys(turn.agent for turn in transcript))}
+        lines = {name: line for line, name in enumerate(dict.fromkeys(turn.agent for turn in turns))}
         strokes = []
-        for turn in transcript:
-            readers = frozenset(lines[later.agent] for later in transcript if turn.id in later.reads)
+        for turn in turns:
+            readers = frozenset(lines[later.agent] for later in turns if turn.id in later.reads)
             kind = "failed" if turn.error else "answers" if turn.final else "speaks"
             strokes.append(Stroke(lines[turn.agent], readers, kind))
         return cls(list(lines), strokes)
 
     @classmethod
-    def of_runs(cls, transcripts: Iterable[Transcript], blame: Mapping[str, int]) -> Diagram:
+    def of_runs(cls, runs: Iterable[Sequence[Turn]], blame: Mapping[str, int]) -> "Diagram":
         """A stroke for each agent in `blame` that another read in any run."""
         lines = {name: line for line, name in enumerate(blame)}
         readers = defaultdict(set)
-        for turn in (turn for transcript in transcripts for turn in transcript):
+        for turn in (turn for turns in runs for turn in turns):
             for speaker in {read.rpartition("#")[0] for read in turn.reads} & lines.keys() - {turn.agent}:
                 readers[lines[speaker]].add(lines[turn.agent])
         strokes = [Stroke(line, frozenset(readers[line])) for line in sorted(readers)]

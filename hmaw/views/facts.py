@@ -1,15 +1,23 @@
 """What every view of a run says, in words."""
 
-from __future__ import annotations
+from collections.abc import Sequence
+from typing import NamedTuple
 
-from typing import TYPE_CHECKING
-
+from hmaw.turns.summary import contributions_to, parse_rate_of, usage_of
+from hmaw.turns.turn import Turn
 from hmaw.usage import dollars
-
-if TYPE_CHECKING:
-    from hmaw.transcript import Transcript, Turn
+from hmaw.views.diagram import Diagram
 
 HEADINGS = ("Agent", "Turns", "Used", "Failed", "Calls", "Tokens in", "Out", "Cost", "Seconds")
+
+
+class Section(NamedTuple):
+    """One titled part of a view. Its `note` follows the title."""
+
+    title: str
+    text: str
+    note: str = ""
+    diagram: Diagram | None = None
 
 
 def note_on(turn: Turn) -> str:
@@ -22,9 +30,9 @@ def note_on(turn: Turn) -> str:
     return ", ".join(note for note, applies in notes.items() if applies)
 
 
-def contribution_rows(transcript: Transcript) -> list[tuple[str, ...]]:
+def contribution_rows(turns: Sequence[Turn]) -> list[tuple[str, ...]]:
     rows = []
-    for agent, part in transcript.contributions.items():
+    for agent, part in contributions_to(turns).items():
         usage = part.usage
         counts = (
             f"{count:,}"
@@ -34,6 +42,6 @@ def contribution_rows(transcript: Transcript) -> list[tuple[str, ...]]:
     return rows
 
 
-def footer(transcript: Transcript) -> str:
-    rate = transcript.parse_rate
-    return f"{transcript.usage}" + ("" if rate is None else f"; {rate:.0%} of messages well formed")
+def footer(turns: Sequence[Turn]) -> str:
+    rate = parse_rate_of(turns)
+    return f"{usage_of(turns)}" + ("" if rate is None else f"; {rate:.0%} of messages well formed")

@@ -1,42 +1,38 @@
 """A run or a team in a notebook."""
 
-from __future__ import annotations
-
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from html import escape
-from typing import TYPE_CHECKING
+from typing import Any
 
 from hmaw._util.text import clip, to_text
+from hmaw.answers.voting import Tally
+from hmaw.turns.turn import Turn
 from hmaw.views.diagram import Diagram
-from hmaw.views.facts import HEADINGS, contribution_rows, footer, note_on
-
-if TYPE_CHECKING:
-    from hmaw.roster import Entry
-    from hmaw.transcript import Result, Transcript, Turn
+from hmaw.views.facts import HEADINGS, Section, contribution_rows, footer, note_on
 
 _TEXT = "white-space:pre-wrap;overflow-wrap:anywhere;font-family:inherit;margin:.2em 0 .8em 1.1em"
 
 
-def to_html(transcript: Transcript) -> str:
-    rows = [_row("th", HEADINGS), *(_row("td", row) for row in contribution_rows(transcript))]
-    totals = f"<table>{''.join(rows)}</table><p>{escape(footer(transcript))}</p>"
-    return _block(*map(_turn, transcript), _drawn(Diagram.of_run(transcript)), totals)
+def to_html(turns: Sequence[Turn]) -> str:
+    rows = [_row("th", HEADINGS), *(_row("td", row) for row in contribution_rows(turns))]
+    totals = f"<table>{''.join(rows)}</table><p>{escape(footer(turns))}</p>"
+    return _block(*map(_turn, turns), _drawn(Diagram.of_run(turns)), totals)
 
 
-def result_to_html(result: Result) -> str:
-    """Its outputs, with the transcript folded away."""
-    outputs = [_folded(name, "", _text(to_text(value))) for name, value in result.items()]
-    note = f"votes: {result.tally}" if result.tally else ""
-    return _block(*outputs, _folded("Transcript", note, to_html(result.transcript), is_open=False))
+def result_to_html(outputs: Mapping[str, Any], turns: Sequence[Turn], tally: Tally | None) -> str:
+    """Show a result's outputs, with its transcript folded away."""
+    shown = [_folded(name, "", _text(to_text(value))) for name, value in outputs.items()]
+    note = f"votes: {tally}" if tally else ""
+    return _block(*shown, _folded("Transcript", note, to_html(turns), is_open=False))
 
 
-def roster_to_html(entries: Iterable[Entry]) -> str:
-    first, *members = entries
-
-    def shown(entry: Entry) -> str:
-        return _folded(entry.title, entry.note, _text(entry.text) + _drawn(entry.diagram), is_open=entry is first)
-
-    return _block(*map(shown, (first, *members)))
+def sections_to_html(sections: Iterable[Section]) -> str:
+    """Show the first section open, and fold the others."""
+    parts = [
+        _folded(section.title, section.note, _text(section.text) + _drawn(section.diagram), is_open=place == 0)
+        for place, section in enumerate(sections)
+    ]
+    return _block(*parts)
 
 
 def _turn(turn: Turn) -> str:

@@ -1,8 +1,7 @@
 """A run in a terminal."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from importlib import import_module
 
 from rich import box
 from rich.console import Console
@@ -10,11 +9,19 @@ from rich.table import Table
 from rich.text import Text
 
 from hmaw._util.text import clip, printable
+from hmaw.turns.turn import Turn
 from hmaw.views.diagram import Diagram
-from hmaw.views.facts import HEADINGS, contribution_rows, footer
+from hmaw.views.facts import HEADINGS, contribution_rows, footer, note_on
 
-if TYPE_CHECKING:
-    from hmaw.transcript import Transcript, Turn
+
+def show_run(turns: Sequence[Turn]) -> None:
+    """Print each turn and then the summary. In a notebook, display the transcript's HTML."""
+    if Console().is_jupyter:
+        import_module("IPython.display").display(turns)
+        return
+    for turn in turns:
+        print_section(turn.id, body_of(turn), note_on(turn))
+    print_summary(turns)
 
 
 def print_section(title: str, body: str, note: str = "", *, stderr: bool = False) -> None:
@@ -31,15 +38,15 @@ def body_of(turn: Turn, *, with_text: bool = True) -> str:
     return "\n".join(filter(None, [*(clip(" ".join(str(call).split()), 300) for call in turn.tool_calls), said]))
 
 
-def print_summary(transcript: Transcript, *, stderr: bool = False) -> None:
+def print_summary(turns: Sequence[Turn], *, stderr: bool = False) -> None:
     """Who spoke to whom, and each agent's part and cost."""
     console = Console(stderr=stderr)
     table = Table(*HEADINGS, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
     table.columns[0].overflow = "fold"
     for column in table.columns[1:]:
         column.justify = "right"
-    for row in contribution_rows(transcript):
+    for row in contribution_rows(turns):
         table.add_row(*map(Text, row))
-    print(Diagram.of_run(transcript).text(), end="\n\n", file=console.file)
+    print(Diagram.of_run(turns).text(), end="\n\n", file=console.file)
     console.print(table)
-    print(f"\n{footer(transcript)}", file=console.file)
+    print(f"\n{footer(turns)}", file=console.file)

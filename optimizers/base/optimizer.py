@@ -52,7 +52,7 @@ from hmaw.optimizers.core.splits import MIN_HOLDOUT, AvailableRows, Splits, avai
 from hmaw.optimizers.reports.optimization import Optimization
 from hmaw.privacy.own import stand_ins_for
 from hmaw.privacy.stand_ins import STAND_INS
-from hmaw.programs.predictors import agents_of, calls_per_query
+from hmaw.programs.predictors import agents_of, calls_per_query, prompt_texts
 from hmaw.programs.warmup import check_models, models_of, warm_up
 from hmaw.team import Team
 
@@ -199,7 +199,9 @@ class TeamOptimizer(Teleprompter):
         others = {name: each for name, each in {"challenger": job.challenger, "teacher": job.teacher}.items() if each}
         path = None if self.checkpoint is None else Path(self.checkpoint).expanduser()
         rows = job.rows + job.valset
-        stand_ins = None if self.keep_identifiers else stand_ins_for(team, rows, outputs_of(team, job.rows))
+        stand_ins = (
+            None if self.keep_identifiers else stand_ins_for(prompt_texts(team), rows, outputs_of(team, job.rows))
+        )
         with (
             STAND_INS.set(stand_ins, lm=getattr(team, "default_model", dspy.settings.lm)),
             beside(agent.own_model or dspy.settings.lm for agent in agents_of(team).values()),

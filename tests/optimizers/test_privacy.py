@@ -12,6 +12,7 @@ import hmaw
 from hmaw import teamfile, tracking
 from hmaw.optimizers import PromptOptimizer
 from hmaw.privacy.own import stand_ins_for
+from hmaw.programs.predictors import prompt_texts
 from hmaw.workshop import write_notes
 
 ADDRESS = r"\w+@[\w.]+\w"
@@ -82,7 +83,7 @@ def test_one_option_keeps_them(optimise):
 )
 def test_an_address_that_many_customers_are_given_is_the_user_s_own(address, senders, is_kept):
     rows = [dspy.Example(text=f"From c{n}@corp.com", reply=f"Dear c{n}@corp.com, try {address}.") for n in senders]
-    reply = stand_ins_for(hmaw.Single("text -> reply"), rows, ["reply"]).replace(rows[0]).reply
+    reply = stand_ins_for(prompt_texts(hmaw.Single("text -> reply")), rows, ["reply"]).replace(rows[0]).reply
     assert (address in reply) == is_kept
     assert "@corp.com" not in reply
 

@@ -158,6 +158,5 @@ def _write_reports(
 
 
 def _model_of(team: "Team") -> str:
-    from hmaw.team import runs_here
 
-    return team.default_model.model if runs_here(team) and team.default_model else "its own models"
+    return team.default_model.model if team.runs_here and team.default_model else "its own models"
