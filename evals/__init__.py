@@ -9,8 +9,8 @@ from hmaw.evals.evaluation import compare, evaluate
 from hmaw.evals.explanation import explain
 from hmaw.evals.metrics import exact_match
 from hmaw.evals.recorded import score
+from hmaw.evals.reports.comparison import Comparison, Evaluation
 from hmaw.evals.reports.explanation import Explanation
-from hmaw.evals.reports.results import Comparison, Evaluation
 from hmaw.evals.rows.customer import Customer
 from hmaw.evals.rows.workspace import Workspace
 from hmaw.evals.studies.report import StudyReport

@@ -20,7 +20,7 @@ from hmaw.evals.metrics import Metric
 from hmaw.evals.metrics.judged import models_of_metric
 from hmaw.evals.metrics.labelled import metric_for
 from hmaw.evals.recorded import source_of
-from hmaw.evals.reports.results import Comparison, Evaluation
+from hmaw.evals.reports.comparison import Comparison, Evaluation
 from hmaw.evals.reports.tracking import evaluation_entry, opening_entry, run_params
 from hmaw.evals.rows.examples import as_examples
 from hmaw.evals.rows.identity import are_among, are_learned, hashes_of

@@ -22,8 +22,8 @@ from hmaw.evals.evaluation import evaluate
 from hmaw.evals.metrics import Metric
 from hmaw.evals.metrics.grading import calls_of
 from hmaw.evals.metrics.labelled import metric_for
+from hmaw.evals.reports.comparison import Evaluation
 from hmaw.evals.reports.explanation import Explanation, explanation_entry
-from hmaw.evals.reports.results import Evaluation
 from hmaw.evals.reports.sections import failures_of
 from hmaw.evals.reports.tracking import opening_entry, run_params
 from hmaw.evals.rows.customer import customer_of, expected_calls

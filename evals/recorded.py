@@ -14,7 +14,7 @@ from hmaw.errors import InputError
 from hmaw.evals.benchmark import Benchmark
 from hmaw.evals.data.readers import Record, read_records
 from hmaw.evals.metrics.grading import Metric, calls_of
-from hmaw.evals.reports.results import Evaluation
+from hmaw.evals.reports.comparison import Evaluation
 from hmaw.evals.reports.source import Source
 from hmaw.evals.rows.examples import id_of
 from hmaw.evals.rows.odd_rows import left_out_beside

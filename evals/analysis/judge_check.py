@@ -13,7 +13,7 @@ from hmaw.evals.metrics import Metric, Preference, Rubric
 from hmaw.evals.metrics.grading import answer_of
 from hmaw.evals.metrics.judged import request_of
 from hmaw.evals.metrics.labelled import plain_words
-from hmaw.evals.reports.results import Comparison, Evaluation
+from hmaw.evals.reports.comparison import Comparison, Evaluation
 from hmaw.evals.reports.scores import gain_text
 from hmaw.evals.rows.examples import Row, labels_for
 from hmaw.evals.rows.identity import are_among, group_hash

@@ -9,10 +9,10 @@ from hmaw._util.text import clip, to_text
 from hmaw.errors import InputError, RunError
 from hmaw.evals.ci.baselines import Baseline
 from hmaw.evals.ci.conditions import Finding, above_floor, no_worse, why_members_failed
+from hmaw.evals.reports.comparison import Comparison, Evaluation, team_side_of
 from hmaw.evals.reports.completeness import why_incomplete
 from hmaw.evals.reports.export import row_record
 from hmaw.evals.reports.render.table import Table
-from hmaw.evals.reports.results import Comparison, Evaluation, team_side_of
 from hmaw.evals.reports.wording import rows_text
 from hmaw.evals.running.outcome import Outcome
 from hmaw.transcript import fields_as_text

@@ -19,8 +19,8 @@ from hmaw.errors import InputError, RunError
 from hmaw.evals.data.readers import Record, read_records
 from hmaw.evals.metrics.labelled import metric_for
 from hmaw.evals.recorded import source_of
+from hmaw.evals.reports.comparison import Comparison, Evaluation, team_side_of
 from hmaw.evals.reports.export import inputs_of
-from hmaw.evals.reports.results import Comparison, Evaluation, team_side_of
 from hmaw.evals.reports.source import Source
 from hmaw.evals.rows.examples import inputs_key
 from hmaw.evals.running.outcome import Outcome

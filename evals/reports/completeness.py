@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from hmaw.evals.reports.results import Comparison, Evaluation
+    from hmaw.evals.reports.comparison import Comparison, Evaluation
 
 MOST_LOST = 0.1  # The share of its rows that a run may lose to errors, and still count.
 

@@ -13,9 +13,9 @@ from hmaw._util.mlflow_store import key_for
 from hmaw.evals.blame.causes import Cause
 from hmaw.evals.blame.worth import Worth
 from hmaw.evals.reports.causes import CauseGroup
+from hmaw.evals.reports.comparison import Evaluation, groups_of
 from hmaw.evals.reports.render.page import Page, paragraph, section
 from hmaw.evals.reports.render.table import Table
-from hmaw.evals.reports.results import Evaluation, groups_of
 from hmaw.evals.reports.scores import gain_text, score_text
 from hmaw.evals.reports.tracking import evaluation_entry, with_interval
 from hmaw.evals.reports.wording import rows_text, seen_text

@@ -10,7 +10,7 @@ from hmaw.evals.running.outcome import Outcome
 from hmaw.usage import Usage, dollars
 
 if TYPE_CHECKING:
-    from hmaw.evals.reports.results import Evaluation
+    from hmaw.evals.reports.comparison import Evaluation
 
 
 class Scored(Protocol):

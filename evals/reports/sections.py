@@ -12,7 +12,7 @@ from hmaw.evals.reports.render.page import section
 from hmaw.evals.reports.render.rows import ROWS_SHOWN, moved
 
 if TYPE_CHECKING:
-    from hmaw.evals.reports.results import Evaluation
+    from hmaw.evals.reports.comparison import Evaluation
 
 
 def moves(before: "Evaluation", after: "Evaluation", most: int) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from hmaw.evals.reports.results import Comparison, Evaluation
+    from hmaw.evals.reports.comparison import Comparison, Evaluation
 
 
 def footnote(report: "Evaluation | Comparison", remark: str) -> str:

@@ -21,8 +21,8 @@ class Shortfall(NamedTuple):
 
 
 def shortfall_of(report: "Evaluation | Comparison") -> Shortfall | None:
+    from hmaw.evals.reports.comparison import Evaluation
     from hmaw.evals.reports.completeness import why_incomplete
-    from hmaw.evals.reports.results import Evaluation
 
     if reason := why_incomplete(report):
         return Shortfall(reason)

@@ -10,7 +10,7 @@ import dspy
 from hmaw._util.progress import counter
 from hmaw.errors import BudgetExceeded, InputError, RunError
 from hmaw.evals.metrics import Preference
-from hmaw.evals.reports.results import Comparison
+from hmaw.evals.reports.comparison import Comparison
 from hmaw.evals.rows.examples import Row, labels_for
 from hmaw.evals.running.outcome import Outcome
 from hmaw.evals.running.runner import Runner

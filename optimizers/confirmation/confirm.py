@@ -14,7 +14,7 @@ from hmaw._util.text import clip
 from hmaw.evals.analysis.judge_check import annotate, check_for, have_only_grown, rows_to_check
 from hmaw.evals.analysis.missing import why_missing
 from hmaw.evals.fingerprints import fingerprint
-from hmaw.evals.reports.results import Comparison
+from hmaw.evals.reports.comparison import Comparison
 from hmaw.evals.rows.identity import hashes_of
 from hmaw.members.provenance import OpenTest
 from hmaw.models.stores import freshness

@@ -10,7 +10,7 @@ import hmaw
 from hmaw.evals import compare, evaluate, load, load_conversations
 from hmaw.evals.analysis.judge_check import corrected
 from hmaw.evals.metrics import Rubric
-from hmaw.evals.reports.results import Evaluation
+from hmaw.evals.reports.comparison import Evaluation
 from hmaw.evals.running.outcome import Outcome
 from hmaw.judge import Judge, RubricJudge
 from hmaw.members.provenance import JudgeCheck, Rated
