@@ -37,7 +37,7 @@ from hmaw.models.limits.gate import Gate
 from hmaw.programs.predictors import agents_of
 from hmaw.programs.warmup import check_models, fetch_models
 from hmaw.teams import KINDS, Medprompt, options_of
-from hmaw.teams._parts.members import AGENT_OPTIONS
+from hmaw.teams._parts.roles import AGENT_OPTIONS
 from hmaw.tracking import runs
 
 MAX_CELLS = 100_000

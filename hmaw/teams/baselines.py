@@ -10,7 +10,7 @@ from hmaw.members.member import Member
 from hmaw.signatures import Signature, build, unused_name
 from hmaw.team import Team
 from hmaw.teams._parts.calling import ask, attempt, kept, only
-from hmaw.teams._parts.members import MemberBuilder, Members, RoleSpec
+from hmaw.teams._parts.roles import MemberBuilder, Members, RoleSpec
 from hmaw.teams.single import Single
 
 

@@ -13,7 +13,7 @@ from hmaw.members.member import Member
 from hmaw.signatures import Signature, build, typed, unused_name
 from hmaw.team import Team
 from hmaw.teams._parts.calling import FailedResult, ask, attempt, only, steers
-from hmaw.teams._parts.members import MAX_SIZE, MemberBuilder, Members, RoleSpec
+from hmaw.teams._parts.roles import MAX_SIZE, MemberBuilder, Members, RoleSpec
 from hmaw.teams._parts.voting_team import VotingTeam, count_votes, voted_outputs, warn_if_identical
 from hmaw.teams.decentralized import Decentralized
 from hmaw.teams.single import Solve

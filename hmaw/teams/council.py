@@ -12,7 +12,7 @@ from hmaw.members.member import Member
 from hmaw.signatures import Signature, build, typed, unused_name
 from hmaw.team import Team
 from hmaw.teams._parts.calling import FailedResult, ask, attempt, gather, kept, require_any, shuffled
-from hmaw.teams._parts.members import MemberBuilder, Members, RoleSpec, numbered
+from hmaw.teams._parts.roles import MemberBuilder, Members, RoleSpec, numbered
 from hmaw.teams._parts.voting_team import warn_if_identical
 from hmaw.teams.single import Solve
 from hmaw.transcript import Result

@@ -12,7 +12,7 @@ from hmaw.signatures import Signature, typed
 from hmaw.team import Team
 from hmaw.teams._parts.agreement import agreement_cue
 from hmaw.teams._parts.calling import ask, attempt, kept, only, output_named, require_any, steers
-from hmaw.teams._parts.members import MAX_ROUNDS, MemberBuilder, Members, RoleSpec
+from hmaw.teams._parts.roles import MAX_ROUNDS, MemberBuilder, Members, RoleSpec
 from hmaw.transcript import Result
 
 

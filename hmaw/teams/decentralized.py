@@ -13,7 +13,7 @@ from hmaw.prompting.protocols import Protocol
 from hmaw.signatures import Signature
 from hmaw.teams._parts.agreement import agreement_cue
 from hmaw.teams._parts.calling import ask, gather, require_any, words_of
-from hmaw.teams._parts.members import MAX_ROUNDS, Members, RoleSpec, numbered
+from hmaw.teams._parts.roles import MAX_ROUNDS, Members, RoleSpec, numbered
 from hmaw.teams._parts.voting_team import VotingTeam, warn_if_identical
 from hmaw.transcript import Result
 

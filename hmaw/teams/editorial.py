@@ -13,7 +13,7 @@ from hmaw.prompting.protocols import Protocol
 from hmaw.signatures import Signature, typed
 from hmaw.team import Team
 from hmaw.teams._parts.calling import FailedResult, ask, attempt, gather, kept, output_named
-from hmaw.teams._parts.members import MAX_ROUNDS, MemberBuilder, Members, RoleSpec, by_role
+from hmaw.teams._parts.roles import MAX_ROUNDS, MemberBuilder, Members, RoleSpec, by_role
 from hmaw.transcript import Result
 
 

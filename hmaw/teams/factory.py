@@ -11,7 +11,7 @@ from hmaw.errors import InputError
 from hmaw.signatures import Signature
 from hmaw.team import Team
 from hmaw.teams import KINDS, option_for, options_of
-from hmaw.teams._parts.members import AGENT_OPTIONS
+from hmaw.teams._parts.roles import AGENT_OPTIONS
 
 _FACTORS = ("size", "rounds", "protocol")
 _UNNAMED = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD, inspect.Parameter.POSITIONAL_ONLY)

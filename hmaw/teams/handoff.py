@@ -12,7 +12,7 @@ from hmaw.members.member import Member
 from hmaw.signatures import Signature, typed
 from hmaw.team import Team
 from hmaw.teams._parts.calling import FailedResult, all_but, ask, attempt, only, output_named
-from hmaw.teams._parts.members import MAX_ROUNDS, MemberBuilder, Members, RoleSpec
+from hmaw.teams._parts.roles import MAX_ROUNDS, MemberBuilder, Members, RoleSpec
 from hmaw.tools.lending import without_tools
 from hmaw.transcript import Result
 

@@ -17,7 +17,7 @@ from hmaw.prompting.protocols import Protocol
 from hmaw.signatures import Signature, bind, build, describe_outputs, instructions_of, unused_name
 from hmaw.team import Team
 from hmaw.teams._parts.calling import ask, briefing_of, steers, words_of
-from hmaw.teams._parts.members import Deliverable, MemberBuilder, Members, RoleSpec, by_role
+from hmaw.teams._parts.roles import Deliverable, MemberBuilder, Members, RoleSpec, by_role
 from hmaw.teams._parts.titles import CHAINS, MAX_DEPTH
 from hmaw.transcript import Result
 

@@ -7,7 +7,7 @@ import dspy
 from hmaw.members.member import Member
 from hmaw.signatures import Signature
 from hmaw.teams._parts.calling import ask
-from hmaw.teams._parts.members import Members, RoleSpec, numbered
+from hmaw.teams._parts.roles import Members, RoleSpec, numbered
 from hmaw.teams._parts.voting_team import VotingTeam, warn_if_identical
 from hmaw.teams.single import Solve
 

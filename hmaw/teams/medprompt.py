@@ -21,7 +21,7 @@ from hmaw.programs.predictors import prompt_texts
 from hmaw.signatures import Signature
 from hmaw.teams._parts.calling import FailedResult, attempt, only, shuffled
 from hmaw.teams._parts.choices import Choices
-from hmaw.teams._parts.members import MAX_SIZE, RoleSpec, numbered
+from hmaw.teams._parts.roles import MAX_SIZE, RoleSpec, numbered
 from hmaw.teams._parts.voting_team import VotingTeam, warn_if_identical
 from hmaw.teams.single import Solve
 from hmaw.transcript import Result

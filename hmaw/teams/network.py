@@ -12,7 +12,7 @@ from hmaw.prompting.protocols import Protocol
 from hmaw.signatures import Signature, typed
 from hmaw.team import Team
 from hmaw.teams._parts.calling import FailedResult, all_but, ask, attempt, output_named, steers
-from hmaw.teams._parts.members import MAX_ROUNDS, MemberBuilder, Members, RoleSpec, checked_size
+from hmaw.teams._parts.roles import MAX_ROUNDS, MemberBuilder, Members, RoleSpec, checked_size
 from hmaw.teams._parts.specialists import Solver, specialists
 from hmaw.transcript import Result
 

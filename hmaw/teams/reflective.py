@@ -11,7 +11,7 @@ from hmaw.prompting.protocols import Protocol
 from hmaw.signatures import Signature
 from hmaw.team import Team
 from hmaw.teams._parts.calling import FailedResult, all_but, ask, attempt, steers
-from hmaw.teams._parts.members import MAX_ROUNDS, MemberBuilder, Members, RoleSpec
+from hmaw.teams._parts.roles import MAX_ROUNDS, MemberBuilder, Members, RoleSpec
 from hmaw.teams.single import Solve
 
 

@@ -11,7 +11,7 @@ from hmaw.prompting.protocols import Protocol
 from hmaw.signatures import Signature
 from hmaw.team import Team
 from hmaw.teams._parts.calling import FailedResult, ask, attempt, kept
-from hmaw.teams._parts.members import MemberBuilder, Members, RoleSpec, checked_size
+from hmaw.teams._parts.roles import MemberBuilder, Members, RoleSpec, checked_size
 from hmaw.teams._parts.specialists import Solver, specialists
 from hmaw.transcript import Result
 

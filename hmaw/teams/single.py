@@ -8,7 +8,7 @@ from hmaw.members.member import Member
 from hmaw.signatures import Signature
 from hmaw.team import Team
 from hmaw.teams._parts.calling import ask
-from hmaw.teams._parts.members import MemberBuilder, Members, RoleSpec
+from hmaw.teams._parts.roles import MemberBuilder, Members, RoleSpec
 
 
 class Solve(dspy.Signature):

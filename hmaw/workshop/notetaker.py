@@ -16,7 +16,7 @@ from hmaw.models.apis.failures import is_bad_reply, is_row_level
 from hmaw.models.factory import as_lm
 from hmaw.privacy.stand_ins import StandIns
 from hmaw.prompting.notes import LONGEST, Notes
-from hmaw.workshop.conversation import lines_of
+from hmaw.workshop.lines import lines_of
 
 MOST = 3  # From one call.
 LINE_LIMIT, CONVERSATION_LIMIT = 4000, 16_000  # Characters that the model is shown.

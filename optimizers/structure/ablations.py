@@ -19,7 +19,7 @@ from hmaw.teams import (
     Single,
     option_for,
 )
-from hmaw.teams._parts.members import by_name
+from hmaw.teams._parts.roles import by_name
 from hmaw.teams._parts.voting_team import are_replicas
 
 # Where each kind keeps the members that it could do without.

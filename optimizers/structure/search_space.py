@@ -12,7 +12,7 @@ from hmaw.optimizers.core.candidate import Candidate
 from hmaw.optimizers.core.replicas import groups_in, title_of
 from hmaw.team import Team
 from hmaw.teams import KINDS, Hierarchy, kind_named, option_for, options_of, sampling_for
-from hmaw.teams._parts.members import AGENT_OPTIONS
+from hmaw.teams._parts.roles import AGENT_OPTIONS
 
 _INHERITED = ("equivalent", "vote_on", "guidance_tokens")  # From the student, by the designs that take them.
 

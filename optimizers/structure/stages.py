@@ -14,7 +14,7 @@ from hmaw.optimizers.structure.search_space import Space, TeamSpec
 from hmaw.stats import gain_p_value
 from hmaw.team import Team
 from hmaw.teams import Single
-from hmaw.teams._parts.members import MAX_SIZE
+from hmaw.teams._parts.roles import MAX_SIZE
 
 VARYING_SHARE, TUNING_SHARE = 0.2, 0.2  # Of the search's calls. Each stage also gets what the one before leaves.
 LEVEL = 0.2  # A finalist gives way to a version of itself that passes a paired test at this level.

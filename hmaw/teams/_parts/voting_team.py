@@ -17,7 +17,7 @@ from hmaw.prompting.protocols import Protocol
 from hmaw.signatures import Signature, build, choices_of, typed, unused_name
 from hmaw.team import Team
 from hmaw.teams._parts.calling import FailedResult, ask, attempt, gather, require_any, shuffled
-from hmaw.teams._parts.members import MemberBuilder, Members, RoleSpec
+from hmaw.teams._parts.roles import MemberBuilder, Members, RoleSpec
 from hmaw.transcript import Result, Transcript
 
 VOTE_OPTIONS = ("weights", "equivalent", "vote_on", "free_text", "shared", "stop_early")

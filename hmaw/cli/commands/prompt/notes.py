@@ -51,7 +51,7 @@ def notes(
     from hmaw.cli.commands.prompt import sources
     from hmaw.programs.warmup import fetch_models
     from hmaw.workshop import NoteTaker, write_notes
-    from hmaw.workshop.conversation import lines_of
+    from hmaw.workshop.lines import lines_of
     from hmaw.workshop.notetaker import prompt_in
 
     if team and prompt is not None:
