@@ -113,7 +113,7 @@ def retest(run: OptimizationRun, seed: dspy.Module, challenger: dspy.Module) -> 
 
 
 def _changes(seed: dspy.Module, challenger: dspy.Module) -> dict[str, Change]:
-    """In the instructions and the demonstrations of the agents that both have."""
+    """Return the changes to the instructions and demonstrations of the agents that both teams have."""
     before, after = agents_of(seed), agents_of(challenger)
     pairs = {name: (before[name], after[name]) for name in after if name in before}
     return {

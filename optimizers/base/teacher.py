@@ -12,6 +12,7 @@ from hmaw.errors import BudgetExceeded, InputError, RunError
 from hmaw.evals.metrics import Preference
 from hmaw.evals.reports.comparison import Comparison
 from hmaw.evals.rows.examples import Row, labels_for
+from hmaw.evals.rows.identity import row_key
 from hmaw.evals.running.outcome import Outcome
 from hmaw.evals.running.runner import Runner
 from hmaw.models.factory import as_lm
@@ -33,7 +34,7 @@ ENOUGH_LABELLED = 20  # With so many labelled rows to confirm on, the teacher's 
 
 
 def as_teacher(teacher: Teacher, student: dspy.Module) -> dspy.Module:
-    """A copy of a team that keeps its own default model, or the student with every agent on a teaching model."""
+    """Return a copy of a teaching team, or a copy of the student with every agent on a teaching model."""
     if isinstance(teacher, dspy.Module):
         program = copy_of(teacher)
         default = None if dspy.settings.lm else getattr(teacher, "default_model", None)
@@ -56,7 +57,7 @@ def rows_to_teach(max_calls: int | None, scale: int, calls: int) -> int:
 
 
 def with_teacher_paid(plan: Plan, max_calls: int | None, prices: tuple[float, float] | None) -> Plan:
-    """A student's plan, with its teacher's calls added to the budget, and the teacher's `prices` by their share."""
+    """Add the teacher's calls to a student's plan, and blend in the teacher's `prices`."""
     own, total = plan.call_prices, plan.max_calls + plan.teacher_calls
     share = plan.teacher_calls / total
     blended = own and prices and (min(own[0], prices[0]), (1 - share) * own[1] + share * prices[1])
@@ -73,11 +74,11 @@ def with_teacher(plan: Plan, splits: Splits, outputs: list[str], most: int, call
     holdout = labelled if len(labelled) >= ENOUGH_LABELLED else splits.holdout
     holdout = holdout[: min(plan.confirmation_rows, max(MIN_HOLDOUT, most // 2))]
     searched = splits.validation + splits.train
-    studied = {id(row) for row in searched[: 2 * len(splits.validation)]}
-    wanted = [row for row in searched if id(row) in studied or not is_labelled(row)]
+    studied = {row_key(row) for row in searched[: 2 * len(splits.validation)]}
+    wanted = [row for row in searched if row_key(row) in studied or not is_labelled(row)]
     taught = holdout + wanted[: max(0, most - len(holdout))]
-    answered = set(map(id, taught))
-    kept = _rebalanced(splits, [row for row in searched if id(row) in answered or is_labelled(row)], holdout)
+    answered = set(map(row_key, taught))
+    kept = _rebalanced(splits, [row for row in searched if row_key(row) in answered or is_labelled(row)], holdout)
     if kept is None:
         fewest = int((MIN_HOLDOUT + 2 * (MIN_TRAIN + MIN_VALIDATION)) * calls / CALLS_SHARE)
         raise InputError(f"max_calls is too small for the teacher to label enough rows. Allow at least {fewest}.")
@@ -87,8 +88,8 @@ def with_teacher(plan: Plan, splits: Splits, outputs: list[str], most: int, call
 
 def _rebalanced(splits: Splits, searched: list[dspy.Example], holdout: list[dspy.Example]) -> Splits | None:
     """The splits with only these rows left, or None if those are too few to search on."""
-    given = set(map(id, splits.validation))
-    count = sum(id(row) in given for row in searched) if splits.is_fixed else min(len(given), len(searched) // 2)
+    given = set(map(row_key, splits.validation))
+    count = sum(row_key(row) in given for row in searched) if splits.is_fixed else min(len(given), len(searched) // 2)
     if count < min(MIN_VALIDATION, len(given)) or len(searched) - count < MIN_TRAIN:
         return None
     return replace(splits, train=searched[count:], validation=searched[:count], holdout=holdout)
@@ -108,10 +109,10 @@ def teach(run: OptimizationRun, teacher: dspy.Module, student: dspy.Module) -> N
     order = run.rng.sample(splits.taught, len(splits.taught))  # A ceiling must leave some rows of each kind.
     with counter("The teacher answers", len(order), evaluator.shown) as advance:
         (answers,) = runner.run([teacher], order, advance)
-    runs = {id(each.example): _with_label(each, outputs) for each in answers if not each.is_lost}
+    runs = {row_key(each.example): _with_label(each, outputs) for each in answers if not each.is_lost}
 
     def usable(rows: Sequence[dspy.Example]) -> list[dspy.Example]:
-        labelled = [runs[id(row)].example if id(row) in runs else row for row in rows]
+        labelled = [runs[row_key(row)].example if row_key(row) in runs else row for row in rows]
         return [row for row in labelled if labels_for(outputs, row)]
 
     validation = usable(splits.validation)
@@ -126,7 +127,7 @@ def teach(run: OptimizationRun, teacher: dspy.Module, student: dspy.Module) -> N
     if missed := len(order) - sum(each.prediction is not None for each in runs.values()):
         warnings.warn(f"The teacher gave no answer to {missed} of its {len(order)} rows.", stacklevel=2)
     run.splits = kept
-    evaluator.taught = {id(each.example): each for each in _scored(run, list(runs.values()), outputs)}
+    evaluator.taught = {row_key(each.example): each for each in _scored(run, list(runs.values()), outputs)}
 
 
 def is_taught(row: dspy.Example) -> bool:
@@ -135,7 +136,7 @@ def is_taught(row: dspy.Example) -> bool:
 
 
 def _with_label(outcome: Outcome, outputs: list[str]) -> Outcome:
-    """A teacher with one output of another name answers for the student's one."""
+    """Label a row with the teacher's answer, unless it has a label. A lone output may have another name."""
     prediction = outcome.prediction
     if prediction is None or labels_for(outputs, outcome.example):
         return outcome
@@ -148,26 +149,26 @@ def _with_label(outcome: Outcome, outputs: list[str]) -> Outcome:
 
 
 def _scored(run: OptimizationRun, runs: list[Outcome], outputs: list[str]) -> list[Outcome]:
-    """By the metric, where the label is not the teacher's own. A judge's preference needs no label."""
+    """Score the teacher's runs by the metric, except those whose label is the teacher's own answer."""
     metric = run.evaluator.metric
     runs = [each for each in runs if labels_for(outputs, each.example)]
     open_runs = [each for each in runs if each.prediction is not None]
     open_runs = [each for each in open_runs if isinstance(metric, Preference) or not is_taught(each.example)]
     rows, predictions = [each.example for each in open_runs], [each.prediction for each in open_runs]
     grades = Runner(metric, run.evaluator.gate, proven=True).score(rows, predictions, lambda: None)
-    scores = dict.fromkeys(map(id, rows)) | {id(each.example): each.score for each in grades}
-    return [replace(each, score=scores.get(id(each.example), each.score)) for each in runs]
+    scores = dict.fromkeys(map(row_key, rows)) | {row_key(each.example): each.score for each in grades}
+    return [replace(each, score=scores.get(row_key(each.example), each.score)) for each in runs]
 
 
 def against_teacher(run: OptimizationRun, student: dspy.Module, margin: float) -> Distillation | None:
-    """On the rows that were kept back. The student's answers in the confirmation are not paid for again."""
+    """Compare the student with its teacher on the holdout, reusing the confirmation's answers."""
     taught = run.evaluator.taught
-    rows = [row for row in run.splits.holdout if id(row) in taught]
+    rows = [row for row in run.splits.holdout if row_key(row) in taught]
     if not rows or run.stop_reason == "interrupted":
         return None
     (ours,) = Runner(run.evaluator.metric, run.limits, proven=True).run([student], rows)
     run.tested += [each.example for each in ours]
-    comparison = Comparison.of(ours, [taught[id(each.example)] for each in ours])
+    comparison = Comparison.of(ours, [taught[row_key(each.example)] for each in ours])
     if comparison is None:
         return None
     is_agreement = any(map(is_taught, rows)) and not isinstance(run.evaluator.metric, Preference)

@@ -5,6 +5,7 @@ from collections import Counter
 import dspy
 
 from hmaw.evals.analysis.classes import Choice, choice_of, figures_by_class
+from hmaw.evals.rows.identity import RowKey, row_key
 from hmaw.evals.rows.sampling import classes_of
 from hmaw.evals.running.outcome import Outcome
 from hmaw.optimizers.confirmation.samples import Samples
@@ -24,12 +25,12 @@ def collapses(run: OptimizationRun, samples: Samples, team: dspy.Module, calls_p
     labels = {output: [_label_of(row, output) for row in holdout] for output in outputs_of(team, holdout)}
     outputs = [output for output, values in labels.items() if classes_of(values)]
     before, after = samples.sides()
-    met = {id(row.example) for row in after}
-    more: dict[int, dspy.Example] = {}
+    met = {row_key(row.example) for row in after}
+    more: dict[RowKey, dspy.Example] = {}
     for output in outputs:
-        waiting = [(row, label) for row, label in zip(holdout, labels[output], strict=True) if id(row) not in met]
+        waiting = [(row, label) for row, label in zip(holdout, labels[output], strict=True) if row_key(row) not in met]
         for doubted in _in_doubt(Counter(labels[output]), _choices(before, output), _choices(after, output)):
-            more |= {id(row): row for row in [row for row, label in waiting if label == doubted][:ROWS_EACH]}
+            more |= {row_key(row): row for row in [row for row, label in waiting if label == doubted][:ROWS_EACH]}
     if rows := list(more.values())[: run.calls_left // calls_per_row]:
         extra_before, extra_after = samples.aside(rows)
         before, after = before + extra_before, after + extra_after
@@ -48,7 +49,7 @@ def _in_doubt(sizes: Counter[str], before: list[Choice], after: list[Choice]) ->
 
 
 def _collapsed(before: list[Choice], after: list[Choice]) -> list[str]:
-    """A seed that gives one class to every row has all its recall. The F1 tells that from a loss."""
+    """Describe each collapsed class. Its F1 must fall too, since a seed that guesses one class has all its recall."""
     was, now, rows = _found(before), _found(after), Counter(each.label for each in before)
     old, new = figures_by_class(before), figures_by_class(after)
     return [
@@ -64,7 +65,7 @@ def _label_of(row: dspy.Example, output: str) -> str:
 
 
 def _choices(rows: list[Outcome], output: str) -> list[Choice]:
-    """Where several outputs make one score, a row that is wrong may still have this one right."""
+    """Return each row's label and answer for one output. A failed row may still have this output right."""
     choices = [choice_of(row, output) for row in rows]
     return [
         Choice(each.label, each.label) if row.prediction is not None and each.answer is None else each

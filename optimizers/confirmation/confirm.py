@@ -119,7 +119,7 @@ def confirm(
 
 
 def _tries_of(run: OptimizationRun, seed: dspy.Module, margin: float | None) -> Tries:
-    """An optimisation within a larger measurement, such as a study, ships nothing and stands alone."""
+    """Return the earlier tries. A run within a study ships nothing, and so counts none."""
     name = None if freshness.current() else fingerprint(subject_of(seed, seed, run), margin is None)
     return Tries(name, hashes_of(run.splits.holdout, getattr(seed, "signature", None)))
 
@@ -149,7 +149,7 @@ def _heed_guards_and_judge(result: Confirmation, run: OptimizationRun, samples: 
 
 
 def _draw_until_settled(run: OptimizationRun, samples: Samples, test: SequentialTest, rows: Rows) -> None:
-    """A batch holds whole groups, because the test bets on a group at a time. An objective takes every row."""
+    """Run batches of whole groups until the test is settled. Under an objective, run every row."""
     groups = [list(members) for _, members in groupby(rows, group_key)][::-1]
     with counter("Confirming", len(rows), run.evaluator.shown) as advance:
         while groups and not (test.is_settled and samples.has_run) and not samples.runner.exhausted:

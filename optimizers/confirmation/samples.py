@@ -11,8 +11,9 @@ from hmaw.agent import configured_model
 from hmaw.evals.analysis.missing import at_worst, filled
 from hmaw.evals.analysis.objectives import Objective
 from hmaw.evals.reports.comparison import Comparison, Evaluation, groups_of
+from hmaw.evals.rows.identity import RowKey, row_key
 from hmaw.evals.running.outcome import Outcome
-from hmaw.evals.running.runner import Runner
+from hmaw.evals.running.runner import Runner, is_replayable
 from hmaw.members.provenance import Pair
 from hmaw.optimizers.core.candidate import copy_of
 from hmaw.optimizers.core.evaluator import Rows, mean_score
@@ -29,7 +30,7 @@ def is_sampled(team: dspy.Module) -> bool:
     """Whether hmaw can draw another answer to one query."""
     agents = agents_of(team).values()
     settings = ((agent.own_model or configured_model()).kwargs | agent.settings for agent in agents)
-    return all(agent.runs_here for agent in agents) and any(each.get("temperature") != 0 for each in settings)
+    return is_replayable(team) and any(each.get("temperature") != 0 for each in settings)
 
 
 class Samples:
@@ -50,8 +51,8 @@ class Samples:
         self._sides = [(seed, seed_samples), (challenger, 1)]
         self._earlier = earlier
         self._objective = run.evaluator.goal.objective if run.evaluator.goal else None
-        self._runs: list[dict[int, list[Outcome]]] = [defaultdict(list), defaultdict(list)]  # By the row's identity.
-        self._first_gains: dict[int, float] = {}  # Likewise, for the rows that either side finished at once.
+        self._runs: list[dict[RowKey, list[Outcome]]] = [defaultdict(list), defaultdict(list)]
+        self._first_gains: dict[RowKey, float] = {}  # For the rows that either side finished at once.
 
     @property
     def has_run(self) -> bool:
@@ -63,7 +64,7 @@ class Samples:
 
     @property
     def missing(self) -> list[Outcome]:
-        """For each row that counts and that either side misses in some sample, one such outcome."""
+        """One missing outcome for each counted row that has any."""
         rows = ([run for side in self._runs for run in side[key] if run.is_missing] for key in self._first_gains)
         return [runs[0] for runs in rows if runs]
 
@@ -87,7 +88,7 @@ class Samples:
         rows = [self._row(key, scale) for key in self._first_gains]
         return [before for before, _ in rows], [after for _, after in rows]
 
-    def _row(self, key: int, scale: Interval) -> tuple[Outcome, Outcome]:
+    def _row(self, key: RowKey, scale: Interval) -> tuple[Outcome, Outcome]:
         before = _averaged([filled(run, scale[1]) for run in self._runs[0][key]])
         after = _averaged([filled(run, scale[0]) for run in self._runs[1][key]])
         if before.prediction is None and before.error and before.score:
@@ -106,9 +107,9 @@ class Samples:
         results = self.runner.run([team for _, team in entrants], rows, advance)
         for (side, _), runs in zip(entrants, results, strict=True):
             for run in runs:
-                self._runs[side][id(run.example)].append(run)
+                self._runs[side][row_key(run.example)].append(run)
         if draws.start == 0:
-            self._note_first_gains([id(run.example) for run in results[0]])
+            self._note_first_gains([row_key(run.example) for run in results[0]])
 
     def aside(self, rows: Rows) -> tuple[list[Outcome], list[Outcome]]:
         """Run both sides once on rows that are no part of the test, and return them as `sides` does."""
@@ -116,15 +117,15 @@ class Samples:
         pairs = [pair for new, old in zip(after, before, strict=True) if (pair := at_worst(new, old))]
         return [old for _, old in pairs], [new for new, _ in pairs]
 
-    def _note_first_gains(self, keys: list[int]) -> None:
-        """A row that both sides miss favours neither, and is left out."""
+    def _note_first_gains(self, keys: list[RowKey]) -> None:
+        """Record each row's first gain. A row that both sides miss favours neither, and is left out."""
         for key in keys:
             if not all(run.is_missing for side in self._runs for run in side[key]):
                 before, after = self._row(key, AT_WORST)
                 self._first_gains[key] = (after.score or 0) - (before.score or 0)
 
     def comparison(self) -> Comparison | None:
-        """Its rows are this run's. Its scores and its gain also count the missing ones, and any earlier run's."""
+        """Compare the sides on this run's rows. The scores also count missing rows, and those of earlier runs."""
         before, after = ([_averaged(runs) for runs in side.values()] for side in self._runs)
         found = Comparison.of(after, before)
         if found is None or not self.has_run:
@@ -152,7 +153,7 @@ def _scored(side: Evaluation, scores: list[float], groups: list[int]) -> Evaluat
 
 
 def _sample(team: dspy.Module, number: int) -> dspy.Module:
-    """A copy that draws its own replies. Number 0 is the team itself."""
+    """Return a copy of the team that samples its own replies. Number 0 is the team itself."""
     if number:
         team = copy_of(team)
         for agent in agents_of(team).values():

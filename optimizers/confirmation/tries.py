@@ -59,7 +59,7 @@ def share_of(number: int) -> float:
 
 
 def _read(path: Path | None) -> Iterator[Try]:
-    """A line that a killed run left torn is passed over."""
+    """Read the recorded tries, skipping any line that a killed run left incomplete."""
     with suppress(OSError):
         for line in path.read_bytes().splitlines() if path else ():
             with suppress(TypeError, ValueError):

@@ -15,6 +15,7 @@ from hmaw._util.progress import counter, say
 from hmaw.errors import BudgetExceeded, InputError, OutOfTime
 from hmaw.evals.metrics.grading import Metric, calls_of
 from hmaw.evals.rows.examples import inputs_for
+from hmaw.evals.rows.identity import RowKey, row_key
 from hmaw.evals.running.outcome import Outcome
 from hmaw.evals.running.replay import Replayer
 from hmaw.evals.running.runner import Runner, is_replayable
@@ -41,11 +42,11 @@ class CandidateEvaluator:
         self._replayer = Replayer(self.runner)
         self.goal: Goal | None = None
         self.log: Callable[[int, Mapping[str, float]], None] = lambda *_: None  # Adds a point to the run's curves.
-        self.taught: dict[int, Outcome] = {}  # A teacher's runs, by the row's identity.
+        self.taught: dict[RowKey, Outcome] = {}  # A teacher's runs.
         self.outcomes: list[Outcome] = []  # Of every candidate, oldest first.
         self.lost_rows = 0
-        self._runs: dict[int, dict[Candidate, Outcome]] = defaultdict(dict)  # By the row's identity.
-        self._replays: dict[int, list[Outcome]] = defaultdict(list)
+        self._runs: dict[RowKey, dict[Candidate, Outcome]] = defaultdict(dict)
+        self._replays: dict[RowKey, list[Outcome]] = defaultdict(list)
         self._teams: dict[dspy.Module, _Costs] = {}
 
     @property
@@ -55,15 +56,15 @@ class CandidateEvaluator:
     def run(
         self, candidates: Iterable[Candidate], rows: Rows, title: str = "Racing", calls: int | None = None
     ) -> dict[Candidate, list[Outcome]]:
-        """Each candidate's outcomes on `rows`. All the new runs go at once. `calls` replaces the estimate of those."""
+        """Return each candidate's outcomes on `rows`. `calls` replaces the estimate of what the new runs cost."""
         candidates = list(candidates)
         # One candidate's rows go together, so that a server's prefix cache holds its prompt.
         self.run_apart(dict.fromkeys(candidates, rows), title, calls)
-        return {each: [self._runs[id(row)][each] for row in rows] for each in candidates}
+        return {each: [self._runs[row_key(row)][each] for row in rows] for each in candidates}
 
     def run_apart(self, rows: Mapping[Candidate, Rows], title: str, calls: int | None = None) -> None:
         """Run each candidate on rows of its own, all at once."""
-        jobs = [(each, row) for each, own in rows.items() for row in own if each not in self._runs[id(row)]]
+        jobs = [(each, row) for each, own in rows.items() for row in own if each not in self._runs[row_key(row)]]
         if not jobs:
             return
         self.require(calls or sum(self.cost(each, own) for each, own in rows.items()))
@@ -90,13 +91,13 @@ class CandidateEvaluator:
         if self.runner.exhausted:
             raise self.runner.exhausted
         for replay in filter(None, replays):
-            self._replays[id(replay.example)].append(replay)
+            self._replays[row_key(replay.example)].append(replay)
         return replays
 
     def _record(self, candidate: Candidate, row: dspy.Example, outcome: Outcome) -> None:
         if self.goal:
             outcome = replace(outcome, merit=self.goal.merit(outcome))
-        self._runs[id(row)][candidate] = outcome
+        self._runs[row_key(row)][candidate] = outcome
         self.outcomes.append(outcome)
         self._costs(candidate).note(outcome)
         self.lost_rows += outcome.is_lost
@@ -110,15 +111,15 @@ class CandidateEvaluator:
                 runs.update({each: replace(run, merit=goal.merit(run)) for each, run in runs.items()})
 
     def runs_on(self, row: dspy.Example) -> dict[Candidate, Outcome]:
-        return self._runs[id(row)]
+        return self._runs[row_key(row)]
 
     def every_run_on(self, row: dspy.Example) -> list[Outcome]:
         """A row's replays, and then every candidate's outcome on it."""
-        return [*self._replays[id(row)], *self._runs[id(row)].values()]
+        return [*self._replays[row_key(row)], *self._runs[row_key(row)].values()]
 
     def outcomes_of(self, candidate: Candidate, rows: Iterable[dspy.Example]) -> list[Outcome]:
         """The outcomes that `candidate` has on any of `rows` so far."""
-        return [runs[candidate] for row in rows if (runs := self._runs.get(id(row))) and candidate in runs]
+        return [runs[candidate] for row in rows if (runs := self._runs.get(row_key(row))) and candidate in runs]
 
     def calls_per_row(self, candidate: Candidate) -> int:
         """The most that a whole run of its team has taken, or before any, what the team says."""
@@ -129,7 +130,7 @@ class CandidateEvaluator:
         costs, changes = self._costs(candidate), dict[Candidate, list[str]]()
         total = 0
         for row in rows:
-            if candidate not in (runs := self._runs[id(row)]):
+            if candidate not in (runs := self._runs[row_key(row)]):
                 for other in runs.keys() - changes.keys():
                     changes[other] = candidate.differences(other)
                 kin = [other for other in runs if other.team is candidate.team]

@@ -89,7 +89,7 @@ class Goal:
         self._mistakes = [self._answered(row, other) for row, other in zip(mixed, mixed[1:] + mixed[:1], strict=True)]
 
     def _answered(self, row: dspy.Example, like: dspy.Example) -> Outcome:
-        """`row`, answered with the labels of `like`."""
+        """Return the outcome of answering `row` with the labels of `like`."""
         answer = labels_for(self._outputs, like)
         return Outcome(row, dspy.Prediction(answer), float(answer == labels_for(self._outputs, row)))
 

@@ -61,7 +61,7 @@ class Plan:
 
     @property
     def calls_per_pair(self) -> int:
-        """To confirm on one row."""
+        """The calls to run both the seed and the challenger on one row."""
         return 2 * self.calls_per_row
 
     @property
@@ -76,7 +76,7 @@ class Plan:
 
     @property
     def candidates(self) -> int:
-        """About how many can be tried. One costs about two validations: to find mistakes, and to test its edits."""
+        """The rough number of candidates that can be tried. Each costs about two validations."""
         runs = (self.search_calls - self.teacher_calls) / self.search_calls_per_row
         return max(1, int(runs / (2 * self.validation_rows)))
 
@@ -174,7 +174,7 @@ def call_prices(teams: Iterable[dspy.Module], rows: Sequence[dspy.Example]) -> t
 
 
 def rows_for(runs: float, rows: int) -> int:
-    """How many of the search's `rows` to choose by. More `runs` buy both more candidates and a surer choice."""
+    """Return the size of the validation set, where the search has these `rows` and can pay for these `runs`."""
     return max(
         MIN_VALIDATION, int(min(runs / FEWEST_VALIDATIONS, 2 * math.sqrt(max(0, runs)), rows * VALIDATION_SHARE))
     )
@@ -205,5 +205,5 @@ def allocate_budget(blank: Plan, available: AvailableRows, confirm_rows: int | N
 
 
 def least_search_calls(plan: Plan, validation_rows: int) -> int:
-    """A search must score the seed, find a mistake, and write and score one candidate."""
+    """Return the calls to score the seed, find a mistake, and write and score one candidate."""
     return (2 * validation_rows + 2 * MIN_TRAIN) * plan.search_calls_per_row + 1

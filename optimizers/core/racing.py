@@ -23,7 +23,7 @@ def race(
     survivors: Callable[[Results], list[Candidate]],
     next_risk: int = 0,
 ) -> tuple[list[Candidate], Results]:
-    """Those that last to the end, and everyone's outcomes for as long as they lasted.
+    """Return the entrants that last to the end, and everyone's outcomes for as long as they lasted.
 
     After each rung, which ends at that many rows, `survivors` names those that go on, the best first. The worst are
     dropped too if their next rung would leave too few calls for the first to finish. A lone survivor runs to the rung

@@ -14,7 +14,7 @@ Group = tuple[str, ...]  # Agents that are given one and the same change.
 
 
 def groups_in(seed: Candidate) -> list[Group]:
-    """Agents with one prompt and one kind of turn go together. Those that the user made different stay so."""
+    """Group the agents that have the same prompt and the same kind of turn."""
     agents = agents_of(seed.team)
     groups: list[list[str]] = []
     for name in seed:
@@ -26,7 +26,7 @@ def groups_in(seed: Candidate) -> list[Group]:
 
 
 def proxy_team(team: dspy.Module) -> dspy.Module:
-    """A copy whose votes have as few replicas as they can, or `team` itself if it has none to spare."""
+    """Return a copy whose votes have as few replicas as possible, or `team` itself if it has none to spare."""
     smaller = copy_of(team)
     for member in [smaller, *(member for _, member in named_members(smaller))]:
         if isinstance(member, Team) and type(member) in KINDS.values():  # A subclass may count on them all.

@@ -74,7 +74,7 @@ class OptimizationRun:
             self.evaluator.note(f"resuming: {journal.spent.calls:,} calls are paid for, and are not sent again")
 
     def _count_reused(self, usage: Usage) -> None:
-        """An earlier run's request counts against the ceilings only once this run has used its reply."""
+        """Count an earlier run's request against the ceilings, now that this run has used its reply."""
         self.limits.count(usage)
         self.evaluator.gate.count(usage)
 

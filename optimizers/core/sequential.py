@@ -106,7 +106,7 @@ def _lower_bound(gains: list[float], groups: list[int]) -> float:
 
 
 def _log_wealth(gains: list[float], groups: list[int], mean: float) -> float:
-    """Of bettors who begin with 1, and bet on each group that the true gain is above `mean`.
+    """Return the log wealth of bettors who begin with 1, and bet on each group that the true gain is above `mean`.
 
     If it is not, the chance that their mean wealth ever reaches w is at most 1 / w.
     """
@@ -121,12 +121,12 @@ def _log_wealth(gains: list[float], groups: list[int], mean: float) -> float:
 
 
 def _are_bounded(gains: list[float]) -> bool:
-    """A metric that gives negative scores leaves no safe stake, so its test never ends early."""
+    """Whether the scores allow a safe bet. A metric with negative scores does not, so its test never ends early."""
     return all(round(abs(gain), 9) <= 1 for gain in gains)
 
 
 def rows_to_show(gain: float, significance: float) -> int:
-    """About how many independent rows confirm this gain four times in five, between prompts that differ as is usual."""
+    """Estimate the independent rows that confirm this gain four times in five."""
     factor = _power_factor(significance * LOOK_SHARES[0])
     return _rounded_up(factor**2 * (USUAL_DISAGREEMENT + gain) / gain**2)
 
@@ -142,6 +142,6 @@ def _power_factor(level: float) -> float:
 
 
 def _rounded_up(rows: float) -> int:
-    """To two significant figures."""
+    """Round up to two significant figures."""
     step = 10 ** max(0, int(math.log10(rows)) - 1)
     return math.ceil(rows / step) * step

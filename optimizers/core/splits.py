@@ -18,6 +18,7 @@ from hmaw.evals.rows.identity import (
     group_of,
     position,
     row_hash,
+    row_key,
     with_alike_grouped,
 )
 from hmaw.evals.rows.sampling import stratified
@@ -63,7 +64,7 @@ class AvailableRows:
         return self.ends[-1] / len(self.ends) if self.ends else 1.0
 
     def holdout_size(self, most: int | None, whole: bool = False) -> int:
-        """How many rows to keep back, in whole groups. With `whole`, the search needs none of them."""
+        """Return the number of rows to hold out, in whole groups. With `whole`, the search needs none of them."""
         spare = len(self.rows) - (0 if whole else _search_minimum(bool(self.given)))
         wanted = min(spare if whole else self.test_side, spare, spare if most is None else most)
         if len(self.ends) < MIN_HOLDOUT or self.ends[MIN_HOLDOUT - 1] > spare:
@@ -89,7 +90,7 @@ class AvailableRows:
 def available_rows(
     team: dspy.Module, trainset: list[dspy.Example], valset: list[dspy.Example], rng: random.Random
 ) -> AvailableRows:
-    """A row's side depends only on the row and its like. One that `team` has learned from is never kept back."""
+    """Order the rows for holding out. That depends only on the rows, and on which of them `team` has met."""
     signature, seen = getattr(team, "signature", None), set[str]()
     grouped = with_alike_grouped([*trainset, *valset], signature)
     trainset, valset = grouped[: len(trainset)], grouped[len(trainset) :]
@@ -105,17 +106,17 @@ def available_rows(
     learned = are_learned(rows, team)
     tested = are_among(rows, provenance_of(team).tested, signature)
     ranks = {
-        id(row): (is_learned or group_of(row) in chosen_by, place >= cut, is_tested)
+        row_key(row): (is_learned or group_of(row) in chosen_by, place >= cut, is_tested)
         for row, place, is_learned, is_tested in zip(rows, positions, learned, tested, strict=True)
     }
-    rows.sort(key=lambda row: ranks[id(row)])
-    untouched = [row for row in rows if not ranks[id(row)][0]]
+    rows.sort(key=lambda row: ranks[row_key(row)])
+    untouched = [row for row in rows if not ranks[row_key(row)][0]]
     ends = list(accumulate(len(list(members)) for _, members in groupby(untouched, group_key)))
-    return AvailableRows(rows, given, ends, sum(not ranks[id(row)][1] for row in untouched))
+    return AvailableRows(rows, given, ends, sum(not ranks[row_key(row)][1] for row in untouched))
 
 
 def distinct(team: dspy.Module, rows: list[dspy.Example], seen: set[str]) -> list[dspy.Example]:
-    """By position, one of each set of near-duplicates that is not yet `seen`. The rows' order does not matter."""
+    """Return one row of each set of near-duplicates that is not yet `seen`, whatever the rows' order."""
     signature, fresh = getattr(team, "signature", None), []
     if rows:
         inputs_for(team, rows[0])  # Refuse rows that the team cannot read.
@@ -153,7 +154,7 @@ def _check_count(rows: int, with_overlap: int, has_valset: bool) -> None:
 def make_splits(
     team: dspy.Module, available: AvailableRows, train: int, validation: int, holdout: int, rng: random.Random
 ) -> Splits:
-    """So many rows of each kind. Those to choose by come from `available.given`, if there are any."""
+    """Take the given number of rows for each part. The validation set comes from the user's, if there is one."""
     rest = _with_groups_together(stratified(outputs_of(team, available.rows), available.rows[holdout:], rng))
     if available.given:
         return Splits(rest[:train], available.given[:validation], available.rows[:holdout], is_fixed=True)
@@ -167,13 +168,13 @@ def make_splits(
 
 def _with_groups_together(rows: list[dspy.Example]) -> list[dspy.Example]:
     firsts: dict[str | int, int] = {}
-    places = {id(row): firsts.setdefault(group_key(row), len(firsts)) for row in rows}
-    return sorted(rows, key=lambda row: places[id(row)])
+    places = {row_key(row): firsts.setdefault(group_key(row), len(firsts)) for row in rows}
+    return sorted(rows, key=lambda row: places[row_key(row)])
 
 
 def group_key(row: dspy.Example) -> str | int:
-    """Among distinct rows, one with no group stands alone."""
-    return group_of(row) or id(row)
+    """Return a key for the row's group. A row with no group is a group of its own."""
+    return group_of(row) or row_key(row)
 
 
 def outputs_of(team: dspy.Module, rows: Sequence[dspy.Example]) -> list[str]:

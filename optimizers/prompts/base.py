@@ -159,7 +159,7 @@ class PromptOptimizer(TeamOptimizer):
         return self._search_until_outage(search)
 
     def _search_until_outage(self, search: SearchState) -> str:
-        """A dead reflector is an error, unless raising it would throw away a candidate that has been paid for."""
+        """Run the search. A dead reflector is an error, unless a better candidate has been paid for already."""
         try:
             reason = self.search(Search(search)) or "finished"
         except ReflectorDown as outage:

@@ -17,6 +17,7 @@ from itertools import zip_longest
 import dspy
 
 from hmaw.errors import BudgetExceeded, OutOfTime
+from hmaw.evals.rows.identity import RowKey, row_key
 from hmaw.evals.rows.sampling import class_of
 from hmaw.evals.running.outcome import Outcome
 from hmaw.optimizers.core.evaluator import Rows, is_failure
@@ -67,7 +68,7 @@ class Loop:
         self._tools = ToolWriter(search)
         self._demos = demos and Demonstrator(search, self._examples, demos)
         self._asked = Counter[Group]()
-        self._studied = Counter[int]()  # By the row's identity.
+        self._studied = Counter[RowKey]()
         self._mended: Rows = []
 
     def run(self, patience: int | None) -> str:
@@ -78,7 +79,8 @@ class Loop:
         if not search.is_perfect:
             with search.evaluator.keeping(0):
                 self._read_rows()
-        reason, size = "budget", len(search.validation)
+        reason = "budget"
+        size = len(search.validation)
         kept_runs = 2 * size if search.has_improved and search.runs_left >= AMPLE_VALIDATIONS * size else 0
         with search.evaluator.keeping(kept_runs * search.evaluator.calls_per_row(search.best.candidate)):
             reason = self._run_rounds(patience)
@@ -137,7 +139,7 @@ class Loop:
         race_calls = race_rows * search.evaluator.calls_per_row(search.best.candidate)
         search.evaluator.require(len(groups) + race_rows)  # A change to the last agent alone costs a call a row.
         self._asked.update(groups)
-        self._studied.update(map(id, rows))
+        self._studied.update(map(row_key, rows))
         with search.evaluator.keeping(len(groups) + race_calls):
             self._labels.correct(groups, failures)
         cases = {group: self._cases_for(group, failures) for group in groups}
@@ -158,13 +160,13 @@ class Loop:
         fresh = [row for row in search.not_demonstrated(search.train) if not self._has_run(row)]
         fresh.sort(key=lambda row: bool(search.evaluator.runs_on(row)))
         floor = 2 * search.runs_left // 3  # A third of what is left may go on a longer look.
-        while fresh and sum(id(each.example) not in self._studied for each in self._open_failures()) < FAILURES_SOUGHT:
+        while fresh and sum(not self._studies_of(each) for each in self._open_failures()) < FAILURES_SOUGHT:
             count = min(size, 4 * FAILURES_SOUGHT, (search.runs_left - size - 1) // 2)
             if count < 1 or (search.runs_left <= floor and (self._open_failures() or self._validation_failures())):
                 break
             self._labels.note_successes(search.run(search.best.candidate, fresh[:count], "Looking for mistakes"))
             del fresh[:count]
-        failures = sorted(self._open_failures(), key=lambda failure: self._studied[id(failure.example)])
+        failures = sorted(self._open_failures(), key=self._studies_of)
         failures = failures[: max(1, min(2 * FAILURES_SOUGHT, search.runs_left - size - 2))]
         failures += self._validation_failures()[: max(0, FAILURES_SOUGHT - len(failures))]
         if fresh and not failures and not search.is_perfect:
@@ -174,8 +176,12 @@ class Loop:
     def _validation_failures(self) -> list[Outcome]:
         """Return at most half of the best team's failures there, so that the others can still show a gain."""
         failures = [] if self._search.is_fixed else self._open_failures(self._search.validation)
-        failures.sort(key=lambda failure: self._studied[id(failure.example)])
+        failures.sort(key=self._studies_of)
         return failures[: (len(failures) + 1) // 2]
+
+    def _studies_of(self, failure: Outcome) -> int:
+        """Return the number of rounds that this failure's row has prompted."""
+        return self._studied[row_key(failure.example)]
 
     def _has_run(self, row: dspy.Example) -> bool:
         return self._search.best.candidate in self._search.evaluator.runs_on(row)
@@ -188,7 +194,7 @@ class Loop:
     def _open_failures(self, rows: Rows | None = None) -> list[Outcome]:
         """The best team's failures that may still teach something, by default on the training rows."""
         failures = self._known_failures(self._search.train if rows is None else rows)
-        return [failure for failure in failures if self._studied[id(failure.example)] < STUDIES]
+        return [failure for failure in failures if self._studies_of(failure) < STUDIES]
 
     def _by_priority(self, outcomes: Sequence[Outcome]) -> list[Group]:
         """Rank the groups that took part by their blame. Blame is a guess, so those that were asked less move up."""

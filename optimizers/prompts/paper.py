@@ -118,7 +118,7 @@ def _batches(search: SearchState, size: int) -> Iterator[Rows]:
 
 
 def _draw_parent(search: SearchState, pool: list[Trial]) -> Trial:
-    """From those that do best on some validation row, the more often the more such rows they have."""
+    """Draw a trial from the Pareto front, weighted by the validation rows on which it does best."""
     from gepa.gepa_utils import select_program_candidate_from_pareto_front as draw
 
     fronts = {}

@@ -13,7 +13,7 @@ ASKS = 5  # For each suggestion wanted, since the sampler may repeat itself.
 
 
 def suggest(search: SearchState, count: int, offers: Sequence[Candidate] = ()) -> list[Candidate]:
-    """Up to `count` untried combinations of the parts of the trials so far, and of any further `offers`.
+    """Suggest up to `count` untried combinations of the parts of earlier trials and of the `offers`.
 
     They come from a TPE sampler that is told how each trial fared.
     """

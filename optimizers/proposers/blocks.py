@@ -12,6 +12,7 @@ from hmaw._util.text import clip
 from hmaw.agent import Agent
 from hmaw.errors import InputError
 from hmaw.evals.rows.examples import inputs_for, labels_for
+from hmaw.evals.rows.identity import RowKey, row_key
 from hmaw.evals.rows.ratings import comment_of, feedback_on
 from hmaw.evals.running.outcome import Outcome
 from hmaw.models.gated import through
@@ -79,7 +80,7 @@ class BlockWriter:
         self._proposer = proposer
         self._minibatch = minibatch
         self._most_added = 0  # The most new lines in any one reply.
-        self._read: dict[Group, set[int]] = defaultdict(set)  # The rows that each group's writer has been shown.
+        self._read: dict[Group, set[RowKey]] = defaultdict(set)  # The rows that each group's writer has been shown.
 
     def propose(self, failures: Mapping[Group, Sequence[Outcome]]) -> list[Proposal]:
         """Ask about every group at once. The user's proposer is asked only where there are failures."""
@@ -128,19 +129,19 @@ class BlockWriter:
     def _examples_for(self, group: Group) -> list[Case]:
         """Choose examples that the group's writer has not seen: its own if it has many, and else the whole team's."""
         search, read = self._search, self._read[group]
-        rows = [row for row in search.train if id(row) not in read] or search.train
-        unread = set(map(id, rows))
-        own = [example for example in self._examples.of(group) if id(example.row) in unread]
-        solved = {id(example.row) for example in own}
+        rows = [row for row in search.train if row_key(row) not in read] or search.train
+        unread = set(map(row_key, rows))
+        own = [example for example in self._examples.of(group) if row_key(example.row) in unread]
+        solved = {row_key(example.row) for example in own}
         if not search.writes_answer(group) or not own:
-            others = (row for row in rows if id(row) not in solved and labels_for(search.outputs, row))
+            others = (row for row in rows if row_key(row) not in solved and labels_for(search.outputs, row))
             team_s = [_team_s_example(search, row) for row in islice(others, MOST_COMPARED)]
             own = own if len(own) >= min(MOST_EXAMPLES, len(team_s)) else own + team_s
         commented = [Solved(row, inputs_for(search.team, row), {}) for row in rows if comment_of(row)]
         chosen = commented[: MOST_EXAMPLES // 2] + covering(own, MOST_EXAMPLES)
         room = int(EXAMPLES_SHARE * search.reflector.room)
         batch = next(evidence.batches(chosen, partial(_as_case, search.agents[group[0]]), room, MOST_EXAMPLES), [])
-        read.update(id(example.row) for example, _ in batch)
+        read.update(row_key(example.row) for example, _ in batch)
         return [case for _, case in sorted(batch, key=lambda pair: str(pair[0].outputs))]
 
     def _attempts(self, name: str) -> list[str]:

@@ -83,7 +83,7 @@ class Phrases:
 
 
 def _phrases_in(text: str) -> Iterator[str]:
-    """Its words, and the pairs of them that no punctuation parts."""
+    """Yield a text's words, and the pairs of words with no punctuation between them."""
     text = text[:CHARACTERS_READ].lower()
     words = list(_WORD.finditer(text))
     yield from (word[0] for word in words)

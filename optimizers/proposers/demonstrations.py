@@ -52,7 +52,7 @@ def bootstrapped_set(search: SearchState, group: Group, outcomes: Sequence[Outco
 
 
 def successes(outcomes: Sequence[Outcome]) -> list[Outcome]:
-    """Under a graded metric no run may be perfect, and then those near the best will do."""
+    """Return the perfect runs. Under a graded metric there may be none, so those near the best count too."""
     best = max((outcome.score or 0 for outcome in outcomes), default=0)
     return [run for run in outcomes if best > 0 and (run.score or 0) >= min(PERFECT, 0.9 * best)]
 
@@ -73,12 +73,12 @@ def room_for(search: SearchState, agent: str) -> int:
 
 
 def takes_demonstrations(search: SearchState, agent: str) -> bool:
-    """In a conversation, they would pass for the agent's own turns."""
+    """Whether an agent can be shown any. In a conversation, they would pass for its own turns."""
     return not conversation_input(search.agents[agent].signature)
 
 
 def _agrees(outputs: dict[str, Any], run: Outcome) -> bool:
-    """A team can be right in spite of a member that answered otherwise, and that is no example to follow."""
+    """Whether a turn agrees with the team's answer. One that was outvoted is no example to follow."""
     final = dict(run.prediction.items()) if run.prediction else {}
     final.pop("reasoning", None)
     is_answer = bool(final) and outputs.keys() >= final.keys()
@@ -91,7 +91,7 @@ def _in_layers(groups: list[list[T]]) -> list[T]:
 
 
 def _finished(search: SearchState, agent: str, demos: list[dspy.Example]) -> Demos:
-    """Those that fit, shuffled, so that a model cannot take their order for a pattern."""
+    """Return the demonstrations that fit, shuffled so that a model cannot take their order for a pattern."""
     kept, size, room = [], 0, room_for(search, agent) if takes_demonstrations(search, agent) else 0
     for demo in demos:
         if size + (length := size_of(demo)) <= room:
@@ -101,7 +101,7 @@ def _finished(search: SearchState, agent: str, demos: list[dspy.Example]) -> Dem
 
 
 def size_of(demo: dspy.Example | dict[str, Any]) -> int:
-    """In characters."""
+    """Return a demonstration's size in characters."""
     attachments: dict[str, dspy.Type] = {}
     text = sum(len(str(without_media(value, attachments))) for value in demo.values())
     return text + MEDIA_TOKENS * CHARACTERS_PER_TOKEN * len(attachments)

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from hmaw.evals.rows.identity import row_key
 from hmaw.evals.running.outcome import Outcome
 from hmaw.optimizers.core.evaluator import Rows
 from hmaw.optimizers.core.replicas import Group
@@ -53,9 +54,9 @@ class Demonstrator:
             self._rounds[group] += 1
             runs = self._runs_to_learn_from(group)
             labelled = self._labelled(group)
-            known = {id(example.row) for example in labelled}
+            known = {row_key(example.row) for example in labelled}
             turns = [turn for run in successes(runs) for turn in own_turns(search, group, run)[:1]]
-            if pool := self._pool(group, labelled + [turn for turn in turns if id(turn.row) not in known]):
+            if pool := self._pool(group, labelled + [turn for turn in turns if row_key(turn.row) not in known]):
                 return [pool]
             if search.best.candidate[group[0]].pool:
                 continue
@@ -87,11 +88,11 @@ class Demonstrator:
         ]
 
     def _runs_to_learn_from(self, group: Group) -> list[Outcome]:
-        """A teacher's runs, where its agent of this name wrote all that this one writes. Else the best team's."""
+        """Return a teacher's runs, if it has an agent like this one, and otherwise the best team's."""
         search = self._search
         if not self._options.most_bootstrapped:
             return []
         outputs = search.agents[group[0]].predict.signature.output_fields.keys()
-        taught = filter(None, (search.evaluator.taught.get(id(row)) for row in search.learnable))
+        taught = filter(None, (search.evaluator.taught.get(row_key(row)) for row in search.learnable))
         alike = [run for run in taught if any(turn.outputs.keys() >= outputs for turn in run.transcript.by(group[0]))]
         return alike or search.evaluator.outcomes_of(search.best.candidate, search.learnable)

@@ -14,6 +14,7 @@ import dspy
 
 from hmaw._util.text import normalise, sentences, to_text
 from hmaw.chat.media import without_media
+from hmaw.evals.rows.identity import row_key
 from hmaw.evals.rows.sampling import classes_of
 from hmaw.optimizers.core.replicas import Group
 from hmaw.optimizers.core.splits import group_key
@@ -67,7 +68,7 @@ class _Topic:
     is_key: bool
 
     def lesson(self, description: str, found: Sequence[object]) -> str:
-        """Its line of the instructions, with the phrases or values that counting `found`.
+        """Write the topic's line of the instructions, with the phrases or values that were `found` by counting.
 
         A label's line gives the condition first and the label last, which a small model follows more often.
         """
@@ -87,8 +88,8 @@ class _Topic:
 
 def described(search: SearchState, group: Group, examples: Sequence[Solved]) -> Iterator[Proposal | None]:
     """Yield two blocks, to try in turn. The first adds what counting shows. It may mislead, so the second lacks it."""
-    training = set(map(id, search.train))
-    examples = [example for example in examples if id(example.row) in training][:MOST_COUNTED]
+    training = set(map(row_key, search.train))
+    examples = [example for example in examples if row_key(example.row) in training][:MOST_COUNTED]
     topics = _topics(search, group[0], examples)
     own, block = search.ownership.split(search.seed[group[0]].instructions)
     descriptions = _descriptions(search, group[0], topics, own)
@@ -148,7 +149,7 @@ def _request(search: SearchState, agent: str, topic: _Topic, examples: list[Solv
 
 
 def _description_in(search: SearchState, reply: Reply, own: str) -> str:
-    """A small model may repeat part of the request before the opening that it was asked for."""
+    """Extract the description from a reply, in which a small model may first repeat the request."""
     text = reply.whole_lines
     opening = _OPENING.search(text)
     first_paragraph = text[opening.start() if opening else 0 :].partition("\n\n")[0]

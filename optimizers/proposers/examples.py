@@ -15,6 +15,7 @@ from pydantic.fields import FieldInfo
 
 from hmaw.evals.blame.choices import words_in
 from hmaw.evals.rows.examples import inputs_for, labels_for, right_answer
+from hmaw.evals.rows.identity import RowKey, row_key
 from hmaw.evals.running.runner import replayable
 from hmaw.members.member import record_run
 from hmaw.models.limits.interception import Withheld, intercepting, withhold
@@ -49,7 +50,7 @@ class Examples:
         self._labels = labels
         self._program = replayable(search.seed.program)
         self._answers: dict[Group, list[tuple[dspy.Example, Outputs]]] = {}
-        self._rehearsals: dict[int, dict[str, dict[str, Any]]] = {}
+        self._rehearsals: dict[RowKey, dict[str, dict[str, Any]]] = {}
 
     def of(self, group: Group) -> list[Solved]:
         """Return the group's examples, on the rows that may be learned from."""
@@ -74,22 +75,22 @@ class Examples:
     def _labelled_turns(self, group: Group) -> list[Solved]:
         search, labels = self._search, self._labels.found[group]
         examples = []
-        for row in (row for row in search.learnable if id(row) in labels):
+        for row in (row for row in search.learnable if row_key(row) in labels):
             turns = (search.credit.first_turn(group, run) for run in search.evaluator.every_run_on(row))
             inputs = self._reached(group, row) or next((turn.inputs for turn in turns if turn), {})
             if inputs:
-                examples.append(Solved(row, inputs, labels[id(row)]))
+                examples.append(Solved(row, inputs, labels[row_key(row)]))
         return examples
 
     def _reached(self, group: Group, row: dspy.Example) -> dict[str, Any]:
         """What the group reads when the team rehearses a row. Nothing if it is not reached, or no choice is known."""
         found = self._labels.found
-        if self._labels.choices and id(row) not in self._rehearsals and len(self._rehearsals) < MOST_REHEARSED:
-            labelled = [each for each in self._labels.choices if id(row) in found[each]]
-            given = {name: found[each][id(row)] for each in labelled for name in self._search.credit.members(each)}
+        if self._labels.choices and row_key(row) not in self._rehearsals and len(self._rehearsals) < MOST_REHEARSED:
+            labelled = [each for each in self._labels.choices if row_key(row) in found[each]]
+            given = {name: found[each][row_key(row)] for each in labelled for name in self._search.credit.members(each)}
             if given:
-                self._rehearsals[id(row)] = _rehearse(self._program, inputs_for(self._search.team, row), given)
-        read = self._rehearsals.get(id(row), {})
+                self._rehearsals[row_key(row)] = _rehearse(self._program, inputs_for(self._search.team, row), given)
+        read = self._rehearsals.get(row_key(row), {})
         return next((read[name] for name in self._search.credit.members(group) if name in read), {})
 
 

@@ -15,6 +15,7 @@ import dspy
 from hmaw._util.text import normalise, to_text
 from hmaw.evals.blame.choices import choices_for, values_of
 from hmaw.evals.rows.examples import labels_for
+from hmaw.evals.rows.identity import RowKey, row_key
 from hmaw.evals.rows.sampling import class_of, classes_of
 from hmaw.evals.running.outcome import Outcome
 from hmaw.evals.running.runner import is_replayable
@@ -27,7 +28,7 @@ from hmaw.transcript import Turn
 from hmaw.turns.replay import text_outputs
 
 Outputs = dict[str, Any]
-Labels = dict[int, Outputs]  # By the row's identity.
+Labels = dict[RowKey, Outputs]
 
 ROWS_PER_REQUEST, MOST_REQUESTS = 120, 4  # For the reflector's guesses at one agent's choices.
 NAMED_SHARE = 0.8  # If so many right answers each name one choice, the reflector is not asked.
@@ -63,7 +64,7 @@ class AgentLabels:
         self._search = search
         self._groups = [group for group in search.groups if self._can_label(group)]
         self._unhelpful = set() if asks_reflector else set(self._groups)  # The reflector is not asked about these.
-        self._tried: dict[tuple[Group, int], list[Any]] = defaultdict(list)
+        self._tried: dict[tuple[Group, RowKey], list[Any]] = defaultdict(list)
         for group in self._groups:
             fields = search.agents[group[0]].signature.output_fields
             values = {name: values_of(field.annotation) for name, field in fields.items()}
@@ -92,7 +93,7 @@ class AgentLabels:
             gains = self._gains_of(changes)
             for (run, _, outputs), gain in zip(changes, gains, strict=True):
                 if gain > 0:
-                    self.found[group][id(run.example)] = outputs
+                    self.found[group][row_key(run.example)] = outputs
             if group not in self.choices and max(gains, default=0) <= 0:
                 self._unhelpful.add(group)
 
@@ -102,7 +103,7 @@ class AgentLabels:
             for run in (run for run in outcomes if (run.score or 0) >= PERFECT):
                 turn = self._search.credit.first_turn(group, run)
                 if turn and name in turn.outputs:
-                    self.found[group].setdefault(id(run.example), {name: turn.outputs[name]})
+                    self.found[group].setdefault(row_key(run.example), {name: turn.outputs[name]})
 
     def _can_label(self, group: Group) -> bool:
         search = self._search
@@ -117,7 +118,7 @@ class AgentLabels:
             answer = normalise(labels_for(self._search.outputs, row))
             named = [value for value, pattern in patterns if pattern.search(answer)]
             if len(named) == 1:
-                guesses[id(row)] = {name: named[0]}
+                guesses[row_key(row)] = {name: named[0]}
         return guesses if len(guesses) >= NAMED_SHARE * len(rows) else {}
 
     def _asked(self, group: Group, rows: Rows) -> Labels:
@@ -150,7 +151,9 @@ class AgentLabels:
             for (run, _, outputs), gain in zip(changes, self._gains_of(changes), strict=True):
                 if gain > 0:
                     right[class_of(search.outputs, run.example)].append(outputs[name])
-        return {id(row): {name: right[label][0]} for row, label in zip(rows, classes, strict=True) if label in right}
+        return {
+            row_key(row): {name: right[label][0]} for row, label in zip(rows, classes, strict=True) if label in right
+        }
 
     def _ask(self, group: Group, batches: Sequence[Sequence[tuple[dspy.Example, Case]]]) -> Labels:
         search = self._search
@@ -167,7 +170,7 @@ class AgentLabels:
         for batch, reply in zip(batches, search.reflector.ask(requests), strict=True):
             for number, value in self._values_in(group, reply).items():
                 if 1 <= number <= len(batch):
-                    labels[id(batch[number - 1][0])] = {name: value}
+                    labels[row_key(batch[number - 1][0])] = {name: value}
         return labels
 
     def _values_in(self, group: Group, reply: Reply | None) -> dict[int, Any]:
@@ -182,7 +185,7 @@ class AgentLabels:
         search = self._search
         changes = []
         for run in search.best.outcomes:
-            turn, guess = search.credit.first_turn(group, run), guesses.get(id(run.example))
+            turn, guess = search.credit.first_turn(group, run), guesses.get(row_key(run.example))
             if turn and guess and _differs(turn, guess):
                 changes.append((run, turn, guess))
         changes.sort(key=lambda change: -(change[0].score or 0))  # Harm can show only where there is a score to lose.
@@ -195,11 +198,11 @@ class AgentLabels:
         name, _ = self.choices[group]
         changes = []
         for run, turn in turns:
-            tried = self._tried[group, id(run.example)]
+            tried = self._tried[group, row_key(run.example)]
             values = choices_for(self._search.agents[turn.agent], turn, run).get(name, [])
             untried = [value for value in values if value != turn.outputs[name] and value not in tried]
             untried.sort(key=lambda value: value in taken)
-            if untried and id(run.example) not in self.found[group]:
+            if untried and row_key(run.example) not in self.found[group]:
                 tried.append(untried[0])
                 changes.append((run, turn, {name: untried[0]}))
         return changes
@@ -210,7 +213,7 @@ class AgentLabels:
         if not (turns and self._text_output(group)):
             return []
         written = self._ask(group, [[(run.example, evidence.case(self._search, group, run)) for run, _ in turns]])
-        return [(run, turn, written[id(run.example)]) for run, turn in turns if id(run.example) in written]
+        return [(run, turn, written[row_key(run.example)]) for run, turn in turns if row_key(run.example) in written]
 
     def _text_output(self, group: Group) -> str:
         return "".join(text_outputs(self._search.agents[group[0]].signature)[-1:])

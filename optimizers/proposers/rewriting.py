@@ -86,16 +86,16 @@ class Rewriter:
         self._tried: dict[str, set[str]] = defaultdict(set)
 
     def reflect(self, parent: Candidate, group: Group, outcomes: Sequence[Outcome]) -> ProposalRequest:
-        """From the group's part in `outcomes`."""
+        """Ask for instructions from the group's part in `outcomes`."""
         cases = [evidence.case(self._search, group, outcome, with_blame=False) for outcome in outcomes]
         return self._request(Rewrite, parent, group, cases=evidence.numbered(cases))
 
     def propose(self, parent: Candidate, group: Group, rows: Rows) -> ProposalRequest:
-        """From the group's place in the team, and examples of the task."""
+        """Ask for instructions from the group's place in the team, and from examples of the task."""
         return self._request(Propose, parent, group, examples=[evidence.example(self._search, row) for row in rows])
 
     def infer(self, parent: Candidate, group: Group, rows: Rows) -> ProposalRequest:
-        """From the inputs and labels of `rows` alone. Rows with no labels say too little for that."""
+        """Ask for instructions from the inputs and labels of `rows` alone. With no labels, ask as `propose` does."""
         signature = Infer if labels_for(self._search.outputs, rows[0]) else Propose
         return self._request(signature, parent, group, examples=[evidence.example(self._search, row) for row in rows])
 
@@ -105,7 +105,7 @@ class Rewriter:
         return replace(proposal, request=replace(proposal.request, inputs={"current_instructions": written}))
 
     def write(self, proposals: Sequence[ProposalRequest]) -> list[Candidate]:
-        """Each parent with its group's new instructions, where those are worth trying. All are asked for at once."""
+        """Send all the requests at once, and return a candidate for each reply that is worth trying."""
         replies = self._search.reflector.ask([proposal.request for proposal in proposals])
         children = []
         for proposal, reply in zip(proposals, replies, strict=True):

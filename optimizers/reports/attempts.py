@@ -25,7 +25,7 @@ class Change:
 
     @property
     def diff(self) -> str:
-        """Of the instructions and any tool descriptions, in unified form."""
+        """The unified diff of the instructions and any tool descriptions."""
         return "\n".join(self.diffs) or unified(self.instructions_before, self.instructions_after)
 
     @property

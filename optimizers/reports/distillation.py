@@ -33,7 +33,7 @@ class Distillation:
 
     @property
     def p_value(self) -> float:
-        """Of the test that the student loses less than the margin."""
+        """The p-value of the test that the student loses less than the margin."""
         ours, theirs = self.comparison.team.rows, self.comparison.against.rows
         gains = [(student.score or 0) - (teacher.score or 0) for student, teacher in zip(ours, theirs, strict=True)]
         return loss_p_value(gains, self.margin, groups_of(ours))
@@ -58,7 +58,7 @@ class Distillation:
 
     @property
     def queries_to_pay_back(self) -> int | None:
-        """After so many, the student has saved what the optimisation cost. None if it saves nothing."""
+        """The queries after which the student has saved what the optimisation cost. None if it saves nothing."""
         student, teacher = self.costs.values()
         saving = teacher[self.unit] - student[self.unit]
         return math.ceil(round(getattr(self.spent, self.unit) / saving, 6)) if saving > 0 else None

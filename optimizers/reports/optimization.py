@@ -109,7 +109,7 @@ class Optimization(Page):
 
     @property
     def curve(self) -> list[tuple[int, float]]:
-        """For each candidate scored on all the validation rows, the search's nominal calls until then and its score."""
+        """The calls spent and the score, for each candidate that ran on the whole validation set."""
         return [(each.calls, each.score) for each in self.candidates if each.score is not None]
 
     @property
@@ -131,7 +131,7 @@ class Optimization(Page):
 
     @property
     def lessons(self) -> list[Lesson]:
-        """Those that led to the challenger, oldest first, each with the cases that taught it."""
+        """The lessons that led to the challenger, oldest first, each with the cases that taught it."""
         if self.challenger is None:
             return []
         found: list[Lesson] = []
@@ -293,7 +293,7 @@ class Optimization(Page):
         return shown
 
     def __getstate__(self) -> dict[str, Any]:
-        """A pickle holds no rows, because a program's report is pickled with it."""
+        """Leave the rows out of a pickle, because a program's report is pickled with it."""
         attempts = [
             replace(each, lessons=tuple(replace(lesson, cases=()) for lesson in each.lessons))
             for each in self.candidates

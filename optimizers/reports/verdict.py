@@ -14,7 +14,7 @@ FOR_REVIEW = ("promising", "held", "undecided")  # These keep the seed, and leav
 
 
 def verdict_on(comparison: Confirmation | None, significance: float, margin: float | None = None) -> str:
-    """On a challenger that was ahead in the search, or, with a `margin`, one that need only lose less than that."""
+    """Return the verdict on a challenger. With a `margin`, it need only lose less than that."""
     if comparison is None:
         return "promising"
     if comparison.objection:

@@ -12,6 +12,7 @@ from hmaw.agent import Agent
 from hmaw.chat.media import without_media
 from hmaw.evals.blame import FINDINGS, best_of
 from hmaw.evals.rows.examples import inputs_for, labels_for
+from hmaw.evals.rows.identity import row_key
 from hmaw.evals.rows.ratings import feedback_on
 from hmaw.evals.running.outcome import Outcome
 from hmaw.models.embedded.weights import CHECKPOINTS
@@ -40,7 +41,7 @@ def identity(search: SearchState, parent: Candidate, name: str) -> dict[str, str
 
 
 def context(search: SearchState, parent: Candidate, group: Group) -> dict[str, str]:
-    """Its `identity`, and its `neighbours`."""
+    """Return the agent's `identity`, and a description of its `neighbours`."""
     return identity(search, parent, group[0]) | {"neighbours": _neighbours(search, parent, group)}
 
 
@@ -139,7 +140,7 @@ def case(search: SearchState, group: Group, outcome: Outcome, with_blame: bool =
     better = with_blame and best_of(search.evaluator.every_run_on(outcome.example), outcome)
     if better and (theirs := better.transcript.by(agent)) and theirs[-1].outputs != own[-1].outputs:
         lines.append(f"In a run that went better, {agent} wrote: {clip(_said(theirs[-1]), TEAMMATE_LIMIT)}")
-    taught = search.evaluator.taught.get(id(outcome.example))
+    taught = search.evaluator.taught.get(row_key(outcome.example))
     if taught and (taught.score or 0) > (outcome.score or 0):
         turns = (taught.transcript.by(agent) or taught.transcript)[-TURNS_SHOWN:]
         lines += [
@@ -189,7 +190,7 @@ def _links(transcript: Transcript) -> list[tuple[str, str]]:
 
 
 def _without_repeats(inputs: Mapping[str, Any], earlier: dict[str, str]) -> dict[str, Any]:
-    """A long text that an `earlier` turn of the case read is named, and not shown again. New ones are noted there."""
+    """Replace each long text that an `earlier` turn read by its name, and add new ones to `earlier`."""
     texts = {name: value for name, value in inputs.items() if isinstance(value, str) and len(value) > LONGEST_REPEAT}
     repeats = {name: f"(the {earlier[text]} that it read before)" for name, text in texts.items() if text in earlier}
     earlier.update({text: name for name, text in texts.items() if text not in earlier})

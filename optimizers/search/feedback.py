@@ -46,7 +46,7 @@ def _takes_predictor(metric: Metric) -> bool:
 
 
 def _call(metric: Metric, example: dspy.Example, prediction: dspy.Prediction, values: tuple[Any, ...]) -> Any:
-    """By position, as `dspy.GEPA` calls it, unless it leaves some of those arguments out."""
+    """Call a metric by position, as `dspy.GEPA` does, or by name if it takes only some of those arguments."""
     further = list(inspect.signature(metric).parameters.values())[2:]
     if (
         len(further) >= len(values)

@@ -13,7 +13,7 @@ def passage_around(lines: Sequence[str], place: int) -> range:
 
 
 def _lines_under(lines: Sequence[str], start: int) -> range:
-    """Those that are indented under it, or listed after its colon."""
+    """Return a line with the lines that are indented under it, or listed after its colon."""
     is_heading = lines[start].rstrip().endswith(":")
     end = start + 1
     while end < len(lines) and lines[end].strip() and (is_heading or _indent(lines[end]) > _indent(lines[start])):

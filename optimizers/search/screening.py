@@ -115,7 +115,7 @@ class Screen:
 
     @cached_property
     def _short_rows(self) -> Counter[str]:
-        """Those that are too short for `COPIED_WORDS`, but long enough to be a copy whole."""
+        """The inputs that are shorter than `COPIED_WORDS`, but long enough to count when copied whole."""
         return Counter(row for row in self._rows if FEWEST_WORDS <= row.count(" ") - 1 < COPIED_WORDS)
 
 

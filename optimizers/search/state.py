@@ -9,6 +9,7 @@ import dspy
 from hmaw._util.text import to_text
 from hmaw.errors import BudgetExceeded
 from hmaw.evals.rows.examples import inputs_for
+from hmaw.evals.rows.identity import row_key
 from hmaw.evals.running.outcome import Outcome
 from hmaw.optimizers.core.candidate import Candidate
 from hmaw.optimizers.core.evaluator import CandidateEvaluator, Rows, differences, is_failure, mean_score
@@ -307,4 +308,4 @@ class SearchState:
 
 
 def distinct(rows: Iterable[dspy.Example]) -> list[dspy.Example]:
-    return list({id(row): row for row in rows}.values())
+    return list({row_key(row): row for row in rows}.values())

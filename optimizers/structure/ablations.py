@@ -35,7 +35,7 @@ _RANKS = {
 
 
 def ablations_of(team: Team) -> dict[str, Team]:
-    """By what is left out. The agents that stay keep their prompts, apart from what they are told of their team."""
+    """Return the smaller teams, by what each leaves out. The remaining agents keep their instructions."""
     found = {}
     for name, changes in _changes(team):
         try:

@@ -71,7 +71,7 @@ class StructureOptimizer(TeamOptimizer):
         raise NotImplementedError
 
     def _calls_for_all(self, calls: list[int]) -> int:
-        """For the entrants to run one row, given each one's calls."""
+        """Return the calls for all the entrants to run one row, given each one's."""
         return sum(calls)
 
     def _run(self, team: dspy.Module, run: OptimizationRun) -> tuple[dspy.Module, Selection]:
@@ -113,7 +113,7 @@ class StructureOptimizer(TeamOptimizer):
 def compared(
     run: OptimizationRun, baseline: Candidate, challenger: Candidate, margin: float | None, **options: Any
 ) -> Confirmation | None:
-    """On the untouched rows. A much cheaper baseline is sampled several times, which takes most of its noise away."""
+    """Compare two designs on the holdout. A much cheaper baseline is sampled several times, to lessen its noise."""
     cheap, costly = (run.evaluator.calls_per_row(each) for each in (baseline, challenger))
     samples = max(1, min(BASELINE_SAMPLES, costly // (2 * cheap))) if is_sampled(baseline.program) else 1
     teams, calls = (baseline.program, challenger.program), samples * cheap + costly

@@ -28,18 +28,18 @@ class Leaderboard:
 
     @property
     def rungs(self) -> list[int]:
-        """Each has twice the rows of the one before."""
+        """The numbers of rows after which designs are dropped. Each is twice the one before."""
         ends = [FIRST_RUNG << step for step in range(len(self.rows).bit_length())]
         return [*(end for end in ends if 1.5 * end <= len(self.rows)), len(self.rows)]
 
     def enter(self, name: str, team: dspy.Module | Candidate, rows: Rows = ()) -> Candidate:
-        """A team that has learned from some of the rows is measured only on the others, its `rows`."""
+        """Add a team. One that has learned from some of the rows is measured only on the others, its `rows`."""
         candidate = team if isinstance(team, Candidate) else Candidate.of(team)
         self.names[candidate], self._rows[candidate] = name, rows or self.rows
         return candidate
 
     def runs(self, candidate: Candidate) -> list[Outcome]:
-        """Those that it has finished."""
+        """Return the outcomes of the rows that a candidate has finished."""
         found = (self.evaluator.runs_on(row).get(candidate) for row in self._rows[candidate])
         return [run for run in found if run and run.score is not None]
 
@@ -57,7 +57,7 @@ class Leaderboard:
         return gain_interval(self.paired(candidate, other) or [0.0])
 
     def calls(self, candidate: Candidate) -> float:
-        """For one query, on average, with an empty cache."""
+        """Return a candidate's mean calls for one query, with an empty cache."""
         return fmean([run.worth.calls for run in self.runs(candidate)] or [0])
 
     def calls_text(self, candidate: Candidate) -> str:
@@ -69,19 +69,19 @@ class Leaderboard:
         return None if None in costs or not costs else fmean(cost or 0 for cost in costs)
 
     def costs(self, candidates: Sequence[Candidate]) -> dict[Candidate, float]:
-        """In dollars where every one's price is known, and otherwise in calls."""
+        """Return each candidate's cost: in dollars where every price is known, and otherwise in calls."""
         priced = {each: self.dollars(each) for each in candidates}
         if None not in priced.values() and any(priced.values()):
             return {each: cost or 0.0 for each, cost in priced.items()}
         return {each: self.calls(each) for each in candidates}
 
     def cheapest_within(self, margin: float, gains: dict[Candidate, float]) -> Candidate:
-        """Of those whose gain is within `margin` of the highest."""
+        """Return the cheapest candidate whose gain is within `margin` of the highest."""
         costs, floor = self.costs(list(gains)), max(gains.values()) - margin - 1e-9
         return min((each for each in gains if gains[each] >= floor), key=lambda each: (costs[each], -gains[each]))
 
     def table(self, chosen: Candidate) -> list[Design]:
-        """Those that lasted longest come first, and among them the best."""
+        """List the designs: the chosen one, then those that lasted longest, the best first."""
         designs = []
         for candidate, name in self.names.items():
             if scores := [run.score or 0.0 for run in self.runs(candidate)]:

@@ -66,7 +66,7 @@ class Pruner(StructureOptimizer):
         return whole, selection(run, board, comparison, verdict, whole, pruned, words)
 
     def _least_missed(self, board: Leaderboard, cuts: list[Candidate], rows: int) -> Candidate | None:
-        """Of those that lose at most half the margin. One that is plainly worse than that runs no further."""
+        """Return the cut that loses least, if that is at most half the margin. Plainly worse ones stop early."""
         whole = board.baseline
 
         def survivors(rung: Results) -> list[Candidate]:

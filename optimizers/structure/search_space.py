@@ -34,7 +34,7 @@ class TeamSpec:
         return f"{self.kind} ({', '.join(parts)})" if parts else self.kind
 
     def build(self, student: Team) -> Team:
-        """With the student's signature, and the options that it gave its agents."""
+        """Build this design with the student's signature, and with the options that it gave its agents."""
         kind = KINDS[self.kind]
         inherited = [*AGENT_OPTIONS, *(option for option in _INHERITED if option in options_of(kind))]
         given = student._recipe.options if type(student) in KINDS.values() else {}

@@ -33,13 +33,8 @@ class Tournament:
         calls: float | None,
         cost: float | None,
     ) -> None:
-        self._board, self._evaluator, self._student, self._space, self._rng = (
-            board,
-            board.evaluator,
-            student,
-            space,
-            rng,
-        )
+        self._board, self._evaluator = board, board.evaluator
+        self._student, self._space, self._rng = student, space, rng
         self._margin, self._most_calls, self._most_cost = margin, calls, cost
         self._specs = {design.name: design for design in space.starts()}
         self._alive = list(board.names)
@@ -101,7 +96,7 @@ class Tournament:
         self._race(self._alive, board.baseline, sorted({first, *board.rungs}), is_main=True)
 
     def _race(self, entrants: list[Candidate], anchor: Candidate, rungs: list[int], is_main: bool) -> None:
-        """Each rung gets an equal share of the calls left. The best that it pays for go on, beside the `anchor`."""
+        """Race the entrants beside the `anchor`. Each rung gets an equal share of the calls that are left."""
         board, evaluator = self._board, self._evaluator
 
         def survivors(rung: Results) -> list[Candidate]:
