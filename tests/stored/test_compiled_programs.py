@@ -1,16 +1,10 @@
-"""What a release's optimisers returned must load with its prompts and its report, pickled or logged to MLflow.
-
-To write a later release's samples beside these, install it and run this file with the samples' number.
-"""
+"""What a release's optimisers returned must load with its prompts and its report, pickled or logged to MLflow."""
 
 import json
-import os
+import re
 import runpy
-import sys
-import tarfile
-import tempfile
 from pathlib import Path
-from unittest.mock import patch
+from types import SimpleNamespace
 
 import dspy
 import pytest
@@ -19,32 +13,24 @@ import hmaw
 from hmaw import optimizers
 from hmaw.testing import ScriptedLM
 
-HERE = Path(__file__).parent
-SAVED = runpy.run_path(str(HERE / "test_saved_programs.py"))
-QA = "question -> answer"
-
-
-def requests_of(program):
-    lm = ScriptedLM(SAVED["script"])
-    with dspy.context(lm=lm):
-        program(question="Why?")
-    return SAVED["bodies"](lm.requests)
+common = SimpleNamespace(**runpy.run_path(str(Path(__file__).with_name("common.py"))))
+QA, requests_of = common.QA, common.requests_of
+samples = common.archives("compiled")
+pytestmark = pytest.mark.filterwarnings("ignore")
 
 
 def facts_of(report):
     """What a program may have read from a report."""
-    rows = [[row.example.question, row.score, len(row.transcript)] for row in report.before.rows]
+    scored = report.before.rows if report.before else []
+    rows = [[row.example.question, row.score, len(row.transcript)] for row in scored]
     changes = {name: [change.instructions_after, change.demos_after] for name, change in report.changes.items()}
     credit = {name: share.turns for name, share in report.credit.items()}
     return [report.verdict, report.gain, report.usage.calls, len(report.candidates), rows, changes, credit]
 
 
-@pytest.fixture(scope="module")
-def samples(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("stored")
-    with tarfile.open(HERE / "compiled_1.tar.xz") as archive:
-        archive.extractall(folder, filter="data")
-    return folder
+def record_of(report):
+    """All of a report's data, but for its advice, which is worded when it is read."""
+    return common.as_json(report.to_dict() | {"next_step": None})
 
 
 @pytest.fixture(scope="module")
@@ -52,49 +38,48 @@ def expected(samples):
     return json.loads((samples / "expected.json").read_text())
 
 
-@pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("saver", ["team", "module"])
-def test_each_optimiser_s_pickled_result_loads_whole(samples, expected, saver):
-    """A team's own `save` leaves its report out. DSPy's, of a module that holds the team, does not."""
-    versions = json.loads((samples / saver / "metadata.json").read_text())["dependency_versions"]
-    if not sys.version.startswith(versions["python"]):
-        pytest.skip("A pickle holds bytecode, which only the version of Python that wrote it can read.")
-    loaded = dspy.load(samples / saver, allow_pickle=True).programs
-    assert list(loaded) == ["gepa", "mipro", "ape", "search", "prune", "cascade", "plain"]
-    for name, program in loaded.items():
-        assert requests_of(program.deepcopy()) == expected["requests"][name], name
-        if saver == "module":
-            assert facts_of(program.report) == expected["reports"][name], name
-            assert program.report.to_dict()["verdict"] == program.report.verdict
-            assert "Score" in program.report.to_markdown()
-            assert str(program.report)
-    if saver == "module":
-        assert "Look closely" in loaded["gepa"].report.to_html()
-        assert "+Look closely" in loaded["gepa"].report.changes["worker"].diff
+def test_each_optimiser_s_pickled_result_sends_the_same_requests(samples, expected, saver):
+    loaded = common.unpickled(samples / saver).programs
+    assert list(loaded)[:7] == ["gepa", "mipro", "ape", "search", "prune", "cascade", "plain"]
+    assert {name: requests_of(program.deepcopy()) for name, program in loaded.items()} == expected["requests"]
 
 
-@pytest.mark.filterwarnings("ignore")
+def test_each_optimiser_s_pickled_report_loads_whole(samples, expected):
+    """A team's own `save` may have left its report out. DSPy's, of a module that holds the team, did not."""
+    reports = {name: program.report for name, program in common.unpickled(samples / "module").programs.items()}
+    for name, report in reports.items():
+        assert facts_of(report) == expected["reports"][name], name
+        assert common.lost(expected.get("records", {}).get(name, {}), record_of(report)) == [], name
+        assert report.to_dict()["verdict"] == report.verdict
+        assert "Score" in report.to_markdown() or report.before is None
+        assert report.next_step in str(report)
+        assert report.to_html()
+    assert "Look closely" in reports["gepa"].to_html()
+    assert re.search(r"^\+.*Look closely", reports["gepa"].changes["worker"].diff, re.MULTILINE)
+
+
 def test_a_logged_result_sends_the_same_requests(samples, expected):
-    assert SAVED["requests_of_model"](samples / "model") == expected["model"]
+    assert common.requests_of_model(samples / "model") == expected["model"]
     assert "Look closely" in json.dumps(expected["model"])
 
 
-def teacher(chat):
-    """It is right on every third row, and on all of them once it is told to look closely or is shown an example."""
-    if "new_instructions" in chat.system:
-        return {"new_instructions": "Look closely."} if "keys" in chat.system else "Look closely."
-    if chat.body.get("response_format"):
-        return SAVED["script"](chat)
-    number = int("".join(filter(str.isdigit, chat.last.rpartition("item")[2][:4])) or 0)
-    knows = "Look closely" in chat.text or len(chat.messages) > 2 or number % 3 == 0
-    answer = f"colour {number % 4}" if knows else "none"
-    return f"<answer>{answer}</answer>" if "<answer>" in chat.system else answer
+def copier(chat):
+    """Copy the label of the last demonstration, if that is about the same topic."""
+    if "new_instructions" in chat.system or chat.body.get("response_format"):
+        return common.learner(chat)
+    texts = [message["content"] for message in chat.messages]
+    return texts[-2] if len(texts) > 2 and texts[-3].split()[0] in chat.last.split() else "none"
 
 
 def compiled():
-    rows = [dspy.Example(question=f"item {n}", answer=f"colour {n % 4}").with_inputs("question") for n in range(36)]
+    rows = common.rows()
     options = {"max_calls": 500, "concurrency": 1, "confirm_rows": 12}
     cascade = hmaw.Cascade(QA, costly=hmaw.Agent(QA, name="costly", instructions="Look closely."), temperature=1)
+    wordy = hmaw.Single(QA)
+    wordy.agents["solver"].instructions = "Look closely.\n" + "\n".join(
+        f"Mind rule {n} at all times." for n in range(4)
+    )
     jobs = {
         "gepa": (optimizers.MASGEPA(**options), hmaw.Hierarchy(QA, depth=1)),
         "mipro": (optimizers.MASMIPRO(**options), hmaw.Single(QA)),
@@ -103,9 +88,18 @@ def compiled():
         "prune": (optimizers.Pruner(**options), hmaw.Hierarchy(QA, depth=2)),
         "cascade": (optimizers.CascadeFitter(**options), cascade),
         "plain": (optimizers.MASGEPA(**options), dspy.Predict(QA)),
+        "shorten": (optimizers.Shortener(own_text=True, margin=0.4, **options), wordy),
     }
-    with dspy.context(lm=ScriptedLM(teacher)):
+    with dspy.context(lm=ScriptedLM(common.learner)):
         programs = {name: optimizer.compile(team, trainset=rows) for name, (optimizer, team) in jobs.items()}
+        programs["taught"] = optimizers.MASGEPA(**options).compile(hmaw.Single(QA), trainset=rows, teacher=wordy)
+    topics = [dspy.Example(question=f"topic{n % 30} topic{n % 30} n{n}", answer=f"queue{n % 30}") for n in range(240)]
+    with dspy.context(lm=ScriptedLM(copier)):
+        pooler = optimizers.MASMIPRO(**options, patience=1)
+        programs["pool"] = pooler.compile(hmaw.Single(QA), trainset=[row.with_inputs("question") for row in topics])
+    assert programs["gepa"].report.lessons
+    assert programs["taught"].report.teacher
+    assert programs["pool"].agents["solver"].pool
     for program in programs.values():
         for team in (program, program.report.challenger):
             if isinstance(team, hmaw.Team):
@@ -113,22 +107,17 @@ def compiled():
     return programs
 
 
-def write_samples(path, folder):
+def write_samples(folder):
     holder = dspy.Module()
     holder.programs = programs = compiled()
     for saver, save in {"team": hmaw.Team.save, "module": dspy.Module.save}.items():
         save(holder, folder / saver, save_program=True)
-    SAVED["write_model"](folder / "model", programs["gepa"].deepcopy())
+    common.write_model(folder / "model", programs["gepa"].deepcopy())
+    reports = {name: program.report for name, program in common.unpickled(folder / "module").programs.items()}
     expected = {
         "requests": {name: requests_of(program) for name, program in programs.items()},
-        "reports": {name: facts_of(program.report) for name, program in programs.items()},
-        "model": SAVED["requests_of_model"](folder / "model"),
+        "reports": {name: facts_of(report) for name, report in reports.items()},
+        "records": {name: record_of(report) for name, report in reports.items()},
+        "model": common.requests_of_model(folder / "model"),
     }
     (folder / "expected.json").write_text(json.dumps(expected))
-    SAVED["write_archive"](path, folder)
-
-
-if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as home, patch.dict(os.environ, HMAW_HOME=home):  # With an empty cache.
-        Path(home, "samples").mkdir()
-        write_samples(HERE / f"compiled_{sys.argv[1]}.tar.xz", Path(home, "samples"))

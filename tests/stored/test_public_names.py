@@ -1,18 +1,16 @@
-"""What a release made public must stay: names, parameters, attributes, flags and routes. More may be added.
-
-To list a later release's beside these, install it and run this file with the listing's number.
-"""
+"""What a release made public must stay: names, parameters, attributes, flags and routes. More may be added."""
 
 import dataclasses
 import inspect
 import json
 import pkgutil
 import re
-import sys
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 
 import dspy
+import pytest
 import typer
 
 import hmaw
@@ -55,6 +53,7 @@ def attributes_of(kind):
     return sorted(name for name in names if not name.startswith("_"))
 
 
+@cache
 def public_names():
     """Each public name, with its parameters if it can be called."""
     found = {}
@@ -86,8 +85,9 @@ def routes():
     return sorted(f"{method} {route.path}" for route in app.routes for method in route.methods)
 
 
-def released():
-    return json.loads((HERE / "public_names_1.json").read_text())
+@pytest.fixture(params=sorted(path.name for path in HERE.glob("public_names_*.json")))
+def released(request):
+    return json.loads((HERE / request.param).read_text())
 
 
 def accepts(now, then):
@@ -113,28 +113,26 @@ def test_the_check_of_parameters_allows_only_additions():
         assert not accepts(now, then)
 
 
-def test_every_public_name_and_parameter_still_exists():
+def test_every_public_name_and_parameter_still_exists(released):
     now = public_names()
-    then = {name: words.split() for name, words in released()["names"].items() if not is_dspy_s_save(name)}
+    then = {name: words.split() for name, words in released["names"].items() if not is_dspy_s_save(name)}
     assert [name for name in then if name not in now] == []
     assert {name: now[name] for name, words in then.items() if not accepts(now[name], words)} == {}
 
 
-def test_every_flag_still_exists():
+def test_every_flag_still_exists(released):
     now = flags_of(typer.main.get_command(cli.app))
-    for command, flags in released()["flags"].items():
+    for command, flags in released["flags"].items():
         assert set(flags.split()) <= set(now[command]), command
 
 
-def test_every_route_still_exists():
-    assert set(released()["routes"]) <= set(routes())
+def test_every_route_still_exists(released):
+    assert set(released["routes"]) <= set(routes())
 
 
-if __name__ == "__main__":
-    listing = {
+def listing():
+    return {
         "names": {name: " ".join(words) for name, words in public_names().items()},
         "flags": {name: " ".join(flags) for name, flags in flags_of(typer.main.get_command(cli.app)).items()},
         "routes": routes(),
     }
-    with (HERE / f"public_names_{sys.argv[1]}.json").open("x") as file:
-        print(json.dumps(listing, indent=1), file=file)
