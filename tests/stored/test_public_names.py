@@ -21,6 +21,8 @@ HERE = Path(__file__).parent
 PACKAGES = ("bridges", "evals", "evals.metrics", "evals.sandbox", "judge", "optimizers", "serving", "testing", "tools")
 MODULES = ["hmaw", *(f"hmaw.{name}" for name in (*PACKAGES, "tracking", "workshop"))]
 DOCUMENTED = {"hmaw.evals.benchmarks.swebench": ["read_report", "write_predictions"]}
+# `Search` was cut to what its guide shows, with an upgrade step in the changelog. Users never made one.
+SEARCH_KEEPS = ("best", "groups", "race", "rng", "seed", "train", "validation")
 
 
 def ours(kind):
@@ -106,6 +108,13 @@ def is_dspy_s_save(name):
     return name.endswith(".save") and pkgutil.resolve_name(name) is dspy.Module.save
 
 
+def was_withdrawn(name, released):
+    """Whether it is `Search`, or a member that it lost, in the release where it still had `add`."""
+    member = name.removeprefix("hmaw.optimizers.Search")
+    is_lost = member != name and member.lstrip(".") not in SEARCH_KEEPS
+    return is_lost and "hmaw.optimizers.Search.add" in released["names"]
+
+
 def test_the_check_of_parameters_allows_only_additions():
     then = ["a", "b=", "*", "c="]
     assert accepts(["a=", "b=", "d=", "*", "c=", "e="], then)
@@ -115,7 +124,8 @@ def test_the_check_of_parameters_allows_only_additions():
 
 def test_every_public_name_and_parameter_still_exists(released):
     now = public_names()
-    then = {name: words.split() for name, words in released["names"].items() if not is_dspy_s_save(name)}
+    names = [name for name in released["names"] if not is_dspy_s_save(name) and not was_withdrawn(name, released)]
+    then = {name: released["names"][name].split() for name in names}
     assert [name for name in then if name not in now] == []
     assert {name: now[name] for name, words in then.items() if not accepts(now[name], words)} == {}
 

@@ -9,10 +9,10 @@ import dspy
 import pytest
 
 import hmaw
-from hmaw.conversation import Conversation
+from hmaw.chat.conversation import Conversation
 from hmaw.evals import Benchmark
 from hmaw.judge import Judge, RubricJudge
-from hmaw.program import Program
+from hmaw.programs.program import Program
 from hmaw.teams import KINDS
 from hmaw.workshop import PromptGenerator
 
