@@ -22,7 +22,7 @@ PACKAGES = ("bridges", "evals", "evals.metrics", "evals.sandbox", "judge", "opti
 MODULES = ["hmaw", *(f"hmaw.{name}" for name in (*PACKAGES, "tracking", "workshop"))]
 DOCUMENTED = {"hmaw.evals.benchmarks.swebench": ["read_report", "write_predictions"]}
 # `Search` was cut to what its guide shows, with an upgrade step in the changelog. Users never made one.
-SEARCH_KEEPS = ("best", "groups", "race", "rng", "seed", "train", "validation")
+SEARCH_KEEPS = ("best", "groups", "race", "rng", "seed", "train", "validate", "validation")
 
 
 def ours(kind):
