@@ -26,7 +26,7 @@ from hmaw.evals.fingerprints.dependencies import dependencies_of
 from hmaw.evals.fingerprints.usercode import code_of, is_users
 from hmaw.evals.rows.customer import customer_of
 from hmaw.evals.rows.examples import inputs_key
-from hmaw.models.stores.cache import server_of
+from hmaw.models.apis.addresses import server_of
 from hmaw.programs.predictors import agents_of, calls_per_query
 from hmaw.prompting.protocols import Protocol
 from hmaw.signatures import describe_outputs

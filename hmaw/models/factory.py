@@ -17,7 +17,7 @@ from hmaw.models.server import NO_KEY, ServerEngine, ThreadedEngine
 RETRIES = 5
 _DSPY_LM = "dspy.clients.lm.LM"
 LOCAL_DEFAULTS = {"temperature": 0.0, "max_tokens": 256}
-# Any other, such as Ollama's `num_ctx`, needs the provider's own protocol, which LiteLLM speaks.
+# Any other setting, such as Ollama's `num_ctx`, needs the provider's own protocol, which LiteLLM speaks.
 _SERVER_SETTINGS = {*SETTINGS, *CONNECTION, "num_retries", "logprobs", "top_logprobs"} - {"base_url", "api_version"}
 
 
@@ -84,7 +84,7 @@ def _reach(name: str, api_base: str | None, thinks: bool, settings: dict[str, An
 def _server(
     address: str, provider: Provider | None, thinks: bool, settings: dict[str, Any], *, is_default: bool = False
 ) -> ServerEngine:
-    """The engine for a server. It takes the connection's settings out of `settings`."""
+    """Make the engine for a server, and remove the connection's settings from `settings`."""
     if "thinking" in settings:  # DSPy would refuse it as another server's spelling.
         settings["extra_body"] = {"thinking": settings.pop("thinking"), **settings.get("extra_body", {})}
     own = provider.key_variables if provider else ()
@@ -106,7 +106,7 @@ def _server(
 
 
 def dspy_lm(name: str, **settings: Any) -> dspy.LM:
-    """`dspy.LM`, without its refusal of a temperature or a low token limit for OpenAI's reasoning models.
+    """Make a `dspy.LM` that accepts a temperature or a low token limit even for OpenAI's reasoning models.
 
     Each request is fitted to its model instead.
     """
@@ -119,12 +119,12 @@ def dspy_lm(name: str, **settings: Any) -> dspy.LM:
 
 
 def lm_on(name: str, api_base: str | None, **settings: Any) -> dspy.LM:
-    """`lm`, where `api_base` is for every model that a server could offer, which a local one is not."""
+    """Call `lm`, ignoring `api_base` for a local model."""
     return lm(name, api_base=None if is_local(name) else api_base, **settings)
 
 
 def with_timeout(model: dspy.BaseLM, seconds: float) -> dspy.BaseLM:
-    """A copy that waits so long for a reply. A local model, or one with an engine of the user's, is left as it is."""
+    """Return a copy with this timeout. A local model, or one with the user's own engine, is left as it is."""
     if isinstance(model.engine, ServerEngine):
         engine = model.engine.with_timeout(seconds)
         return model.copy(engine=engine, async_engine=ThreadedEngine(engine))
@@ -132,14 +132,14 @@ def with_timeout(model: dspy.BaseLM, seconds: float) -> dspy.BaseLM:
 
 
 def as_lm(model: str | dspy.BaseLM | None) -> dspy.BaseLM | None:
-    """Accept a model wherever its name will do."""
+    """Turn a model's name into a model. A model or None is returned as it is."""
     if model is None or isinstance(model, dspy.BaseLM):
         return model
     return lm(model)
 
 
 def from_state(state: dict[str, Any]) -> dspy.BaseLM | None:
-    """The model in a DSPy state file, if `lm` made it. DSPy itself loads such a model only from a trusted file."""
+    """Rebuild a model that `lm` made from a DSPy state file. DSPy itself does that only for a trusted file."""
     saved = state.get("engine")
     engine: LocalEngine | ServerEngine
     match saved:
@@ -157,7 +157,7 @@ def from_state(state: dict[str, Any]) -> dspy.BaseLM | None:
 
 
 def _from_plain_state(state: dict[str, Any]) -> dspy.BaseLM:
-    """As `dspy_lm`, for a saved model."""
+    """Load a saved `dspy.LM`, accepting the same settings as `dspy_lm`."""
     held = ("temperature", "max_tokens", "max_completion_tokens")
     model = dspy.BaseLM.load_state({key: value for key, value in state.items() if key not in held})
     limit = "max_tokens" if "max_tokens" in model.kwargs else "max_completion_tokens"
@@ -166,7 +166,7 @@ def _from_plain_state(state: dict[str, Any]) -> dspy.BaseLM:
 
 
 def is_on_this_machine(api_base: str) -> bool:
-    """A file could name anyone's server, so only such a one gets the user's key unasked."""
+    """Whether the address is loopback. A file could name anyone's server, so no other gets the key unasked."""
     return urlsplit(api_base).hostname in ("localhost", "127.0.0.1", "::1")
 
 

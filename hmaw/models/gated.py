@@ -68,8 +68,8 @@ class GatedLM(dspy.BaseLM):
             return stand_in
         wanted = options.pop("cache", None)
         reusable = cache.is_enabled(self.lm) if wanted is None else wanted
-        ledger = journal.current()
-        stores: list[Any] = [store for store in (ledger, cache if reusable else None) if store is not None]
+        run_journal = journal.current()
+        stores: list[Any] = [store for store in (run_journal, cache if reusable else None) if store is not None]
         key = cache.key_for(self.lm, prompt, options) if stores else ""
         if key and not reusable and (number := cache.NUMBER_REQUEST.get()):
             key += f"#{number(key)}"  # With the cache off, a run that asks twice wants two samples.
@@ -84,8 +84,8 @@ class GatedLM(dspy.BaseLM):
                     if store is not cache or replies.is_worth_keeping(prompt, response):
                         store.put(key, cache.pack(response, cost))
         _latest.use = key, reusable, response
-        if ledger is not None and not replies.is_worth_keeping(prompt, response):
-            ledger.faulty.add(key)
+        if run_journal is not None and not replies.is_worth_keeping(prompt, response):
+            run_journal.faulty.add(key)
         self.truncated = response.finish_reason == "length"
         return response
 
@@ -130,7 +130,7 @@ def through(bounds: gate.Gate) -> Iterator[None]:
 
 
 def with_gated_models(program: dspy.Module) -> dspy.Module:
-    """`program`, or a copy of it, in which plain DSPy predictors with a model of their own pass the gates too."""
+    """Return `program`, or a copy of it, in which plain DSPy predictors' own models pass the gates too."""
     models = [predictor.lm for _, predictor in program.named_sub_modules(dspy.Predict)]
     attached = [lm for lm in models if not isinstance(lm, GatedLM | None)]
     return copy.deepcopy(program, {id(lm): GatedLM(lm) for lm in attached}) if attached else program
@@ -142,8 +142,8 @@ def forget(unreadable: dspy.AdapterParseError) -> None:
     if key and unreadable.lm_response and unreadable.lm_response.strip() in (response.text or ""):
         if is_cached:
             cache.put(key, {})
-        if (ledger := journal.current()) is not None:
-            ledger.faulty.add(key)
+        if (run_journal := journal.current()) is not None:
+            run_journal.faulty.add(key)
 
 
 def was_cut_off() -> bool:
@@ -153,7 +153,7 @@ def was_cut_off() -> bool:
 
 
 def ungated(lm: dspy.BaseLM) -> dspy.BaseLM:
-    """The user's own model behind a `GatedLM`."""
+    """Return the user's own model from behind a `GatedLM`."""
     return lm.lm if isinstance(lm, GatedLM) else lm
 
 

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from dspy import lm15
 
@@ -59,13 +59,9 @@ class LocalEngine(SharedEngine):
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_client": None}
 
-    @classmethod
-    def load_state(cls, state: dict[str, Any]) -> Self:
-        return cls(**state)
-
 
 def with_reply_begun(request: lm15.Request) -> lm15.Request:
-    """`request` with the start of its reply, where the schema of one output leaves no choice of words.
+    """Prefill the start of the reply, where a schema with one output fixes its first characters.
 
     Reading a token is several times quicker than writing one, and a reply that starts on one line stays on it. A label
     then takes about 3 tokens to write, and not 15. llama.cpp returns the whole reply, with its start.
@@ -82,11 +78,11 @@ def with_reply_begun(request: lm15.Request) -> lm15.Request:
 
 
 class _DirectClient(ServerEngine):
-    """Ignores `HTTP_PROXY`: a proxy cannot reach this process, and must not see its prompts."""
+    """A client that ignores `HTTP_PROXY`: a proxy cannot reach this process, and must not see its prompts."""
 
     is_listed = False
 
-    def _connection(self, **address: Any) -> lm15.RouterConfig:
+    def _router_config(self, **address: Any) -> lm15.RouterConfig:
         return lm15.RouterConfig(**address, transport=StdlibTransport(trust_env=False, read_timeout=QUEUE_SECONDS))
 
 

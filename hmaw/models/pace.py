@@ -13,10 +13,10 @@ from dspy import lm15
 from hmaw._util.concurrency import raise_if_stopped
 from hmaw._util.text import CHARACTERS_PER_TOKEN
 from hmaw.errors import check_positive
-from hmaw.models.stores.cache import server_of
+from hmaw.models.apis.addresses import server_of
 
-RECOVERY = 0.25  # The further requests allowed in flight, for each that succeeds.
-FORGIVEN_AFTER = 60.0  # Seconds without a 429.
+RECOVERY = 0.25  # How many more requests may be in flight after each success.
+FORGIVEN_AFTER = 60.0  # Seconds without a 429, after which requests in flight are no longer limited.
 PROBE_SECONDS = 15.0  # Between requests to a server that is down.
 MOST_RECOVERIES = 2  # A request that fails so often while others succeed is at fault itself.
 
@@ -36,7 +36,7 @@ class Rates:
             check_positive(*rate)
 
     def set_on(self, lm: dspy.BaseLM) -> dspy.BaseLM:
-        """Its copies keep them."""
+        """Give `lm` these rates. Its copies keep them."""
         if self != UNLIMITED:
             lm.hmaw_rates = self
         return lm
@@ -54,7 +54,7 @@ class Outage:
 
 
 class RateLimiter:
-    """Shared by every request that this process sends to one model on one server.
+    """The pace of all the requests that this process sends to one model on one server.
 
     Requests are spaced evenly, because providers enforce a limit for a minute over shorter spans too.
     """
@@ -66,8 +66,8 @@ class RateLimiter:
         self._successes, self._next_probe = 0, 0.0
 
     @contextmanager
-    def turn(self, rates: Rates, tokens: int) -> Iterator[None]:
-        """Wait until a request of about so many tokens may be sent, and learn from how it fares."""
+    def paced(self, rates: Rates, tokens: int) -> Iterator[None]:
+        """Wait until a request of about `tokens` may be sent. A 429 then halves the requests allowed in flight."""
         with self._changed:
             while (wait := self._wait(started := time.monotonic())) > 0:
                 self._changed.wait(min(wait, 0.25))
@@ -112,7 +112,7 @@ class RateLimiter:
             return True
 
     def correct(self, rates: Rates, tokens: int) -> None:
-        """Allow for the tokens by which a request passed its estimate."""
+        """Delay the next request for the `tokens` by which the last one exceeded its estimate."""
         if rates.tokens_per_minute:
             with self._changed:
                 self._next_tokens += 60 * tokens / rates.tokens_per_minute
@@ -133,6 +133,6 @@ def rates_of(lm: dspy.BaseLM) -> Rates:
 
 
 def tokens_in(request: lm15.Request) -> int:
-    """A guess at its prompt's."""
+    """Guess how many tokens the request's prompt has."""
     texts = (getattr(part, "text", "") for message in request.messages for part in message.parts)
     return (len(str(request.system or "")) + sum(map(len, texts))) // CHARACTERS_PER_TOKEN

@@ -17,7 +17,7 @@ from hmaw.models.apis.catalog import Entry, look_up_served
 from hmaw.models.fitting.route import route_of
 from hmaw.usage import Usage
 
-# Guesses for one call, for a plan. The call reads the query too.
+# A plan's guesses for one call. The tokens of the query are added to those read.
 TOKENS_READ, TOKENS_WRITTEN = 500, 250
 TOKENS_REASONED = {"minimal": 50, "low": 400, "medium": 1000}
 TOKENS_REASONED_HARD = 4000
@@ -44,7 +44,7 @@ class Price:
 
 
 def usage_of(lm: dspy.BaseLM, request: lm15.Request, response: lm15.Response, dspy_cost: float | None) -> Usage:
-    """One reply's tokens and cost. `dspy_cost` is DSPy's own figure, which stands where there is no better."""
+    """Return one reply's tokens and cost. `dspy_cost` is DSPy's own figure, used where there is no better one."""
     billed = ((response.provider_data or {}).get("usage") or {}).get("cost")  # OpenRouter states it.
     if hasattr(lm, "hmaw_price") or hasattr(lm.engine, "price"):
         cost = _cost(lm, request, response)
@@ -70,7 +70,7 @@ def tokens_of(response: lm15.Response, cost: float | None) -> Usage:
 
 
 def price_for(lm: dspy.BaseLM, input_tokens: int, output_tokens: int, *, at_most: bool = False) -> float | None:
-    """The price of a call of this size. `at_most` allows for the dearer tokens: cache writes and reasoning."""
+    """The price of a call of this size. `at_most` allows for the tokens that cost more: cache writes and reasoning."""
     request = lm15.Request(model=lm.model, messages=(lm15.Message.user("-"),))
     plain = _cost(lm, request, reply_of(lm.model, input_tokens, output_tokens))
     if plain is None or not at_most:
@@ -90,7 +90,7 @@ def price_for(lm: dspy.BaseLM, input_tokens: int, output_tokens: int, *, at_most
 def guess_prices(
     lm: dspy.BaseLM, rows: Sequence[dspy.Example], prompt: str = "", max_tokens: int | None = None
 ) -> tuple[float, float] | None:
-    """The least and the likely price of one call on such rows, after `prompt`. None if the model has no price."""
+    """Guess the lowest and the likely price of one call on such rows. Return None if the model has no price."""
     queries = [to_text((row.inputs() if input_keys(row) else row).toDict()) for row in rows[:20]]
     query = sum(map(len, queries)) // (CHARACTERS_PER_TOKEN * len(queries))
     known = len(prompt) // CHARACTERS_PER_TOKEN
@@ -101,7 +101,7 @@ def guess_prices(
 
 
 def price_of(response: lm15.Response, requested: str) -> float | None:
-    """The list price of the model that a server says answered, else of the one that was `requested` of it."""
+    """Return the list price of a reply: by the model that it names, else by the one that was `requested`."""
     entry = next((it for it in map(look_up_served, (response.model, requested)) if it.is_priced), None)
     return _list_price(entry, response) if entry else None
 
@@ -146,7 +146,7 @@ def _list_price(entry: Entry, response: lm15.Response) -> float | None:
 
 @lru_cache(maxsize=1024)
 def _rates(name: str, namespaces: tuple[str, ...], thousands: int, hour: int) -> tuple[float, float] | None:
-    """For one token in and one out. They vary with a prompt's length and the date, and are slow to look up."""
+    """Return the prices of one token in and one out. They vary with length and date, and are slow to look up."""
     tokens = 1000 * thousands
     reading, both = (_estimate(reply_of(name, tokens, written), namespaces) for written in (0, tokens))
     return None if reading is None or both is None else (reading / tokens, (both - reading) / tokens)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, Self
 
+import dspy
 from dspy import lm15
 
 from hmaw._dspy import ChatEngine, HeaderTransport, request_kwargs, timeouts_for
@@ -27,18 +28,22 @@ class SharedEngine:
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self
 
+    @classmethod
+    def load_state(cls, state: dict[str, Any]) -> Self:
+        return cls(**state)
+
 
 class ServerEngine(SharedEngine):
     """Posts to `api_base`. Settings that DSPy does not know, such as `min_p`, go into the body as they are.
 
     Args:
         key_variables: The environment variables to look in for a key, where there is no `api_key`.
-        is_default: Whether `api_base` is only where its provider was found, and so is no part of a saved team.
+        is_default: Whether `api_base` is its provider's default address, which a saved team leaves out.
     """
 
     supports_function_calling = True  # A server that turns out to lack it is asked in text instead.
     is_listed = True  # Whether to look its models up in DSPy's table, which is downloaded on first use.
-    # An older pickle has none of these.
+    # Defaults for the attributes that an older pickle lacks.
     is_default = False
     _key_variables = SERVER.key_variables
     _headers: Mapping[str, str] | None = None
@@ -78,13 +83,13 @@ class ServerEngine(SharedEngine):
         return engine
 
     def gateway_to(self, provider: Provider) -> "GatewayEngine":
-        """The same server, reached in `provider`'s own protocol."""
+        """Return an engine that reaches the same server in `provider`'s own protocol."""
         if "_gateway" not in vars(self):
             self._gateway = GatewayEngine(self, provider)
         return self._gateway
 
-    def connection(self) -> dict[str, Any]:
-        """How another client reaches this server, in LiteLLM's arguments."""
+    def litellm_arguments(self) -> dict[str, Any]:
+        """Return the arguments with which LiteLLM reaches this server."""
         headers = dict(self._headers) if self._headers else None
         return {
             "api_base": self.api_base,
@@ -96,10 +101,6 @@ class ServerEngine(SharedEngine):
     def dump_state(self) -> dict[str, Any]:
         return {"api_base": self.api_base, "thinking": self.thinking, "timeout": self._timeout}
 
-    @classmethod
-    def load_state(cls, state: dict[str, Any]) -> Self:
-        return cls(**state)
-
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds no key, no headers and no connections."""
         return self._settings() | {"_api_key": None, "_headers": None}
@@ -110,7 +111,7 @@ class ServerEngine(SharedEngine):
     @cached_property
     def _client(self) -> ChatEngine:
         # DSPy's vLLM dialect is the plain one: `max_tokens`, a system role, and no OpenAI-only fields.
-        return ChatEngine(self._connection(api_keys={"vllm": self._key()}, base_urls={"vllm": self.api_base}))
+        return ChatEngine(self._router_config(api_keys={"vllm": self._key()}, base_urls={"vllm": self.api_base}))
 
     def _key(self) -> str:
         key = (self._api_key or first_set(*self._key_variables) or NO_KEY).strip()
@@ -118,7 +119,7 @@ class ServerEngine(SharedEngine):
             raise InputError("The API key holds a line break or a character that is not ASCII. Copy it again.")
         return key
 
-    def _connection(self, **address: Any) -> lm15.RouterConfig:
+    def _router_config(self, **address: Any) -> lm15.RouterConfig:
         if self._headers:
             return lm15.RouterConfig(**address, transport=HeaderTransport(self._headers, self._timeout, CONNECTIONS))
         return lm15.RouterConfig(**address, timeouts=timeouts_for(self._timeout), max_connections=CONNECTIONS)
@@ -156,7 +157,7 @@ class GatewayEngine(ServerEngine):
     @cached_property
     def _client(self) -> ChatEngine:
         address = {"api_keys": {self._protocol: self._key()}, "base_urls": {self._protocol: self.api_base}}
-        return ChatEngine(self._connection(**address))
+        return ChatEngine(self._router_config(**address))
 
     def _on_the_wire(self, request: lm15.Request) -> lm15.Request:
         extras = dict(request.config.extensions or {})
@@ -164,8 +165,15 @@ class GatewayEngine(ServerEngine):
         return replace(request, config=replace(request.config, extensions=extras | extra_body or None))
 
 
+def own_address(lm: dspy.BaseLM) -> str | None:
+    """Return the address that the user gave `lm`. It is None for a model that is reached at its provider's."""
+    if isinstance(lm.engine, ServerEngine):
+        return None if lm.engine.is_default else lm.engine.api_base
+    return lm.kwargs.get("api_base") or lm.kwargs.get("base_url")
+
+
 def _chat_messages(request: lm15.Request, marks: lm15.CacheConfig | None) -> list[dict[str, Any]]:
-    """The messages with what DSPy's plain dialect cannot write: files, audio and Anthropic's mark for its cache."""
+    """Write the messages with the parts that DSPy's plain dialect lacks: files, audio and Anthropic's cache mark."""
     messages = request_kwargs(replace(request, config=lm15.Config()), "chat")["messages"]
     if marks and marks.mode != "off":
         last = marks.prefix_until_index
@@ -178,7 +186,7 @@ def _chat_messages(request: lm15.Request, marks: lm15.CacheConfig | None) -> lis
 
 
 class ThreadedEngine:
-    """The async side of a blocking engine."""
+    """An async engine that runs a blocking one in a thread."""
 
     def __init__(self, engine: Any) -> None:
         self.engine = engine

@@ -14,7 +14,7 @@ from hmaw.models import factory
 from hmaw.models.apis.settings import SETTINGS
 from hmaw.models.gated import ungated
 from hmaw.models.local import LocalEngine
-from hmaw.models.server import NO_KEY, ServerEngine
+from hmaw.models.server import NO_KEY, ServerEngine, own_address
 from hmaw.teamfile.schema import Api, ModelRecord
 
 
@@ -65,12 +65,11 @@ def write_model(lm: dspy.BaseLM) -> ModelRecord:
     api: Api
     if isinstance(engine, LocalEngine | ServerEngine):
         api, thinking = "hmaw", None if engine.thinking else False
-        address = engine.api_base if isinstance(engine, ServerEngine) and not engine.is_default else None
     elif type(lm) is dspy.LM and isinstance(engine, str):
-        api, address, thinking = lm.model_type, lm.kwargs.get("api_base") or lm.kwargs.get("base_url"), None
+        api, thinking = lm.model_type, None
     else:
         return ModelRecord(name=lm.model, api="custom")
-    if address:
+    if address := own_address(lm):
         parts = urlsplit(address)
         address = parts._replace(netloc=parts.netloc.rpartition("@")[2], query="", fragment="").geturl()
     settings = dict(lm.kwargs)

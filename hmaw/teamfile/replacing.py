@@ -10,6 +10,7 @@ from hmaw.models import factory
 from hmaw.models.apis.providers import provider_of
 from hmaw.models.embedded.weights import is_local
 from hmaw.models.gated import ungated
+from hmaw.models.server import own_address
 from hmaw.programs.predictors import modules_by_path
 from hmaw.team import Recipe
 
@@ -54,8 +55,7 @@ def _mapped(value: Any, change: Callable[[Any], Any]) -> Any:
 
 def _moved(old: dspy.BaseLM, name: str, api_base: str | None) -> dspy.BaseLM:
     """Keep the old model's server and settings, unless the new name is another provider's or the embedded model's."""
-    address = getattr(old.engine, "api_base", None) if not getattr(old.engine, "is_default", False) else None
-    address = address or old.kwargs.get("api_base")
+    address = own_address(old)
     is_there = address and api_base in (None, address) and provider_of(name) in (None, provider_of(old.model))
     if is_there and not is_local(name):
         same_server = old.copy(model=name)

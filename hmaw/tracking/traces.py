@@ -22,16 +22,6 @@ EXPORT_WAIT = 5  # Seconds with no byte from the server.
 MOST_FAILURES = 3  # At the end of a block, after which the traces that are still waiting are given up.
 
 
-class _Backlog:
-    """The traces that wait to be written. A flush takes seconds, so one serves all the feedback that came before it."""
-
-    def __init__(self) -> None:
-        self.lock, self.flushed = threading.Lock(), -math.inf
-
-
-_backlog = _Backlog()
-
-
 @contextmanager
 def trace(*, keep_identifiers: bool = False) -> Iterator[None]:
     """Within a `with` block, record each team call in this process as a trace, with a span for each turn.
@@ -47,7 +37,7 @@ def trace(*, keep_identifiers: bool = False) -> Iterator[None]:
                 _import_ahead()
                 stack.enter_context(store.as_default())
                 with store.quiet_and_impatient(store.SHORT_WAIT):
-                    observers["mlflow"] = partial(_write, store.open_experiment()[1], keep_identifiers)
+                    observers["mlflow"] = _Tracer(store.open_experiment()[1], keep_identifiers)
                 stack.enter_context(_exporting())
                 stack.callback(observers.pop, "mlflow")
         except Exception as error:
@@ -72,8 +62,7 @@ def _exporting() -> Iterator[None]:
             return True
         failures += 1
         if failures == 1:
-            cause = store.cause_of(Exception(entry.getMessage()))
-            warnings.warn(f"MLflow did not record a trace, but the result stands: {cause}", stacklevel=2)
+            _warn_of_lost_trace(Exception(entry.getMessage()))
         if is_own_timeout and most_failures and failures >= most_failures:
             os.environ[store.TIMEOUT] = "0"
         return False
@@ -89,38 +78,67 @@ def _exporting() -> Iterator[None]:
             logger.removeFilter(warn_instead)
 
 
-def is_tracing() -> bool:
-    return "mlflow" in observers
+class _Tracer:
+    """The observer that writes each team call as a trace, and adds feedback to the traces of served replies."""
+
+    def __init__(self, experiment: str, keeps_identifiers: bool) -> None:
+        self._experiment, self._keeps_identifiers = experiment, keeps_identifiers
+        self._lock = threading.Lock()
+        self._flushed = -math.inf
+
+    def __call__(self, call: Call) -> None:
+        import mlflow
+
+        try:
+            whole = {"inputs": call.inputs | _offered_tools(call), "outputs": call.outputs, "error": call.error}
+            turns = [{"inputs": turn.inputs, "outputs": turn.outputs, "error": turn.error} for turn in call.turns]
+            records = to_json([whole, turns, [_facts(turn) for turn in call.turns]])
+            whole, turns, facts = records if self._keeps_identifiers else StandIns().replace(records)
+            root = mlflow.start_span_no_context(
+                call.team,
+                "CHAIN",
+                mlflow.get_current_active_span(),
+                whole["inputs"],
+                tags={store.REPLY_TAG: call.reply_id} if call.reply_id else None,
+                experiment_id=self._experiment,
+                start_time_ns=_nanoseconds(call.started),
+            )
+            for turn, record, attributes in zip(call.turns, turns, facts, strict=True):
+                span = mlflow.start_span_no_context(
+                    turn.agent, "AGENT", root, record["inputs"], attributes, start_time_ns=_nanoseconds(turn.started)
+                )
+                _end(span, record, turn.started + turn.seconds)
+            _end(root, whole, call.started + call.seconds)
+        except Exception as error:
+            _warn_of_lost_trace(error)
+
+    def add_feedback(self, reply_id: str, rating: float | None, comment: str) -> str | None:
+        """Add a person's feedback to the trace of a served reply, and return that trace's id, if there is one."""
+        import mlflow
+        from mlflow.entities import AssessmentSource
+
+        arrived = time.monotonic()
+        with self._lock, store.asking("keep the feedback"):
+            client, experiment = store.open_experiment()
+            query = {"locations": [experiment], "filter_string": f"tags.`{store.REPLY_TAG}` = '{reply_id}'"}
+            search = partial(client.search_traces, **query, max_results=1, include_spans=False)
+            if not (found := search()) and self._flushed < arrived:  # A flush takes seconds, so requests share one.
+                self._flushed = time.monotonic()
+                mlflow.flush_trace_async_logging()
+                found = search()
+            if not found:
+                return None
+            if not self._keeps_identifiers:
+                comment = StandIns().replace(comment)
+            said = {"name": "comment", "value": comment}
+            rated = {"name": "rating", "value": rating, "rationale": comment or None}
+            source = AssessmentSource("HUMAN", "a client of hmaw serve")
+            mlflow.log_feedback(trace_id=found[0].info.trace_id, source=source, **(said if rating is None else rated))
+        return found[0].info.trace_id
 
 
-def add_feedback(reply_id: str, rating: float | None, comment: str) -> str | None:
-    """Add a person's feedback to the trace of a served reply, and return that trace's id, if there is one."""
-    import mlflow
-    from mlflow.entities import AssessmentSource
-
-    arrived = time.monotonic()
-    with _backlog.lock, store.asking("keep the feedback"):
-        client, experiment = store.open_experiment()
-        query = {"locations": [experiment], "filter_string": f"tags.`{store.REPLY_TAG}` = '{reply_id}'"}
-        search = partial(client.search_traces, **query, max_results=1, include_spans=False)
-        if not (found := search()) and _backlog.flushed < arrived:
-            _backlog.flushed = time.monotonic()
-            mlflow.flush_trace_async_logging()
-            found = search()
-        if not found:
-            return None
-        if not _keeps_identifiers():
-            comment = StandIns().replace(comment)
-        said = {"name": "comment", "value": comment}
-        rated = {"name": "rating", "value": rating, "rationale": comment or None}
-        source = AssessmentSource("HUMAN", "a client of hmaw serve")
-        mlflow.log_feedback(trace_id=found[0].info.trace_id, source=source, **(said if rating is None else rated))
-    return found[0].info.trace_id
-
-
-def _keeps_identifiers() -> bool:
-    observer = observers.get("mlflow")
-    return isinstance(observer, partial) and observer.args[1]
+def _warn_of_lost_trace(error: Exception) -> None:
+    warnings.warn(f"MLflow did not record a trace, but the result stands: {store.cause_of(error)}", stacklevel=3)
 
 
 def _offered_tools(call: Call) -> dict[str, Any]:
@@ -129,37 +147,10 @@ def _offered_tools(call: Call) -> dict[str, Any]:
 
 
 def _import_ahead() -> None:
-    """MLflow would import this at its first span. The import warns, which loses the trace where warnings are errors."""
+    """Import now what MLflow imports at its first span. Its warning would lose a trace under `-W error`."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="mlflow")
         import mlflow.pyfunc.context  # noqa: F401
-
-
-def _write(experiment: str, keep_identifiers: bool, call: Call) -> None:
-    import mlflow
-
-    try:
-        whole = {"inputs": call.inputs | _offered_tools(call), "outputs": call.outputs, "error": call.error}
-        turns = [{"inputs": turn.inputs, "outputs": turn.outputs, "error": turn.error} for turn in call.turns]
-        records = to_json([whole, turns, [_facts(turn) for turn in call.turns]])
-        whole, turns, facts = records if keep_identifiers else StandIns().replace(records)
-        root = mlflow.start_span_no_context(
-            call.team,
-            "CHAIN",
-            mlflow.get_current_active_span(),
-            whole["inputs"],
-            tags={store.REPLY_TAG: call.reply_id} if call.reply_id else None,
-            experiment_id=experiment,
-            start_time_ns=_nanoseconds(call.started),
-        )
-        for turn, record, attributes in zip(call.turns, turns, facts, strict=True):
-            span = mlflow.start_span_no_context(
-                turn.agent, "AGENT", root, record["inputs"], attributes, start_time_ns=_nanoseconds(turn.started)
-            )
-            _end(span, record, turn.started + turn.seconds)
-        _end(root, whole, call.started + call.seconds)
-    except Exception as error:
-        warnings.warn(f"MLflow did not record a trace, but the result stands: {store.cause_of(error)}", stacklevel=2)
 
 
 def _facts(turn: Turn) -> dict[str, Any]:

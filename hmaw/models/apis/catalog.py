@@ -10,13 +10,13 @@ from hmaw._dspy import model_info
 from hmaw.models.apis.providers import ANTHROPIC, GEMINI, MAKERS, OPENAI, Provider, provider_of, served_name
 
 EFFORTS = ("minimal", "low", "medium", "high")
-# What says how a gateway reaches a model, and not which: Bedrock's API and region, and OpenRouter's choice of host.
+# The parts of a name that only route a request: Bedrock's API and region, and OpenRouter's choice of host.
 _ROUTING = re.compile(r"^(?:(?:converse|converse_like|invoke|[a-z]{2}(?:-[a-z]+)+-\d)/)+|:(?:nitro|floor|exacto)$")
 
 
 @dataclass(frozen=True)
 class Entry:
-    """A model's entry. That of an unlisted model has no facts.
+    """A model's entry in DSPy's table. An unlisted model's has no facts.
 
     Attributes:
         name: The model's name within `namespaces`.
@@ -46,7 +46,7 @@ class Entry:
         return rules.reasons_unasked or any(map(self.facts.get, ("thinking_always_on", "thinking_on_by_default")))
 
     def lowest_effort(self, rules: Provider) -> str:
-        """The least that a model which can reason may be asked to. It is "off" if the model can stop."""
+        """Return the lowest reasoning effort that the model accepts: "off" if it can stop reasoning."""
         has_floor = rules.reasons_unasked and self.facts.get("supports_minimal_reasoning_effort") is False
         can_stop = self.facts.get("supports_none_reasoning_effort", rules.can_stop_reasoning and not has_floor)
         if (can_stop or rules.thinking_off) and not self.facts.get("thinking_always_on"):
@@ -60,7 +60,7 @@ class Entry:
 
 @lru_cache(maxsize=1024)
 def look_up(model: str) -> Entry:
-    """The entry for "provider/model", or for a bare name that a maker uses.
+    """Find the entry for "provider/model", or for a bare name that a maker uses.
 
     It is remembered, because DSPy scans its whole table for a name that it lacks.
     """
@@ -85,7 +85,7 @@ def look_up(model: str) -> Entry:
 
 
 def look_up_served(model: str) -> Entry:
-    """The entry for a model on a server of the user's. Only a paid model's name says what is behind that address."""
+    """Find the entry for a model on the user's server. Only a hosted, paid model's name is taken to identify it."""
     entry = look_up(served_name(model))
     is_hosted = entry.maker or provider_of(served_name(model))
     return entry if is_hosted and entry.facts.get("input_cost_per_token") else Entry()

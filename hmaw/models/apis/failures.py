@@ -51,13 +51,13 @@ def may_be_wrong_protocol(failure: dspy.LMError) -> bool:
 
 
 def of_status(status: int, message: str, model: str | None) -> dspy.LMError:
-    """DSPy's error for an HTTP status."""
+    """Make DSPy's error for an HTTP status."""
     kind = _BY_STATUS.get(status, dspy.LMServerError if status >= 500 else dspy.LMInvalidRequestError)
     return kind(message, model=model, status=status)
 
 
 def named_by_cause(error: dspy.LMError) -> dspy.LMError:
-    """`error`, or a truer one where DSPy has misread it. The status outranks the words."""
+    """Return `error`, or one of the right class where DSPy has misread it. The status outranks the message."""
     message, model, status, said = error.message, error.model, error.status, _said_by(error)
     if isinstance(error, dspy.LMBillingError):
         return error
@@ -79,7 +79,7 @@ def named_by_cause(error: dspy.LMError) -> dspy.LMError:
 
 
 def broken_off(response: lm15.Response, model: str) -> dspy.LMError | None:
-    """The failure in a reply that came with status 200, and that ends because its provider failed. OpenRouter's may."""
+    """Return the failure in a reply that has status 200 but that its provider broke off, as OpenRouter's may."""
     choice = next(iter((response.provider_data or {}).get("choices") or ()), None)
     if not (isinstance(choice, dict) and (choice.get("finish_reason") == "error" or choice.get("error"))):
         return None

@@ -75,11 +75,11 @@ class Provider:
     schema_rules: SchemaRules | None = None
 
     def key(self) -> str | None:
-        """Its key, from the environment. A `.env` file saved on Windows leaves a carriage return, which is dropped."""
+        """Return its key from the environment, without the carriage return that a Windows `.env` file leaves."""
         return first_set(*self.key_variables)
 
     def base(self) -> str | None:
-        """Its address from the environment, else the one that it listens on by default."""
+        """Return its address from the environment, else the one that it listens on by default."""
         address = first_set(*self.base_variables)
         if address is None:
             return self.default_base
@@ -162,6 +162,7 @@ OLLAMA = Provider(
     version_path="/v1",
     default_base="http://localhost:11434/v1",
 )
+OLLAMA_TOKENS = 4096  # Its default context, on a machine with under 24 GB of video memory.
 VLLM = Provider(
     prefixes=("hosted_vllm",),
     key_variables=("HOSTED_VLLM_API_KEY",),

@@ -26,7 +26,7 @@ SETTINGS = (
     "top_p",
     "verbosity",
 )
-# These are about reaching a model, or are for what a provider alone knows.
+# These say how to reach a model, or hold options that only its provider knows.
 CONNECTION = ("api_base", "api_key", "base_url", "cache", "extra_body", "extra_headers", "headers", "timeout")
 
 

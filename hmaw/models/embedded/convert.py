@@ -1,4 +1,4 @@
-"""Convert a SmolLM2 or SmolLM3 checkpoint from safetensors to the GGUF that llama.cpp reads, with numpy alone."""
+"""Convert a SmolLM2 or SmolLM3 model from safetensors to the GGUF that llama.cpp reads, with numpy alone."""
 
 import json
 import re
@@ -20,7 +20,7 @@ FAMILIES = {"llama": (gguf.MODEL_ARCH.LLAMA, "smollm"), "smollm3": (gguf.MODEL_A
 
 
 def convert(source: Path, target: Path, quantisation: str) -> None:
-    """Write the checkpoint in the folder `source` to `target`, quantised as "Q4_0" or "Q8_0"."""
+    """Write the model in the folder `source` to `target`, quantised as "Q4_0" or "Q8_0"."""
     config = json.loads((source / "config.json").read_bytes())
     if config["model_type"] == "bert":
         convert_bert(source, target)
@@ -79,7 +79,7 @@ def _add_tokenizer(writer: gguf.GGUFWriter, config: dict[str, Any], tokenizer: d
 
 
 def _chat_template(source: Path) -> str:
-    """The checkpoint's template. SmolLM3's is changed so that it does not think, and is the same on every day."""
+    """The model's template. SmolLM3's is changed so that it does not think, and is the same on every day."""
     if not (file := source / "chat_template.jinja").exists():
         return json.loads((source / "tokenizer_config.json").read_bytes())["chat_template"]
     template = file.read_text(encoding="utf-8")

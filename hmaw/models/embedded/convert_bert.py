@@ -10,9 +10,9 @@ UNUSED = ("pooler.", "embeddings.position_ids")
 
 
 def convert_bert(source: Path, target: Path) -> None:
-    """Write the checkpoint in the folder `source` to `target`, at full precision, to return its tokens' mean.
+    """Write the model in the folder `source` to `target`, at full precision, to return its tokens' mean.
 
-    It is given token ids, which the checkpoint's own tokenizer makes, so its vocabulary is only a list of numbers.
+    It is given token ids, which the model's own tokenizer makes, so its vocabulary is only a list of numbers.
     """
     config = json.loads((source / "config.json").read_bytes())
     writer = gguf.GGUFWriter(target, gguf.MODEL_ARCH_NAMES[gguf.MODEL_ARCH.BERT])

@@ -6,7 +6,7 @@ from typing import Any
 
 from hmaw.errors import RunError
 from hmaw.models.embedded.llama_cpp import start_server
-from hmaw.models.embedded.weights import Checkpoint, converted, download
+from hmaw.models.embedded.weights import HubModel, converted, download
 
 ENGLISH, MULTILINGUAL = "local", "local/multilingual"
 REPOS = {
@@ -33,7 +33,7 @@ def encode(name: str, texts: list[str]) -> list[list[float]]:
 def _load(name: str) -> tuple[Any, Any]:
     from tokenizers import Tokenizer
 
-    path = converted(Checkpoint(REPOS[name], "F32", DOWNLOADS[name], ("model.safetensors",)))
+    path = converted(HubModel(REPOS[name], "F32", DOWNLOADS[name], ("model.safetensors",)))
     tokenizer = Tokenizer.from_file(str(download(REPOS[name], "tokenizer.json")))
     tokenizer.no_padding()
     tokenizer.enable_truncation(TOKENS[name])

@@ -9,17 +9,19 @@ from hmaw._util.files import models_dir
 from hmaw.errors import InputError, RunError
 
 
-class Checkpoint(NamedTuple):
+class HubModel(NamedTuple):
+    """A model on Hugging Face that hmaw converts to GGUF."""
+
     repo: str
     quantisation: str
-    download: str
+    size: str
     files: tuple[str, ...] = ("tokenizer_config.json", "model.safetensors")
 
 
 CHECKPOINTS = {
-    "local": Checkpoint("HuggingFaceTB/SmolLM2-1.7B-Instruct", "Q4_0", "3.4 GB"),
-    "local/360m": Checkpoint("HuggingFaceTB/SmolLM2-360M-Instruct", "Q8_0", "0.7 GB"),
-    "local/3b": Checkpoint(
+    "local": HubModel("HuggingFaceTB/SmolLM2-1.7B-Instruct", "Q4_0", "3.4 GB"),
+    "local/360m": HubModel("HuggingFaceTB/SmolLM2-360M-Instruct", "Q8_0", "0.7 GB"),
+    "local/3b": HubModel(
         "HuggingFaceTB/SmolLM3-3B",
         "Q4_0",
         "6.2 GB",
@@ -43,7 +45,7 @@ def check_name(name: str) -> None:
 
 
 def identify(name: str) -> str:
-    """What tells a local model's weights from any others, without fetching them."""
+    """Return a string that tells a local model's weights from any others, without fetching them."""
     if name in CHECKPOINTS:
         return _converted_path(CHECKPOINTS[name]).name
     path = _path(name)
@@ -51,7 +53,7 @@ def identify(name: str) -> str:
 
 
 def fetch(name: str) -> Path:
-    """The GGUF file of the local model `name`."""
+    """Return the GGUF file of the local model `name`, downloading it if need be."""
     if name in CHECKPOINTS:
         return converted(CHECKPOINTS[name])
     if (path := _path(name)).is_file():
@@ -65,13 +67,13 @@ def _path(name: str) -> Path:
     return Path(name.removeprefix("local/")).expanduser()
 
 
-def _converted_path(checkpoint: Checkpoint) -> Path:
-    return models_dir() / f"{checkpoint.repo.partition('/')[2]}-{checkpoint.quantisation}.gguf"
+def _converted_path(model: HubModel) -> Path:
+    return models_dir() / f"{model.repo.partition('/')[2]}-{model.quantisation}.gguf"
 
 
-def converted(checkpoint: Checkpoint) -> Path:
-    """Convert once. A second process waits at the lock, and an interrupted one leaves only a draft behind."""
-    target = _converted_path(checkpoint)
+def converted(model: HubModel) -> Path:
+    """Convert the model once. A second process waits at the lock, and an interrupted one leaves only a draft."""
+    target = _converted_path(model)
     if target.exists():
         return target
 
@@ -84,14 +86,14 @@ def converted(checkpoint: Checkpoint) -> Path:
     try:
         lock.acquire(timeout=0)
     except Timeout:
-        print(f"Waiting for another process that is preparing {checkpoint.repo}.", file=sys.stderr)
+        print(f"Waiting for another process that is preparing {model.repo}.", file=sys.stderr)
         lock.acquire()
     draft = target.with_suffix(".draft")
     try:
         if not target.exists():
-            print(f"First use: downloading {checkpoint.repo} ({checkpoint.download}) to convert it.", file=sys.stderr)
-            files = [download(checkpoint.repo, file) for file in ("config.json", "tokenizer.json", *checkpoint.files)]
-            convert.convert(files[-1].parent, draft, checkpoint.quantisation)
+            print(f"First use: downloading {model.repo} ({model.size}) to convert it.", file=sys.stderr)
+            files = [download(model.repo, file) for file in ("config.json", "tokenizer.json", *model.files)]
+            convert.convert(files[-1].parent, draft, model.quantisation)
             draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)

@@ -5,11 +5,10 @@ from contextlib import suppress
 import dspy
 
 from hmaw.models.apis.catalog import look_up
-from hmaw.models.apis.providers import first_set, served_name
+from hmaw.models.apis.providers import OLLAMA_TOKENS, first_set, served_name
 from hmaw.models.fitting.route import route_of
 from hmaw.models.limits.interception import INTERCEPTOR
 from hmaw.models.local import CONTEXT_TOKENS, LocalEngine
-from hmaw.models.sending.truncation import OLLAMA_TOKENS
 from hmaw.models.server import ServerEngine
 
 ASSUMED_TOKENS = 32_768  # For a model that DSPy's table does not list.

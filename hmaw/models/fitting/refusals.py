@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import dspy
 from dspy import lm15
 
-# Of two that may not go together, the later one stays.
+# Where a model refuses two of these together, the later one is kept.
 SAMPLING = ("logprobs", "top_k", "top_p", "frequency_penalty", "presence_penalty", "temperature")
 _EXTRAS = ("min_p", "repetition_penalty", "logit_bias", "verbosity", "cache_control_injection_points")
 _OTHER_LIMIT = "max_completion_tokens"
@@ -23,7 +23,7 @@ REQUESTS_REMEMBERED = 64
 
 
 class Part(NamedTuple):
-    """A setting, by a hash of its value. Some are refused only beside tools."""
+    """An optional part of a request: a setting, and a hash of its value. Some are refused only beside tools."""
 
     name: str
     value: int
@@ -58,7 +58,7 @@ class Refusals:
         return self._accepted.copy()  # Other threads add to it.
 
 
-class Trial:
+class RefusalSearch:
     """One request's search for the parts that its server refuses."""
 
     def __init__(self, refusals: Refusals) -> None:
@@ -79,7 +79,7 @@ class Trial:
         return request if config is request.config else replace(request, config=config)
 
     def leaves_out_more(self, error: dspy.LMError) -> bool:
-        """Suspect one more part, if `error` may be about one. Those that it mentions come first."""
+        """Suspect one more part, if `error` may be about one. Parts that it mentions come first."""
         if not is_refusal(error) or self._refusals.has_accepted(self._sent):
             return False
         mentioned = [part for part in self._sent if _is_mentioned(part.name, error.message)]

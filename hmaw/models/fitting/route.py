@@ -9,11 +9,11 @@ import dspy
 from dspy import lm15
 
 from hmaw._dspy import THINKING_BUDGETS
+from hmaw.models.apis.addresses import server_of
 from hmaw.models.apis.catalog import Entry, look_up, look_up_served
 from hmaw.models.apis.providers import OLLAMA, SERVER, Provider, first_set, provider_of
 from hmaw.models.fitting.refusals import Refusals
-from hmaw.models.server import GatewayEngine, ServerEngine, ThreadedEngine
-from hmaw.models.stores.cache import server_of
+from hmaw.models.server import GatewayEngine, ServerEngine, ThreadedEngine, own_address
 
 OLLAMA_PORT = 11434
 
@@ -21,7 +21,7 @@ _routes: dict[tuple[Any, ...], "Route"] = {}
 
 
 class Route:
-    """Shared by every request that this process sends to one model on one server.
+    """What is known of one model on one server. All this process's requests to it share one route.
 
     Attributes:
         is_remote: False for an embedded or scripted model and for a user's own engine, whose requests are left alone.
@@ -73,7 +73,7 @@ class Route:
         return self.entry.maker or self.provider
 
     def effort(self, asked: str | None, thinking: object = None) -> str:
-        """How hard the model will reason, if it is `asked` for that effort, or given a provider's `thinking` object."""
+        """Return the effort with which the model will reason, given the effort `asked` for or a `thinking` object."""
         if isinstance(thinking, dict):
             return "off" if thinking.get("type") == "disabled" else "medium"
         if not self.entry.can_reason:
@@ -97,7 +97,7 @@ class Route:
         return most and max(1, most - self.added_budget(config))
 
     def note_answer(self, answered_by: str) -> None:
-        """An alias, such as an Azure deployment, is priced and treated as the listed model that answers for it."""
+        """Record a reply. An alias, such as an Azure deployment, takes the entry of the model that answered for it."""
         self.has_answered = True
         if self.is_remote and not self.entry.is_priced and answered_by != self.model:
             prefix = self.model.partition("/")[0]
@@ -106,7 +106,7 @@ class Route:
                 self.entry = entry
 
     def missing_key(self, lm: dspy.BaseLM) -> dict[str, str]:
-        """The key as a setting, where the environment has it in a form that DSPy would miss.
+        """Return the `api_key` setting, where the environment holds the key in a form that DSPy would miss.
 
         With no key for Azure, DSPy goes on to look for the machine's own identity.
         """
@@ -126,7 +126,7 @@ def route_of(lm: dspy.BaseLM) -> Route:
 
 
 def alternative_to(lm: dspy.BaseLM) -> dspy.BaseLM | None:
-    """Another way to reach a gateway that has turned `lm`'s first request away.
+    """Return another way to reach a gateway that has refused `lm`'s first request, if there is one.
 
     At an `api_base`, that is the provider's own protocol in place of chat completions. At an address in the provider's
     variable, it is that address as the provider's SDK reads it, with the API's version added.
@@ -137,7 +137,7 @@ def alternative_to(lm: dspy.BaseLM) -> dspy.BaseLM | None:
     if type(lm.engine) is ServerEngine:
         engine: GatewayEngine = lm.engine.gateway_to(provider)
         return lm.copy(engine=engine, async_engine=ThreadedEngine(engine))
-    address = lm.kwargs.get("api_base") or lm.kwargs.get("base_url") or first_set(*provider.base_variables)
+    address = own_address(lm) or first_set(*provider.base_variables)
     if isinstance(lm.engine, str) and address and provider.versioned(address) != address.rstrip("/"):
         return lm.copy(api_base=provider.versioned(address))
     return None

@@ -18,7 +18,7 @@ _LOOKAROUND = re.compile(r"\(\?<?[=!]")  # Pydantic puts one in the pattern of e
 
 
 def fitted(response_format: dict[str, Any], route: Route) -> dict[str, Any] | None:
-    """`response_format`, or JSON mode where a strict schema cannot express it, or nothing where there is neither."""
+    """Fit `response_format` to the provider. Where no strict schema will do, return JSON mode or else None."""
     schema, rules = response_format.get("schema"), route.rules.schema_rules
     if schema is not None and rules:
         schema = _within(schema, rules, keeps_choices=_count_choices(schema) <= rules.most_choices)

@@ -18,7 +18,7 @@ from hmaw.models.fitting.route import Route
 T = TypeVar("T", lm15.Request, lm15.Config)
 
 REASONING_ROOM = 16_000  # Tokens, beyond a limit that was meant for the answer.
-ONE_OFF_PREFIXES = 8  # After so many that were never sent again, a new one is marked only when it comes again.
+ONE_OFF_PREFIXES = 8  # After this many prefixes were sent only once, a new one is marked on its second use.
 PREFIXES_REMEMBERED = 4096
 NO_SIGNATURE = lm15.ContinuationState("gemini", "thought_signature", {"value": "skip_thought_signature_validator"})
 
@@ -27,7 +27,7 @@ FIXED_DEMOS = Key[int | None]("hmaw_fixed_demos", None)
 
 
 def fitted(request: lm15.Request, route: Route, *, is_native: bool) -> lm15.Request:
-    """`request` as it should be sent. It `is_native` unless DSPy will hand it to LiteLLM."""
+    """Return `request` as it should be sent. `is_native` is false where DSPy will hand it to LiteLLM."""
     if not route.is_remote:
         return request
     config = _with_reasoning(request.config, route)
@@ -56,7 +56,7 @@ def _with_optional_arguments(request: lm15.Request, route: Route) -> lm15.Reques
 
 
 def _with_signed_calls(request: lm15.Request, route: Route) -> lm15.Request:
-    """Gemini wants a signature on a reply's first tool call. One from a log, a client or a text has a stand-in."""
+    """Add the signature that Gemini requires on a reply's first tool call, where the call has none."""
 
     def signed(message: lm15.Message) -> lm15.Message:
         first = next(iter(message.parts_of(lm15.ToolCallPart)), None)
@@ -70,7 +70,7 @@ def _with_signed_calls(request: lm15.Request, route: Route) -> lm15.Request:
 
 
 def _changed(record: T, **fields: Any) -> T:
-    """`replace`, which validates the whole record again, only where something differs."""
+    """Call `replace` only if a field differs, because it validates the whole record again."""
     is_same = all(getattr(record, name) == value for name, value in fields.items())
     return record if is_same else replace(record, **fields)
 
@@ -112,9 +112,9 @@ def _with_sampling(config: lm15.Config, route: Route, reasons: bool) -> lm15.Con
 
 
 def _with_limit(config: lm15.Config, route: Route, reasons: bool) -> lm15.Config:
-    """A limit is meant for the answer, and providers count reasoning against it.
+    """Raise the token limit to leave room for reasoning, which providers count against it.
 
-    A name says nothing sure of a server's model, so that gets room only once it has been seen to need it.
+    A name does not identify the model on a user's server, so that one gets room only after it has run out once.
     """
     limit, most = config.max_tokens, route.highest_limit(config)
     if limit is None:

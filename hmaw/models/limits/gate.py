@@ -32,7 +32,7 @@ class Quote:
         per_token: US dollars for each token of its reply.
         least_tokens: The lowest limit on its reply with which it is worth sending.
         ample_tokens: A limit that its reply is unlikely to reach.
-        most_tokens: The limit that it has already, of its own or of its model's.
+        most_tokens: The limit that the request or its model already sets on the reply.
     """
 
     reading: float | None = None
@@ -58,10 +58,10 @@ class Gate:
         usage: What was really sent. The ceilings apply to this.
         worth: The tokens and the cost of all the replies, those from the cache included.
         has_refused: Whether one of its ceilings has stopped a request.
-        on_usage: Is told of each addition to `usage`, and of a call before it is sent.
-        nominal_calls: What an empty cache and a faultless server would have been sent. A search plans by this, so
-            that it takes the same path when it is run again. That means remembering every request, which a gate
-            that lives as long as a server must not: it is made without `plans`.
+        on_usage: Is called with each addition to `usage`. A call is added before it is sent.
+        nominal_calls: The calls that would have been sent with an empty cache and no retries. A search budgets by
+            this count, so that it takes the same path when it is run again. Counting them means remembering every
+            request, so a long-lived gate, such as a server's, is made with `plans=False`.
     """
 
     def __init__(
@@ -84,10 +84,10 @@ class Gate:
         self.allow_seconds(max_seconds or math.inf)
         self._in_flight = 0
         self._reserved = 0.0
-        self._queue = deque[threading.Condition]()  # Requests are admitted in turn, or the cheap would starve the dear.
+        self._queue = deque[threading.Condition]()  # First come, first served, so that cheap requests starve none.
         self._has_reply = False
         self._longest_reply = 0
-        self._dearest = 0.0
+        self._highest_cost = 0.0
         self._unpriced_in_flight = 0
         self._slots = threading.Semaphore(concurrency) if concurrency else nullcontext()
         self._seen: set[str] = set()
@@ -97,12 +97,12 @@ class Gate:
     @contextmanager
     def applied(self) -> Iterator["Gate"]:
         """Pass the requests made inside this block through the gate."""
-        with GATES.set((*_gates(), *self._chain)):
+        with GATES.set((*GATES.get(), *self._chain)):
             yield self
 
     @contextmanager
     def slot(self, quote: Quote) -> Iterator[int | None]:
-        """Held while a request is in flight. A gate that keeps its money elsewhere yields the limit for the reply."""
+        """Hold a slot while a request is in flight. A subclass that reserves money yields the reply's token limit."""
         with self._slots:
             yield None
 
@@ -112,7 +112,7 @@ class Gate:
 
     @property
     def nominal_usage(self) -> Usage:
-        """What its requests would have used with an empty cache and a faultless server."""
+        """The usage that its requests would have had with an empty cache and no retries."""
         return replace(self.worth, calls=self.nominal_calls, cache_hits=0)
 
     @property
@@ -142,17 +142,17 @@ class Gate:
         return max(quote.ample_tokens, 2 * self._longest_reply)
 
     def _must_wait(self, quote: Quote, ticket: threading.Condition) -> bool:
-        """Whether a request should let others end first. The first goes alone, to show that replies have a price."""
+        """Whether a request must wait for others to end. The first is sent alone, to find out if it has a price."""
         if self._queue[0] is not ticket:
             return True
         if not self._in_flight or self.usage.cost is None:
             return False
         if quote.reading is None:
-            return not self._has_reply or self._unpriced_in_flight > 0 or self._dearest > self._free
+            return not self._has_reply or self._unpriced_in_flight > 0 or self._highest_cost > self._free
         return not self._has_reply or quote.cost(self._ample_tokens(quote)) > self._free
 
     def _tokens_for(self, quote: Quote) -> int:
-        """The longest reply that a request may reserve."""
+        """Return the length of the longest reply that a request may reserve money for."""
         affordable = int((self._free - quote.cost(0)) / quote.per_token)
         if quote.most_tokens and quote.most_tokens <= affordable * FAIR_SHARE:
             return quote.most_tokens
@@ -170,7 +170,7 @@ class Gate:
                 "max_cost cannot be kept, because this model's price is unknown, or its server reports no usage. "
                 "Give its price with --price or hmaw.lm(price=), or use max_calls instead."
             )
-        least = self._dearest if quote.reading is None else quote.cost(quote.least_tokens)
+        least = self._highest_cost if quote.reading is None else quote.cost(quote.least_tokens)
         if least > self._free:
             raise BudgetExceeded(
                 f"The limit of ${self.max_cost:g} is spent: the next request could cost ${least:.2g} or more. "
@@ -190,26 +190,26 @@ def check_limits(
 
 
 def announce(key: str | None) -> None:
-    """Count a request as nominal, unless it repeats an earlier one. A request that is never cached has no key."""
+    """Add a request to `nominal_calls`, unless it repeats an earlier one. One that is never cached has no key."""
     with _ledger:
-        for gate in _gates():
+        for gate in GATES.get():
             gate.nominal_calls += key not in gate._seen
             if key is not None and gate._plans:
                 gate._seen.add(key)
 
 
 @contextmanager
-def admitted(quote: Quote = UNPRICED, turn: AbstractContextManager[None] | None = None) -> Iterator[int | None]:
-    """Wait for a slot in every gate and for `turn`, and charge each gate one call, or raise without charging any.
+def admitted(quote: Quote = UNPRICED, pace: AbstractContextManager[None] | None = None) -> Iterator[int | None]:
+    """Wait for a slot in every gate and for `pace`, and charge each gate one call, or raise without charging any.
 
     The most that the request can cost is reserved until the block ends. This yields the token limit that its reply must
     have for that to hold, or None if it needs no new one.
     """
-    gates = _gates()
+    gates = GATES.get()
     with ExitStack() as held:
         caps = [held.enter_context(gate.slot(quote)) for gate in reversed(gates) if gate.concurrency]
-        if turn:
-            held.enter_context(turn)
+        if pace:
+            held.enter_context(pace)
         raise_if_stopped()
         with _ledger:
             paying = [gate for gate in gates if gate.max_cost is not None]
@@ -220,7 +220,7 @@ def admitted(quote: Quote = UNPRICED, turn: AbstractContextManager[None] | None 
             cap = min(filter(None, caps), default=None)
             reserved = quote.cost(cap or 0)
             if quote.reading is None:
-                reserved = max((gate._dearest for gate in paying), default=0)
+                reserved = max((gate._highest_cost for gate in paying), default=0)
             for gate in gates:
                 gate._add(_ONE_CALL)
             _reserve(paying, quote, reserved, 1)
@@ -274,24 +274,20 @@ def _reserve(gates: list[Gate], quote: Quote, dollars: float, sign: int) -> None
 def record(usage: Usage, worth: Usage | None = None) -> None:
     """Add tokens and cost to every gate, or a cache hit and what its reply was `worth`."""
     with _ledger:
-        for gate in _gates():
+        for gate in GATES.get():
             gate._add(usage)
             gate.worth += worth or usage
             if usage.cost or not usage.cache_hits:
                 gate._has_reply = True
-                gate._dearest = max(gate._dearest, usage.cost or 0)
+                gate._highest_cost = max(gate._highest_cost, usage.cost or 0)
                 gate._longest_reply = max(gate._longest_reply, usage.output_tokens)
 
 
 def limits_cost() -> bool:
     """Whether a gate around this code needs a quote for each request."""
-    return any(gate.limits_cost for gate in _gates())
+    return any(gate.limits_cost for gate in GATES.get())
 
 
 def any_has_refused() -> bool:
     """Whether a gate around this code has stopped a request."""
-    return any(gate.has_refused for gate in _gates())
-
-
-def _gates() -> tuple[Gate, ...]:
-    return GATES.get()
+    return any(gate.has_refused for gate in GATES.get())

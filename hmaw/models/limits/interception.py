@@ -10,7 +10,7 @@ from hmaw._context import Key
 from hmaw._dspy import request_kwargs
 from hmaw.errors import BudgetExceeded
 
-# Is given a request, or None for one that is no chat, such as an embedding. It returns a reply, or raises `Withheld`.
+# Takes a chat request, or None for an embedding. Returns a reply, or raises `Withheld`.
 Interceptor: TypeAlias = Callable[[lm15.Request | None], lm15.Response]
 
 # What takes each request in place of a model, during a dry run or an export.

@@ -19,16 +19,16 @@ from hmaw._util.progress import duration
 from hmaw.errors import BudgetExceeded, HmawError, Overdue
 from hmaw.models import pace, prices
 from hmaw.models.apis import failures
-from hmaw.models.fitting import refusals as optional
-from hmaw.models.fitting import shaping
+from hmaw.models.fitting import refusals, shaping
 from hmaw.models.fitting.route import alternative_to, route_of
 from hmaw.models.limits import gate
 from hmaw.models.sending import quotes, replies, truncation
 from hmaw.models.server import ServerEngine
 from hmaw.usage import Usage
 
-SMALLEST_CAP = 256  # Tokens. Below this, it is the prompt that does not fit, and not the room kept for the reply.
-DEFAULT_TIMEOUT, GRACE_SECONDS = 600, 1  # DSPy's own, and the time for a client to notice silence first.
+SMALLEST_CAP = 256  # Tokens. If a request overflows with a limit this low, its prompt is too long.
+DEFAULT_TIMEOUT = 600  # Seconds, as in DSPy.
+GRACE_SECONDS = 1  # Added to a timeout, so that the HTTP client notices a silent server first.
 
 # Whether the request in flight has a token limit of hmaw's or an agent's own, so that a cut reply is no surprise.
 IS_CAPPED = Key[bool]("hmaw_capped", False)
@@ -49,13 +49,12 @@ class Delivery:
         self._target = (alternative_to(lm) if route_of(lm).needs_alternative else None) or lm
         self._first_failure: dspy.LMError | None = None  # Why the alternative is being tried.
         self._sent = request
-        self._trial = optional.Trial(route_of(self._target).refusals)
+        self._search = refusals.RefusalSearch(route_of(self._target).refusals)
         self._retries = 0
         self._outage: pace.Outage | None = None
-        # The token limit that `max_cost` put on the latest attempt, one that proved too low, and the most that fits.
-        self._cap: int | None = None
-        self._low_cap = 0
-        self._highest_cap: int | None = None
+        self._cap: int | None = None  # The token limit that `max_cost` put on the latest attempt.
+        self._low_cap = 0  # A limit that proved too low for the reply.
+        self._highest_cap: int | None = None  # The highest limit that fits in the model's context.
 
     def run(self) -> tuple[lm15.Response, float | None]:
         """Return the reply and its cost."""
@@ -86,11 +85,11 @@ class Delivery:
         self._sent = shaping.fitted(self._request, route, is_native=native)
         quote = self._quote() if gate.limits_cost() else gate.UNPRICED
         guess = pace.tokens_in(self._sent) if self._rates.tokens_per_minute else 0
-        with gate.admitted(quote, self._limiter.turn(self._rates, guess)) as cap:
+        with gate.admitted(quote, self._limiter.paced(self._rates, guess)) as cap:
             self._cap = cap or self._highest_cap
             if self._cap:
                 self._sent = replace(self._sent, config=replace(self._sent.config, max_tokens=self._cap))
-            reduced = self._trial.reduced(self._sent, is_server=route.is_server) if route.is_remote else self._sent
+            reduced = self._search.reduced(self._sent, is_server=route.is_server) if route.is_remote else self._sent
             response, cost = self._send(reduced)
             self._limiter.correct(self._rates, (response.usage.total_tokens or guess) - guess)
         route.note_answer(response.model)
@@ -99,8 +98,7 @@ class Delivery:
         return replies.mended(response), cost
 
     def _quote(self) -> gate.Quote:
-        reasons = shaping.will_reason(self._sent.config, route_of(self._target))
-        quote = quotes.quote_for(self._target, self._sent, reasons=reasons)
+        quote = quotes.quote_for(self._target, self._sent)
         quote = replace(quote, most_tokens=self._highest_cap or quote.most_tokens)
         if dspy.settings.send_stream is not None:  # It will have only one attempt.
             return replace(quote, ample_tokens=quote.most_tokens or quote.ample_tokens)
@@ -127,14 +125,13 @@ class Delivery:
         return response, usage.cost
 
     def _in_time(self, complete: Callable[[], lm15.Response]) -> lm15.Response:
-        """Wait for a reply. A client's own timeout is only for silence, and a reply may trickle for ever."""
+        """Wait for a whole reply. The HTTP client times out only on silence, and a reply may trickle for ever."""
         seconds = min(self._patience(), seconds_left())
         try:
             return complete() if math.isinf(seconds) else supervised(complete, seconds)
         except Overdue:
             if gate.limits_cost():  # Its provider may bill for it.
-                reasons = shaping.will_reason(self._sent.config, route_of(self._target))
-                quote = quotes.quote_for(self._target, self._sent, reasons=reasons)
+                quote = quotes.quote_for(self._target, self._sent)
                 gate.record(Usage(cost=quote.cost(quote.ample_tokens)))
             if seconds_left() <= 0:
                 raise
@@ -151,7 +148,7 @@ class Delivery:
         return GRACE_SECONDS + (seconds if dspy.settings.send_stream is None else max(seconds, DEFAULT_TIMEOUT))
 
     def _failed(self, request: lm15.Request, error: dspy.LMError) -> tuple[lm15.Response, float | None]:
-        """Raise `error` under the name of its cause. A content filter's error is a reply, which is a refusal."""
+        """Raise `error` as the class that fits its cause. For a content filter's error, return a refusal instead."""
         failures.remove_keys(error, self._lm)
         if isinstance(error.__cause__, HmawError):
             raise error.__cause__ from None  # DSPy wraps whatever an engine raises.
@@ -169,7 +166,7 @@ class Delivery:
     def _asks_again(self, response: lm15.Response, has_streamed: bool) -> bool:
         """Whether another attempt may get a whole reply where this one did not."""
         route = route_of(self._target)
-        refused, lacks_more = self._trial.conclude()
+        refused, lacks_more = self._search.conclude()
         for name in refused:
             route.warn_once(name, f"does not take {name} as it was given, so that is left out.")
         if lacks_more and not has_streamed:
@@ -200,7 +197,7 @@ class Delivery:
         if failures.may_be_wrong_protocol(error) and not route.has_answered:
             return self._tries_alternative(error)
         if not failures.is_retryable(error):
-            return self._trial.leaves_out_more(error)
+            return self._search.leaves_out_more(error)
         if self._may_retry():
             self._pause(error, self._retries - 1)
             return True
@@ -216,7 +213,7 @@ class Delivery:
         if self._target is not self._lm or (alternative := alternative_to(self._lm)) is None:
             return False
         self._target, self._first_failure = alternative, error
-        self._trial = optional.Trial(route_of(alternative).refusals)
+        self._search = refusals.RefusalSearch(route_of(alternative).refusals)
         return True
 
     def _waits_out(self, error: dspy.LMError) -> bool:

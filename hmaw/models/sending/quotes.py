@@ -8,22 +8,24 @@ from dspy import lm15
 
 from hmaw._dspy import serde
 from hmaw.models.fitting.route import route_of
+from hmaw.models.fitting.shaping import will_reason
 from hmaw.models.limits.gate import UNPRICED, Quote
 from hmaw.models.prices import list_price, price_for
 
 # A token is at least a byte long. These allow for what a provider adds to the bytes that it is sent.
 TEMPLATE_TOKENS = 128
 TOOL_TOKENS = 700  # For the tools of another client's request, which we do not see.
-MEDIA_TOKENS = 50_000  # An image, at the dearest that a provider counts one. A long document or recording may be more.
+MEDIA_TOKENS = 50_000  # The most that any provider counts for an image. A long document or recording may be more.
 MEDIA = ("image", "document", "audio", "video", "binary")
 AMPLE_TOKENS, AMPLE_TOKENS_TO_REASON = 4096, 16_384
 USUAL_TOKENS = 256
-SAMPLE = 1000  # The tokens from whose price that of one is found.
+SAMPLE = 1000  # One token's price is found by pricing this many.
 
 
-def quote_for(lm: dspy.BaseLM, request: lm15.Request, *, reasons: bool) -> Quote:
-    """The quote for `request` as it will be sent."""
+def quote_for(lm: dspy.BaseLM, request: lm15.Request) -> Quote:
+    """Quote for `request` as it will be sent."""
     route, config = route_of(lm), request.config
+    reasons = will_reason(config, route)
     read = most_tokens_in(serde.request_to_dict(request))
     if request.tools or config.response_format:
         read += route.rules.hidden_tokens
@@ -42,7 +44,7 @@ def quote_for(lm: dspy.BaseLM, request: lm15.Request, *, reasons: bool) -> Quote
 
 
 def outside_quote(model: str, messages: Any) -> Quote:
-    """The quote for a request that another client sends. Its reply cannot be limited, so this is no sure bound."""
+    """Quote for a request that another client sends. hmaw cannot limit its reply, which may cost more."""
     read = most_tokens_in(messages) + TOOL_TOKENS
     reading, more = (list_price(model, read, written) for written in (0, SAMPLE))
     if reading is None or more is None:
@@ -51,7 +53,7 @@ def outside_quote(model: str, messages: Any) -> Quote:
 
 
 def most_tokens_in(data: Any) -> int:
-    """The most tokens that a request can be, given as plain data."""
+    """Return an upper bound on the tokens of a request, given as plain data."""
     media = 0
 
     def without_media(value: Any) -> Any:

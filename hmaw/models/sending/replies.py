@@ -1,4 +1,4 @@
-"""Replies that arrive without an error, and are faults all the same."""
+"""Detect and mend faults in replies that arrive without an error."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -11,18 +11,18 @@ from hmaw.models.fitting.route import Route
 
 
 def is_blank(response: lm15.Response) -> bool:
-    """Whether it says nothing and gives no reason, so that asking again may help."""
+    """Whether the reply is empty for no stated reason, so that asking again may help."""
     return not _has_content(response) and response.finish_reason != "length" and not refusal_in(response)
 
 
 def is_worth_keeping(request: lm15.Request, response: lm15.Response) -> bool:
-    """Whether the cache may answer with it for ever. One cut off at the request's own limit would be cut off again."""
+    """Whether the reply may be cached. One that met the request's own token limit may, since it would again."""
     is_cut_by_server = response.finish_reason == "length" and request.config.max_tokens is None
     return _has_content(response) and not (refusal_in(response) or is_cut_by_server)
 
 
 def mended(response: lm15.Response) -> lm15.Response:
-    """With text that can be sent on and stored, and with its true reason for ending."""
+    """Return the reply with valid Unicode, and with its true finish reason."""
     if response.tool_calls and _was_cut_off(response.provider_data or {}):
         response = replace(response, finish_reason="length")  # DSPy gives a tool call as the reason.
     if fix_surrogates(text := response.text or "") == text:
@@ -56,18 +56,18 @@ def refusal_in(response: lm15.Response) -> str | None:
 
 
 def withheld(model: str) -> lm15.Response:
-    """What stands for a reply that a content filter answered with an error."""
+    """Make the empty reply that stands for a content filter's error."""
     return lm15.Response(None, model, lm15.Message.assistant(""), "content_filter", lm15.Usage())
 
 
 def is_cut_by_reasoning(response: lm15.Response) -> bool:
-    """Whether it reached its token limit after spending some of that on reasoning."""
+    """Whether the reply reached its token limit after spending some of it on reasoning."""
     has_thought = response.usage.reasoning_tokens or response.message.parts_of(lm15.ThinkingPart)
     return response.finish_reason == "length" and bool(has_thought or (response.text or "").startswith("<think>"))
 
 
 def warn_of_losses(response: lm15.Response, route: Route) -> None:
-    """Say, once for a model, what part of a request did not reach it."""
+    """Warn, once for each model, of any setting that DSPy left out of a request."""
     for change in response.adaptations:
         name = change.field.removeprefix("config.")
         if change.action == "dropped" and not name.startswith("cache"):

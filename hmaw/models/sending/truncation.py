@@ -10,13 +10,15 @@ from dataclasses import replace
 import dspy
 from dspy import lm15
 
+from hmaw.models.apis.providers import OLLAMA_TOKENS
 from hmaw.models.fitting.route import Route
 from hmaw.models.pace import tokens_in
 
 MORE_WORDS = " x x x"
-OLLAMA_TOKENS = 4096  # Its context, on a machine with under 24 GB of video memory.
-# Another server is in doubt if a prompt is this long, and it counts a context's worth, but under this share of it.
-LONG_PROMPT, SMALLEST_CONTEXT, COUNTED_SHARE = 3000, 1024, 0.6
+# A server that is not Ollama is suspected where all three of these hold.
+LONG_PROMPT = 3000  # The prompt seems to have more tokens than this.
+SMALLEST_CONTEXT = 1024  # The server counts more than this.
+COUNTED_SHARE = 0.6  # Its count is below this share of our guess.
 REMEDY = "Raise the server's context length: for Ollama, OLLAMA_CONTEXT_LENGTH."
 
 

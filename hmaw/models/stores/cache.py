@@ -1,12 +1,11 @@
 """The cache of models' replies.
 
-DSPy's own keys leave out the server's address, so two servers with one model name would share answers, and they tell
-sync from async. These keys do the opposite.
+Its keys differ from DSPy's in two ways. They include the server's address, so that two servers with one model name do
+not share replies. And a sync call has the same key as an async one.
 """
 
 import hashlib
 import json
-import os
 import sqlite3
 import warnings
 from collections.abc import Callable
@@ -22,6 +21,7 @@ from hmaw._context import Key
 from hmaw._dspy import Cache, caches_responses, serde
 from hmaw._util.files import cache_dir
 from hmaw._util.thread_pool import OneThread
+from hmaw.models.apis.addresses import server_of
 from hmaw.models.stores import freshness
 
 Reply = dict[str, Any]  # A response and its price, as plain data.
@@ -39,41 +39,17 @@ NUMBER_REQUEST = Key[Callable[[str], int] | None]("hmaw_number_request", None)
 
 def is_enabled(lm: dspy.BaseLM) -> bool:
     """Whether `lm` lets its replies be reused."""
-    return caches_responses(lm) and is_allowed()
-
-
-def is_allowed() -> bool:
-    """Whether this run may keep anything. A server's may not, unless it was told to."""
-    return MAY_CACHE.get()
+    return caches_responses(lm) and MAY_CACHE.get()
 
 
 def key_for(lm: dspy.BaseLM, request: lm15.Request, options: dict[str, Any]) -> str:
-    """What makes two requests the same: their content, their server and their sample number."""
+    """Hash a request's content, its server and its sample number."""
     identity = [server_of(lm, options), (lm.kwargs | options).get("rollout_id"), serde.request_to_dict(request)]
     return hashlib.sha256(json.dumps(identity, default=str).encode()).hexdigest()
 
 
-def server_of(lm: dspy.BaseLM | None, options: dict[str, Any] | None = None) -> list[Any]:
-    """Which model answers `lm`'s requests, and where."""
-    if lm is None:
-        return []
-    settings = lm.kwargs | (options or {})
-    if isinstance(lm.engine, str):
-        server = [settings.get("api_base"), settings.get("base_url"), *provider_address(lm.model)]
-    else:
-        engine = lm.engine or lm.async_engine
-        server = [getattr(engine, "cache_namespace", f"{type(engine).__module__}.{type(engine).__qualname__}")]
-    return [lm.model, lm.model_type, *server]
-
-
-def provider_address(model: str) -> list[str | None]:
-    """Where the environment sends requests for "provider/model"."""
-    provider = model.partition("/")[0].upper()
-    return [os.environ.get(f"{provider}_API_BASE"), os.environ.get(f"{provider}_BASE_URL")]
-
-
 def get(key: str) -> Reply | None:
-    """The reply kept under `key`, unless there is none, it is damaged, or it is too old for this run."""
+    """Return the reply under `key`, or None if it is missing, damaged, or too old for this run."""
     reply = read({"hmaw": key})
     try:
         replies = freshness.current()
@@ -85,7 +61,7 @@ def get(key: str) -> Reply | None:
 
 
 def read(identity: dict[str, Any]) -> Any:
-    """Whatever is kept for `identity`. A damaged database has nothing."""
+    """Return the value that is kept for `identity`, or None if there is none or the database is damaged."""
     try:
         return _thread.run(lambda: _store().get(identity))
     except Exception:  # SQLite's errors, and whatever unpickling garbage raises.
@@ -119,24 +95,24 @@ def _store() -> Cache:
 
 @lru_cache(maxsize=1)
 def _open(folder: Path) -> Cache:
-    """The cache in `folder`. Only the latest stays open, because each holds dozens of files."""
+    """Open the cache in `folder`. Only the latest stays open, because each holds dozens of files."""
     try:
         return Cache(True, False, str(folder), DISK_LIMIT)
     except Exception as error:
-        culprit = ", ".join(_damaged_files(folder)) or folder
+        culprit = _damaged_files(folder)
         warnings.warn(f"Replies are cached in memory only, because {culprit} cannot be used: {error}", stacklevel=2)
         return Cache(False, True, None, memory_max_entries=10_000)
 
 
 @cache
 def _warn_of_damage(folder: Path) -> None:
-    culprit = ", ".join(_damaged_files(folder)) or folder
+    culprit = _damaged_files(folder)
     warnings.warn(f"The reply cache is damaged, so some requests are sent again. Delete {culprit}.", stacklevel=2)
 
 
-def _damaged_files(folder: Path) -> list[str]:
-    """The cache is several databases. This reads them all, so it is for use only after a failure."""
-    return [str(path) for path in sorted(folder.glob("*/cache.db")) if not _is_sound(path)]
+def _damaged_files(folder: Path) -> str:
+    """Name the damaged databases, or else their folder. This reads them all, so call it only after a failure."""
+    return ", ".join(str(path) for path in sorted(folder.glob("*/cache.db")) if not _is_sound(path)) or str(folder)
 
 
 def _is_sound(database: Path) -> bool:

@@ -1,4 +1,4 @@
-"""Keep a verdict off replies that were cached before its run, since the model behind a name can change.
+"""Keep a verdict from resting on replies that were cached before its run: the model behind a name can change.
 
 Each cached reply is stamped with the run that paid for it. A run that is cut short leaves its stamp in a file, so
 that it can resume without paying again.
@@ -25,9 +25,10 @@ class Replies:
     """Which cached replies one run may use.
 
     Attributes:
-        stamp: What marks those that it paid for.
-        is_strict: Whether it may use no others.
-        has_older: Whether it has used any other.
+        stamp: The mark on the replies that this run paid for.
+        is_strict: Whether it may use only those replies.
+        note: The file that keeps the stamp until the run finishes.
+        has_older: Whether it has used a reply from before it began.
         is_finished: Set this to False where the run ends early with no exception, and should be resumable.
     """
 
@@ -46,7 +47,7 @@ class Replies:
         return not self.is_strict
 
     def next_stamp(self) -> str:
-        """Return the stamp for a new reply. From the first on, the run has something to resume from."""
+        """Return the stamp for a new reply. The first call also writes it to `note`, so that the run can resume."""
         if self.note and not self._is_noted:
             self._is_noted = True
             with suppress(OSError):
@@ -61,11 +62,11 @@ def current() -> Replies | None:
 
 @contextmanager
 def fresh_replies(name: str | None = None, *, stamp: str | None = None, is_strict: bool = True) -> Iterator[Replies]:
-    """Use no reply that was cached before this block. Within a strict block, another is part of it.
+    """Use no reply that was cached before this block. A block inside a strict one shares that one's stamp.
 
     Args:
-        name: The run's, fit for a file. A block that did not finish is resumed, for a day, by the next of its name.
-        stamp: That of an earlier block, whose replies count as this one's.
+        name: A file name for the run. For a day, a block of the same name resumes one that did not finish.
+        stamp: The stamp of an earlier block, whose replies count as this one's.
         is_strict: If False, older replies are used, and `has_older` says so.
     """
     if (outer := current()) and outer.is_strict:

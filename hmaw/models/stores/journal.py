@@ -15,11 +15,11 @@ from hmaw.usage import Usage
 
 
 class Journal:
-    """Replies by key, and a ledger. Each entry is a line of JSON, in `file` before the run goes on.
+    """A run's replies and spending. Each entry is written to `file`, as a line of JSON, before the run goes on.
 
     Attributes:
-        spent: What the `earlier` lines say was sent.
-        reused: The part of that which this run has had a use for. `on_reuse` is told of each addition.
+        spent: The usage that the `earlier` lines record.
+        reused: The part of `spent` whose replies this run has reused. `on_reuse` is told of each addition.
         unanswered: The requests that were sent and got no reply, the earlier ones included.
         failing_streak: The requests that this run has sent since its last reply.
         damaged: How many of the `earlier` lines could not be read, and are left out.
@@ -69,7 +69,7 @@ class Journal:
             self._write({"usage": vars(usage)})
 
     def erase_faulty(self) -> None:
-        """After a run has failed, perhaps because of them."""
+        """Erase the bad replies after a run has failed, since they may be why it failed."""
         self._write({"replies": dict.fromkeys(self.faulty.copy())})
 
     def close(self) -> None:

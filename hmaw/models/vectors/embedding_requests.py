@@ -11,12 +11,12 @@ from hmaw._context import Key
 from hmaw._dspy import CLIENT_KEYS, get_litellm, litellm_errors
 from hmaw.errors import RunError
 from hmaw.models import factory, pace
+from hmaw.models.apis.addresses import provider_address
 from hmaw.models.apis.catalog import look_up, look_up_served
 from hmaw.models.apis.providers import OPENAI, first_set, provider_of, served_name
 from hmaw.models.fitting.route import route_of
 from hmaw.models.gated import deliver, ungated
-from hmaw.models.server import NO_KEY, ServerEngine
-from hmaw.models.stores.cache import provider_address
+from hmaw.models.server import NO_KEY, ServerEngine, own_address
 
 AT_PROVIDER = "@provider"  # After a name, it keeps the texts from going to the server of the team's model.
 SHORTEST_CUT = 256  # Characters. A shorter text is not refused for its length.
@@ -53,16 +53,16 @@ class EmbeddingEngine:
 
 
 def beside(models: Iterable[dspy.BaseLM | None]) -> AbstractContextManager[None]:
-    """Within this, embed at the server of the first of `models` that has an address of its own, if any has."""
-    server = next((ungated(model) for model in models if model and _has_own_address(ungated(model))), None)
+    """Within this block, embed at the server of the first of `models` that has an address of its own."""
+    server = next((ungated(model) for model in models if model and own_address(ungated(model))), None)
     return _SERVER.set(server) if server else nullcontext()
 
 
 def model_for(embedder: str) -> dspy.BaseLM:
-    """The embedder as a model. Where the team's model is on a server that the user named, so is this one."""
+    """Make a model of the embedder. It uses the same server as the team's model, if the user named one."""
     name = embedder.removesuffix(AT_PROVIDER)
     team_model = _SERVER.get() or (ungated(dspy.settings.lm) if isinstance(dspy.settings.lm, dspy.BaseLM) else None)
-    server = team_model if name == embedder and team_model and _has_own_address(team_model) else None
+    server = team_model if name == embedder and team_model and own_address(team_model) else None
     if server is None and (provider := provider_of(name)) and provider.default_base:
         server = factory.lm(name)
     model = dspy.LM(name, engine=EmbeddingEngine(name, server), num_retries=factory.RETRIES)
@@ -97,16 +97,10 @@ def vectors_from(model: dspy.BaseLM, texts: Sequence[str]) -> list[list[float]]:
     return vectors
 
 
-def _has_own_address(lm: dspy.BaseLM) -> bool:
-    if isinstance(lm.engine, ServerEngine):
-        return not lm.engine.is_default
-    return bool(lm.kwargs.get("api_base") or lm.kwargs.get("base_url"))
-
-
 def _at_server(name: str, server: dspy.BaseLM) -> dict[str, Any]:
     """The arguments with which LiteLLM asks `server` for the embedder `name`."""
     if isinstance(server.engine, ServerEngine):
-        return _in_openai_s_protocol(name, **server.engine.connection())
+        return _as_openai_request(name, **server.engine.litellm_arguments())
     settings = {key: value for key, value in server.kwargs.items() if key in CLIENT_KEYS}
     address = settings.pop("base_url", None)
     return {"model": name, "api_base": address, **settings, **route_of(server).missing_key(server)}
@@ -116,9 +110,9 @@ def _at_provider(name: str) -> dict[str, Any]:
     if provider_of(name) is not OPENAI:
         return {"model": name}
     address = first_set("OPENAI_BASE_URL", "OPENAI_API_BASE") or "https://api.openai.com/v1"
-    return _in_openai_s_protocol(name, api_base=address, api_key=OPENAI.key() or NO_KEY)
+    return _as_openai_request(name, api_base=address, api_key=OPENAI.key() or NO_KEY)
 
 
-def _in_openai_s_protocol(name: str, **connection: Any) -> dict[str, Any]:
-    """LiteLLM's client for vLLM sends exactly one request. The one for OpenAI retries, whatever it is told."""
+def _as_openai_request(name: str, **connection: Any) -> dict[str, Any]:
+    """Use LiteLLM's vLLM client, which sends exactly one request. Its OpenAI client always retries."""
     return {"model": f"hosted_vllm/{served_name(name)}", "encoding_format": "float", **connection}

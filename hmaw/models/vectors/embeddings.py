@@ -6,10 +6,11 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from hmaw.errors import InputError, RunError
+from hmaw.models.apis.addresses import provider_address
 from hmaw.models.embedded import encoders
 from hmaw.models.limits import gate
 from hmaw.models.limits.interception import intercepted
-from hmaw.models.stores import cache as replies
+from hmaw.models.stores import cache
 from hmaw.models.vectors import embedding_requests
 from hmaw.models.vectors.neighbours import Index
 
@@ -33,25 +34,25 @@ def check_embedder(embedder: object) -> None:
 
 
 def embedder_for(texts: Sequence[str]) -> str:
-    """The local embedder for these texts: the English one, unless more than a few have letters that English lacks."""
+    """Choose the local embedder for these texts: the English one, unless over 5% have letters that English lacks."""
     foreign = sum(not text.isascii() and any(char.isalpha() and not char.isascii() for char in text) for text in texts)
     return encoders.MULTILINGUAL if foreign > FOREIGN_SHARE * len(texts) else encoders.ENGLISH
 
 
 def is_paid(embedder: Embedder) -> bool:
-    """Whether it is a provider's, whose requests count in usage and limits."""
+    """Whether the embedder is a provider's, so that its requests count in usage and limits."""
     return isinstance(embedder, str) and embedder not in (*encoders.REPOS, "auto")
 
 
 def nearest(text: str, among: Sequence[str], embedder: Embedder = "local") -> list[int]:
-    """The places in `among`, most similar to `text` first."""
+    """Return the positions in `among`, ordered by similarity to `text`, the nearest first."""
     with _one_at_a_time:
         index = _index(tuple(among), embedder)
     return index.nearest(embed([text], embedder)[0], len(among))
 
 
 def embed(texts: Sequence[str], embedder: Embedder = "local") -> "NDArray[Any]":
-    """A unit vector for each text. Those of a named model are cached on disk; a function looks after its own."""
+    """Return a unit vector for each text. A named model's vectors are cached on disk, and a function's are not."""
     import numpy as np
 
     matrix = np.concatenate([_batch(texts[start : start + BATCH], embedder) for start in range(0, len(texts), BATCH)])
@@ -61,8 +62,8 @@ def embed(texts: Sequence[str], embedder: Embedder = "local") -> "NDArray[Any]":
 def _batch(texts: Sequence[str], embedder: Embedder) -> "NDArray[Any]":
     import numpy as np
 
-    source = _source(embedder) if isinstance(embedder, str) and replies.is_allowed() else None
-    vectors = {text: source and replies.read({"embedder": source, "text": text}) for text in texts}
+    source = _source(embedder) if isinstance(embedder, str) and cache.MAY_CACHE.get() else None
+    vectors = {text: source and cache.read({"embedder": source, "text": text}) for text in texts}
     if is_paid(embedder):
         gate.announce(repr((source, texts)) if source else None)
     if missing := [text for text, vector in vectors.items() if vector is None]:
@@ -73,15 +74,15 @@ def _batch(texts: Sequence[str], embedder: Embedder) -> "NDArray[Any]":
         for text, vector in zip(missing, made.tolist(), strict=True):
             vectors[text] = vector
             if source:
-                replies.write({"embedder": source, "text": text}, vector)
+                cache.write({"embedder": source, "text": text}, vector)
     return np.array([vectors[text] for text in texts], dtype=np.float32)
 
 
 def _source(embedder: str) -> list[Any]:
-    """Which model makes an embedder's vectors, and where."""
+    """Identify an embedder's model and server, for the cache's key."""
     name = encoders.REPOS.get(embedder, embedder)
     address = embedding_requests.model_for(embedder).engine.address if is_paid(embedder) else None
-    return [name, address or replies.provider_address(name)]
+    return [name, address or provider_address(name)]
 
 
 @lru_cache(maxsize=8)
