@@ -9,7 +9,8 @@ from hmaw.evals.evaluation import compare, evaluate
 from hmaw.evals.explanation import explain
 from hmaw.evals.metrics import exact_match
 from hmaw.evals.recorded import score
-from hmaw.evals.reports.comparison import Comparison, Evaluation
+from hmaw.evals.reports.comparison import Comparison
+from hmaw.evals.reports.evaluation import Evaluation
 from hmaw.evals.reports.explanation import Explanation
 from hmaw.evals.rows.customer import Customer
 from hmaw.evals.rows.workspace import Workspace

@@ -14,21 +14,23 @@ import dspy
 
 from hmaw._util.progress import counter, is_wanted
 from hmaw.errors import InputError, check_count
-from hmaw.evals.analysis.judge_check import annotate, check_for
+from hmaw.evals.analysis.judge_check import check_for
 from hmaw.evals.fingerprints import fingerprint
 from hmaw.evals.metrics import Metric
 from hmaw.evals.metrics.judged import models_of_metric
 from hmaw.evals.metrics.labelled import metric_for
-from hmaw.evals.recorded import source_of
-from hmaw.evals.reports.comparison import Comparison, Evaluation
+from hmaw.evals.reports.comparison import Comparison
+from hmaw.evals.reports.evaluation import Evaluation
+from hmaw.evals.reports.judge_notes import annotate
 from hmaw.evals.reports.tracking import evaluation_entry, opening_entry, run_params
 from hmaw.evals.rows.examples import as_examples
-from hmaw.evals.rows.identity import are_among, are_learned, hashes_of
+from hmaw.evals.rows.identity import RowKey, are_among, are_learned, hashes_of, row_key
 from hmaw.evals.rows.odd_rows import left_out_beside
 from hmaw.evals.rows.workspace import IN_EVALUATION, ledger_for, warn_of_real_tools
 from hmaw.evals.running.checks import checked_rows
 from hmaw.evals.running.outcome import Outcome
 from hmaw.evals.running.repeats import merged, resampled
+from hmaw.evals.running.rescoring import Rescorer
 from hmaw.evals.running.runner import CONCURRENCY, Runner
 from hmaw.members.provenance import provenance_of
 from hmaw.models.limits.gate import Gate
@@ -83,12 +85,12 @@ def evaluate(
     with replies_for(rows, is_strict=False) as replies:
         report: Evaluation = run(Run(track, keep_identifiers))
 
-    def afresh() -> Evaluation:
+    def rerun() -> Evaluation:
         with dspy.context(lm=lm), replies_for(rows, stamp=replies.stamp), warnings.catch_warnings(action="ignore"):
             return run(Run(False))
 
-    if replies.has_older and report.source:
-        report.source = replace(report.source, afresh=afresh)
+    if replies.has_older and report.rescorer:
+        report.rescorer = replace(report.rescorer, rerun=rerun)
     return report
 
 
@@ -155,14 +157,18 @@ def _run(
             results = _outcomes(runner, list(teams.values()), rows, repeats, is_wanted(progress))
             calls.is_finished = not (runner.exhausted or runner.has_lost_rows)
         if learned:
-            results = [[replace(each, is_learned=id(each.example) in learned) for each in side] for side in results]
+            results = [
+                [replace(each, is_learned=row_key(each.example) in learned) for each in side] for side in results
+            ]
         if runner.exhausted and (replies := freshness.current()):
             replies.is_finished = False
         report = summarise(*results)
         if report is None:
             raise runner.why_nothing_finished()
         if seen:
-            others = summarise(*([each for each in outcomes if id(each.example) not in seen] for outcomes in results))
+            others = summarise(
+                *([each for each in outcomes if row_key(each.example) not in seen] for outcomes in results)
+            )
             report.seen = report.n - (others.n if others else 0)
             report.unseen = others if report.seen else None
         calls_left = None if gate.max_calls is None else max(0, gate.max_calls - gate.usage.calls)
@@ -170,7 +176,7 @@ def _run(
         report.usage, report.seconds = gate.usage, time.perf_counter() - started
         report.stop_reason = "budget" if runner.exhausted else "finished"
         report.left_out = left_out_beside(given) + len(given) - len(rows)
-        report.source = source_of(metric, gate, getattr(teams["team"], "signature", None))
+        report.rescorer = Rescorer(metric, gate, getattr(teams["team"], "signature", None))
         report.run_id = run.finish(lambda: evaluation_entry(report))
     return report
 
@@ -186,15 +192,15 @@ def _outcomes(
         samples = runner.run([each for team in teams for each in resampled(team, repeats)], order, advance)
     sides = [samples[start : start + repeats] for start in range(0, len(samples), repeats)]
     results = [list(map(merged, zip(*side, strict=True))) for side in sides]
-    places = {id(row): place for place, row in enumerate(rows)}
-    return [sorted(outcomes, key=lambda outcome: places[id(outcome.example)]) for outcomes in results]
+    places = {row_key(row): place for place, row in enumerate(rows)}
+    return [sorted(outcomes, key=lambda outcome: places[row_key(outcome.example)]) for outcomes in results]
 
 
-def _rows_seen_by(teams: list[dspy.Module], rows: list[dspy.Example]) -> tuple[set[int], set[int]]:
+def _rows_seen_by(teams: list[dspy.Module], rows: list[dspy.Example]) -> tuple[set[RowKey], set[RowKey]]:
     """By identity, the rows that the teams learned from, and those with the ones that they were tested on."""
     signature = getattr(teams[0], "signature", None)
-    learned = set(map(id, compress(rows, are_learned(rows, *teams))))
-    tested = set(map(id, compress(rows, are_among(rows, provenance_of(*teams).tested, signature))))
+    learned = set(map(row_key, compress(rows, are_learned(rows, *teams))))
+    tested = set(map(row_key, compress(rows, are_among(rows, provenance_of(*teams).tested, signature))))
     counts = {"learned from": len(learned), "was tested on": len(tested - learned)}
     if uses := [f"{use} {count}" for use, count in counts.items() if count]:
         warnings.warn(

@@ -2,7 +2,8 @@
 
 import os
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -13,17 +14,14 @@ from hmaw.answers.values import allows_none
 from hmaw.errors import InputError
 from hmaw.evals.benchmark import Benchmark
 from hmaw.evals.data.readers import Record, read_records
-from hmaw.evals.metrics.grading import Metric, calls_of
-from hmaw.evals.reports.comparison import Evaluation
-from hmaw.evals.reports.source import Source
+from hmaw.evals.reports.evaluation import Evaluation
 from hmaw.evals.rows.examples import id_of
+from hmaw.evals.rows.identity import row_key
 from hmaw.evals.rows.odd_rows import left_out_beside
 from hmaw.evals.running.checks import checked_rows
-from hmaw.evals.running.outcome import Outcome
+from hmaw.evals.running.rescoring import Rescorer
 from hmaw.evals.running.runner import CONCURRENCY, Runner
 from hmaw.models.limits.gate import Gate
-from hmaw.models.stores.freshness import fresh_replies
-from hmaw.signatures import Signature
 
 _FAILED = object()
 
@@ -50,10 +48,11 @@ def score(
         rows, outputs = benchmark.rows, list(predictions)
     if len(outputs) != len(rows):
         raise InputError(f"There are {len(outputs)} predictions for {len(rows)} rows. Give one for each, in row order.")
-    usable = set(map(id, checked_rows(benchmark.signature, rows, benchmark.metric)))
-    answers = [_prediction(output, benchmark) for row, output in zip(rows, outputs, strict=True) if id(row) in usable]
-    left_out = left_out_beside(rows) + sum(id(row) not in usable for row in rows)
-    rows = [row for row in rows if id(row) in usable]
+    usable = set(map(row_key, checked_rows(benchmark.signature, rows, benchmark.metric)))
+    is_usable = [row_key(row) in usable for row in rows]
+    left_out = left_out_beside(rows) + is_usable.count(False)
+    rows = list(compress(rows, is_usable))
+    answers = [_prediction(output, benchmark) for output in compress(outputs, is_usable)]
 
     gate, started = Gate(concurrency=concurrency, max_calls=max_calls, max_cost=max_cost), time.perf_counter()
     runner = Runner(benchmark.metric, gate)
@@ -64,23 +63,9 @@ def score(
     report = Evaluation.of(outcomes)
     report.usage, report.seconds = gate.usage, time.perf_counter() - started
     report.stop_reason = "budget" if runner.exhausted else "finished"
-    report.left_out, report.source = left_out, source_of(benchmark.metric, gate, benchmark.signature)
+    report.left_out = left_out
+    report.rescorer = Rescorer(benchmark.metric, gate, benchmark.signature)
     return report
-
-
-def source_of(metric: Metric, gate: Gate, signature: Signature | None) -> Source:
-    """Return the means to score other outputs later, as this run scores its own."""
-    lm = dspy.settings.lm
-
-    def score_again(rows: Sequence[dspy.Example], predictions: Sequence[dspy.Prediction]) -> list[Outcome]:
-        runner = Runner(metric, gate, proven=True)
-        with dspy.context(lm=lm), fresh_replies():
-            outcomes = runner.score(rows, predictions, lambda: None)
-        if runner.exhausted:
-            raise runner.exhausted
-        return outcomes
-
-    return Source(score_again, signature, is_judged=bool(calls_of(metric)))
 
 
 def _prediction(output: Any, benchmark: Benchmark) -> dspy.Prediction | None:

@@ -11,7 +11,7 @@ from hmaw.errors import InputError
 from hmaw.evals.analysis.judge_check import agrees, check_from, judge_rows, subject_of
 from hmaw.evals.evaluation import evaluate
 from hmaw.evals.metrics.grading import verdict
-from hmaw.evals.reports.comparison import Evaluation
+from hmaw.evals.reports.evaluation import Evaluation
 from hmaw.evals.reports.scores import score_text
 from hmaw.evals.rows.examples import as_examples
 from hmaw.evals.rows.ratings import LOGGED, NEUTRAL, RATING

@@ -1,13 +1,14 @@
 """Precision, recall and F1, for a task whose labels are classes."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from hmaw._util.text import normalise, to_text
 from hmaw.evals.rows.examples import labels_for
+from hmaw.evals.rows.sampling import classes_of
 from hmaw.evals.running.outcome import Outcome
 from hmaw.stats import Interval, mean_interval
 
@@ -32,6 +33,13 @@ class ClassScore:
     recall_ci: Interval
     f1: float
     f1_ci: Interval
+
+
+def class_names(labels: Sequence[Mapping[str, Any]]) -> dict[str, str]:
+    """Map each normalised class to its spelling in the data. Empty unless every row has one label, which is a class."""
+    if not labels or any(len(each) != 1 for each in labels):
+        return {}
+    return {normalise(name): name for name in classes_of([label for each in labels for label in each.values()])}
 
 
 def choice_of(row: Outcome, output: str) -> Choice:

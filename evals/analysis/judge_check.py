@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from statistics import fmean, geometric_mean
+from statistics import fmean
 
 import dspy
 
@@ -10,15 +10,10 @@ from hmaw import stats
 from hmaw._util.text import to_text
 from hmaw.evals.fingerprints import fingerprint
 from hmaw.evals.metrics import Metric, Preference, Rubric
-from hmaw.evals.metrics.grading import answer_of
 from hmaw.evals.metrics.judged import request_of
-from hmaw.evals.metrics.labelled import plain_words
-from hmaw.evals.reports.comparison import Comparison, Evaluation
-from hmaw.evals.reports.scores import gain_text
 from hmaw.evals.rows.examples import Row, labels_for
 from hmaw.evals.rows.identity import are_among, group_hash
 from hmaw.evals.rows.ratings import COMMENT, LOGGED, NEUTRAL, RATING, comment_of, rating_of
-from hmaw.evals.running.outcome import Outcome
 from hmaw.evals.running.runner import Runner
 from hmaw.members.provenance import JudgeCheck, Rated, provenance_of
 from hmaw.models.limits.gate import Gate
@@ -29,16 +24,6 @@ FEWEST_OF_A_KIND = 5  # Of good replies and of bad ones, to correct a score by.
 FEWEST_CHECKED = 10  # Ratings, to fail a judge by.
 CHANCE = 0.6  # A judge that agrees no more often than this with ratings of one kind has failed.
 MOST_CHECKED = 200  # Rated rows, where a run checks its judge itself.
-LONGER = 1.1  # The ratio from which an answer counts as longer.
-PADDED = 3  # The ratio from which it counts as padded, whatever it says.
-RETAINED = 0.8  # Of the old answer's words, in one that only adds to it.
-NEARLY_ALL = 0.9
-SLOPE_LEVEL = 0.1
-
-UNCHECKED = (
-    "This gain is in the opinion of a judge that was never checked against people's ratings. "
-    "Rate some replies, and run hmaw judge."
-)
 
 
 def judge_rows(rows: Sequence[dspy.Example], task: str) -> list[dspy.Example]:
@@ -79,7 +64,7 @@ def check_for(metric: Metric, rows: Sequence[dspy.Example], gate: Gate, calls: i
         return known
     rated = rows_to_check(metric, rows)[: MOST_CHECKED if calls is None else min(MOST_CHECKED, calls)]
     answers = [dspy.Prediction(answer=row[LOGGED]) for row in rated]
-    outcomes = Runner(metric, gate, proven=True).score(rated, answers, lambda: None) if rated else []
+    outcomes = Runner(metric, gate, proven=True).score(rated, answers) if rated else []
     return check_from("", [(each.example, each.score) for each in outcomes])
 
 
@@ -110,27 +95,7 @@ def check_from(subject: str, scored: Sequence[tuple[dspy.Example, float | None]]
     return JudgeCheck(subject, tuple(rated)) if rated else None
 
 
-def annotate(report: Evaluation | Comparison, metric: Metric, check: JudgeCheck | None) -> None:
-    """Under a judge, give a report its `corrected` figure, and the `notes` on how far to trust it."""
-    if not isinstance(metric, Preference | Rubric):
-        return
-    is_gain = isinstance(report, Comparison) and report.gain > 0
-    notes = [UNCHECKED] if is_gain and check is None else []
-    if check:
-        agreement, (low, high) = agreement_of(check)
-        notes.append(
-            f"The judge agrees with {agreement:.0%} ({100 * low:.0f} to {100 * high:.0f}) of {len(check.rated)} "
-            "ratings that it did not learn from."
-        )
-        report.corrected = corrected(report, check)
-        report.judge_fails = _has_failed(check, is_corrected=report.corrected is not None)
-        notes.append(_correction_text(report))
-    if is_gain and isinstance(report, Comparison):
-        notes += filter(None, [length_warning(report.team.rows, report.against.rows)])
-    report.notes += tuple(notes)
-
-
-def _has_failed(check: JudgeCheck, is_corrected: bool) -> bool:
+def has_failed(check: JudgeCheck, is_corrected: bool) -> bool:
     """Whether there are enough ratings, and they do not show that the judge does better than chance."""
     sides = [side for side in _good_and_bad(check) if len(side) >= FEWEST_OF_A_KIND]
     if len(check.rated) < FEWEST_CHECKED:
@@ -142,11 +107,13 @@ def _good_and_bad(check: JudgeCheck) -> list[list[Rated]]:
     return [[each for each in check.rated if (each.rating > NEUTRAL) is is_good] for is_good in (True, False)]
 
 
-def corrected(report: Evaluation | Comparison, check: JudgeCheck) -> tuple[float, stats.Interval] | None:
-    """The share of answers that people would call good, or the gain in it, after Rogan and Gladen.
+def corrected(
+    measured: float, interval: stats.Interval, check: JudgeCheck, is_gain: bool = False
+) -> tuple[float, stats.Interval] | None:
+    """Estimate the share of answers that people would call good, or the gain in it (the Rogan-Gladen correction).
 
-    It takes the judge to score good answers, and bad ones, as it did among those that were rated. The interval also
-    holds the doubt about that. There is none where the judge cannot be shown to tell the two apart.
+    This assumes that the judge scores good and bad answers as it did the rated ones, and widens the interval by the
+    error in those scores. Returns None unless the ratings show that the judge tells good from bad.
     """
     sides = _good_and_bad(check)
     if min(map(len, sides)) < FEWEST_OF_A_KIND:
@@ -155,13 +122,13 @@ def corrected(report: Evaluation | Comparison, check: JudgeCheck) -> tuple[float
     spread = good - bad
     if spread <= Z * math.hypot(good_error, bad_error):
         return None
-    if isinstance(report, Comparison):
-        value, (low, high), floor = report.gain / spread, report.gain_ci, -1.0
+    if is_gain:
+        value, floor = measured / spread, -1.0
         doubt = abs(value) * math.hypot(good_error, bad_error)
     else:
-        value, (low, high), floor = (report.score - bad) / spread, report.ci, 0.0
+        value, floor = (measured - bad) / spread, 0.0
         doubt = math.hypot(value * good_error, (1 - value) * bad_error)
-    reach = Z * math.hypot((high - low) / (2 * Z), doubt) / spread
+    reach = Z * math.hypot((interval[1] - interval[0]) / (2 * Z), doubt) / spread
 
     def bounded(figure: float) -> float:
         return max(floor, min(1.0, figure))
@@ -172,48 +139,3 @@ def corrected(report: Evaluation | Comparison, check: JudgeCheck) -> tuple[float
 def _mean_and_error(rated: list[Rated]) -> tuple[float, float]:
     mean = fmean(each.score for each in rated)
     return mean, stats.gain_error([round(each.score - mean, 9) for each in rated], [each.group for each in rated])
-
-
-def _correction_text(report: Evaluation | Comparison) -> str:
-    if report.corrected is None:
-        return "Those ratings do not show that it tells good answers from bad, so its scores may mean little."
-    value, (low, high) = report.corrected
-    if isinstance(report, Comparison):
-        return f"Corrected by those ratings, the gain is {gain_text(value, (low, high))}."
-    return f"Corrected by those ratings, the score is {value:.1%} ({100 * low:.1f} to {100 * high:.1f})."
-
-
-def length_warning(after: Sequence[Outcome], before: Sequence[Outcome]) -> str | None:
-    """A sentence, if answers grew longer and the gain went with that. Judges often favour length."""
-    from scipy.stats import linregress
-
-    growths, gains = [], []
-    for new, old in zip(after, before, strict=True):
-        if new.prediction is not None and old.prediction is not None:
-            growths.append(math.log((len(answer_of(new.prediction)) + 1) / (len(answer_of(old.prediction)) + 1)))
-            gains.append((new.score or 0) - (old.score or 0))
-    if len(gains) < 3 or fmean(growths) < math.log(LONGER):
-        return None
-    opening = f"The new answers are {math.exp(fmean(growths)):.1f} times as long, and judges often favour length."
-    if fmean(growth >= math.log(LONGER) for growth in growths) >= NEARLY_ALL:
-        return f"{opening} Nearly all are longer, so length could explain the whole gain. Read some of them."
-    fit = linregress(growths, gains, alternative="greater")
-    if fit.pvalue <= SLOPE_LEVEL and fit.intercept < fmean(gains) / 2:
-        return f"{opening} Length explains the gain: at equal length it is about {100 * fit.intercept:+.1f} points."
-    return None
-
-
-def have_only_grown(comparison: Comparison, metric: Metric) -> bool:
-    """Whether length could explain a judged gain, and the new answers are the old ones with more, or far longer."""
-    after, before = comparison.team.rows, comparison.against.rows
-    if not (isinstance(metric, Preference | Rubric) and length_warning(after, before)):
-        return False
-    answers = [
-        (answer_of(new.prediction), answer_of(old.prediction))
-        for new, old in zip(after, before, strict=True)
-        if new.prediction is not None and old.prediction is not None
-    ]
-    growth = geometric_mean((len(new) + 1) / (len(old) + 1) for new, old in answers)
-    words = [(set(plain_words(new.casefold())), set(plain_words(old.casefold()))) for new, old in answers]
-    retained = fmean(len(new & old) / (len(old) or 1) for new, old in words)
-    return growth >= PADDED or retained > RETAINED

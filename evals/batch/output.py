@@ -1,7 +1,6 @@
 """The file of answers. It grows as rows end, and a note beside it says how far, so that a killed run can resume."""
 
 import csv
-import io
 import json
 import os
 import re
@@ -18,7 +17,7 @@ from hmaw._util.files import replacing, write_atomically
 from hmaw._util.text import to_json
 from hmaw.evals.batch.source import Source
 from hmaw.evals.data.readers.grid import SIZE_LIMIT, Record, Unnamed
-from hmaw.evals.reports.export import spreadsheet_cell
+from hmaw.evals.reports.render.spreadsheet import BYTE_ORDER_MARK, csv_line, spreadsheet_cell
 
 FORMAT, VERSION = "hmaw-run", 1
 _BLOCK = 1 << 20
@@ -124,13 +123,13 @@ class Output:
         if not self._is_csv:
             return ""
         own = ("" if isinstance(name, Unnamed) else self._own_cell(name) for name in self._source.columns)
-        return "\ufeff" + _csv_line([*own, *self._added])  # Excel needs the mark to read UTF-8.
+        return BYTE_ORDER_MARK + csv_line([*own, *self._added])
 
     def _line_of(self, record: Record) -> str:
         if not self._is_csv:
             return _json_of(record) + "\n"
         own = (self._own_cell(record.get(name)) for name in self._source.columns)
-        return _csv_line([*own, *(spreadsheet_cell(record[name]) for name in self._added)])
+        return csv_line([*own, *(spreadsheet_cell(record[name]) for name in self._added)])
 
     def _own_cell(self, value: Any) -> str:
         """The user's cell as it came, unless it would become a formula only by being written as CSV."""
@@ -142,7 +141,7 @@ class Output:
         csv.field_size_limit(max(csv.field_size_limit(), SIZE_LIMIT))
         with self.path.open(encoding="utf-8-sig", newline="") as file:
             if self._is_csv:
-                rows = ((_csv_line(cells), bool(cells[-1])) for cells in islice(csv.reader(file), 1, None))
+                rows = ((csv_line(cells), bool(cells[-1])) for cells in islice(csv.reader(file), 1, None))
             else:
                 rows = ((line, json.loads(line)[self._added[-1]] is not None) for line in file)
             yield from islice(rows, self.progress.rows)
@@ -153,12 +152,6 @@ def _json_of(value: Any) -> str:
         return json.dumps(value, ensure_ascii=False, allow_nan=False, default=to_json)
     except (TypeError, ValueError):  # A number or a key that JSON cannot hold.
         return json.dumps(to_json(value), ensure_ascii=False)
-
-
-def _csv_line(cells: Sequence[str]) -> str:
-    text = io.StringIO(newline="")
-    csv.writer(text, quoting=csv.QUOTE_ALL).writerow(cells)
-    return text.getvalue()
 
 
 def _encoded(text: str) -> bytes:

@@ -9,8 +9,9 @@ from hmaw._util.text import clip, to_text
 from hmaw.errors import InputError, RunError
 from hmaw.evals.ci.baselines import Baseline
 from hmaw.evals.ci.conditions import Finding, above_floor, no_worse, why_members_failed
-from hmaw.evals.reports.comparison import Comparison, Evaluation, team_side_of
-from hmaw.evals.reports.completeness import why_incomplete
+from hmaw.evals.reports.base import why_incomplete
+from hmaw.evals.reports.comparison import Comparison, team_side_of
+from hmaw.evals.reports.evaluation import Evaluation
 from hmaw.evals.reports.export import row_record
 from hmaw.evals.reports.render.table import Table
 from hmaw.evals.reports.wording import rows_text
@@ -102,8 +103,8 @@ def assert_passes(
     baseline = None if against is None else Baseline.of(against)
     if baseline:
         baseline.check([row.example for row in team_side_of(report).rows])
-    if report.source and report.source.afresh:
-        report = report.source.afresh()
+    if report.rescorer and report.rescorer.rerun:
+        report = report.rescorer.rerun()
     comparison = baseline.compare(report) if baseline else report if isinstance(report, Comparison) else None
     acceptance = Acceptance(report, fail_under, comparison)
     if acceptance.incomplete:

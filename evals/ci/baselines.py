@@ -17,14 +17,16 @@ from hmaw._util.text import to_json
 from hmaw.answers.values import as_type
 from hmaw.errors import InputError, RunError
 from hmaw.evals.data.readers import Record, read_records
+from hmaw.evals.metrics.grading import calls_of
 from hmaw.evals.metrics.labelled import metric_for
-from hmaw.evals.recorded import source_of
-from hmaw.evals.reports.comparison import Comparison, Evaluation, team_side_of
+from hmaw.evals.reports.comparison import Comparison, team_side_of
+from hmaw.evals.reports.evaluation import Evaluation
 from hmaw.evals.reports.export import inputs_of
-from hmaw.evals.reports.source import Source
 from hmaw.evals.rows.examples import inputs_key
+from hmaw.evals.rows.identity import row_key
 from hmaw.evals.running.outcome import Outcome
 from hmaw.evals.running.repeats import merged
+from hmaw.evals.running.rescoring import Rescorer
 from hmaw.models.limits.gate import Gate
 from hmaw.signatures import Signature
 from hmaw.transcript import Result, Transcript, Turn
@@ -66,15 +68,15 @@ class Baseline:
     def compare(self, report: Evaluation | Comparison) -> Comparison:
         """Score the stored outputs again, as the report's were. Rows that ask the same thing are paired in order."""
         evaluation = team_side_of(report)
-        source = report.source or source_of(metric_for([row.example for row in evaluation.rows]), Gate(), None)
+        rescorer = report.rescorer or Rescorer(metric_for([row.example for row in evaluation.rows]), Gate(), None)
         unused = {key: list(records) for key, records in self._records.items()}
         ours, stored = [], []
         for outcome in evaluation.rows:
             if records := unused.get(self._key(outcome.example)):
                 ours.append(outcome)
-                stored.append([_outcome(outcome, run, source.signature) for run in _runs_in(records.pop(0))])
+                stored.append([_outcome(outcome, run, rescorer.signature) for run in _runs_in(records.pop(0))])
         pairs = [(run, outcome) for runs, outcome in zip(stored, ours, strict=True) for run in runs]
-        scored = iter(self._scored_again(pairs, source))
+        scored = iter(self._scored_again(pairs, rescorer))
         theirs = [merged(list(islice(scored, len(runs)))) for runs in stored]
         comparison = Comparison.of(ours, theirs)
         if comparison is None:
@@ -83,29 +85,23 @@ class Baseline:
         comparison = replace(comparison, **{name: getattr(evaluation, name) for name in shared})
         comparison.unfinished += _left_out([each for records in unused.values() for each in records], evaluation)
         if evaluation.seen:
-            unseen = {id(row.example) for row in evaluation.unseen.rows} if evaluation.unseen else set()
-            others = [id(row.example) in unseen for row in ours]
+            unseen = {row_key(row.example) for row in evaluation.unseen.rows} if evaluation.unseen else set()
+            others = [row_key(row.example) in unseen for row in ours]
             comparison.unseen = Comparison.of(list(compress(ours, others)), list(compress(theirs, others)))
             comparison.seen = comparison.n - (comparison.unseen.n if comparison.unseen else 0)
         return comparison
 
-    def _scored_again(self, pairs: list[tuple[Outcome, Outcome]], source: Source) -> list[Outcome]:
-        """Score each stored run, which is paired with today's. A judge is not paid again for today's answer."""
-        stored = [old for old, _ in pairs]
-        graded, waiting = {}, {}
-        for place, (old, new) in enumerate(pairs):
-            if old.prediction is None:
-                continue
-            if source.is_judged and not new.scores and _outputs_of(old) == _outputs_of(new):
-                graded[place] = new
-            else:
-                waiting[place] = old.prediction
+    def _scored_again(self, pairs: list[tuple[Outcome, Outcome]], rescorer: Rescorer) -> list[Outcome]:
+        """Score the stored outcome of each (stored, current) pair. A judge is not paid twice for the same answer."""
+        is_judged = calls_of(rescorer.metric) > 0
+        is_known = [is_judged and not new.scores and _outputs_of(old) == _outputs_of(new) for old, new in pairs]
         try:
-            outcomes = source.score([stored[place].example for place in waiting], list(waiting.values()))
+            scored = iter(rescorer.rescore([old for (old, _), known in zip(pairs, is_known, strict=True) if not known]))
         except RunError as error:
             raise RunError(f"The outputs in {self.name} could not be scored again. {error}") from error
-        graded |= dict(zip(waiting, outcomes, strict=True))
-        return [_regraded(old, graded[place]) if place in graded else old for place, old in enumerate(stored)]
+        return [
+            _regraded(old, new if known else next(scored)) for (old, new), known in zip(pairs, is_known, strict=True)
+        ]
 
     def _key(self, row: dspy.Example) -> str:
         return inputs_key(to_json(inputs_of(row, self._outputs)))
@@ -150,8 +146,11 @@ def _outputs_of(row: Outcome) -> Any:
 
 
 def _regraded(stored: Outcome, graded: Outcome) -> Outcome:
-    """An older file has only the worst of a row's runs. Where the others scored more, the row's mean cannot fall."""
-    if len(set(stored.scores)) > 1 and (graded.score or 0) <= (stored.score or 0):
+    """Give a stored outcome its new grade.
+
+    An older file kept only the worst run of a repeated row. If its runs differed, their stored mean is not lowered.
+    """
+    if stored.prediction is None or (len(set(stored.scores)) > 1 and (graded.score or 0) <= (stored.score or 0)):
         return stored
     return replace(
         stored, score=graded.score, feedback=graded.feedback, details=graded.details, error=graded.error, scores=()

@@ -8,7 +8,8 @@ from typing import NamedTuple
 from hmaw import stats
 from hmaw._util.text import clip
 from hmaw.evals.analysis.missing import at_best, at_worst, scale_of, why_missing
-from hmaw.evals.reports.comparison import Comparison, Evaluation, groups_of
+from hmaw.evals.reports.comparison import Comparison
+from hmaw.evals.reports.evaluation import Evaluation, groups_of
 from hmaw.evals.reports.scores import gain_text, score_text
 from hmaw.evals.running.outcome import Outcome
 

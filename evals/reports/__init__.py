@@ -2,9 +2,9 @@
 
 
 def __getattr__(name: str) -> type:
-    """Pickles of compiled programs name these two classes by this module, which first held them."""
+    """Resolve the two classes that pickles of the first release name by this module."""
     if name not in ("Comparison", "Evaluation"):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from hmaw.evals.reports import comparison as results
+    from hmaw.evals.reports import comparison
 
-    return getattr(results, name)
+    return getattr(comparison, name)

@@ -1,23 +1,23 @@
 """An evaluation's figures for each class and for each field, and the tables that show them."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
-from functools import cached_property, partial
+from functools import cached_property
 from statistics import fmean
 from typing import Any
 
 from markupsafe import Markup
 
-from hmaw._util.text import clip, normalise, printable
-from hmaw.evals.analysis.classes import Choice, ClassScore, choice_of, class_scores
+from hmaw._util.text import clip, printable
+from hmaw.evals.analysis.classes import FIGURES, Choice, ClassScore, choice_of, class_names, class_scores
 from hmaw.evals.analysis.objectives import MacroF1
 from hmaw.evals.metrics.partial import field_scores
 from hmaw.evals.reports.render.page import paragraph, section
 from hmaw.evals.reports.render.table import Table
+from hmaw.evals.reports.scores import share_text
 from hmaw.evals.rows.examples import labels_for
 from hmaw.evals.rows.identity import group_hash
-from hmaw.evals.rows.sampling import classes_of
 from hmaw.evals.running.outcome import Outcome
 from hmaw.stats import Interval, are_shares
 
@@ -37,9 +37,7 @@ class Breakdown:
         """The classes as the data spells them. Empty unless there is one labelled output, whose labels are classes."""
         if not are_shares(row.score or 0 for row in self._rows):
             return {}  # On another scale, no score says that an answer is right.
-        if not self._labels or any(len(each) != 1 for each in self._labels):
-            return {}
-        return {normalise(each): each for each in classes_of([next(iter(each.values())) for each in self._labels])}
+        return class_names(self._labels)
 
     @cached_property
     def _choices(self) -> tuple[list[Choice], list[str]]:
@@ -79,35 +77,31 @@ class Breakdown:
         name, worst = min(self.classes.items(), key=lambda item: item[1].recall)
         shown = printable(clip(" ".join(name.split()), 70))
         lowest = f" Lowest recall: {shown}, {round(worst.recall * worst.rows)} of {worst.rows}."
-        return f"Macro-F1: {_share(*self.macro_f1)}." + (lowest if worst.recall < 1 else "")
+        return f"Macro-F1: {share_text(*self.macro_f1, digits=0)}." + (lowest if worst.recall < 1 else "")
 
 
 def breakdown_sections(sides: Mapping[str, Breakdown]) -> Iterator[Markup]:
     """The last of the `sides` orders the lines."""
     last = list(sides.values())[-1]
     if last.classes and all(side.classes.keys() == last.classes.keys() for side in sides.values()):
-        lines = [(name, title) for name in list(last.classes)[:LINES_SHOWN] for title in sides]
-        columns: dict[str, Callable[[tuple[str, str]], Any]] = {"Class": lambda line: line[0]}
-        columns |= {"": lambda line: line[1]} if len(sides) > 1 else {}
-        columns["Rows"] = lambda line: last.classes[line[0]].rows
-        for heading in ("Precision", "Recall", "F1"):
-            columns[heading] = partial(_class_cell, sides, heading.lower())
-        notes = (paragraph(f"{title}: {side}" if len(sides) > 1 else str(side)) for title, side in sides.items())
-        yield section("Each class", *notes, Table.of(lines, columns).to_html())
+        has_titles = len(sides) > 1
+        headings = ["Class", *[""] * has_titles, "Rows", "Precision", "Recall", "F1"]
+        lines = [
+            [name, *[title] * has_titles, last.classes[name].rows, *_class_cells(side.classes[name])]
+            for name in list(last.classes)[:LINES_SHOWN]
+            for title, side in sides.items()
+        ]
+        notes = (paragraph(f"{title}: {side}" if has_titles else str(side)) for title, side in sides.items())
+        yield section("Each class", *notes, Table.of_lines(headings, lines).to_html())
     if paths := sorted({path for side in sides.values() for path in side.fields}):
         cells = [[path, *(_field_cell(side, path) for side in sides.values())] for path in paths[:LINES_SHOWN]]
         note = paragraph("A field's score is over the rows where the answer or the label has it.")
         yield section("Each field", Table(["Field", *sides], cells, []).to_html(), note)
 
 
-def _class_cell(sides: Mapping[str, Breakdown], figure: str, line: tuple[str, str]) -> str:
-    scores = sides[line[1]].classes[line[0]]
-    return _share(getattr(scores, figure), getattr(scores, f"{figure}_ci"))
+def _class_cells(scores: ClassScore) -> list[str]:
+    return [share_text(getattr(scores, figure), getattr(scores, f"{figure}_ci"), digits=0) for figure in FIGURES]
 
 
 def _field_cell(side: Breakdown, path: str) -> str:
     return f"{side.fields[path]:.0%}" if path in side.fields else ""
-
-
-def _share(value: float, interval: Interval) -> str:
-    return f"{value:.0%} ({100 * interval[0]:.0f} to {100 * interval[1]:.0f})"

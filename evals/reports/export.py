@@ -1,11 +1,8 @@
 """Each row's result, as records and as a JSON Lines or CSV file."""
 
-import csv
-import io
 import json
 import os
-import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -13,15 +10,14 @@ import dspy
 
 from hmaw._dspy import input_keys
 from hmaw._util.files import check_writable, write_atomically
-from hmaw._util.text import to_json, to_text
+from hmaw._util.text import to_json
 from hmaw.errors import InputError
+from hmaw.evals.reports.render.spreadsheet import as_csv
 from hmaw.evals.rows.examples import id_of, labels_for
 from hmaw.evals.running.outcome import Outcome
 from hmaw.evals.running.unreadable import is_unread
 from hmaw.transcript import fields_as_text
 
-# A spreadsheet would run such a cell as a formula. A signed number is harmless.
-_FORMULA = re.compile(r"(?![-+]?\d+(?:\.\d+)?\Z)(?:[\t\r]|\s*[-+=@\uff0b\uff0d\uff1d\uff20])")
 _NOT_IN_CSV = ("worth", "outputs", "runs", "transcript")
 
 
@@ -71,22 +67,3 @@ def write_records(records: list[dict[str, Any]], file: str | os.PathLike[str]) -
     flat = (record | {"inputs": fields_as_text(record["inputs"])} for record in records)
     brief = [{name: record[name] for name in record if name not in _NOT_IN_CSV} for record in flat]
     write_atomically(path, as_csv(brief) if path.suffix.lower() == ".csv" else "".join(lines))
-
-
-def as_csv(records: Sequence[dict[str, Any]]) -> str:
-    """With a byte-order mark, which Excel needs to read UTF-8."""
-    columns = list(dict.fromkeys(name for record in records for name in record))
-    text = io.StringIO()
-    writer = csv.writer(text, quoting=csv.QUOTE_ALL)
-    writer.writerows(
-        [
-            map(spreadsheet_cell, columns),
-            *([spreadsheet_cell(record.get(name)) for name in columns] for record in records),
-        ]
-    )
-    return f"\ufeff{text.getvalue()}"
-
-
-def spreadsheet_cell(value: Any) -> str:
-    text = "" if value is None else to_text(value)
-    return f"'{text}" if isinstance(value, str) and _FORMULA.match(text) else text

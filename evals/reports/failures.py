@@ -8,10 +8,11 @@ from typing import Any
 from hmaw._dspy import input_keys
 from hmaw._util.text import clip, normalise, printable, to_text
 from hmaw.answers.sameness import parts_of, same_answer
+from hmaw.evals.analysis.classes import class_names
 from hmaw.evals.blame import Precedents, Reading, is_accepted
 from hmaw.evals.rows.cells import structured
 from hmaw.evals.rows.examples import inputs_key, labels_for
-from hmaw.evals.rows.sampling import classes_of
+from hmaw.evals.rows.identity import row_key
 from hmaw.evals.running.outcome import Outcome
 from hmaw.evals.running.unreadable import is_unread
 
@@ -23,19 +24,24 @@ SHOWN = 3  # Of each kind, in a terminal.
 
 
 class Failures:
-    """The analysis of an evaluation's finished `rows`, of which `failed` fell short.
+    """An analysis of the finished `rows` that scored below `top`.
 
-    `baseline` holds another team's runs of the same rows, if there are any.
+    `baseline` holds another team's outcomes on the same rows, if there are any.
     """
 
-    def __init__(self, rows: Sequence[Outcome], failed: Sequence[Outcome], baseline: Sequence[Outcome] = ()) -> None:
-        self._baseline = {id(row.example): [row] for row in baseline}
-        self.rows, self.failed = [row for row in rows if row.score is not None], failed
+    def __init__(self, rows: Sequence[Outcome], top: float, baseline: Sequence[Outcome] = ()) -> None:
+        self._baseline = {row_key(row.example): [row] for row in baseline}
+        self._top = top
+        self.rows = [row for row in rows if row.score is not None]
+        self.failed = [row for row in rows if self.has_failed(row)]
         self._outputs = next((list(row.prediction.keys()) for row in self.rows if row.prediction is not None), [])
+
+    def has_failed(self, row: Outcome) -> bool:
+        return row.score is not None and row.score < self._top
 
     @cached_property
     def by_cause(self) -> Counter[str]:
-        return Counter(map(cause_of, self.failed))
+        return Counter(map(failure_kind, self.failed))
 
     @cached_property
     def by_agent(self) -> Counter[str]:
@@ -50,7 +56,7 @@ class Failures:
         return Precedents(self.rows)
 
     def reading_of(self, row: Outcome) -> Reading:
-        return Reading(row, self._baseline.get(id(row.example), ()), list(self._labels(row)), self.precedents)
+        return Reading(row, self._baseline.get(row_key(row.example), ()), list(self._labels(row)), self.precedents)
 
     @cached_property
     def by_field(self) -> Counter[str]:
@@ -64,16 +70,14 @@ class Failures:
     @cached_property
     def confusion(self) -> Counter[tuple[str, str]]:
         """The rows for each label and answer, where there is one labelled output and its labels are classes."""
-        pairs = [(row, self._labels(row)) for row in self.rows]
-        if not pairs or any(len(labels) != 1 for _, labels in pairs):
-            return Counter()
-        classes = {normalise(each): each for each in classes_of([next(iter(labels.values())) for _, labels in pairs])}
-        failed, found = set(map(id, self.failed)), Counter[tuple[str, str]]()
-        for row, labels in pairs if classes else ():
-            ((name, label),) = labels.items()
+        found = Counter[tuple[str, str]]()
+        if not (classes := class_names([self._labels(row) for row in self.rows])):
+            return found
+        for row in self.rows:
+            ((name, label),) = self._labels(row).items()
             right = classes[normalise(label)]
             answer = NO_CLASS if row.prediction is None else to_text(row.prediction.get(name))
-            found[right, classes.get(normalise(answer), clip(answer, 40)) if id(row) in failed else right] += 1
+            found[right, classes.get(normalise(answer), clip(answer, 40)) if self.has_failed(row) else right] += 1
         return found
 
     @property
@@ -95,15 +99,11 @@ class Failures:
             voters = {turn.agent for turn in row.transcript if turn.outputs.keys() >= answer.keys()}
             votes = [turn.outputs for turn in row.transcript if turn.outputs.keys() >= answer.keys()]
             is_unanimous = all(same_answer(vote[name], answer[name]) for vote in votes for name in answer)
-            twins = (
-                [other for other in labels_by_inputs[_inputs_key(row)] if other != labels]
-                if input_keys(row.example)
-                else []
-            )
-            if any(same_answer(other, answer) for other in twins):
+            twins = labels_by_inputs[_inputs_key(row)] if input_keys(row.example) else []
+            if any(other != labels and same_answer(other, answer) for other in twins):
                 doubtful.append((row, "Another row has the same inputs, and the team's answer as its label."))
             elif len(voters) >= FEWEST_VOTERS and is_unanimous and not row.score:
-                doubtful.append((row, f"All {len(voters)} agents that answered gave one other answer."))
+                doubtful.append((row, f"All {len(voters)} agents that answered gave the same other answer."))
         return doubtful
 
     @property
@@ -138,7 +138,7 @@ class Failures:
         return labels_for(self._outputs if row.prediction is None else row.prediction, row.example)
 
 
-def cause_of(row: Outcome) -> str:
+def failure_kind(row: Outcome) -> str:
     """Of a row that fell short."""
     if len(set(row.scores)) > 1:
         return FLAKY

@@ -2,15 +2,12 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from statistics import fmean
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 from hmaw import stats
 from hmaw.evals.reports.render.table import Table
 from hmaw.evals.running.outcome import Outcome
 from hmaw.usage import Usage, dollars
-
-if TYPE_CHECKING:
-    from hmaw.evals.reports.comparison import Evaluation
 
 
 class Scored(Protocol):
@@ -21,12 +18,30 @@ class Scored(Protocol):
     def ci(self) -> stats.Interval: ...
 
 
+class Evaluated(Scored, Protocol):
+    """What tables and sections read of an `Evaluation`, which is itself built from them."""
+
+    n: int
+    rows: list[Outcome]
+
+    @property
+    def is_share(self) -> bool: ...
+
+    @property
+    def top(self) -> float: ...
+
+
+def share_text(share: float, interval: stats.Interval, digits: int = 1) -> str:
+    """Format a share and its interval, as in "62.5% (48.1 to 75.0)"."""
+    return f"{share:.{digits}%} ({100 * interval[0]:.{digits}f} to {100 * interval[1]:.{digits}f})"
+
+
 def score_text(evaluation: Scored, is_share: bool = True) -> str:
     """Scores from 0 to 1 are shown as percentages, and those on any other scale as they are."""
     low, high = evaluation.ci
     if not (is_share and getattr(evaluation, "is_share", True)):
         return f"{evaluation.score:.4g} ({low:.4g} to {high:.4g})"
-    return f"{evaluation.score:.1%} ({100 * low:.1f} to {100 * high:.1f})"
+    return share_text(evaluation.score, evaluation.ci)
 
 
 def gain_text(gain: float, interval: stats.Interval, unit: str = " points", is_share: bool = True) -> str:
@@ -35,7 +50,7 @@ def gain_text(gain: float, interval: stats.Interval, unit: str = " points", is_s
     return f"{100 * gain:+.1f}{unit} ({100 * interval[0]:+.1f} to {100 * interval[1]:+.1f})"
 
 
-def scores_table(sides: Mapping[str, "Evaluation"], gain: float = 0.0, gain_ci: stats.Interval | None = None) -> Table:
+def scores_table(sides: Mapping[str, Evaluated], gain: float = 0.0, gain_ci: stats.Interval | None = None) -> Table:
     """A gain, if there is one, is that of the last side over the first."""
     last = list(sides)[-1] if gain_ci else None
     worth = {name: per_query(side.rows) for name, side in sides.items()}

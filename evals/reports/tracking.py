@@ -13,7 +13,8 @@ from hmaw.chat.media import without_media
 from hmaw.errors import InputError
 from hmaw.evals.metrics import Metric
 from hmaw.evals.metrics.judged import models_of_metric
-from hmaw.evals.reports.comparison import Comparison, Evaluation
+from hmaw.evals.reports.comparison import Comparison
+from hmaw.evals.reports.evaluation import Evaluation
 from hmaw.evals.rows.examples import label_names
 from hmaw.models.limits.gate import Gate
 from hmaw.programs.predictors import agents_of

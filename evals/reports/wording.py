@@ -1,18 +1,15 @@
 """The phrases that evaluations and comparisons share."""
 
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from hmaw.evals.reports.comparison import Comparison, Evaluation
+from hmaw.evals.reports.base import Measurement
 
 
-def footnote(report: "Evaluation | Comparison", remark: str) -> str:
+def footnote(report: Measurement, remark: str) -> str:
     remark = remark and f"{remark[0].upper()}{remark[1:]}. "
     notes = "".join(f"{note}\n" for note in (seen_text(report), *report.notes) if note)
     return f"{remark}Brackets hold 95% intervals. On {rows_text(report)}.\n{notes}Spent {report.usage}."
 
 
-def seen_text(report: "Evaluation | Comparison") -> str:
+def seen_text(report: Measurement) -> str:
     """The result on the rows that no optimiser used, where some were."""
     if not report.seen:
         return ""
@@ -22,26 +19,7 @@ def seen_text(report: "Evaluation | Comparison") -> str:
     return f"{report.seen} of these rows were used in optimising. On the other {others.n}: {others._result_text()}."
 
 
-def details_text(evaluation: "Evaluation") -> str:
-    forms = {
-        "agreement": "the judge's two orders agree on {1:.0%}",
-        "length_difference": "{1:+,.0f} characters against the baseline",
-    }
-    parts = [forms.get(name, "mean {} {:.3g}").format(name, mean) for name, mean in evaluation.details.items()]
-    if not evaluation.is_share:
-        parts.append(
-            "the metric's scores range from {:g} to {:g}, and are no percentages".format(*evaluation.score_range)
-        )
-    if any(row.scores for row in evaluation.rows):
-        for k, (share, (low, high)) in list(evaluation.pass_k.items())[-1:]:
-            parts.append(f"pass^{k} {share:.1%} ({100 * low:.1f} to {100 * high:.1f})")
-        parts.append(f"{len(evaluation.flaky)} flaky rows, and {len(evaluation.broken)} that fail in every run")
-    if evaluation.parse_rate is not None:
-        parts.append(f"{evaluation.parse_rate:.0%} of messages well formed")
-    return ", ".join(parts)
-
-
-def rows_text(report: "Evaluation | Comparison") -> str:
+def rows_text(report: Measurement) -> str:
     notes = [f"{report.n} row{'' if report.n == 1 else 's'}"]
     if unreadable := getattr(report, "unreadable", 0):
         notes.append(f"{unreadable} of them with no readable answer")

@@ -22,7 +22,7 @@ from hmaw.evals.evaluation import evaluate
 from hmaw.evals.fingerprints import fingerprint
 from hmaw.evals.metrics.grading import Metric, calls_of
 from hmaw.evals.metrics.judged import models_of_metric
-from hmaw.evals.reports.completeness import too_many_lost
+from hmaw.evals.reports.base import too_many_lost
 from hmaw.evals.rows.customer import expected_calls
 from hmaw.evals.running.outcome import Outcome
 from hmaw.evals.running.pricing import blended
@@ -173,16 +173,7 @@ class Cell:
     def _regraded(self, side: Record, limits: Gate) -> list[Outcome]:
         stored = outcomes_of(side, getattr(self.team, "signature", None))
         outcomes = [replace(outcome, example=row) for outcome, row in zip(stored, self.test, strict=True)]
-        answered = {place: outcome for place, outcome in enumerate(outcomes) if outcome.prediction is not None}
-        runner = Runner(self.metric, Gate(concurrency=limits.concurrency))
-        rows, predictions = [self.test[place] for place in answered], [each.prediction for each in answered.values()]
-        grades = runner.score(rows, predictions, lambda: None)
-        if runner.exhausted:
-            raise runner.exhausted
-        for (place, outcome), grade in zip(answered.items(), grades, strict=True):
-            graded = {name: getattr(grade, name) for name in ("score", "feedback", "error", "details")}
-            outcomes[place] = replace(outcome, **graded)
-        return outcomes
+        return Runner(self.metric, Gate(concurrency=limits.concurrency)).rescore(outcomes)
 
     def _side(self, outcomes: Sequence[Outcome]) -> Record:
         if all(row.error for row in outcomes):  # Stored, a passing fault would stand as a score of 0 for ever.

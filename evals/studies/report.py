@@ -70,7 +70,7 @@ class StudyReport(Page):
     @cached_property
     def results(self) -> list[Summary]:
         """Each method's result on each benchmark, over all its seeds."""
-        return list({id(cell.pooled): cell.pooled for cell in self.cells}.values())
+        return list({cell.pooled.place: cell.pooled for cell in self.cells}.values())
 
     @property
     def failures(self) -> list[CellResult]:
@@ -184,7 +184,9 @@ class StudyReport(Page):
         )
         if self._scaled:
             names = ", ".join(sorted(self._scaled))
-            lines.append(f"Scores on {names} are not from 0 to 1. They are no percentages, and are in no chart.")
+            lines.append(
+                f"Scores on {names} are not from 0 to 1. They are not percentages, and are left out of the charts."
+            )
         if any(cell.gain is not None and not cell.place.optimizer for cell in self.cells):
             lines.append(f"With no optimiser, a gain is over {self.baseline}.")
         if tested := len(comparisons_in(self.results)):
@@ -283,13 +285,13 @@ def _inside(cell: CellResult) -> Iterator[Markup]:
         yield paragraph(f"The optimiser's own verdict: {cell.verdict.replace('_', ' ')}.")
     for name, change in cell.record.get("changes", {}).items():
         yield diff(f"{name}, with {change['demos']} demonstrations" if change["demos"] else name, change["diff"])
-    (pair,), moves = cell.pairs, {}
+    (pair,) = cell.pairs
     before, after = (pair.reference or pair.own)["rows"], pair.own["rows"]
-    for kind, sign in (("fixed", 1), ("broke", -1)):
-        rows = [row for row, difference in pair.differences.values.items() if sign * difference > 0]
-        pairs = [(before[row], after[row]) for row in rows[:MOVES_SHOWN] if row < len(after)]
-        moves[kind] = {"total": len(rows), "pairs": pairs}
-    yield from moved(moves)
+
+    def records(places: list[int]) -> list[tuple[Record, Record]]:
+        return [(before[place], after[place]) for place in places[:MOVES_SHOWN] if place < len(after)]
+
+    yield from moved(pair.differences.values, records)
 
 
 def _value(factor: str, result: Summary) -> str:

@@ -46,7 +46,8 @@ def print_scores(rows: Iterable[tuple[str, str, str]]) -> None:
 
 def print_report(report: "Evaluation | Comparison", names: Sequence[str]) -> None:
     from hmaw.evals.reports.comparison import Comparison
-    from hmaw.evals.reports.wording import details_text, rows_text, seen_text
+    from hmaw.evals.reports.evaluation import details_text
+    from hmaw.evals.reports.wording import rows_text, seen_text
 
     sides = list(zip(names, [report.team, report.against] if isinstance(report, Comparison) else [report], strict=True))
     rows = [score_row(name, side.score, side.ci, report.is_share) for name, side in sides]

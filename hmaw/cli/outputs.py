@@ -21,8 +21,8 @@ class Shortfall(NamedTuple):
 
 
 def shortfall_of(report: "Evaluation | Comparison") -> Shortfall | None:
-    from hmaw.evals.reports.comparison import Evaluation
-    from hmaw.evals.reports.completeness import why_incomplete
+    from hmaw.evals.reports.base import why_incomplete
+    from hmaw.evals.reports.evaluation import Evaluation
 
     if reason := why_incomplete(report):
         return Shortfall(reason)
@@ -33,7 +33,7 @@ def shortfall_of(report: "Evaluation | Comparison") -> Shortfall | None:
 
 
 def shortfall_from_losses(lost: int, rows: int) -> Shortfall | None:
-    from hmaw.evals.reports.completeness import too_many_lost
+    from hmaw.evals.reports.base import too_many_lost
 
     reason = too_many_lost(lost, rows)
     return Shortfall(reason) if reason else None

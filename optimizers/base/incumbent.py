@@ -3,7 +3,8 @@
 import dspy
 
 from hmaw.errors import BudgetExceeded, RunError
-from hmaw.evals.reports.comparison import Comparison, Evaluation
+from hmaw.evals.reports.comparison import Comparison
+from hmaw.evals.reports.evaluation import Evaluation
 from hmaw.evals.reports.scores import score_text
 from hmaw.evals.running.runner import Runner
 from hmaw.models.apis.settings import SETTINGS

@@ -11,10 +11,12 @@ import dspy
 
 from hmaw._util.progress import counter
 from hmaw._util.text import clip
-from hmaw.evals.analysis.judge_check import annotate, check_for, have_only_grown, rows_to_check
+from hmaw.evals.analysis.judge_check import check_for, rows_to_check
+from hmaw.evals.analysis.length_bias import have_only_grown
 from hmaw.evals.analysis.missing import why_missing
 from hmaw.evals.fingerprints import fingerprint
 from hmaw.evals.reports.comparison import Comparison
+from hmaw.evals.reports.judge_notes import annotate
 from hmaw.evals.rows.identity import hashes_of
 from hmaw.members.provenance import OpenTest
 from hmaw.models.stores import freshness
@@ -130,7 +132,7 @@ def _look_for_losses(
     """Hold back a challenger that passed the test, if a class has collapsed or its answers have only grown."""
     collapsed = collapses(run, samples, seed, calls_per_row)
     result.notes += tuple(collapsed)
-    if collapsed or have_only_grown(result, run.evaluator.metric):
+    if collapsed or have_only_grown(result.team.rows, result.against.rows, run.evaluator.metric):
         result.objection = "held"
 
 

@@ -10,7 +10,8 @@ import dspy
 from hmaw.agent import configured_model
 from hmaw.evals.analysis.missing import at_worst, filled
 from hmaw.evals.analysis.objectives import Objective
-from hmaw.evals.reports.comparison import Comparison, Evaluation, groups_of
+from hmaw.evals.reports.comparison import Comparison
+from hmaw.evals.reports.evaluation import Evaluation, groups_of
 from hmaw.evals.rows.identity import RowKey, row_key
 from hmaw.evals.running.outcome import Outcome
 from hmaw.evals.running.runner import Runner, is_replayable

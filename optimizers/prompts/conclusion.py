@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from hmaw.errors import BudgetExceeded
-from hmaw.evals.reports.comparison import Evaluation
+from hmaw.evals.reports.evaluation import Evaluation
 from hmaw.members.provenance import provenance_of
 from hmaw.models.gated import through
 from hmaw.optimizers.base.teacher import is_taught

@@ -6,7 +6,8 @@ from typing import Any
 
 from markupsafe import Markup
 
-from hmaw.evals.reports.comparison import Comparison, groups_of
+from hmaw.evals.reports.comparison import Comparison
+from hmaw.evals.reports.evaluation import groups_of
 from hmaw.evals.reports.render.page import section
 from hmaw.evals.reports.scores import gain_text, per_query, score_text, scores_table
 from hmaw.stats import loss_p_value

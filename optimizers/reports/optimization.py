@@ -9,7 +9,7 @@ from markupsafe import Markup
 
 from hmaw._util.text import clip
 from hmaw.evals.reports.breakdown import breakdown_sections
-from hmaw.evals.reports.comparison import Evaluation
+from hmaw.evals.reports.evaluation import Evaluation
 from hmaw.evals.reports.render.page import Page, diff, paragraph, picture, section, verbatim
 from hmaw.evals.reports.render.table import Table, inert
 from hmaw.evals.reports.scores import gain_text, score_text, scores_table

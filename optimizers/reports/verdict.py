@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from hmaw.evals.reports.comparison import Evaluation
+from hmaw.evals.reports.evaluation import Evaluation
 from hmaw.optimizers.confirmation.confirm import Confirmation
 from hmaw.optimizers.core.candidate import Candidate
 from hmaw.optimizers.core.run import OptimizationRun

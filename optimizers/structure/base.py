@@ -5,7 +5,7 @@ from typing import Any
 
 import dspy
 
-from hmaw.evals.reports.comparison import Evaluation
+from hmaw.evals.reports.evaluation import Evaluation
 from hmaw.optimizers.base.optimizer import TeamOptimizer, check_margin
 from hmaw.optimizers.confirmation.confirm import Confirmation, confirm
 from hmaw.optimizers.confirmation.samples import is_sampled

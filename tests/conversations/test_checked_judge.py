@@ -10,7 +10,7 @@ import hmaw
 from hmaw.evals import compare, evaluate, load, load_conversations
 from hmaw.evals.analysis.judge_check import corrected
 from hmaw.evals.metrics import Rubric
-from hmaw.evals.reports.comparison import Evaluation
+from hmaw.evals.reports.evaluation import Evaluation
 from hmaw.evals.running.outcome import Outcome
 from hmaw.judge import Judge, RubricJudge
 from hmaw.members.provenance import JudgeCheck, Rated
@@ -93,7 +93,7 @@ def test_the_corrected_interval_holds_the_true_share():
     for _ in range(150):
         check = JudgeCheck("", tuple(Rated(n, judged(n % 2), n % 2) for n in range(60)))
         report = Evaluation.of([Outcome(row, None, judged(rng.random() < 0.4)) for row in rows])
-        if found := corrected(report, check):
+        if found := corrected(report.score, report.ci, check):
             held.append(found[1][0] <= 0.4 <= found[1][1])
     assert len(held) > 140
     assert sum(held) >= 0.93 * len(held)

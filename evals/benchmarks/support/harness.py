@@ -10,7 +10,7 @@ import dspy
 from hmaw._util.files import read_bytes, write_atomically
 from hmaw.errors import InputError
 from hmaw.evals.metrics import answer_of
-from hmaw.evals.reports.comparison import Evaluation
+from hmaw.evals.reports.evaluation import Evaluation
 from hmaw.evals.running.outcome import Outcome
 
 # The report's lists, each with its score and its meaning.

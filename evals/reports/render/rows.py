@@ -1,6 +1,6 @@
 """Rows and their transcripts, from the plain records of `row_record`."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from markupsafe import Markup
@@ -11,7 +11,6 @@ from hmaw.transcript import Turn, fields_as_text
 
 Record = Mapping[str, Any]
 
-ROWS_SHOWN = 20  # Of each kind.
 TEXT_LIMIT = 4000  # Characters of any one turn.
 BRIEF_LIMIT = 80
 BLOCK_LINES = 100  # A block is laid out only once it comes into view.
@@ -36,12 +35,18 @@ def in_lines(records: Iterable[Record]) -> Markup:
     return Markup().join(Markup('<pre class="lines">{}</pre>').format(block) for block in blocks)
 
 
-def moved(moves: Mapping[str, Any]) -> Iterator[Markup]:
-    """The rows that were fixed and those that broke, each with both of its runs."""
-    for kind, found in moves.items():
-        yield Markup("<h3>{}: {}</h3>").format(kind.capitalize(), found["total"])
-        yield from _count(len(found["pairs"]), found["total"])
-        for before, after in found["pairs"]:
+def moved(gains: Mapping[int, float], records: Callable[[list[int]], Sequence[Sequence[Record]]]) -> Iterator[Markup]:
+    """Render the rows that were fixed and those that broke, by each row's gain.
+
+    `records` takes rows' indices, and returns the records before and after for those to show.
+    """
+    for heading, sign in (("Fixed", 1), ("Broke", -1)):
+        places = [place for place, gain in gains.items() if sign * gain > 0]
+        shown = records(places)
+        yield Markup("<h3>{}: {}</h3>").format(heading, len(places))
+        if len(shown) < len(places):
+            yield paragraph(f"The first {len(shown)} of {len(places)}.")
+        for before, after in shown:
             yield folded(_summary(before, after), *_run(before, "Before"), *_run(after, "After"))
 
 
@@ -49,10 +54,6 @@ def turn_text(turn: Turn) -> str:
     """A turn's id, each of its tool calls with the result, and what it said."""
     lines = [*map(str, turn.tool_calls), turn.error or turn.text]
     return f"[{turn.id}] " + "\n".join(clip(line, TEXT_LIMIT) for line in lines if line)
-
-
-def _count(shown: int, total: int) -> list[Markup]:
-    return [paragraph(f"The first {shown} of {total}.")] if shown < total else []
 
 
 def _summary(*records: Record) -> str:

@@ -13,7 +13,7 @@ from rich.console import Console
 from rich.text import Text
 
 from hmaw._util.text import printable
-from hmaw.evals.reports.export import as_csv
+from hmaw.evals.reports.render.spreadsheet import as_csv
 
 if TYPE_CHECKING:
     import pandas
