@@ -16,7 +16,7 @@ _FORMULA = re.compile(r"(?![-+]?\d+(?:\.\d+)?\Z)(?:[\t\r]|\s*[-+=@\uff0b\uff0d\u
 
 def as_csv(records: Sequence[dict[str, Any]]) -> str:
     columns = list(dict.fromkeys(name for record in records for name in record))
-    rows = [columns, *([record.get(name) for name in columns] for record in records)]
+    rows: list[list[Any]] = [columns, *([record.get(name) for name in columns] for record in records)]
     return BYTE_ORDER_MARK + "".join(csv_line(map(spreadsheet_cell, row)) for row in rows)
 
 
