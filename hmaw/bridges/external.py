@@ -95,7 +95,7 @@ class External(Team):
             self.holders[key].restore(text)
 
     def export(self) -> Any:
-        """What the system needs to run without hmaw. Here that is the prompts, and in a bridge its own object."""
+        """Return what the system needs to run without hmaw: the prompts, or in a bridge the framework's object."""
         return self.prompts
 
     @property
@@ -148,7 +148,7 @@ class External(Team):
     def _record_unseen(
         self, run: Recording, names: dict[str, str], query: dict[str, Any], outputs: dict[str, Any], started: float
     ) -> None:
-        """A turn for each prompt, so that an optimiser still learns how the query went."""
+        """Record a turn for each prompt where no call was reported, so that an optimiser still sees the query."""
         for key in sorted(names, key=lambda key: key == self._answerer):
             answers = key == self._answerer
             usage = Usage(calls=self._calls, cost=None) if answers and not self._reports_calls else Usage()
@@ -181,7 +181,7 @@ def _check_prompts(prompts: Any) -> None:
 
 
 def _briefed(query: dict[str, Any], briefing: str) -> dict[str, Any]:
-    """The system has no input for a briefing, so that follows its last text."""
+    """Append the briefing to the query's last text input, since the system has no input for one."""
     texts = [name for name, value in query.items() if isinstance(value, str)]
     if briefing and not texts:
         raise InputError(f"This team has no text input to be told more in. It reads: {fields_as_text(query)[:60]}")

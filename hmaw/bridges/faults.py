@@ -15,7 +15,7 @@ _THROTTLED = re.compile("Throttl|TooManyRequests")  # Some of AWS's services sen
 
 
 def model_failure(error: BaseException, model: str) -> dspy.LMError | None:
-    """What `error`, or one that caused it, says of a model's server. None if it is about something else."""
+    """Return DSPy's error for `error`, or for one that caused it. Return None if no model's server is at fault."""
     cause: BaseException | None = error
     for _ in range(10):
         if cause is None or isinstance(cause, dspy.LMError):
@@ -47,6 +47,6 @@ def _status_of(error: BaseException) -> int | None:
 
 
 def is_own_doing(error: BaseException, has_replies: bool) -> bool:
-    """Whether `error` means a wrong answer. Some do only once a model has written something to find fault with."""
+    """Whether `error` counts as a wrong answer. A parsing error does only after a model has replied."""
     signs = " ".join([*(kind.__name__ for kind in type(error).__mro__), str(error)[:200]])
     return bool(_OWN_DOING.search(signs) or (has_replies and _AFTER_A_REPLY.search(signs)))

@@ -20,8 +20,8 @@ class LangGraph(External):
     """A graph's nodes are code, so its prompts must be where they can be replaced: in arguments or in its context.
 
     Args:
-        graph: A function that builds the graph, whose arguments with a sentence as their default are the prompts. Or a
-            compiled graph, whose context's fields with "prompt" or "instruction" in their names are.
+        graph: A function that builds the graph, or a compiled graph. A function's prompts are its arguments that
+            default to a sentence. A graph's are its context's fields with "prompt" or "instruction" in their names.
         signature: Fields go into the state, and come out of it, by name. Otherwise they are its `messages`.
         prompts: The names of the arguments or fields to optimise, or those with their starting texts.
         context: The other fields of the graph's context, for every run.
@@ -130,7 +130,7 @@ def _unwrapped(value: Any) -> Any:
 
 
 def _owner(prompts: Mapping[str, str], messages: list[dict[str, Any]], node: str) -> str:
-    """The prompt that is in a request: at its start if any is, the longest, and the one named like its node."""
+    """Name the prompt that a request holds. Of several, prefer the earliest, the longest, then the node's namesake."""
     texts = [str(message["content"]) for message in messages]
     parts = {key: longest_fixed_part(text) for key, text in prompts.items()}
     places = {

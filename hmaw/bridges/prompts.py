@@ -33,7 +33,7 @@ class Prompt(Agent):
         self.restore(text)
 
     def restore(self, text: str) -> None:
-        """Take `text` as the framework's own, which `text` gives back exactly until the instructions change."""
+        """Set the prompt as the framework has it. `self.text` returns it exactly until the instructions change."""
         self.instructions, self.demos = text, []
         self._given, self._held = text, self.instructions
 
@@ -49,7 +49,7 @@ class Prompt(Agent):
         return text + "".join(f"\n\n{self._safe(extra)}" for extra in extras if extra)
 
     def _placeholders_in(self, text: str) -> list[str]:
-        """Those that `str.format` would fill. None if it could not read the text, as where that holds plain JSON."""
+        """List the placeholders that `str.format` would fill. Text that it cannot parse, such as JSON, has none."""
         try:
             fields = [field for _, *field in Formatter().parse(text) if field[0] is not None]
         except ValueError:
@@ -59,7 +59,7 @@ class Prompt(Agent):
         return [f"{{{name}{f'!{way}' if way else ''}{f':{form}' if form else ''}}}" for name, form, way in fields]
 
     def _safe(self, text: str, kept: list[str] | None = None) -> str:
-        """In a template, double every brace. In instructions, the `kept` placeholders and doubled braces stay."""
+        """Escape a template's braces by doubling them. Given `kept`, leave those placeholders and doubled braces."""
         if not self._is_template:
             return text
         tokens = "|".join([*([] if kept is None else [*map(re.escape, kept), r"\{\{", r"\}\}"]), "([{}])"])
@@ -74,5 +74,5 @@ class Prompt(Agent):
 
 
 def longest_fixed_part(prompt: str) -> str:
-    """What to look for in a request, to tell that this prompt is in it."""
+    """Return the longest text between placeholders, by which this prompt can be recognised in a request."""
     return max((part.strip() for part in re.split(r"\{[^{}]*\}|[{}]+", prompt)), key=len)

@@ -14,7 +14,7 @@ import dspy
 from hmaw._context import Key
 from hmaw._util.concurrency import Stopped
 from hmaw.bridges.faults import model_failure
-from hmaw.bridges.turns import Draft, Turns
+from hmaw.bridges.turns import TurnBuilder, TurnDraft
 from hmaw.errors import HmawError, RunError
 from hmaw.models.limits import gate
 from hmaw.models.prices import list_price
@@ -35,7 +35,7 @@ class ModelCall:
 
     model: str
     _recorder: "Recorder"
-    _draft: Draft
+    _draft: TurnDraft
     _slots: ExitStack = field(default_factory=ExitStack)
 
     def end(self, reply: Any, input_tokens: int | None = None, output_tokens: int | None = None) -> None:
@@ -50,7 +50,7 @@ class ModelCall:
 
 
 class Recorder:
-    """For one run. It may be told of calls from any thread.
+    """Records the model calls of one run, from any thread.
 
     Frameworks wrap errors, retry them or swallow them, so what should end the run is also kept here.
 
@@ -60,7 +60,7 @@ class Recorder:
     """
 
     def __init__(self, run: Recording, names: Mapping[str, str]) -> None:
-        self.turns = Turns(run, names)
+        self.turns = TurnBuilder(run, names)
         self.fatal: BaseException | None = None
         self.failure: dspy.LMError | None = None
         self._context, self._lock = contextvars.copy_context(), threading.RLock()

@@ -16,8 +16,8 @@ from hmaw.usage import Usage
 
 
 @dataclass(eq=False)
-class Draft:
-    """A turn in progress. It is `waiting` for as long as its agent may yet read the results of these tool calls."""
+class TurnDraft:
+    """A turn in progress. `waiting` has the ids of the tool calls whose results its agent may yet read."""
 
     turn: Turn
     said: str = ""
@@ -28,14 +28,14 @@ class Draft:
     error: str | None = None
 
 
-class Turns:
-    """`names` gives each agent's name within the outermost team."""
+class TurnBuilder:
+    """Builds turns from requests and replies. `names` gives each agent's name within the outermost team."""
 
     def __init__(self, run: Recording, names: Mapping[str, str]) -> None:
-        self.drafts: list[Draft] = []
+        self.drafts: list[TurnDraft] = []
         self._run, self._names, self._flushed = run, names, 0
 
-    def begin(self, agent: str, messages: Any, model: str) -> Draft:
+    def begin(self, agent: str, messages: Any, model: str) -> TurnDraft:
         listed = [{"role": "user", "content": messages}] if isinstance(messages, str) else list(map(_plain, messages))
         name, lines = self._names.get(agent, agent), [read_message(message) for message in listed]
         results = {str(sent.get("tool_call_id")): line.text for sent, line in zip(listed, lines, strict=True)}
@@ -59,10 +59,10 @@ class Turns:
             model=model,
             started=time.time(),
         )
-        self.drafts.append(Draft(turn))
+        self.drafts.append(TurnDraft(turn))
         return self.drafts[-1]
 
-    def end(self, draft: Draft, reply: Any) -> None:
+    def end(self, draft: TurnDraft, reply: Any) -> None:
         message = _plain(reply) if isinstance(reply, Mapping) or hasattr(reply, "role") else {"content": reply}
         content = message.get("content") or ""
         content = content if isinstance(content, str | list) else to_text(content)

@@ -1,4 +1,4 @@
-"""What a request must pass before it is parsed."""
+"""Check a request's key, host and size before it is parsed."""
 
 import hmac
 import ipaddress
@@ -8,7 +8,7 @@ import anyio
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from hmaw.serving.errors import Refusal
+from hmaw.serving.errors import ApiError
 
 OPEN_PATHS = ("/health", "/docs", "/openapi.json")
 BODY_SECONDS = 30
@@ -21,7 +21,7 @@ def is_loopback(host: str) -> bool:
         return host.lower() == "localhost"
 
 
-class Guard:
+class Admission:
     """Checks the key, and reads the body within its limits.
 
     With no key, a request must be addressed to loopback and be JSON. Otherwise any web page could spend the budget.
@@ -38,8 +38,8 @@ class Guard:
             if scope["path"].removeprefix(scope.get("root_path", "")) not in OPEN_PATHS:
                 self._admit(request)
             unread: list[Message] = [{"type": "http.request", "body": await self._body(request)}]
-        except Refusal as refusal:
-            return await refusal.response()(scope, receive, send)
+        except ApiError as error:
+            return await error.response()(scope, receive, send)
         except ClientDisconnect:
             return None
 
@@ -52,15 +52,15 @@ class Guard:
         scheme, _, key = request.headers.get("authorization", "").partition(" ")
         if self._api_key:
             if not (scheme.lower() == "bearer" and hmac.compare_digest(key.strip().encode(), self._api_key.encode())):
-                raise Refusal(401, "invalid_api_key", "The key is wrong or missing. Send Authorization: Bearer KEY.")
+                raise ApiError(401, "invalid_api_key", "The key is wrong or missing. Send Authorization: Bearer KEY.")
         elif not is_loopback(_host_of(request)):
-            raise Refusal(403, "forbidden_host", "This server has no key, so it answers only as localhost.")
+            raise ApiError(403, "forbidden_host", "This server has no key, so it answers only as localhost.")
         kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
         if request.method == "POST" and kind != "application/json":
-            raise Refusal(415, "unsupported_media_type", "Send JSON, with Content-Type: application/json.")
+            raise ApiError(415, "unsupported_media_type", "Send JSON, with Content-Type: application/json.")
 
     async def _body(self, request: Request) -> bytes:
-        too_large = Refusal(413, "request_too_large", f"The body is over the limit of {self._max_body:,} bytes.")
+        too_large = ApiError(413, "request_too_large", f"The body is over the limit of {self._max_body:,} bytes.")
         if (stated := request.headers.get("content-length", "")).isdecimal() and int(stated) > self._max_body:
             raise too_large
         body = bytearray()
@@ -70,7 +70,7 @@ class Guard:
                 if len(body) > self._max_body:
                     raise too_large
             return bytes(body)
-        raise Refusal(408, "request_timeout", f"The body did not arrive within {BODY_SECONDS} seconds.")
+        raise ApiError(408, "request_timeout", f"The body did not arrive within {BODY_SECONDS} seconds.")
 
 
 def _host_of(request: Request) -> str:

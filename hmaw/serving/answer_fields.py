@@ -10,7 +10,7 @@ USUAL_NAMES = ("answer", "final_answer", "reply", "response", "output", "result"
 
 
 def answer_fields(team: Team) -> list[str]:
-    """Those of its signature. A plain program that states none may also return its workings, which are left out."""
+    """List the outputs to send. A plain program with no signature may also return its workings, which are left out."""
     returned = list(team.signature.output_fields)
     if not isinstance(team, Program) or len(returned) == 1 or _states_outputs(team.program):
         return returned

@@ -15,8 +15,8 @@ from hmaw.answers.thoughts import may_open_thoughts, without_thoughts
 from hmaw.chat.conversation import with_calls
 from hmaw.chat.tool_call import ToolCall
 from hmaw.errors import RunError
-from hmaw.serving.errors import Refusal, json_response
-from hmaw.serving.runner import Job, Runs
+from hmaw.serving.errors import ApiError, json_response, limit_too_low
+from hmaw.serving.runner import TeamQuery, TeamRunner
 
 _EVENT_HEADERS = [
     (b"content-type", b"text/event-stream"),
@@ -25,20 +25,20 @@ _EVENT_HEADERS = [
 ]
 
 
-async def unstreamed(runs: Runs, job: Job, name: str, send: Send) -> Response:
-    text, calls, finish, usage = await _answer(runs, job)
+async def unstreamed(runner: TeamRunner, query: TeamQuery, name: str, send: Send) -> Response:
+    text, calls, finish, usage = await _answer(runner, query)
     message = {"role": "assistant", "content": text} | ({"content": text or None, "tool_calls": calls} if calls else {})
     choice = {"index": 0, "message": message, "finish_reason": finish}
-    return json_response(_heading("chat.completion", name, job) | {"choices": [choice], "usage": usage})
+    return json_response(_heading("chat.completion", name, query) | {"choices": [choice], "usage": usage})
 
 
-async def streamed(runs: Runs, job: Job, name: str, with_usage: bool, send: Send) -> None:
-    """Nothing is sent before the answer's first words, so that a failure until then has its own status."""
-    stream = _Stream(send, _heading("chat.completion.chunk", name, job), is_metered=runs.limits.limits_cost)
+async def streamed(runner: TeamRunner, query: TeamQuery, name: str, with_usage: bool, send: Send) -> None:
+    """Stream the answer. Nothing is sent before its first words, so an early failure gets its own HTTP status."""
+    stream = _Stream(send, _heading("chat.completion.chunk", name, query), is_metered=runner.limits.limits_cost)
     try:
         # Words that were sent could not be taken back if they proved to begin a stop sequence.
-        is_held = job.stop or job.offers_tools
-        text, calls, finish, usage = await _answer(runs, job if is_held else replace(job, listener=stream))
+        is_held = query.stop or query.offers_tools
+        text, calls, finish, usage = await _answer(runner, query if is_held else replace(query, listener=stream))
         await stream.say(text.removeprefix(stream.said) if text.startswith(stream.said) else "")
         delta = {"tool_calls": [{"index": place, **call} for place, call in enumerate(calls)]} if calls else {}
         await stream.event(choices=[{"index": 0, "delta": delta, "finish_reason": finish}])
@@ -48,28 +48,28 @@ async def streamed(runs: Runs, job: Job, name: str, with_usage: bool, send: Send
     except Exception as failure:
         if not stream.is_open:
             raise
-        await stream.end(json.dumps(Refusal.of(failure).body))
+        await stream.end(json.dumps(ApiError.of(failure).body))
     finally:
         stream.is_over = True
 
 
-async def _answer(runs: Runs, job: Job) -> tuple[str, list[dict[str, Any]], str, dict[str, int]]:
-    """A lone output as text and several as JSON, any calls of the client's tools, why it ended, and the tokens."""
-    result, outputs, usage, is_cut_off = await runs.run(job)
+async def _answer(runner: TeamRunner, query: TeamQuery) -> tuple[str, list[dict[str, Any]], str, dict[str, int]]:
+    """Run the team. Return its text (JSON for several outputs), any tool calls, the finish reason and the tokens."""
+    result, outputs, usage, is_cut_off = await runner.run(query)
     tokens = {"prompt_tokens": usage.input_tokens, "completion_tokens": usage.output_tokens}
     tokens["total_tokens"] = sum(tokens.values())
     text = to_text(*outputs.values()) if len(outputs) == 1 else to_text(outputs)
     calls = [call for turn in result.transcript.final[:1] for call in turn.tool_calls if call.is_open]
-    if calls and job.offers_tools:
+    if calls and query.offers_tools:
         return text.removesuffix(with_calls("", calls)).strip(), list(map(_tool_call, calls)), "tool_calls", tokens
-    stops = [text.index(stop) for stop in job.stop if stop in text]
+    stops = [text.index(stop) for stop in query.stop if stop in text]
     text = text[: min(stops, default=None)]
-    if runs.speakers and result.transcript.final:
-        runs.speakers.note(job.messages, text, result.transcript.final[0].agent)
+    if runner.speakers and result.transcript.final:
+        runner.speakers.note(query.messages, text, result.transcript.final[0].agent)
     if stops:
         return text, [], "stop", tokens
-    if job.max_tokens and len(text.split()) > job.max_tokens and not runs.team.runs_here:
-        raise Refusal(400, "invalid_value", "max_tokens is too low for this team's reply.", "max_tokens")
+    if query.max_tokens and len(text.split()) > query.max_tokens and not runner.team.runs_here:
+        raise limit_too_low()
     return text, [], "length" if is_cut_off else "stop", tokens
 
 
@@ -78,8 +78,8 @@ def _tool_call(call: ToolCall) -> dict[str, Any]:
     return {"id": f"call_{uuid.uuid4().hex[:24]}", "type": "function", "function": function}
 
 
-def _heading(kind: str, name: str, job: Job) -> dict[str, Any]:
-    return {"id": job.id, "object": kind, "created": int(time.time()), "model": name}
+def _heading(kind: str, name: str, query: TeamQuery) -> dict[str, Any]:
+    return {"id": query.id, "object": kind, "created": int(time.time()), "model": name}
 
 
 class _Stream:

@@ -10,7 +10,7 @@ from starlette.responses import Response
 
 from hmaw._util.redaction import redact
 from hmaw._util.text import printable
-from hmaw.errors import BudgetExceeded, HmawError, InputError, Overdue
+from hmaw.errors import BudgetExceeded, HmawError, Overdue
 from hmaw.transcript import describe_failure
 
 log = logging.getLogger("hmaw.serving")
@@ -30,27 +30,23 @@ _FAILURES: list[tuple[type[Exception], int, str, str]] = [
 _TYPES = {401: "authentication_error", 429: "rate_limit_error"}
 
 
-class Refusal(HmawError):
-    """A request that gets an error. `param` names the part of it at fault."""
+class ApiError(HmawError):
+    """An error to send to the client. `param` names the part of the request that is at fault."""
 
     def __init__(self, status: int, code: str, message: str, param: str | None = None) -> None:
         super().__init__(message)
         self.status, self.code, self.param = status, code, param
 
     @classmethod
-    def of(cls, failure: Exception) -> "Refusal":
-        """What to tell the client of a failed run, which is also logged."""
-        if isinstance(failure, Refusal):
+    def of(cls, failure: Exception) -> "ApiError":
+        """Log a run's failure, and return the error that the client should get for it."""
+        if isinstance(failure, ApiError):
             return failure
-        refusal = next(cls(*told) for kind, *told in _FAILURES if isinstance(failure, kind))  # type: ignore[arg-type]
-        is_bug = refusal.status == 500 and not isinstance(failure, HmawError)
+        error = next(cls(*told) for kind, *told in _FAILURES if isinstance(failure, kind))  # type: ignore[arg-type]
+        is_bug = error.status == 500 and not isinstance(failure, HmawError)
         cause = "".join(traceback.format_exception(failure, chain=False)) if is_bug else describe_failure(failure)
         log.error("A run failed: %s", printable(redact(cause)))
-        return refusal
-
-    @classmethod
-    def bad(cls, error: InputError, param: str) -> "Refusal":
-        return cls(400, "invalid_value", str(error), param)
+        return error
 
     @property
     def body(self) -> dict[str, Any]:
@@ -62,6 +58,10 @@ class Refusal(HmawError):
         if self.code in ("upstream_auth", "insufficient_quota"):
             headers = {"X-Should-Retry": "false"}  # OpenAI's clients would send it twice more.
         return json_response(self.body, self.status, headers)
+
+
+def limit_too_low() -> ApiError:
+    return ApiError(400, "invalid_value", "max_tokens is too low for this team's reply.", "max_tokens")
 
 
 def json_response(data: Any, status: int = 200, headers: dict[str, str] | None = None) -> Response:

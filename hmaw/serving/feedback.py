@@ -7,7 +7,7 @@ from fastapi import FastAPI
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from hmaw.errors import HmawError
-from hmaw.serving.errors import Refusal
+from hmaw.serving.errors import ApiError
 from hmaw.turns.recording import observers
 
 LONGEST_COMMENT = 10_000
@@ -41,12 +41,12 @@ def add_feedback_route(app: FastAPI, keyed: list[Any]) -> None:
         """Keep a rating and a comment with the trace of a reply. The latest rating of a reply stands."""
         keeper = next((each for each in observers.values() if isinstance(each, FeedbackKeeper)), None)
         if keeper is None:
-            raise Refusal(409, "not_recording", "This server records no replies to rate. Start it with --trace.")
+            raise ApiError(409, "not_recording", "This server records no replies to rate. Start it with --trace.")
         rating = float(given.rating == "up") if isinstance(given.rating, str) else given.rating
         try:
             trace_id = await anyio.to_thread.run_sync(keeper.add_feedback, given.id, rating, given.comment)
         except HmawError as error:
-            raise Refusal.of(error) from None
+            raise ApiError.of(error) from None
         if trace_id is None:
-            raise Refusal(404, "reply_not_found", "No reply with that id was recorded.", "id")
+            raise ApiError(404, "reply_not_found", "No reply with that id was recorded.", "id")
         return {"id": given.id, "trace_id": trace_id}

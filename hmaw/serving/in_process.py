@@ -1,4 +1,4 @@
-"""A logged team's answers to chat messages. They are the server's, without the HTTP."""
+"""Answer chat requests as the server does, but without HTTP. A logged MLflow model uses this."""
 
 import asyncio
 import json
@@ -10,25 +10,25 @@ from typing import Any
 from hmaw.inputs import Inputs
 from hmaw.models.limits.gate import Gate
 from hmaw.serving import completions
-from hmaw.serving.errors import Refusal
+from hmaw.serving.errors import ApiError
 from hmaw.serving.requests import ChatRequest
-from hmaw.serving.runner import Job, Runs
+from hmaw.serving.runner import TeamQuery, TeamRunner
 from hmaw.team import Team
 
 MAX_QUEUE, TIMEOUT = 10_000, 3600  # Whatever serves the model has limits of its own.
 
 
-class Chat:
+class InProcessChat:
     """Answers requests from any thread, on an event loop of its own."""
 
     def __init__(self, team: Team, gate: Gate) -> None:
-        self._runs = Runs(team, gate, max_queue=MAX_QUEUE, timeout=TIMEOUT, cache=False)
+        self._runner = TeamRunner(team, gate, max_queue=MAX_QUEUE, timeout=TIMEOUT, cache=False)
         self._team, self._inputs = team, Inputs(team.signature)
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
 
     def completion(self, request: Mapping[str, Any]) -> dict[str, Any]:
-        work = completions.unstreamed(self._runs, self._job(request), self._team.name, _ignore)
+        work = completions.unstreamed(self._runner, self._query(request), self._team.name, _ignore)
         return json.loads(bytes(asyncio.run_coroutine_threadsafe(work, self._loop).result().body))
 
     def chunks(self, request: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
@@ -39,26 +39,26 @@ class Chat:
             if body := message.get("body"):
                 events.put(body.removeprefix(b"data: ").strip())
 
-        work = completions.streamed(self._runs, self._job(request), self._team.name, False, send)
+        work = completions.streamed(self._runner, self._query(request), self._team.name, False, send)
         running = asyncio.run_coroutine_threadsafe(work, self._loop)
         running.add_done_callback(lambda _: events.put(None))
         try:
             while (event := events.get()) not in (None, b"[DONE]"):
                 chunk = json.loads(event)
                 if error := chunk.get("error"):
-                    raise Refusal(502, error["code"], error["message"])
+                    raise ApiError(502, error["code"], error["message"])
                 yield chunk
             running.result()
         finally:
             running.cancel()
 
-    def _job(self, request: Mapping[str, Any]) -> Job:
-        """A conversation's other inputs may stand beside it, or in `custom_inputs`."""
+    def _query(self, request: Mapping[str, Any]) -> TeamQuery:
+        """Read the request. A conversation's other inputs may be beside `messages`, or in `custom_inputs`."""
         fields = self._team.signature.input_fields
         others = {name: value for name, value in request.items() if name in fields and name != "messages"}
         options = {name: value for name, value in request.items() if name not in (*others, "custom_inputs")}
         metadata = {**options.get("metadata", {}), **request.get("custom_inputs", {}), **others}
-        return ChatRequest.model_validate(options | {"metadata": metadata}).job(self._team.signature, self._inputs)
+        return ChatRequest.model_validate(options | {"metadata": metadata}).query(self._team.signature, self._inputs)
 
 
 async def _ignore(message: Mapping[str, Any]) -> None:

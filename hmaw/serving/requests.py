@@ -1,4 +1,4 @@
-"""A chat-completions request as a job for the team."""
+"""Read a chat-completions request as a query for the team."""
 
 from typing import Annotated, Any, get_args
 
@@ -11,16 +11,16 @@ from hmaw.chat.formats import image_url
 from hmaw.chat.lines import SYSTEM_ROLES, Line, as_text, read_message
 from hmaw.errors import InputError
 from hmaw.inputs import Inputs, from_text
-from hmaw.serving.errors import Refusal
-from hmaw.serving.runner import Job
+from hmaw.serving.errors import ApiError
+from hmaw.serving.runner import TeamQuery
 from hmaw.signatures import Signature, is_required
 
 _SAMPLING = ("temperature", "top_p", "frequency_penalty", "presence_penalty", "seed")
-# These change no answer.
 _CACHING = ("prompt_cache_key", "prompt_cache_options", "prompt_cache_retention")
 _TOOLS = ("tools", "functions", "parallel_tool_calls")  # Only a team that takes a conversation calls them.
+# These options change no answer.
 _IGNORED = ("metadata", "safety_identifier", "service_tier", "store", "user", *_CACHING, *_TOOLS)
-# Beside null, false and empty, the values that ask for nothing.
+# Values that ask for nothing, as null, false and empty do.
 _NEUTRAL: dict[str, list[Any]] = {
     "n": [1],
     "tool_choice": ["none", "auto"],
@@ -43,7 +43,7 @@ class StreamOptions(BaseModel):
 
 
 class ChatRequest(BaseModel):
-    """Any other option is refused, unless it asks for nothing."""
+    """OpenAI's request. An option that is not listed here is refused, unless it would change nothing."""
 
     model_config = ConfigDict(extra="allow")
 
@@ -60,11 +60,11 @@ class ChatRequest(BaseModel):
     max_tokens: int | None = Field(None, ge=1)
     max_completion_tokens: int | None = Field(None, ge=1)
 
-    def job(self, signature: Signature, inputs: Inputs) -> Job:
+    def query(self, signature: Signature, inputs: Inputs) -> TeamQuery:
         for option, value in (self.model_extra or {}).items():
             if value and option not in _IGNORED and value not in _NEUTRAL.get(option, ()):
                 name = clip(option, 60)
-                raise Refusal(400, "unsupported_parameter", f"A team cannot honour {name}. Leave it out.", name)
+                raise ApiError(400, "unsupported_parameter", f"A team cannot honour {name}. Leave it out.", name)
         conversation, briefing = conversation_input(signature), ""
         try:
             if conversation:
@@ -75,28 +75,28 @@ class ChatRequest(BaseModel):
                 values, briefing = _read(lines, signature, images)
             values = inputs.checked(values)
         except InputError as error:
-            raise Refusal.bad(error, "messages") from None
+            raise ApiError(400, "invalid_value", str(error), "messages") from None
         # Clients send penalties of 0 unasked, and some providers refuse them at any value.
         given = {name: value for name in _SAMPLING if (value := getattr(self, name)) is not None}
         sampling = {name: value for name, value in given.items() if value or not name.endswith("penalty")}
         stop = tuple(filter(None, [self.stop] if isinstance(self.stop, str) else self.stop or ()))
         offers_tools = bool(conversation and values[conversation].tools)
         limit = self.max_completion_tokens or self.max_tokens
-        return Job(values, briefing, sampling, limit, stop, offers_tools=offers_tools, messages=self.messages)
+        return TeamQuery(values, briefing, sampling, limit, stop, offers_tools=offers_tools, messages=self.messages)
 
     def _with_conversation(self, name: str, signature: Signature) -> dict[str, Any]:
-        """The messages and the tools as they are. `metadata` holds any other inputs, such as a template's."""
+        """Pass on the messages and the tools unchanged. Other inputs, such as a template's, come from `metadata`."""
         extra = self.model_extra or {}
         metadata = extra["metadata"] if isinstance(extra.get("metadata"), dict) else {}
         others = {key: field for key, field in signature.input_fields.items() if key != name}
         if missing := [key for key, field in others.items() if is_required(field) and key not in metadata]:
-            raise Refusal(400, "invalid_value", f"This team needs {missing[0]}. Send it in metadata.", "metadata")
+            raise ApiError(400, "invalid_value", f"This team needs {missing[0]}. Send it in metadata.", "metadata")
         tools = () if extra.get("tool_choice") == "none" else extra.get("tools") or ()
         return {name: Conversation.of(self.messages, tools)} | {key: metadata[key] for key in others if key in metadata}
 
 
 def _without_images(messages: list[dict[str, Any]], signature: Signature) -> tuple[list[Any], dict[str, Any]]:
-    """The messages as text, and the inputs that the images of the latest message to have any fill, in order.
+    """Take the images out of the messages. Those of the latest message with any fill the image inputs, in order.
 
     For a team that takes no image, the messages are left as they are.
     """
@@ -130,7 +130,7 @@ def _is_image(part: Any) -> bool:
 
 
 def _read(lines: list[Line], signature: Signature, images: dict[str, Any]) -> tuple[dict[str, Any], str]:
-    """The last message is the query. All the others are a briefing for every agent, or fill a `dspy.History`."""
+    """Return the inputs and the briefing. The last message is the query, and the rest are briefing or history."""
     if strays := [line.role for line in lines if line.role not in (*SYSTEM_ROLES, "user", "assistant")]:
         raise InputError(f"A message's role must be system, developer, user or assistant; got {strays[0][:40]!r}.")
     system = "\n\n".join(line.text for line in lines if line.role in SYSTEM_ROLES and line.text.strip())

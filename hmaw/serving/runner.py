@@ -6,15 +6,13 @@ import threading
 import time
 import uuid
 from collections import deque
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
 import anyio
 import dspy
-from starlette.responses import Response
-from starlette.types import Receive, Scope, Send
 
 from hmaw._util.concurrency import in_thread
 from hmaw._util.deadlines import exit_as_error, supervised
@@ -32,7 +30,7 @@ from hmaw.programs.program import Program
 from hmaw.programs.tools import with_guarded_tools
 from hmaw.prompting.adapter import is_plain
 from hmaw.serving.answer_fields import answer_fields
-from hmaw.serving.errors import Refusal
+from hmaw.serving.errors import ApiError, limit_too_low
 from hmaw.serving.speakers import Speakers
 from hmaw.signatures import Signature
 from hmaw.team import Team
@@ -42,24 +40,24 @@ from hmaw.transcript import Result
 from hmaw.turns.recording import REPLY_ID
 from hmaw.usage import Usage
 
-MOST_GIVEN_UP = 1000  # Each such run still holds a thread.
+MOST_ABANDONED = 1000  # Runs that timed out and never ended. Each still holds a thread.
 FAILURES_IN_A_ROW, FAILURE_SECONDS = 3, 30  # So many failures of its model make a server unhealthy for so long.
 
 _BUILT_IN = (Assistant, *KINDS.values())
 
 
 @dataclass(frozen=True)
-class Job:
+class TeamQuery:
     """One request, in the team's terms.
 
     Attributes:
         sampling: Settings for each agent that has none of its own by that name.
-        max_tokens: For each turn that writes the team's outputs.
+        max_tokens: The limit for each turn that writes the team's outputs.
         stop: The answer ends before the first of these.
-        listener: Its `send` is given the chunks of the answer, where the team has an agent that always writes it.
+        listener: Receives the answer's chunks through `send`, if one known agent always writes the answer.
         offers_tools: Whether the client's tools go to the team with its conversation.
-        messages: The chat that it came as, if it did.
-        id: The reply's, by which it can be rated.
+        messages: The request's messages, if it was a chat.
+        id: The id of the reply, by which a client can rate it.
     """
 
     inputs: Mapping[str, Any]
@@ -73,7 +71,7 @@ class Job:
     id: str = field(default_factory=lambda: f"chatcmpl-{uuid.uuid4().hex}")
 
 
-class Reply(NamedTuple):
+class Answer(NamedTuple):
     """A run's `result`, the `outputs` of it that a client gets, and whether those were cut off at a token limit."""
 
     result: Result
@@ -82,8 +80,8 @@ class Reply(NamedTuple):
     is_cut_off: bool
 
 
-class Runs:
-    """At most `concurrency` requests go to models at once, and at most `max_queue` more clients wait."""
+class TeamRunner:
+    """Runs the team for each query. Clients beyond the gate's concurrency wait, up to `max_queue` of them."""
 
     def __init__(self, team: Team, limits: Gate, *, max_queue: int, timeout: float, cache: bool) -> None:
         self.team, self.fields = with_guarded_tools(with_gated_models(team)), answer_fields(team)
@@ -111,28 +109,28 @@ class Runs:
             return "Its queue is full."
         if self._threads.locked() and not self.accepted:
             return "Runs whose clients have left hold all its places."
-        if len(self._unended) - len(self._tasks) >= MOST_GIVEN_UP:
+        if len(self._unended) - len(self._tasks) >= MOST_ABANDONED:
             return "Too many runs have never ended. Restart it."
         if len(self._failures) == FAILURES_IN_A_ROW and time.monotonic() < failed_at + FAILURE_SECONDS:
             return "Its model is failing."
         return None
 
-    async def run(self, job: Job) -> Reply:
-        """If this wait is cancelled or times out, the run sends no further request."""
+    async def run(self, query: TeamQuery) -> Answer:
+        """Answer the query. If this wait is cancelled or times out, the run sends no further request."""
         if self.accepted >= self._capacity:
-            raise Refusal(429, "queue_full", f"The server already has {self._capacity} requests. Try again shortly.")
+            raise ApiError(429, "queue_full", f"The server already has {self._capacity} requests. Try again shortly.")
         self.accepted += 1
         stop, deadline = threading.Event(), time.monotonic() + self._timeout
         try:
             with anyio.move_on_after(self._timeout):
                 await self._threads.acquire()
                 # Shielded, so that a run that nobody waits for keeps its place until it ends, or its time is up.
-                work = partial(supervised, partial(self._call, job), deadline - time.monotonic())
+                work = partial(supervised, partial(self._call, query), deadline - time.monotonic())
                 task = asyncio.create_task(in_thread(work, stop))
                 self._tasks.add(task)
                 task.add_done_callback(self._release)
                 return await asyncio.shield(task)
-            raise Refusal(504, "timeout", f"The team did not answer within {self._timeout:g} seconds.")
+            raise ApiError(504, "timeout", f"The team did not answer within {self._timeout:g} seconds.")
         finally:
             stop.set()
             self.accepted -= 1
@@ -147,48 +145,53 @@ class Runs:
         elif isinstance(failure, BudgetExceeded) or _is_outage(failure):
             self._failures.append((time.monotonic(), failure))
 
-    def _call(self, job: Job) -> Reply:
+    def _call(self, query: TeamQuery) -> Answer:
         team = self.team.deepcopy() if self._may_keep_state else self.team
         for predictor in plain_predictors(team).values() if self._has_plain_predictors else ():
-            predictor.config |= self._options(job, predictor.signature, predictor.config)  # Its turns have no hook.
+            predictor.config |= self._options(query, predictor.signature, predictor.config)  # Its turns have no hook.
         meter = Gate(within=self.limits)
-        self._unended.add(job.id)
+        self._unended.add(query.id)
         try:
             with (
                 dspy.context(lm=self._lm, disable_history=True, trace=None),  # DSPy would keep the last 10,000 prompts.
-                TURN_HOOK.set(partial(self._adjust, job, team)),
+                TURN_HOOK.set(partial(self._adjust, query, team)),
                 MAY_CACHE.set(self._cache),
-                REPLY_ID.set(job.id),
-                LAST_SPEAKER.set(self.speakers.last_in(job.messages) if self.speakers else ""),
+                REPLY_ID.set(query.id),
+                LAST_SPEAKER.set(self.speakers.last_in(query.messages) if self.speakers else ""),
                 through(meter),
             ):
-                result = team(**job.inputs, briefing=job.briefing)
+                result = team(**query.inputs, briefing=query.briefing)
         except SystemExit as ending:
             raise exit_as_error(ending) from ending
         except dspy.AdapterParseError as error:
-            if job.max_tokens and ("It was cut off" in str(error) or (self._has_plain_predictors and was_cut_off())):
-                message = "max_tokens is too low for this team's reply."
-                raise Refusal(400, "invalid_value", message, "max_tokens") from error
+            if query.max_tokens and ("It was cut off" in str(error) or (self._has_plain_predictors and was_cut_off())):
+                raise limit_too_low() from error
             raise
         finally:
-            self._unended.discard(job.id)
+            self._unended.discard(query.id)
         is_cut_off = any(turn.truncated for turn in result.transcript.final[:1])
         is_cut_off |= isinstance(team, Program) and was_cut_off()
-        return Reply(result, {name: result[name] for name in self.fields}, meter.usage, is_cut_off)
+        return Answer(result, {name: result[name] for name in self.fields}, meter.usage, is_cut_off)
 
     def _adjust(
-        self, job: Job, team: Team, agent: Agent, signature: Signature, config: dict[str, Any], settings: dict[str, Any]
+        self,
+        query: TeamQuery,
+        team: Team,
+        agent: Agent,
+        signature: Signature,
+        config: dict[str, Any],
+        settings: dict[str, Any],
     ) -> None:
         """Give one turn the client's options, and stream its reply if that is the answer."""
-        config |= self._options(job, signature, agent.settings)
+        config |= self._options(query, signature, agent.settings)
         is_bare = "adapter" in settings and is_plain(signature)  # Any other reply has markup in it.
-        settings["send_stream"] = job.listener if is_bare and _speaks_for(team, agent) else None
+        settings["send_stream"] = query.listener if is_bare and _speaks_for(team, agent) else None
 
-    def _options(self, job: Job, signature: Signature, own: Mapping[str, Any]) -> dict[str, Any]:
-        """The client's options for a turn. Where no one turn writes the answer, its `max_tokens` is for them all."""
-        options = {name: value for name, value in job.sampling.items() if name not in own}
-        if job.max_tokens and (self._is_answer(signature) or not self._has_writer):
-            options["max_tokens"] = min(job.max_tokens, own.get("max_tokens") or job.max_tokens)
+    def _options(self, query: TeamQuery, signature: Signature, own: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the client's options for a turn. If no single turn writes the answer, `max_tokens` applies to all."""
+        options = {name: value for name, value in query.sampling.items() if name not in own}
+        if query.max_tokens and (self._is_answer(signature) or not self._has_writer):
+            options["max_tokens"] = min(query.max_tokens, own.get("max_tokens") or query.max_tokens)
         return options
 
     def _is_answer(self, signature: Signature) -> bool:
@@ -196,38 +199,13 @@ class Runs:
 
 
 def _is_outage(failure: BaseException) -> bool:
-    """Whether a model's failure is none that a client could have caused."""
+    """Whether the model itself failed, in a way that no client could have caused."""
     is_own_fault = isinstance(failure, dspy.LMInvalidRequestError | dspy.LMRateLimitError | dspy.LMTimeoutError)
     return isinstance(failure, dspy.LMError) and not (is_own_fault or is_refusal(failure) or is_bad_reply(failure))
 
 
-class Attended(Response):
-    """A response that `work` makes, or sends itself. The work is cancelled if the client leaves."""
-
-    def __init__(self, work: Callable[[Send], Awaitable[Response | None]]) -> None:
-        super().__init__()
-        self._work = work
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async def watch() -> None:
-            while (await receive())["type"] != "http.disconnect":
-                pass
-            group.cancel_scope.cancel()
-
-        response = None
-        async with anyio.create_task_group() as group:
-            group.start_soon(watch)
-            try:
-                response = await self._work(send)
-            except Exception as failure:
-                response = Refusal.of(failure).response()
-            group.cancel_scope.cancel()
-        if response:
-            await response(scope, receive, send)
-
-
 def _speaks_for(member: Any, agent: Agent) -> bool:
-    """A user's subclass may change what its agent wrote, so only built-in teams are taken at their word."""
+    """Whether `agent` writes the member's answer. That is known only of built-in teams: a subclass may edit it."""
     if type(member) is Handoff:
         return any(_speaks_for(specialist, agent) for specialist in member.specialists.values())
     if type(member) in _BUILT_IN:

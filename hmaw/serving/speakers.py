@@ -1,4 +1,4 @@
-"""Which agent each conversation is with. A chat client sends back a reply's text, and not who wrote it."""
+"""Remember which agent each conversation is with. A client sends back a reply's text, but not who wrote it."""
 
 import hashlib
 import json

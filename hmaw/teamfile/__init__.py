@@ -2,7 +2,6 @@
 
 import json
 import os
-import tempfile
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -18,8 +17,8 @@ from hmaw.models import factory
 from hmaw.programs.program import Program, as_team, unwrapped
 from hmaw.signatures import Signature, as_signature
 from hmaw.team import Team
-from hmaw.teamfile import code_edits as code
-from hmaw.teamfile import layout
+from hmaw.teamfile import code_edits, layout
+from hmaw.teamfile.download import local_file
 from hmaw.teamfile.reader import Reader
 from hmaw.teamfile.resolver import Resolver
 from hmaw.teamfile.schema import FORMAT, VERSION, TeamFile
@@ -46,7 +45,7 @@ def check_destination(path: str | os.PathLike[str]) -> None:
 
 
 def dumps(team: Team | dspy.Module) -> str:
-    """The text of `team`'s file, once it is known to load."""
+    """Return the text of `team`'s file, after checking that it loads."""
     team = as_team(team)
     writer = Writer()
     document = writer.document(team)
@@ -55,7 +54,9 @@ def dumps(team: Team | dspy.Module) -> str:
         reader.as_filed(TeamFile.model_validate(layout.gathered(json.loads(_text_of(document)))))
     except InputError as error:
         raise InputError(f"This team cannot be saved, because its file would not load: {error}") from error
-    document.code = (code.as_built(team) if isinstance(team, Program) else code.hashes_of(reader.built)) or None
+    document.code = (
+        code_edits.as_built(team) if isinstance(team, Program) else code_edits.hashes_of(reader.built)
+    ) or None
     return _text_of(document)
 
 
@@ -89,9 +90,9 @@ def load(
         modules: Modules of yours, in which to find those classes and tools.
         model: The model, or its name, for every agent that has none of its own.
         models: Models to use in place of those that the file names, by name.
-        api_base: A server that you trust with your key. A file could name anyone's, so any other is sent no key,
-            unless it is on this machine.
-        program: For a DSPy program whose class needs arguments, one that you have built. It is left unchanged.
+        api_base: A server that you trust with your key. Any other server that the file names is sent no key, unless
+            it is on this machine.
+        program: An instance that you have built, where a DSPy program's class needs arguments. It is left unchanged.
     """
     resolver = Resolver(classes, tools, models, api_base, modules, program)
     return unwrapped(load_team(path, resolver, model, api_base))
@@ -100,14 +101,9 @@ def load(
 def load_team(
     path: str | os.PathLike[str], resolver: Resolver, model: str | dspy.BaseLM | None, api_base: str | None
 ) -> Team:
-    """As `load`, but a plain DSPy program stays within a `Program`."""
-    if is_address(path):
-        from hmaw.teamfile.download import download
-
-        with tempfile.TemporaryDirectory() as folder:
-            team = _read(download(str(path), Path(folder)), resolver)
-    else:
-        team = _read(Path(path).expanduser(), resolver)
+    """Do as `load` does, but leave a plain DSPy program inside its `Program`."""
+    with local_file(path) as file:
+        team = _read(file, resolver)
     if model is not None:
         team.default_model = factory.lm_on(model, api_base) if isinstance(model, str) else factory.as_lm(model)
         for agent in team.agents.values():
@@ -116,21 +112,11 @@ def load_team(
 
 
 def text_at(source: str) -> str | None:
-    """Return a saved team's text exactly, or None for a source that is no such file in UTF-8."""
-    if is_address(source):
-        from hmaw.teamfile.download import download
-
-        with tempfile.TemporaryDirectory() as folder:
-            return text_at(str(download(source, Path(folder))))
-    if is_yaml(source) or not (path := Path(source).expanduser()).is_file():
-        return None
-    with suppress(UnicodeError):
-        return read_bytes(path, SIZE_LIMIT).decode()
+    """Return a saved team's exact text, or None if `source` is not a JSON file in UTF-8."""
+    with local_file(source) as path, suppress(UnicodeError):
+        if path.is_file() and not is_yaml(path):
+            return read_bytes(path, SIZE_LIMIT).decode()
     return None
-
-
-def is_address(path: object) -> bool:
-    return isinstance(path, str) and path.startswith(("runs:/", "models:/"))
 
 
 def _read(path: Path, resolver: Resolver) -> Team:
@@ -150,11 +136,10 @@ def is_yaml(path: str | os.PathLike[str]) -> bool:
 
 
 def from_yaml(path: Path, resolver: Resolver, signature: Signature) -> Team:
-    """`signature` is for a file that gives none."""
-    from hmaw.teamfile import yaml_nodes as outline
-    from hmaw.teamfile import yaml_reader
+    """Build the team in a YAML file. `signature` is used if the file gives none."""
+    from hmaw.teamfile import yaml_nodes, yaml_reader
 
-    return yaml_reader.YamlTeamReader(resolver).team(outline.read(path), signature)
+    return yaml_reader.YamlTeamReader(resolver).team(yaml_nodes.read(path), signature)
 
 
 def _parse(path: Path) -> TeamFile:

@@ -1,7 +1,7 @@
 """Keep the edits that were made to a class's code after its file was saved.
 
-A file holds a hash of each value as the code built it. On loading, a value that the code now builds otherwise is an
-edit. It stands, or where the file has changed that value too, the file is refused.
+A file holds a hash of each value as the code built it. On loading, a value that the code now builds differently is an
+edit, and is kept. If the file has changed that value too, and the two cannot be merged, the file is refused.
 """
 
 import inspect
@@ -27,15 +27,20 @@ from hmaw.signatures import instructions_of
 from hmaw.teamfile.fields import write_demos, write_signature
 from hmaw.teamfile.programs import numbers_of
 from hmaw.teamfile.resolver import name_of
+from hmaw.teamfile.schema import TEXT_KEYS
 from hmaw.teamfile.undoing import undo
 
 Hashes = dict[str, dict[str, str]]  # By agent, predictor or module, and then by the name of a value.
 
-_TEXTS = ("instructions", "role", "task")
-
 
 class Value(NamedTuple):
-    """Something that both code and a file can set: as it is, as JSON data, and how to set it."""
+    """Something that both code and a file can set.
+
+    Attributes:
+        held: The value itself.
+        data: The same as JSON data, for comparing.
+        put: Sets it.
+    """
 
     held: Any
     data: Any
@@ -50,7 +55,7 @@ Values = dict[tuple[str, str], Value]
 
 
 def values_of(program: dspy.Module) -> Values:
-    """Read what the user's own classes set. hmaw's and DSPy's wording is the file's to keep, whatever the release."""
+    """Read the values that the user's own classes set. Wording from hmaw or DSPy always stays as in the file."""
     if not _is_users(program):
         return {}
     values: Values = {}
@@ -93,7 +98,7 @@ def as_built(team: Program) -> Hashes:
 
 
 def keep_edits(program: dspy.Module, built: Values, saved: Hashes, is_supplied: bool) -> None:
-    """Put back the edits among the values that were `built`, now that `program` has its file's.
+    """Restore the code's edits, from the values that it `built`, now that `program` has the file's values.
 
     Args:
         saved: The file's hashes of what the code built then.
@@ -120,12 +125,12 @@ def keep_edits(program: dspy.Module, built: Values, saved: Hashes, is_supplied: 
 
 
 def _merged(name: str, key: str, code: Value, filed: Value, then: str | None) -> Any:
-    """Join a value that the code and the file have both changed. What the file only added to a text follows it."""
+    """Merge a value that both the code and the file have changed. Lines that the file only appended are kept."""
     if key == "settings":
         return filed.held | code.held
-    if key not in (*_TEXTS, "demos", "signature"):
+    if key not in (*TEXT_KEYS, "demos", "signature"):
         return code.held
-    if key in _TEXTS:
+    if key in TEXT_KEYS:
         if f"{filed.data}\n".startswith(f"{code.data}\n") and code.data:
             return filed.held
         lines = filed.data.split("\n")
@@ -147,7 +152,7 @@ def _lost(code: Any, filed: Any) -> str:
 
 
 def _agents_in(program: dspy.Module) -> Iterator[tuple[str, Agent, tuple[str, ...]]]:
-    """Yield each agent, with the values of it that a built-in team words."""
+    """Yield each agent's name, the agent, and the keys of its values that a built-in team wrote."""
     members = dict(named_members(program))
     for name, member in members.items():
         if isinstance(member, Agent):
@@ -164,7 +169,7 @@ def _of_agent(agent: Agent) -> dict[str, Value]:
     fields = write_signature(agent.signature, lambda kind: kind.__name__).model_dump(exclude={"task"})
     return {
         **_of_predictor(agent.predict),
-        **{key: _attribute(agent, key) for key in _TEXTS},
+        **{key: _attribute(agent, key) for key in TEXT_KEYS},
         "model": Value(agent.own_model, _model_data(agent.own_model), partial(setattr, agent, "model")),
         "strategy": _attribute(agent, "strategy")._replace(data=agent.strategy.__name__),
         "tools": _attribute(agent, "tools")._replace(data=list(map(name_of, agent.tools))),
@@ -215,7 +220,7 @@ def _built_afresh(kind: type) -> Hashes | None:
 
 
 def _default_of(program: dspy.Module, name: str) -> Any:
-    """The number that its class takes for an argument of this name, if there is one."""
+    """Return the default of the class's argument `name`, if that is a number."""
     parameter = inspect.signature(inspect.getattr_static(type(program), "__init__")).parameters.get(name)
     return parameter.default if parameter and isinstance(parameter.default, int | float) else None
 

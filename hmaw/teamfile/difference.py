@@ -6,10 +6,10 @@ from typing import Any
 from hmaw._util.text import clip, sentences, to_text
 from hmaw.prompting.pool import Pool
 from hmaw.team import Team
+from hmaw.teamfile.schema import TEXT_KEYS
 from hmaw.teamfile.writer import Writer
 from hmaw.views.terminal import print_section
 
-_TEXTS = ("instructions", "role", "task")
 _LISTS = {"demos": "Demonstrations", "notes": "Notes", "tools": "Tools"}
 ITEMS_SHOWN = 10
 
@@ -64,7 +64,7 @@ def _lines(changed: dict[str, list[Any]]) -> list[str]:
     lines = []
     for key, (before, after) in changed.items():
         title = key.replace("_", " ").capitalize()
-        if key in _TEXTS:
+        if key in TEXT_KEYS:
             steps = difflib.unified_diff((before or "").splitlines(), (after or "").splitlines(), lineterm="", n=1)
             lines += [f"{title}:", *(f"{step[0]} {step[1:]}" for step in list(steps)[2:] if step[0] != "@")]
         elif key in _LISTS:

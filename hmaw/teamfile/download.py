@@ -1,5 +1,9 @@
 """Fetch a team file from MLflow."""
 
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from hmaw._util import mlflow_store as store
@@ -8,8 +12,23 @@ from hmaw.errors import InputError
 TEAM_FILE = "team.json"
 
 
-def download(address: str, folder: Path) -> Path:
-    """The team file at an MLflow address: a run, one of its files, or a model. No code of the model's is run."""
+def is_address(source: object) -> bool:
+    """Whether `source` is an MLflow address."""
+    return isinstance(source, str) and source.startswith(("runs:/", "models:/"))
+
+
+@contextmanager
+def local_file(source: str | os.PathLike[str]) -> Iterator[Path]:
+    """Yield the path of `source`. The file at an MLflow address is downloaded, and kept until the block ends."""
+    if is_address(source):
+        with tempfile.TemporaryDirectory() as folder:
+            yield _download(str(source), Path(folder))
+    else:
+        yield Path(source).expanduser()
+
+
+def _download(address: str, folder: Path) -> Path:
+    """Fetch the team file of a run or a model, or one of a run's files. None of the model's code is run."""
     import mlflow
 
     parts = address.rstrip("/").split("/")

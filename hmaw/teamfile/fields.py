@@ -54,7 +54,7 @@ def read_signature(record: SignatureRecord, find_class: Callable[[str], type]) -
 
 
 def parse_signature(text: str, classes: Mapping[str, type]) -> Signature:
-    """A signature that a person wrote, once it is known to name no module."""
+    """Parse a signature that a person wrote, after checking that it names no module."""
     types = {name: kind for name, kind in _PLAIN.items() if name.isidentifier()} | dict(classes)
     try:
         inputs, outputs = (ast.parse(f"def f({side}): pass") for side in text.split("->"))
@@ -70,14 +70,14 @@ def parse_signature(text: str, classes: Mapping[str, type]) -> Signature:
 
 
 def write_value(value: Any) -> Any:
-    """A demonstration's value as JSON. An image or the like is kept by its fields, not by its markup in a prompt."""
+    """Convert a demonstration's value to JSON. An image or a file is kept as its fields, not as prompt markup."""
     if isinstance(value, list | tuple):
         return [write_value(item) for item in value]
     return to_json(vars(value) if isinstance(value, dspy.Type) else value)
 
 
 def read_value(value: Any, field: FieldInfo) -> Any:
-    """A demonstration's value in its field's type, unless the type would write it differently."""
+    """Convert a demonstration's value to its field's type, unless that would change how it is written."""
     try:
         typed = TypeAdapter(field.annotation or str).validate_python(value)
     except ValidationError:

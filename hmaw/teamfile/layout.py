@@ -1,19 +1,20 @@
-"""A team file's text, laid out for `git diff`: a prompt has a line for each of its own, and bulk comes last."""
+"""Lay out a team file's text for `git diff`: each line of a prompt is a line of the file, and bulk comes last."""
 
 import json
 from typing import Any
 
-_TEXTS = ("instructions", "role", "task")
+from hmaw.teamfile.schema import TEXT_KEYS
+
 _POOL_BULK = ("examples", "sources", "vectors")
-# For each section that is not for reading, the levels that get lines. Anything deeper stays on its line.
+# For the sections that people do not read: how many levels of nesting get lines of their own.
 _LEVELS = {"origin": 1, "code": 1, "additions": 1, "rows": 2, "pools": 2}
 
 
 def laid_out(document: dict[str, Any]) -> str:
-    """Return the text of a `TeamFile`'s data, which is changed on the way."""
+    """Return the text of a `TeamFile`'s data. This modifies `document`."""
     pools = {}
     for name, record in _prompts_in(document):
-        for key in _TEXTS:
+        for key in TEXT_KEYS:
             if key in record and (key == "instructions" or "\n" in record[key]):
                 # With an empty last item, adding or deleting a last line moves no comma.
                 record[key] = [*record[key].split("\n"), ""] if record[key] else [""]
@@ -28,7 +29,7 @@ def gathered(document: dict[str, Any]) -> dict[str, Any]:
     """Undo `laid_out`, in place. Whatever has another shape is left for the schema to judge."""
     pools = document.pop("pools", None)
     for name, record in _prompts_in(document):
-        for key in _TEXTS:
+        for key in TEXT_KEYS:
             lines = record.get(key)
             if isinstance(lines, list) and all(isinstance(line, str) for line in lines):
                 record[key] = "\n".join(lines).removesuffix("\n")

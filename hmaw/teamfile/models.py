@@ -31,7 +31,7 @@ def _is_kept(name: str, value: Any) -> bool:
 
 
 def _is_harmless(value: Any) -> bool:
-    """Whether it holds no text but known settings. A number or a switch can be neither a key nor an address."""
+    """Whether its only text is in known settings. A number or a boolean cannot be a key or an address."""
     if isinstance(value, Mapping):
         return all(name in SETTINGS or _is_harmless(item) for name, item in value.items())
     if isinstance(value, list | tuple):
@@ -84,12 +84,12 @@ def write_model(lm: dspy.BaseLM) -> ModelRecord:
 
 
 def withheld_settings(record: ModelRecord, lm: dspy.BaseLM) -> dict[str, Any]:
-    """Those of `lm`'s settings that its `record` only names."""
+    """Return the settings of `lm` that its `record` names but does not hold."""
     return {name: lm.kwargs[name] for name in record.withheld or ()}
 
 
 def record_for(name: str, api_base: str | None) -> ModelRecord:
-    """The record of what `hmaw.lm` makes of a name and an address."""
+    """Return the record of the model that `hmaw.lm` makes from a name and an address."""
     return write_model(factory.lm_on(name, api_base))
 
 

@@ -19,7 +19,7 @@ STOCK = {"dspy.Predict": dspy.Predict, "dspy.ChainOfThought": dspy.ChainOfThough
 
 
 def stock_arguments(program: dspy.Module) -> list[Any]:
-    """What to build one of the `STOCK` modules from."""
+    """Return the arguments that rebuild one of the `STOCK` modules."""
     if isinstance(program, dspy.ReAct):
         return [program.signature, [tool for name, tool in program.tools.items() if name != "submit"]]
     return [signature_of(program)]
@@ -76,5 +76,5 @@ def read_program(program: dspy.Module, record: ProgramRecord) -> None:
 
 
 def numbers_of(module: dspy.Module) -> dict[str, bool | int | float]:
-    """Attributes such as a retriever's `k`. A text is left out, because it may be a key, or the address of one."""
+    """Return its numeric attributes, such as a retriever's `k`. Text is left out, because it may be a secret."""
     return {name: value for name, value in vars(module).items() if type(value) in (bool, int, float) and name[0] != "_"}

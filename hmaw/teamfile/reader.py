@@ -12,11 +12,11 @@ from hmaw.prompting.pool import Pool
 from hmaw.prompting.protocols import Protocol
 from hmaw.signatures import Signature
 from hmaw.team import Headcount, Team
-from hmaw.teamfile import code_edits as code
+from hmaw.teamfile import code_edits
 from hmaw.teamfile.fields import read_demos, read_signature
 from hmaw.teamfile.models import read_settings
 from hmaw.teamfile.programs import STOCK, read_predictors, read_program
-from hmaw.teamfile.resolver import Resolver, takes_no_signature
+from hmaw.teamfile.resolver import Resolver, teams_without_signature
 from hmaw.teamfile.schema import (
     AgentRecord,
     ModelRecord,
@@ -33,25 +33,26 @@ class Reader:
     """Builds a team from built-in classes and from the caller's `resolver`, and from nothing else.
 
     Attributes:
-        built: What the user's own classes set in the latest team, before its file did.
+        built: The values that the user's own classes set in the latest team, before the file's values replaced them.
     """
 
     def __init__(self, resolver: Resolver) -> None:
         self._class, self._function, self._model = resolver.kind, resolver.function, resolver.model
         self._program, self._is_supplied = resolver.program, resolver.is_supplied
-        self.built: code.Values = {}
+        self.built: code_edits.Values = {}
         self._headcount = Headcount()
 
     def team(self, document: TeamFile) -> Team:
         """Build the team, with any edits that its code has had since."""
         team = self.as_filed(document)
-        code.keep_edits(unwrapped(team), self.built, document.code or {}, self._is_supplied(document.team.kind))
+        code_edits.keep_edits(unwrapped(team), self.built, document.code or {}, self._is_supplied(document.team.kind))
         return team
 
     def as_filed(self, document: TeamFile) -> Team:
+        """Build the team exactly as the file has it."""
         team = self._wrapped(document.team, document.program) if document.program else self._structure(document.team)
         subject = unwrapped(team)
-        self.built = code.values_of(subject)
+        self.built = code_edits.values_of(subject)
         if document.program:
             read_program(subject, document.program)
         agents = agents_within(subject)
@@ -88,7 +89,8 @@ class Reader:
             raise InputError(f"{record.kind} is not a team.")
         # A signature given as text would be parsed by DSPy, which imports the modules that it names.
         given = [*record.arguments[:1], record.options.get("signature")]
-        if not takes_no_signature(kind) and any(isinstance(value, str) and "->" in value for value in given):
+        has_arrow = any(isinstance(value, str) and "->" in value for value in given)
+        if has_arrow and kind not in teams_without_signature().values():
             raise ValueError("its signature is not a record")
         team = kind(*self._argument(record.arguments), **self._argument({"dict": record.options}))
         self._headcount.add(team)

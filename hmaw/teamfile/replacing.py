@@ -15,7 +15,7 @@ from hmaw.programs.predictors import modules_by_path
 from hmaw.team import Recipe
 
 _HOLDERS = ("default_model", "_team_model", "model", "lm")  # The attributes in which modules keep a model.
-_OPTIONS = ("model", "models", "chair_model", "cheap", "costly")  # Those of a team that may give a model by name.
+_OPTIONS = ("model", "models", "chair_model", "cheap", "costly")  # A team's options that may name a model.
 _PORTABLE = ("temperature", "max_tokens", "top_p", "stop")
 
 
@@ -26,7 +26,7 @@ def model_names(program: dspy.Module) -> list[str]:
 
 
 def replace_models(program: dspy.Module, names: Mapping[str, str], api_base: str | None) -> None:
-    """Replace the models of these `names`, in place. `api_base` is the new ones' server, if it is another."""
+    """Replace models in place, by `names` from old to new. `api_base` is the new models' server, if it differs."""
     made: dict[int, dspy.BaseLM] = {}
 
     def moved(value: Any, is_name: bool = False) -> Any:

@@ -1,8 +1,7 @@
-"""What a file may name, but only the caller can give."""
+"""Supply what a team file names but cannot hold: the user's classes, functions and custom models."""
 
 import enum
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from importlib import import_module
 from types import ModuleType
 from typing import Any
 
@@ -15,16 +14,10 @@ from hmaw.programs.program import copy_sharing, needs_no_arguments
 from hmaw.teamfile.models import read_model
 from hmaw.teamfile.schema import ModelRecord
 
-# Teams of hmaw's own that take no signature, and so have no `kind`.
-_OURS = {
-    "Assistant": "hmaw.teams.assistant",
-    "Judge": "hmaw.judge",
-    "RubricJudge": "hmaw.judge",
-    "PromptGenerator": "hmaw.workshop",
-}
-
 
 class Resolver:
+    """Finds the classes, functions, models and program that a file names, among those that the caller gave."""
+
     def __init__(
         self,
         classes: Iterable[type] = (),
@@ -47,20 +40,18 @@ class Resolver:
         self._built: dict[str, dspy.BaseLM] = {}
 
     def model(self, record: ModelRecord) -> dspy.BaseLM:
-        """Like records give one model."""
+        """Build the model of a record. Equal records share one model."""
         if (key := record.model_dump_json()) not in self._built:
             self._built[key] = as_lm(self._models.get(record.name)) or read_model(record, self._api_base)
         return self._built[key]
 
     def kind(self, name: str) -> type:
-        if name not in self.classes and name in _OURS:
-            return getattr(import_module(_OURS[name]), name)
-        if name not in self.classes:
+        if (kind := self.classes.get(name) or teams_without_signature().get(name)) is None:
             raise InputError(f"It needs your class {name}. Pass classes=[{name}] to hmaw.load, or --module MODULE.")
-        return self.classes[name]
+        return kind
 
     def program(self, name: str) -> dspy.Module:
-        """A program of that class: a copy of the one given, else a new one, else a copy of a module's."""
+        """Return a program of that class: a copy of the one given, else a new one, else a copy of a module's."""
         if self._given is not None:
             if type(self._given).__name__ != name:
                 raise InputError(f"It holds a {name}, and the program given is a {type(self._given).__name__}.")
@@ -87,12 +78,17 @@ class Resolver:
         return self._functions[name]
 
 
-def takes_no_signature(kind: type) -> bool:
-    return kind.__name__ in _OURS and kind.__module__.startswith(_OURS[kind.__name__])
+def teams_without_signature() -> dict[str, type]:
+    """Return hmaw's own teams that take no signature, by class name. Few files name one, so they are imported late."""
+    from hmaw.judge import Judge, RubricJudge
+    from hmaw.teams.assistant import Assistant
+    from hmaw.workshop import PromptGenerator
+
+    return {kind.__name__: kind for kind in (Assistant, Judge, RubricJudge, PromptGenerator)}
 
 
 def _offered_by(module: ModuleType) -> Iterator[Any]:
-    """Its teams, types and tools. A function that it merely imports is not for a file to choose."""
+    """Yield a module's teams, types and tools. A file may not name a function that the module only imports."""
     if not isinstance(module, ModuleType):
         raise InputError(f"modules takes modules that you have imported; got {module!r}.")
     for name, thing in vars(module).items():

@@ -1,4 +1,4 @@
-"""The records of a team file. `layout` says how they stand in its text."""
+"""The records of a team file. `layout` arranges them as text."""
 
 from typing import Any, Literal
 
@@ -6,6 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, JsonValue, NonNe
 
 FORMAT: Literal["hmaw-team"] = "hmaw-team"
 VERSION: Literal[3] = 3
+TEXT_KEYS = ("instructions", "role", "task")  # The keys under which a record holds a prompt's text.
 
 # "hmaw" is the embedded model or an OpenAI-compatible server, "custom" is the caller's to supply, and the others are
 # DSPy's model types.
@@ -34,7 +35,7 @@ class ModelRecord(Record):
     api_base: str | None = None
     thinking: bool | None = None
     settings: dict[str, JsonValue] = {}  # With `extra_body` since version 3.
-    withheld: list[str] | None = None  # Settings that may be secret, so that the caller must supply the model. Also 3.
+    withheld: list[str] | None = None  # Since version 3: the names of settings left out as possible secrets.
 
 
 class PoolRecord(Record):

@@ -62,7 +62,7 @@ _COMPONENTS = {
 def undo(team: M, agent: str | None = None) -> M:
     """Return a copy of a team or a DSPy program, without what hmaw's optimisers added to it.
 
-    What they replaced or removed comes back. Your own edits since then stand, and so do its models.
+    What they replaced or removed comes back. Your own later edits are kept, and so are the team's models.
 
     Args:
         agent: The one agent to undo. The default is all of them.
@@ -101,7 +101,7 @@ class Deleted(NamedTuple):
     hashes: frozenset[str] = frozenset()
 
     def has_line(self, line: str) -> bool:
-        """Whether `line`, what follows its colon, or a sentence of either is a deleted line, whatever its bullet."""
+        """Whether the user deleted `line`, the text after its colon, or a sentence of either, with any bullet."""
         parts = [line, line.partition(": ")[2]] if self.hashes else []
         texts = [text.strip().lstrip("-* ") for part in parts if part for text in [part, *sentences(part)]]
         return any(line_hash(bullet + text) in self.hashes for text in texts for bullet in _BULLETS)
@@ -119,7 +119,7 @@ class Deleted(NamedTuple):
 
 
 def deleted_from(team: dspy.Module) -> Deleted:
-    """Find what is gone of all that optimisers added. What the user has put back does not count."""
+    """Find what optimisers added and the user has since deleted. What the user has put back does not count."""
     known, present = provenance_of(team), set[str]()
     held: dict[tuple[str, str], set[str]] = {}
     for name, agent in agents_of(team).items() if known.lessons or known.additions or known.deleted else ():
@@ -134,7 +134,7 @@ def deleted_from(team: dspy.Module) -> Deleted:
 
 
 def _owners(team: dspy.Module) -> dict[str, Agent]:
-    """Its agents, without those that share an earlier one's prompt."""
+    """Return the team's agents, except those that share an earlier agent's prompt."""
     agents = agents_of(team)
     owners = prompt_owners(agents)
     return {name: agent for name, agent in agents.items() if owners[id(agent.predict)] == name}
@@ -153,7 +153,7 @@ def _undo_agent(agent: Agent, additions: list[Addition], known: Provenance) -> N
 
 
 def _what_is_left(team: dspy.Module, known: Provenance, undone: Iterable[str], deleted: frozenset[str]) -> Provenance:
-    """The rows are forgotten only where nothing that came of them can remain."""
+    """Return the provenance after an undo. Rows are forgotten only if nothing learned from them remains."""
     agents = agents_of(team).values()
     additions = tuple(each for each in known.additions if each.agent not in undone)
     lessons = known.lessons & {line_hash(line) for agent in agents for line in agent.instructions.split("\n")}

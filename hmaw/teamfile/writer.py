@@ -40,7 +40,7 @@ _STRATEGY_NAMES = {strategy: name for name, strategy in STRATEGIES.items()}
 
 
 class Writer:
-    """Describes one team, and notes what a reader will have to be given: `resolver`."""
+    """Describes one team as records, and collects in `resolver` what a reader will need to be given."""
 
     def __init__(self) -> None:
         self.classes: dict[str, type] = {}
@@ -136,7 +136,7 @@ class Writer:
         return {key: self._argument(value) for key, value in options.items() if key not in private}
 
     def _argument(self, value: Any) -> Any:
-        """JSON as it is, and anything else as an object with one key, which says what it is."""
+        """Encode an argument. Plain JSON stays as it is, and anything else becomes {its form: its content}."""
         if value is None or isinstance(value, bool | float | int | str):
             return value
         if isinstance(value, list | tuple | set | frozenset):

@@ -1,4 +1,4 @@
-"""YAML whose values remember their lines, so that a mistake can be named with its place."""
+"""Read YAML into nodes that know their lines, so that an error can name its place."""
 
 import difflib
 from collections.abc import Collection
@@ -16,20 +16,20 @@ _PLAIN = {f"tag:yaml.org,2002:{tag}" for tag in ("bool", "float", "int", "null")
 _ALLOWED = _PLAIN | {f"tag:yaml.org,2002:{tag}" for tag in ("map", "merge", "seq", "str", "timestamp", "value")}
 
 
-class Mistake(InputError):
-    """An error that already names its place."""
+class PlacedError(InputError):
+    """An error that already names its file and line."""
 
 
 @dataclass(frozen=True)
-class Value:
-    """A node of the document, and the line of the key that it stands under."""
+class Node:
+    """A value in the document, with the line of its key."""
 
     node: yaml.Node
     path: Path
     line: int
 
-    def mistake(self, message: str) -> Mistake:
-        return Mistake(f"{self.path}, line {self.line}: {message}")
+    def mistake(self, message: str) -> PlacedError:
+        return PlacedError(f"{self.path}, line {self.line}: {message}")
 
     @property
     def is_text(self) -> bool:
@@ -45,19 +45,19 @@ class Value:
             raise self.mistake("expected text. Put it in quotes if it holds a colon or begins with a bracket.")
         return self.node.value
 
-    def items(self) -> list["Value"]:
+    def items(self) -> list["Node"]:
         if not self.is_list:
             raise self.mistake("expected a list, such as [a, b].")
-        return [Value(item, self.path, item.start_mark.line + 1) for item in self.node.value]
+        return [Node(item, self.path, item.start_mark.line + 1) for item in self.node.value]
 
-    def entries(self, allowed: Collection[str] | None = None) -> dict[str, "Value"]:
+    def entries(self, allowed: Collection[str] | None = None) -> dict[str, "Node"]:
         if not isinstance(self.node, yaml.MappingNode):
             raise self.mistake("expected keys with values, such as `kind: debate`.")
-        merged: dict[str, Value] = {}
-        own: dict[str, Value] = {}
+        merged: dict[str, Node] = {}
+        own: dict[str, Node] = {}
         for key, node in self.node.value:
-            value = Value(node, self.path, key.start_mark.line + 1)
-            name = Value(key, self.path, value.line).text()
+            value = Node(node, self.path, key.start_mark.line + 1)
+            name = Node(key, self.path, value.line).text()
             if key.tag.endswith(":merge"):
                 merged = value.entries(allowed) | merged
             elif name in own:
@@ -85,7 +85,7 @@ def suggestion(name: str, allowed: Collection[str]) -> str:
     return f"Did you mean {close[0]}?" if close else f"Use one of: {', '.join(allowed)}."
 
 
-def read(path: Path) -> Value:
+def read(path: Path) -> Node:
     try:
         root = yaml.compose(read_bytes(path, SIZE_LIMIT), yaml.SafeLoader)
     except yaml.reader.ReaderError as error:
@@ -103,7 +103,7 @@ def read(path: Path) -> Value:
             f"{path} is empty. Begin it with a line such as `kind: debate`, or `teams: [single]` for a study."
         )
     _check(root, path)
-    return Value(root, path, root.start_mark.line + 1)
+    return Node(root, path, root.start_mark.line + 1)
 
 
 def _check(root: yaml.Node, path: Path) -> None:
@@ -111,7 +111,7 @@ def _check(root: yaml.Node, path: Path) -> None:
     waiting, count = [(root, 0)], 0
     while waiting:
         node, depth = waiting.pop()
-        here, count = Value(node, path, node.start_mark.line + 1), count + 1
+        here, count = Node(node, path, node.start_mark.line + 1), count + 1
         if node.tag not in _ALLOWED:
             raise here.mistake("this YAML takes no tags. Put text that begins with ! in quotes.")
         if depth > DEPTH_LIMIT or count > VALUE_LIMIT:

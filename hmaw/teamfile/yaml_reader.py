@@ -17,7 +17,7 @@ from hmaw.team import Headcount, Team
 from hmaw.teamfile.fields import parse_signature
 from hmaw.teamfile.models import record_for
 from hmaw.teamfile.resolver import Resolver
-from hmaw.teamfile.yaml_nodes import Mistake, Value, suggestion
+from hmaw.teamfile.yaml_nodes import Node, PlacedError, suggestion
 from hmaw.teams import KINDS, kind_named, options_of
 from hmaw.teams.factory import Factory
 
@@ -37,15 +37,18 @@ class YamlTeamReader:
 
     def team(
         self,
-        value: Value,
+        value: Node,
         signature: Signature,
         name: str | None = None,
         base: str | None = None,
         more: Mapping[str, Any] | None = None,
     ) -> Team:
-        """`signature` and `base` are inherited, unless `value` has its own. Only a member has a `name` to be given.
+        """Build the team at `value`.
 
-        `more` are options for the team beside those of `value`.
+        Args:
+            signature: Used unless `value` has its own. So is `base`, the address of its models' server.
+            name: Its name, if it is a member of another team.
+            more: Options to add to those in `value`.
         """
         entries = value.entries()
         if "kind" not in entries:
@@ -74,7 +77,7 @@ class YamlTeamReader:
         team.default_model = default
         return team
 
-    def _factory(self, value: Value) -> Factory:
+    def _factory(self, value: Node) -> Factory:
         """A built-in team, or one of the caller's classes."""
         own = {name: kind for name, kind in self._resolver.classes.items() if issubclass(kind, Team)}
         if (kind := kind_named(value.text()) or own.get(value.text())) is None:
@@ -82,13 +85,13 @@ class YamlTeamReader:
             raise value.mistake(f"no team is of this kind. {remedy}")
         return Factory(kind)
 
-    def _members(self, value: Value, signature: Signature, base: str | None) -> list[Member]:
+    def _members(self, value: Node, signature: Signature, base: str | None) -> list[Member]:
         """A list of members, or names with a member or just instructions under each."""
         if value.is_list:
             return [self._member(item, signature, "", base) for item in value.items()]
         return [self._member(entry, signature, name, base) for name, entry in value.entries().items()]
 
-    def _member(self, value: Value, signature: Signature, name: str, base: str | None) -> Member:
+    def _member(self, value: Node, signature: Signature, name: str, base: str | None) -> Member:
         if value.is_text:
             with placed(value):
                 return (
@@ -112,7 +115,7 @@ class YamlTeamReader:
             agent.demos.append(dspy.Example({key: v.text() if key in texts else v.data() for key, v in fields.items()}))
         return agent
 
-    def _signature(self, entries: dict[str, Value], inherited: Signature) -> Signature:
+    def _signature(self, entries: dict[str, Node], inherited: Signature) -> Signature:
         signature = inherited
         if given := entries.get("signature"):
             with placed(given):
@@ -120,15 +123,15 @@ class YamlTeamReader:
         task = entries["task"].text() if "task" in entries else instructions_of(inherited)
         return build(signature.fields, task)
 
-    def _options(self, entries: dict[str, Value], base: str | None) -> dict[str, Any]:
+    def _options(self, entries: dict[str, Node], base: str | None) -> dict[str, Any]:
         options = {}
         for key, entry in entries.items():
             with placed(entry):
                 options[key] = None if key == "agents" else self._option(key, entry, base)
         return options
 
-    def _option(self, key: str, value: Value, base: str | None) -> Any:
-        def model(entry: Value) -> dspy.BaseLM:
+    def _option(self, key: str, value: Node, base: str | None) -> Any:
+        def model(entry: Node) -> dspy.BaseLM:
             return self._resolver.model(record_for(entry.text(), base))
 
         readers: dict[str, Callable[[], Any]] = {
@@ -158,11 +161,11 @@ class YamlTeamReader:
 
 
 @contextmanager
-def placed(value: Value, entries: dict[str, Value] | None = None) -> Iterator[None]:
+def placed(value: Node, entries: dict[str, Node] | None = None) -> Iterator[None]:
     """Give an error the line of the first of `entries` that it names, or else `value`'s."""
     try:
         yield
-    except Mistake:
+    except PlacedError:
         raise
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         named = [entries[word] for word in re.findall(r"\w+", str(error)) if entries and word in entries]

@@ -1,4 +1,4 @@
-"""A team as an MLflow model. It is a team file and a few lines of code, because a pickle would hold the key."""
+"""Log a team as an MLflow model: its team file and a few lines of code. A pickle would hold the API key."""
 
 import ast
 import shutil
@@ -93,7 +93,7 @@ def log_model(
 
 @contextmanager
 def _within_run(client: Any, experiment: str, run_id: str | None) -> Iterator[None]:
-    """Make that run active, else the active one, else a new one. A run that exists keeps its status and its end."""
+    """Activate `run_id`, else keep the active run, else start one. An existing run keeps its status and end time."""
     import mlflow
 
     if run_id is None:
@@ -109,9 +109,9 @@ def _within_run(client: Any, experiment: str, run_id: str | None) -> Iterator[No
 
 
 def needs_of(team: Team) -> dict[str, Any]:
-    """What loading it takes, or else an error.
+    """Return what another process needs to load the team, or raise if it could not.
 
-    That is its own classes and tools as "module:name", any built program likewise, and its default model's server.
+    That is the user's classes, tools and program instance, each as "module:name", and the default model's server.
     """
     writer = Writer()
     document = writer.document(team)
@@ -133,7 +133,7 @@ def needs_of(team: Team) -> dict[str, Any]:
 
 
 def _built(kind: type) -> str:
-    """Where its module keeps a program of a class that needs arguments."""
+    """Find an instance of `kind` at the top level of its module, and return it as "module:name"."""
     for name, thing in vars(sys.modules[kind.__module__]).items():
         if type(thing) is kind:
             return f"{kind.__module__}:{name}"
@@ -171,12 +171,12 @@ def _imported_by(file: Path) -> Iterator[str]:
 
 
 def _can_chat(team: Team) -> bool:
-    """Whether the name `messages` is free for a chat."""
+    """Whether the model can take chats: the team has no input named `messages`, other than a conversation."""
     return "messages" not in team.signature.input_fields or conversation_input(team.signature) == "messages"
 
 
 def _input_schema(team: Team) -> Any:
-    """The team's inputs, and a chat's. Either will do, so MLflow requires none and the model checks them."""
+    """Describe the team's inputs and a chat's. Either set will do, so all are optional, and the model checks."""
     from mlflow.types.schema import AnyType, Array, ColSpec, Schema
 
     own = _schema(team.signature.input_fields)
@@ -188,7 +188,7 @@ def _input_schema(team: Team) -> Any:
 
 
 def _schema(fields: Mapping[str, FieldInfo]) -> Any:
-    """MLflow has no name for most types. The model checks those itself."""
+    """Describe fields to MLflow. A type that it has no name for becomes `AnyType`, which the model checks itself."""
     from mlflow.types.schema import AnyType, ColSpec, Schema
 
     def column(field: FieldInfo) -> Any:

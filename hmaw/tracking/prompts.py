@@ -90,7 +90,7 @@ def pull_prompts(team: T, name: str, *, version: int | Mapping[str, int] | None 
 def _push(
     client: Any, prompts: dict[str, str], texts: dict[str, str], highest: int, message: str | None
 ) -> dict[str, Any]:
-    """Register the texts under one number, above `highest`. A deleted version, or another push, may have taken it."""
+    """Register all the texts under one version above `highest`. Try again if another push takes that number."""
     for _ in range(ATTEMPTS):
         push = uuid.uuid4().hex
         found = {
@@ -104,7 +104,7 @@ def _push(
 
 
 def _register(client: Any, prompt: str, text: str, number: int, push: str, message: str | None) -> Any:
-    """Register `text` as version `number`, or the next free one. Each prompt counts alone, so any gap is used up."""
+    """Register `text` as version `number`, or the next free one. Temporary versions fill any gap below it."""
     latest = _load(client, f"{prompt}@latest", allow_missing=True)
     reached, fillers = int(latest.version) if latest else 0, []
     while reached < number - 1:
@@ -125,14 +125,14 @@ def _is_one_push(found: dict[str, Any]) -> bool:
 
 
 def _is_half_pushed(found: dict[str, Any]) -> bool:
-    """Whether a push reached only some prompts. A later version that no push made is an edit by hand, which stands."""
+    """Whether a push reached only some prompts. A later version with no push tag is an edit by hand, and is kept."""
     pushed = {agent: each for agent, each in found.items() if PUSH_TAG in each.tags}
     is_passed_over = any(int(each.version) < _highest(pushed) for agent, each in found.items() if agent not in pushed)
     return is_passed_over or len({each.tags[PUSH_TAG] for each in pushed.values()}) > 1
 
 
 def _whole_push(client: Any, prompts: dict[str, str], numbers: Sequence[int]) -> dict[str, Any]:
-    """The prompts of the first of these versions that one push gave to every agent."""
+    """Return the prompts of the first of these versions that a single push gave to every agent."""
     for number in numbers:
         found = {agent: _load(client, f"{prompt}/{number}", allow_missing=True) for agent, prompt in prompts.items()}
         if all(found.values()) and _is_one_push(found):

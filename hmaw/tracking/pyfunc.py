@@ -21,7 +21,7 @@ from hmaw.models.stores.cache import MAY_CACHE
 from hmaw.teamfile.resolver import Resolver
 
 if TYPE_CHECKING:
-    from hmaw.serving.in_process import Chat
+    from hmaw.serving.in_process import InProcessChat
 
 _STARTING = threading.Lock()
 
@@ -43,8 +43,8 @@ class TeamModel(PythonModel):
         self._team = teamfile.load_team(context.artifacts["team"], resolver, model, server)
         self._inputs = Inputs(self._team.signature)
         self._gate = Gate(concurrency=config["concurrency"], plans=False)
-        self._chats = bool(config.get("chats"))  # One logged by an earlier release has no place for messages.
-        self._started: Chat | None = None
+        self._chats = bool(config.get("chats"))  # A model that an earlier release logged takes no messages.
+        self._started: InProcessChat | None = None
 
     def predict(self, context: Any, model_input: DataFrame, params: Any = None) -> Any:
         if model_input.columns.empty:  # MLflow drops those that it does not know.
@@ -63,11 +63,11 @@ class TeamModel(PythonModel):
         return self._chat.chunks(_plain(model_input))
 
     @property
-    def _chat(self) -> "Chat":
-        from hmaw.serving.in_process import Chat
+    def _chat(self) -> "InProcessChat":
+        from hmaw.serving.in_process import InProcessChat
 
         with _STARTING:
-            self._started = self._started or Chat(self._team, self._gate)
+            self._started = self._started or InProcessChat(self._team, self._gate)
         return self._started
 
     def _answer(self, inputs: dict[str, Any]) -> dict[str, Any]:
@@ -76,7 +76,7 @@ class TeamModel(PythonModel):
 
 
 def _plain(row: dict[str, Any]) -> dict[str, Any]:
-    """Without pandas' arrays, or its stand-ins for what a row left out."""
+    """Convert a row's arrays to lists, and drop the None or NaN that pandas puts for a missing value."""
     values = {name: value.tolist() if hasattr(value, "tolist") else value for name, value in row.items()}
     missing = [
         name for name, value in values.items() if value is None or (isinstance(value, float) and math.isnan(value))

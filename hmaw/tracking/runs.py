@@ -30,7 +30,7 @@ class Data:
     """The rows that a run is given.
 
     Attributes:
-        context: MLflow's word for their use.
+        context: What they are for, in MLflow's words: "training" or "eval".
         records: The first `DESCRIBED_ROWS` of them.
         count: How many there are in all.
     """
@@ -48,8 +48,8 @@ class Entry:
 
     Attributes:
         artifacts: By path, a text, or data to write as JSON.
-        prompts: More artifacts: teams' files and instructions. They are written as they are, and the identifiers in
-            them get no stand-ins elsewhere.
+        prompts: More artifacts: teams' files and instructions. They are written unchanged, so an identifier that they
+            hold is not replaced in the other artifacts either.
         tables: By path, the rows of a table in MLflow's own form.
         curves: By name, a value for each step.
     """
@@ -95,7 +95,7 @@ class Run:
         """Begin the run, and mark it as failed or killed if the block does not `finish` it.
 
         Args:
-            job: A name for this very work, by which a later run finds this one.
+            job: A fingerprint of the work, by which a resumed run finds this one.
             resumes: Whether to go on with the job's latest run, if that did not finish.
         """
         self._opening, self._job = opening, job
@@ -111,7 +111,7 @@ class Run:
                 self._attempt(lambda: self._begin().end(status))
 
     def log(self, step: int, values: Mapping[str, float]) -> None:
-        """Add a point to some curves. After a failure it waits for `finish`, since a dead server is slow to refuse."""
+        """Add a point to some curves. After a failure, points wait for `finish`: a dead server is slow to refuse."""
         if not self._has_failed:
             self._attempt(lambda: self._begin().log_curves({name: [(step, each)] for name, each in values.items()}))
 
@@ -137,7 +137,7 @@ class Run:
         return self._writer
 
     def _with_stand_ins(self, entry: Entry) -> Entry:
-        """Replace the identifiers in all that is written of `entry`. Of its `data`, only a digest and a schema are."""
+        """Replace the identifiers in `entry`. Its `data` is left alone: only a digest and a schema are written."""
         if self._stand_ins is None:
             return entry
         self._stand_ins.keep(entry.prompts)
@@ -165,7 +165,7 @@ class Run:
 
 
 class _Writer:
-    """Writes to one run, and nothing twice: a resumed search takes all its steps again.
+    """Writes to one run, and skips what the run already has, because a resumed search repeats its steps.
 
     Attributes:
         file_error: Why a file could not be written. Files have a store of their own, so the rest goes on without them.

@@ -20,9 +20,9 @@ from hmaw.evals.studies.grid import Maker
 from hmaw.evals.studies.study import Study
 from hmaw.signatures import Signature, as_signature
 from hmaw.team import Team
-from hmaw.teamfile import yaml_nodes as outline
+from hmaw.teamfile import yaml_nodes
 from hmaw.teamfile.resolver import Resolver
-from hmaw.teamfile.yaml_nodes import Value
+from hmaw.teamfile.yaml_nodes import Node
 from hmaw.teamfile.yaml_reader import YamlTeamReader, placed
 from hmaw.teams import kind_named
 from hmaw.teams.factory import Factory
@@ -46,7 +46,7 @@ class StudyFile:
         data: Path | None,
         modules: list[str],
     ) -> None:
-        self._root = outline.read(_path_of(source))
+        self._root = yaml_nodes.read(_path_of(source))
         self._entries = self._root.entries([*_KEYS, "small"])
         small = self._entries.pop("small", None)
         if is_small and not small:
@@ -74,7 +74,7 @@ class StudyFile:
         with placed(self._root, entries):
             return Study(models=[replace(self._models, name=name).default(None) for name in names], **settings)
 
-    def _benchmark(self, label: str, value: Value) -> Callable[[], Benchmark]:
+    def _benchmark(self, label: str, value: Node) -> Callable[[], Benchmark]:
         """A name or module:attribute; `data` with a benchmark's options; or your `data` with what `hmaw eval` takes."""
         given = {key: entry.data() for key, entry in value.entries().items()} if not value.is_text else {}
         name = given.pop("kind", label if given else value.text() or label)
@@ -87,7 +87,7 @@ class StudyFile:
         if value.is_text and names_benchmark(name):
             return partial(self._read, Data(name), Metrics(), {})
         if path is None and name != "sample" and not (path := self._root.path.parent / name).is_file():
-            raise InputError(f"{name!r} is neither a benchmark nor a file. {outline.suggestion(name, NAMES)}")
+            raise InputError(f"{name!r} is neither a benchmark nor a file. {yaml_nodes.suggestion(name, NAMES)}")
         if not value.is_text:
             value.entries(["kind", "data", *_OWN_DATA])
         columns = [given["input"]] if isinstance(given.get("input"), str) else given.get("input")
@@ -104,7 +104,7 @@ class StudyFile:
         options = judge_options(self._models, *named, None, None) if any(named) else None
         return with_judge(data.read(metrics, **wording), options)
 
-    def _team(self, label: str, value: Value) -> Maker:
+    def _team(self, label: str, value: Node) -> Maker:
         """A name, a team file or module:attribute, or a team as a YAML team file gives one."""
         if value.is_text and kind_named(value.text() or label):
             return Maker.of(value.text() or label)
@@ -124,7 +124,7 @@ class StudyFile:
 
         return Maker(make, Factory(type(make("question -> answer"))), frozenset(entries))
 
-    def _own_team(self, source: str, factory: Factory, value: Value) -> Maker:
+    def _own_team(self, source: str, factory: Factory, value: Node) -> Maker:
         """The user's class or function, with any of its options beside its `kind`."""
         entries = {} if value.is_text else value.entries(["kind", *factory.options])
         given = {key: entry.data() for key, entry in entries.items() if key != "kind"}
@@ -138,7 +138,7 @@ class StudyFile:
         self._models.equip(self._models.move(team))
         return team
 
-    def _optimizer(self, label: str, value: Value) -> Any:
+    def _optimizer(self, label: str, value: Node) -> Any:
         given = {} if value.is_text else value.data()
         name = value.text() or label if value.is_text else given.pop("kind", label)
         if name == "none":
@@ -163,10 +163,10 @@ def _path_of(source: str) -> Path:
     shipped = {path.stem: path for path in sorted(SHIPPED.glob("*.yaml"))}
     if source in shipped or (path := Path(source).expanduser()).exists():
         return shipped.get(source) or path
-    raise InputError(f"{source!r} is neither a study nor a file. {outline.suggestion(source, shipped)}")
+    raise InputError(f"{source!r} is neither a study nor a file. {yaml_nodes.suggestion(source, shipped)}")
 
 
-def _labelled(value: Value, read: Callable[[str, Value], Any]) -> dict[str, Any]:
+def _labelled(value: Node, read: Callable[[str, Node], Any]) -> dict[str, Any]:
     """A list of names, or labels with a name or settings under each."""
     entries = {item.text(): item for item in value.items()} if value.is_list else value.entries()
     found = {}

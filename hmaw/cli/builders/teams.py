@@ -24,7 +24,8 @@ from hmaw.programs.program import Program, needs_no_arguments
 from hmaw.prompting.templates import why_unfillable
 from hmaw.signatures import Signature, as_signature, build, choices_of
 from hmaw.team import Team
-from hmaw.teamfile import yaml_nodes as outline
+from hmaw.teamfile import yaml_nodes
+from hmaw.teamfile.download import is_address
 from hmaw.teamfile.replacing import model_names
 from hmaw.teamfile.resolver import Resolver
 from hmaw.teams import KINDS, Hierarchy, kind_named, sampling_for
@@ -120,7 +121,7 @@ class Teams(TeamFlags):
 
     def as_saved(self, source: str) -> Team | None:
         """A team file's team on the file's own models, whatever the flags say. None for any other source."""
-        is_file = not kind_named(source) and (Path(source).expanduser().is_file() or teamfile.is_address(source))
+        is_file = not kind_named(source) and (Path(source).expanduser().is_file() or is_address(source))
         opened = self._open_file(source) if is_file else None
         return opened if isinstance(opened, Team) else None
 
@@ -195,9 +196,9 @@ class Teams(TeamFlags):
                 return Program(built, self.typed_signature).deepcopy()
             return built.deepcopy() if isinstance(built, Team) else source  # Another framework's takes the data's.
         path = Path(source).expanduser()
-        if not (path.exists() or teamfile.is_address(source)):
-            raise InputError(f"{source!r} is neither a team nor a file. {outline.suggestion(source, KINDS)}")
-        if teamfile.is_yaml(path) and "signature" not in outline.read(path).entries():
+        if not (path.exists() or is_address(source)):
+            raise InputError(f"{source!r} is neither a team nor a file. {yaml_nodes.suggestion(source, KINDS)}")
+        if teamfile.is_yaml(path) and "signature" not in yaml_nodes.read(path).entries():
             return source  # It takes the data's.
         return teamfile.load_team(source, self._resolver, None, self.models.api_base)
 

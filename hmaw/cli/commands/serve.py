@@ -38,13 +38,14 @@ def serve(
 
     SIGTERM or Ctrl-C ends it, once the requests in hand are answered.
     """
-    from hmaw import serving, teamfile
+    from hmaw import serving
     from hmaw.cli import display
     from hmaw.cli.builders.teams import Teams
+    from hmaw.teamfile.download import is_address
 
     cache = cache and not model.no_cache
     program = Teams.of(shape, replace(model, no_cache=not cache)).for_queries(team)
-    name = name or (team.partition(":/")[2] if teamfile.is_address(team) else Path(team).stem)
+    name = name or (team.partition(":/")[2] if is_address(team) else Path(team).stem)
     bounds = {
         "max_queue": max_queue,
         "max_body": max_body,

@@ -1,6 +1,5 @@
 """`hmaw undo`."""
 
-import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -64,7 +63,7 @@ def _seed_of(team: "Team", file: Path) -> str:
     """Find the file that the team's latest run was given: beside `file`, or else in MLflow."""
     from hmaw.members.provenance import provenance_of, text_hash
     from hmaw.teamfile import SIZE_LIMIT
-    from hmaw.teamfile.download import download
+    from hmaw.teamfile.download import local_file
 
     origin = provenance_of(team).origin
     if origin is None or origin.seed is None:
@@ -77,8 +76,8 @@ def _seed_of(team: "Team", file: Path) -> str:
 
     text = seed_among(list(file.parent.glob("*.json")))
     if text is None and origin.run:
-        with tempfile.TemporaryDirectory() as folder:
-            text = seed_among([download(f"runs:/{origin.run}/seed.json", Path(folder))])
+        with local_file(f"runs:/{origin.run}/seed.json") as logged:
+            text = seed_among([logged])
     if text is None:
         raise InputError(f"The seed of {file} is neither beside it nor in MLflow. Restore it from version control.")
     return text
