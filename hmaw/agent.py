@@ -1,25 +1,21 @@
 """One role in a team."""
 
-import time
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import nullcontext
+from functools import partial
 from typing import Any, TypeAlias
 
 import dspy
 from pydantic.fields import FieldInfo
 
 from hmaw._context import Key
-from hmaw._dspy import chat_messages, lineage_of
+from hmaw._dspy import chat_messages
 from hmaw.chat.conversation import Conversation, conversation_input
-from hmaw.chat.shortening import shorter_briefing
 from hmaw.errors import InputError, check_count
-from hmaw.members.member import Member, record_run
-from hmaw.models.apis.failures import Refused
+from hmaw.members.member import Member, name_in, record_run
+from hmaw.members.taking_turns import record_turn, with_retries
 from hmaw.models.apis.settings import check_setting
 from hmaw.models.factory import as_lm
 from hmaw.models.fitting.shaping import FIXED_DEMOS
-from hmaw.models.gated import forget
-from hmaw.models.limits.gate import Gate
 from hmaw.models.vectors.embedding_requests import beside
 from hmaw.prompting import adapter
 from hmaw.prompting.notes import Notes
@@ -28,17 +24,16 @@ from hmaw.prompting.protocols import Protocol
 from hmaw.signatures import Signature, bind, build, composed, describe_outputs, for_turn, instructions_of
 from hmaw.tools.lending import Tools, as_tools, described, with_lent
 from hmaw.tools.loop import ToolLoop
-from hmaw.transcript import Result, Turn, describe_failure
+from hmaw.transcript import Result
 from hmaw.turns.replay import first_id_of, take_turn
+from hmaw.turns.turn import Turn
 
 STRATEGIES = {"predict": dspy.Predict, "chain_of_thought": dspy.ChainOfThought}
 TOOL_STEPS, MAX_TOOL_STEPS = 8, 1000
 
-# Is given a turn's agent and signature, and may change its request options and the DSPy settings that it runs under.
+# Called before each turn with its agent and signature. It may change the request's options and DSPy's settings.
 TurnHook: TypeAlias = Callable[["Agent", Signature, dict[str, Any], dict[str, Any]], None]
-
-# What may change each turn's options before it is sent.
-TURN_HOOK = Key["TurnHook | None"]("hmaw_turn_hook", None)
+TURN_HOOK = Key[TurnHook | None]("hmaw_turn_hook", None)
 
 
 class Agent(Member):
@@ -225,39 +220,9 @@ class Agent(Member):
             inputs[name] = Conversation.of(inputs[name])
         tools = with_lent(as_tools(self.tools), self.task_tools)
         lm = ToolLoop(self._model(), described(tools, self.tool_descriptions), self.tool_steps, self._offered(inputs))
-        with record_run(self, reads, briefing) as run, Gate().applied() as meter:
+        with record_run(self, reads, briefing) as run:
             inputs |= {"briefing": run.briefing} if run.briefing else {}
-            name = run.names.get(id(self)) or run.names.get((self.name, lineage_of(self.predict)), self.name)
-            number, date, started = run.next_round(name), time.time(), time.perf_counter()
-            sample = run.next_sample(name, inputs)
-            turn_id = first_id_of(Turn(agent=name, round=number, inputs=inputs, sample=sample))
-            outputs, error = dspy.Prediction(), None
-            try:
-                signature, shown, fixed = self._prompt_for(inputs, writes, demos)
-                with nullcontext() if fixed is None else FIXED_DEMOS.set(fixed):
-                    outputs = self._call(lm, signature, inputs, shown, turn_id, f"{name}#{sample}")
-            except BaseException as failure:
-                error = describe_failure(failure)
-                raise
-            finally:
-                run.add(
-                    Turn(
-                        agent=name,
-                        round=number,
-                        reads=run.reads,
-                        inputs=inputs,
-                        outputs=dict(outputs.items()),
-                        tool_calls=tuple(lm.calls),
-                        model=lm.model,
-                        usage=meter.usage,
-                        started=date,
-                        seconds=time.perf_counter() - started,
-                        truncated=lm.truncated,
-                        error=error,
-                        worth=None if meter.nominal_usage == meter.usage else meter.nominal_usage,
-                        sample=sample,
-                    )
-                )
+            outputs = record_turn(run, name_in(run, self), lm, inputs, partial(self._ask, lm, writes, demos))
         return Result.of(outputs, run.turns)
 
     def is_like(self, other: "Agent") -> bool:
@@ -331,43 +296,27 @@ class Agent(Member):
             nearest, signature = pool.for_turn(inputs, signature)
         return signature, fixed + relevant(nearest), len(fixed)
 
-    def _call(
-        self,
-        lm: ToolLoop,
-        signature: Signature,
-        inputs: dict[str, Any],
-        demos: list[dspy.Example],
-        turn_id: str,
-        sample: str,
+    def _ask(
+        self, lm: ToolLoop, writes: tuple[str, ...] | None, given: Iterable[dspy.Example] | None, turn: Turn
     ) -> dspy.Prediction:
+        turn_id, inputs = first_id_of(turn), turn.inputs
+        signature, demos, fixed = self._prompt_for(inputs, writes, given)
         # The id never reaches the server. It keeps the cache from giving replicas one and the same sample.
-        config: dict[str, Any] = {"rollout_id": (sample, (lm.kwargs | self.settings).get("rollout_id"))}
+        rollout_id = f"{turn.agent}#{turn.sample}", (lm.kwargs | self.settings).get("rollout_id")
+        config: dict[str, Any] = {"rollout_id": rollout_id}
         settings = adapter.settings_for(self.predict, signature, self._adapter())
+        if fixed is not None:
+            settings[FIXED_DEMOS.name] = fixed
         if hook := TURN_HOOK.get():
             hook(self, signature, config, settings)
         arguments = {"signature": signature, "lm": lm, "config": config, "demos": demos}
         with dspy.context(**settings):
-            outputs = self._answer(lm, inputs, lambda: take_turn(turn_id, self.predict, inputs | arguments))
+            outputs = with_retries(
+                lambda: take_turn(turn_id, self.predict, inputs | arguments), self.predict, lm, inputs
+            )
         if self.message_field in outputs:
             outputs[self.message_field] = self.protocol.read(outputs[self.message_field])
         return outputs
-
-    def _answer(self, lm: ToolLoop, inputs: dict[str, Any], ask: Callable[[], dspy.Prediction]) -> dspy.Prediction:
-        """`ask` again where that can help: under the schema that tools displaced, or with a shorter briefing."""
-        while True:
-            try:
-                return ask()
-            except dspy.AdapterParseError as error:
-                if lm.may_do_better and not lm.truncated and not isinstance(error, Refused):
-                    continue
-                forget(error)
-                error.signature = self.predict.signature  # `dspy.GEPA` finds the predictor at fault by this.
-                raise
-            except dspy.ContextWindowExceededError:
-                briefing = inputs.get("briefing", "")
-                if len(shorter := shorter_briefing(briefing)) >= len(briefing):
-                    raise
-                inputs["briefing"] = shorter
 
     def __repr__(self) -> str:
         return f"Agent({self.signature.signature!r}, name={self.name!r})"

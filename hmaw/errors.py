@@ -4,6 +4,7 @@ A model's own failures stay DSPy's (`dspy.LMError`, `dspy.AdapterParseError`), b
 """
 
 from collections.abc import Collection
+from typing import Any
 
 
 class HmawError(Exception):
@@ -34,10 +35,10 @@ class ToolsUnavailable(RunError):
     """No row can use its tools, because their server has gone or their calls cannot be recorded."""
 
 
-def check_count(name: str, value: object, least: int = 1, most: int | None = None) -> None:
+def check_count(name: str, value: Any, least: int = 1, most: int | None = None) -> None:
     """Refuse anything but a whole number in range."""
-    whole = isinstance(value, int) and not isinstance(value, bool)
-    if not (whole and isinstance(value, int) and least <= value <= (value if most is None else most)):
+    is_whole = isinstance(value, int) and not isinstance(value, bool)
+    if not (is_whole and least <= value and (most is None or value <= most)):
         allowed = f"of at least {least}" if most is None else f"from {least} to {most}"
         raise InputError(f"{name} must be a whole number {allowed}; got {value!r}.")
 

@@ -32,8 +32,9 @@ def to_text(value: Any) -> str:
 def normalise(value: Any) -> str:
     """`value` as text, without regard to case, spacing, a final full stop, or quotes and emphasis around it."""
     text = to_text(value)
-    for place, mark in () if text.isascii() else _AFTER_A_DIGIT.items():
-        text = place.sub(mark, text)
+    if not text.isascii():
+        for place, mark in _AFTER_A_DIGIT.items():
+            text = place.sub(mark, text)
     text = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
     for _ in range(4):
         if wrapped := _WRAPPED.fullmatch(text):

@@ -59,11 +59,19 @@ _ENDING = re.compile(
     r"|(?:[:=]|\b(?:is|are)\b)[\W_]*\d[\d.,/]*(?: ?[^\W\d]+){0,6}+[\s*%)]*$"  # or with a result,
     r"|^[\W_]*\d[\d.,/]*[\s*%]*$"  # or is only a number.
 )
-# What only checks a result that precedes it: an aside with an equation, or a last sentence that says so.
+# A check of the result before it: an equation in brackets, or a last sentence that opens with "Check:".
 _CHECK = re.compile(
     r"(?:(?<=[^\W_]|[%*])|(?<=[^\W_][.!])) \((?:[^\W\d]+[:,]? ){0,6}+[^()=\n]{0,80}=[^()\n]{0,80}\)(?=[.!]?[ *]*$)"
     r"|(?<=[\w*][.!])\s+\W{0,3}(?:to )?(?:check|verify|verification)\W{0,2}[:,][^\n=]{0,80}=(?:[^\n.]|\.\d){0,40}\W*\Z",
     re.IGNORECASE | re.MULTILINE,
+)
+# A closing remark whose number is no quantity: "(Step 3 of 3)", "[see page 4]", or the sentence "Confidence: 95%".
+_PLACE = r"(?:see |from |source: )?(?:step|part|page|p\.|question|section|table|line) ?\d+(?:(?: of |/)\d+)?"
+_CONFIDENCE = r"confidence\W{1,4}\d[\d./]*%?"
+_REMARK = re.compile(
+    rf"(?<=\S)\s+[*_]*[(\[](?:{_PLACE}|{_CONFIDENCE})\.?[)\]][.*_]*\s*\Z"
+    rf"|(?<=[.!])\s+[*_]*(?:step \d+(?: of |/)\d+|{_CONFIDENCE})[.*_]*\s*\Z",
+    re.IGNORECASE,
 )
 _GOES_ON = re.compile(r"(?:\b(?:and|or|so|but|then|the|an?|of|to|is|x|in|for|per|times|plus|minus)|[-+/=,])\s*$")
 
@@ -72,7 +80,7 @@ def final_number(reply: str) -> Fraction | None:
     """The number given as the answer, or else the last one. Working that breaks off in mid-sentence gives none."""
     if offers_boxes(reply):
         return None
-    reply = _without_checks(reply)
+    reply = _without(_CHECK, _without(_REMARK, reply))
     ending = last_line(reply)
     for statement in [ending[2:]] if ending.startswith("A:") else statements(reply):
         text = _plain(statement).rpartition("=")[2]
@@ -92,12 +100,14 @@ def number_in(text: str) -> Fraction | None:
     return _plain_value(_plain(text).strip().rstrip(" %")) if len(text) < LONGEST else None
 
 
-def _without_checks(reply: str) -> str:
-    def checked(check: re.Match[str]) -> str:
-        follows_number = re.search(r"\d", last_line(reply[max(0, check.start() - LONGEST) : check.start()]))
-        return "" if follows_number else check[0]
+def _without(aside: re.Pattern[str], reply: str) -> str:
+    """Remove each match of `aside` that follows a line with a number. Any other may hold the answer."""
 
-    return _CHECK.sub(checked, reply)
+    def replacement(found: re.Match[str]) -> str:
+        follows_number = re.search(r"\d", last_line(reply[max(0, found.start() - LONGEST) : found.start()]))
+        return "" if follows_number else found[0]
+
+    return aside.sub(replacement, reply)
 
 
 def _stated_number(statement: str) -> Fraction | None:

@@ -23,7 +23,7 @@ from hmaw.turns.recording import Recording, awaited, record
 # In DSPy's saved state, beside the predictors.
 _NOTES = "hmaw_notes"
 _TOOL_DESCRIPTIONS = "hmaw_tool_descriptions"
-_SEARCHED = -1  # In `deepcopy`'s memo, whose other keys are ids.
+_SEARCHED = -1  # A key in `deepcopy`'s memo: the ids of the members that have been searched for models and tools.
 
 
 class Member(Keyless, dspy.Module):
@@ -68,7 +68,7 @@ class Member(Keyless, dspy.Module):
             predictor.signature = predictor.signature.with_instructions(predictor.signature.instructions)
         return student
 
-    # DSPy overlooks a frozen module everywhere, not only in its optimisers.
+    # DSPy skips a frozen module in these three methods too, so each thaws it first.
 
     def dump_state(self, json_mode: bool = True) -> dict[str, Any]:
         with self._thawed():
@@ -116,14 +116,8 @@ class Member(Keyless, dspy.Module):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         # Copying a model would copy its history and split its connections and counters.
-        searched = memo.setdefault(_SEARCHED, set())  # The outermost member searches for all those inside it.
-        for _, part in () if id(self) in searched else self.named_sub_modules((Member, dspy.BaseLM, dspy.Tool)):
-            if isinstance(part, Member):
-                searched.add(id(part))
-            elif isinstance(part, dspy.Tool):
-                memo.update({id(part): part, id(part.func): part.func})
-            else:
-                memo.setdefault(id(part), part)
+        if id(self) not in memo.setdefault(_SEARCHED, set()):  # The outermost member searches for all inside it.
+            self._share_models_and_tools(memo)
         for value in vars(self).values():  # Such as an embedder, which may hold a whole model.
             is_own_method = getattr(value, "__self__", None) is self  # DSPy's tracing leaves `forward` bound here.
             if callable(value) and not (is_own_method or isinstance(value, dspy.Module)):
@@ -131,6 +125,15 @@ class Member(Keyless, dspy.Module):
         clone = memo[id(self)] = type(self).__new__(type(self))
         clone.__setstate__(copy.deepcopy(self.__getstate__(), memo))
         return clone
+
+    def _share_models_and_tools(self, memo: dict[int, Any]) -> None:
+        for _, part in self.named_sub_modules((Member, dspy.BaseLM, dspy.Tool)):
+            if isinstance(part, Member):
+                memo[_SEARCHED].add(id(part))
+            elif isinstance(part, dspy.Tool):
+                memo.update({id(part): part, id(part.func): part.func})
+            else:
+                memo.setdefault(id(part), part)
 
 
 def _own_models_in(state: dict[str, Any], paths: Iterable[str]) -> dict[str, dspy.BaseLM]:
@@ -167,6 +170,11 @@ def record_run(
         tuple(turn.id for result in reads for turn in result.transcript.final),
         briefing,
     )
+
+
+def name_in(run: Recording, agent: Member) -> str:
+    """Return the agent's full name in the outermost program of `run`, or its own name if it is no part of that."""
+    return run.names.get(id(agent)) or run.names.get((agent.name, lineage_of(agent.predict)), agent.name)
 
 
 def _names_in(program: dspy.Module) -> dict[Hashable, str]:

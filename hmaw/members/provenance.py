@@ -141,11 +141,10 @@ def provenance_of(*programs: dspy.Module) -> Provenance:
     """The rows and lines behind these programs and every team within them. All else is the first one's."""
     own = _own(programs[0])
     records = [_own(part) for program in programs for _, part in program.named_sub_modules()]
-    nested = [
-        each._replace(agent=f"{name}.{each.agent}")
-        for name, member in (named_members(programs[0]) if own.origin is None and not own.additions else ())
-        for each in _own(member).additions
-    ]
+    nested = []
+    if own.origin is None and not own.additions:  # It was put together from teams that were optimised apart.
+        for name, member in named_members(programs[0]):
+            nested += [each._replace(agent=f"{name}.{each.agent}") for each in _own(member).additions]
     return replace(
         own,
         learned=frozenset[str]().union(*(record.learned for record in records)),

@@ -79,18 +79,13 @@ class PlainAdapter(dspy.JSONAdapter):
         text = without_thoughts(completion)
         if not text:
             reason = "It is all thoughts, with no answer after them." if completion.strip() else "It holds no answer."
-            raise self._unreadable(signature, completion, reason)
+            raise unreadable(signature, completion, reason)
         if is_plain(signature):
             return dict.fromkeys(signature.output_fields, text)
         try:
             return read_outputs(text, signature.output_fields, self._message)
         except ValueError as error:
-            raise self._unreadable(signature, text, str(error)) from None
-
-    def _unreadable(self, signature: Signature, reply: str, reason: str) -> dspy.AdapterParseError:
-        error = dspy.AdapterParseError(type(self).__name__, signature, reply, reason)
-        error.reason = reason
-        return error
+            raise unreadable(signature, text, str(error)) from None
 
     def _call_postprocess(self, shown: Signature, signature: Signature, responses: list[lm15.Response]) -> Any:
         for response in responses:
@@ -99,9 +94,9 @@ class PlainAdapter(dspy.JSONAdapter):
                 error.reason = refusal
                 raise error
             if is_cut_by_reasoning(response) and not without_thoughts(response.text or ""):
-                raise self._unreadable(signature, "", "It was cut off: reasoning used up its token limit.")
+                raise unreadable(signature, "", "It was cut off: reasoning used up its token limit.")
             if response.finish_reason == "length" and not is_plain(shown):  # Repairing it would invent an answer.
-                raise self._unreadable(signature, response.text or "", "It was cut off.")
+                raise unreadable(signature, response.text or "", "It was cut off.")
         return super()._call_postprocess(shown, signature, responses)
 
     def _prepare_response_format(self, lm: dspy.BaseLM, lm_kwargs: dict[str, Any], signature: Signature) -> None:
@@ -128,6 +123,13 @@ class PlainAdapter(dspy.JSONAdapter):
             with suppress(TypeError, ValueError):
                 return dict(demo.items()) | {self._message: json.loads(demo[self._message])}
         return demo
+
+
+def unreadable(signature: Signature, reply: str, reason: str) -> dspy.AdapterParseError:
+    """Make the error for a reply that cannot be read. Transcripts and reports quote its `reason`."""
+    error = dspy.AdapterParseError(PlainAdapter.__name__, signature, reply, reason)
+    error.reason = reason
+    return error
 
 
 @lru_cache(maxsize=1024)

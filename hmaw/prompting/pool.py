@@ -112,12 +112,8 @@ class Pool(dict[str, Any]):
         """The demonstrations for this query, and the signature with its choices cut to the short list."""
         count, shortlist = self["count"], self.get("shortlist")
         neighbours = self.nearest(query, shortlist * NEIGHBOURS_POLLED if shortlist else count)
-        for name, field in signature.output_fields.items() if shortlist else ():
-            choices = choices_of(field) if get_origin(field.annotation) is Literal else ()
-            seen = list(dict.fromkeys(each[name] for each in neighbours if each.get(name) in choices))[:shortlist]
-            if seen:
-                offered = tuple(choice for choice in choices if choice in seen)
-                signature = _with_choices(signature, name, offered)  # type: ignore[arg-type]
+        if shortlist:
+            signature = _shortlisted(signature, neighbours, shortlist)
         return [dspy.Example(each) for each in reversed(neighbours[:count])], signature
 
     @cached_property
@@ -157,6 +153,17 @@ def _telling(inputs: Sequence[str], records: Sequence[Mapping[str, Any]]) -> lis
 
 def _text(values: Mapping[str, Any], inputs: Sequence[str]) -> str:
     return "\n".join(to_text(values[name]) for name in inputs if name in values)
+
+
+def _shortlisted(signature: Signature, neighbours: Sequence[Mapping[str, Any]], length: int) -> Signature:
+    """Cut each output's fixed choices to the first `length` that the neighbours have."""
+    for name, field in signature.output_fields.items():
+        choices = choices_of(field) if get_origin(field.annotation) is Literal else ()
+        seen = list(dict.fromkeys(each[name] for each in neighbours if each.get(name) in choices))[:length]
+        if seen:
+            offered = tuple(choice for choice in choices if choice in seen)
+            signature = _with_choices(signature, name, offered)  # type: ignore[arg-type]
+    return signature
 
 
 @lru_cache(maxsize=256)

@@ -10,6 +10,7 @@ import pydantic
 from pydantic.fields import FieldInfo
 
 from hmaw._util.text import to_text
+from hmaw.answers.json_text import unfenced
 from hmaw.errors import InputError, check_choice
 from hmaw.signatures import typed
 
@@ -23,7 +24,6 @@ _STANDARD: dict[str, tuple[Any, str]] = {
     "confidence": (Annotated[float, pydantic.Field(ge=0, le=1)], "a number from 0 to 1"),
     "next_step": (str, "what should happen next"),
 }
-_FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL)
 
 
 class Message(str):
@@ -85,7 +85,7 @@ class Protocol:
         message.protocol = self.name
         if self.name != "freeform":
             try:
-                found = self._tags(text) if self.name == "semi-structured" else _json_object(text)
+                found = self._tags(text) if self.name == "semi-structured" else json.loads(unfenced(text))
                 parts = {key: _tidied(key, found[key], kind) for key, (kind, _) in self._parts.items()}
                 message.parts = self._model.model_validate(parts).model_dump(by_alias=True)
             except (LookupError, RecursionError, TypeError, ValueError):
@@ -124,11 +124,6 @@ def _field(name: str, given: Any) -> tuple[str, str]:
     if name in _STANDARD or not name.isidentifier():
         raise InputError(f"A message field cannot be named {name!r}. Use a word other than {', '.join(_STANDARD)}.")
     return known[0], text
-
-
-def _json_object(text: str) -> Any:
-    fenced = _FENCED.fullmatch(text.strip())
-    return json.loads(fenced[1] if fenced else text)
 
 
 def _tidied(key: str, value: Any, kind: Any) -> Any:

@@ -9,7 +9,7 @@ from hmaw.agent import Agent
 from hmaw.members.member import Member
 from hmaw.signatures import Signature, build, unused_name
 from hmaw.team import Team
-from hmaw.teams._parts.calling import ask, attempt, kept, only
+from hmaw.teams._parts.calling import ask, attempt, only, successes
 from hmaw.teams._parts.roles import MemberBuilder, Members, RoleSpec
 from hmaw.teams.single import Single
 
@@ -138,7 +138,7 @@ class _Prepared(Team):
 
     def forward(self, **query: Any) -> dspy.Prediction:
         prepared = attempt(self, partial(ask, self.prompter, query))
-        return ask(self.solver, query, kept([(self.preparation.capitalize(), prepared)]))
+        return ask(self.solver, query, successes([(self.preparation.capitalize(), prepared)]))
 
     @property
     def speaker(self) -> Member:

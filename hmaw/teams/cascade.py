@@ -12,7 +12,7 @@ from hmaw.errors import InputError, check_count
 from hmaw.members.member import Member
 from hmaw.signatures import Signature, build, typed, unused_name
 from hmaw.team import Team
-from hmaw.teams._parts.calling import FailedResult, ask, attempt, only, steers
+from hmaw.teams._parts.calling import FailedResult, ask, attempt, is_plain_agent, only
 from hmaw.teams._parts.roles import MAX_SIZE, MemberBuilder, Members, RoleSpec
 from hmaw.teams._parts.voting_team import VotingTeam, count_votes, voted_outputs, warn_if_identical
 from hmaw.teams.decentralized import Decentralized
@@ -112,7 +112,7 @@ class Cascade(Team):
         """The commonest cheap answer, if there is any, and its share of the samples."""
         calls = [partial(attempt, self, partial(ask, self.cheap, query))] * self.samples
         warn_if_identical([self.cheap] * self.samples)
-        answers = self.parallel(calls) if steers(self.cheap) else [call() for call in calls]
+        answers = self.parallel(calls) if is_plain_agent(self.cheap) else [call() for call in calls]
         numbered = {str(number): answer for number, answer in enumerate(answers)}
         tally = count_votes(numbered, self.signature, self.vote_on, self.equivalent)
         if not tally.options:

@@ -10,7 +10,7 @@ from hmaw.members.member import Member
 from hmaw.prompting.protocols import Protocol
 from hmaw.signatures import Signature, typed
 from hmaw.team import Team
-from hmaw.teams._parts.calling import all_but, ask, attempt, gather, kept, only, output_named, steers
+from hmaw.teams._parts.calling import all_but, ask, attempt, gather, is_plain_agent, only, output_named, successes
 from hmaw.teams._parts.roles import MAX_ROUNDS, MemberBuilder, Members, RoleSpec, checked_size
 from hmaw.teams._parts.specialists import Solver, specialists
 from hmaw.transcript import Result
@@ -100,14 +100,14 @@ class Centralized(Team):
             tasks = [self._without_answer(each) for each in decision] if may_answer else decision
             # A manager that names no one at the start has not been helped yet, so everyone is asked.
             reports = gather(self, workers or self.workers, partial(self._work, query, log, tasks))
-            log += [*(("You", given) for given in tasks), *kept(reports)]
+            log += [*(("You", given) for given in tasks), *successes(reports)]
         return ask(self.manager, query, log, Conclude.instructions, self.signature.output_fields)
 
     def _delegate(
         self, query: dict[str, Any], log: list[tuple[str, Result]], may_answer: bool
     ) -> tuple[list[Result], list[Member]]:
         """What the manager writes, if it writes, and the workers that it names."""
-        if not steers(self.manager):
+        if not is_plain_agent(self.manager):
             return [], []
         writes = None if may_answer else all_but(self.manager, self.signature.output_fields)
         cue = DelegateOrConclude if may_answer else Delegate

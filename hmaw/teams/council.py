@@ -11,7 +11,7 @@ from hmaw.errors import InputError
 from hmaw.members.member import Member
 from hmaw.signatures import Signature, build, typed, unused_name
 from hmaw.team import Team
-from hmaw.teams._parts.calling import FailedResult, ask, attempt, gather, kept, require_any, shuffled
+from hmaw.teams._parts.calling import FailedResult, ask, attempt, gather, require_any, shuffled, successes
 from hmaw.teams._parts.roles import MemberBuilder, Members, RoleSpec, numbered
 from hmaw.teams._parts.voting_team import warn_if_identical
 from hmaw.teams.single import Solve
@@ -81,7 +81,7 @@ class Council(Team):
         warn_if_identical(self.councillors)
         answers = gather(self, self.councillors, lambda member: ask(member, query))
         require_any(answers)
-        ranks, rankings = self._rank(query, dict(kept(answers)))
+        ranks, rankings = self._rank(query, dict(successes(answers)))
         peer_messages = [
             (f"Answer {place} (mean rank {ranks[name]:.1f})", answers[name]) for place, name in enumerate(ranks, 1)
         ]
@@ -100,7 +100,7 @@ class Council(Team):
         def rank(ranker: Member) -> Result:
             return ask(ranker, query, [(f"Answer {n}", answers[name]) for n, name in enumerate(orders[ranker.name], 1)])
 
-        rankings = kept(gather(self, [ranker for ranker in self.rankers if len(orders[ranker.name]) > 1], rank))
+        rankings = successes(gather(self, [ranker for ranker in self.rankers if len(orders[ranker.name]) > 1], rank))
         places: dict[str, list[float]] = {name: [] for name in answers}
         for ranker, ranking in rankings:
             order = orders[ranker]

@@ -11,7 +11,7 @@ from hmaw.prompting.protocols import Protocol
 from hmaw.signatures import Signature, typed
 from hmaw.team import Team
 from hmaw.teams._parts.agreement import agreement_cue
-from hmaw.teams._parts.calling import ask, attempt, kept, only, output_named, require_any, steers
+from hmaw.teams._parts.calling import ask, attempt, is_plain_agent, only, output_named, require_any, successes
 from hmaw.teams._parts.roles import MAX_ROUNDS, MemberBuilder, Members, RoleSpec
 from hmaw.transcript import Result
 
@@ -24,7 +24,7 @@ class Weigh(dspy.Signature):
     """Judge each argument by its facts and its logic, not by its confidence, its length or its place."""
 
 
-class Judge(dspy.Signature):
+class JudgeRole(dspy.Signature):
     """You judge a debate about the user's request. Your answer goes to the user, so never mention the debate."""
 
 
@@ -84,20 +84,20 @@ class Debate(Team):
             raise InputError(f"agents must hold two debaters, or name affirmative or negative; got {', '.join(names)}.")
         self.debaters = [builder.fill(RoleSpec(name, Argue, message="argument", answers=False)) for name in names]
         settled = {"settled": typed(bool, dspy.OutputField())}
-        self.judge = builder.fill(RoleSpec("judge", Weigh, Judge.instructions, more=settled, works=False))
-        self.stop_when_settled = stop_when_settled and steers(self.judge)
+        self.judge = builder.fill(RoleSpec("judge", Weigh, JudgeRole.instructions, more=settled, works=False))
+        self.stop_when_settled = stop_when_settled and is_plain_agent(self.judge)
 
     def forward(self, **query: Any) -> dspy.Prediction:
         history: list[tuple[str, Result]] = []
         for number in range(1, self.rounds + 1):
             for side, cue in zip(("Affirmative", "Negative"), (self._respond, self._rebut), strict=True):
-                history.append((side, self._speak(side, cue, query, kept(history))))
+                history.append((side, self._speak(side, cue, query, successes(history))))
             require_any({str(place): turn for place, (_, turn) in enumerate(history)})
             if self.stop_when_settled and number < self.rounds:
-                ruling = attempt(self, partial(ask, self.judge, query, kept(history), Discriminate.instructions))
+                ruling = attempt(self, partial(ask, self.judge, query, successes(history), Discriminate.instructions))
                 if ruling.get(output_named(self.judge, "settled")):
                     return only(ruling, self.signature.output_fields)
-        return ask(self.judge, query, kept(history), Extract.instructions, self.signature.output_fields)
+        return ask(self.judge, query, successes(history), Extract.instructions, self.signature.output_fields)
 
     def _speak(self, side: str, cue: str, query: dict[str, Any], history: list[tuple[str, Result]]) -> Result:
         """Whoever has nobody to answer yet is told of no opponent."""

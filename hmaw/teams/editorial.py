@@ -12,7 +12,7 @@ from hmaw.members.member import Member
 from hmaw.prompting.protocols import Protocol
 from hmaw.signatures import Signature, typed
 from hmaw.team import Team
-from hmaw.teams._parts.calling import FailedResult, ask, attempt, gather, kept, output_named
+from hmaw.teams._parts.calling import FailedResult, ask, attempt, gather, output_named, successes
 from hmaw.teams._parts.roles import MAX_ROUNDS, MemberBuilder, Members, RoleSpec, by_role
 from hmaw.transcript import Result
 
@@ -45,21 +45,20 @@ class Desk(dspy.Signature):
     """You are the {name} of an editorial team that prepares the answer to a user's request."""
 
 
-def _fill_role(name: str, job: Signature, message: str | None = None, **more: Any) -> RoleSpec:
+def _role(name: str, job: Signature, message: str | None = None, **more: Any) -> RoleSpec:
     outputs = {key: typed(kind, dspy.OutputField()) for key, kind in more.items()}
     role = Desk.instructions.format(name=name.replace("_", "-"))
-    return RoleSpec(
-        name, job, role, message, outputs, not (message or more), name in ("researcher", "writer", "fact_checker")
-    )
+    works = name in ("researcher", "writer", "fact_checker")
+    return RoleSpec(name, job, role, message, outputs, answers=not (message or more), works=works)
 
 
-SEATS = [
-    _fill_role("researcher", Research, "research"),
-    _fill_role("writer", Write),
-    _fill_role("fact_checker", FactCheck, "findings", approves=bool),
-    _fill_role("editor", Edit),
-    _fill_role("critic", Criticize, "critique", approves=bool),
-    _fill_role("rater", Rate, rating=Literal[1, 2, 3, 4, 5, 6, 7, 8, 9, 10]),
+ROLES = [
+    _role("researcher", Research, "research"),
+    _role("writer", Write),
+    _role("fact_checker", FactCheck, "findings", approves=bool),
+    _role("editor", Edit),
+    _role("critic", Criticize, "critique", approves=bool),
+    _role("rater", Rate, rating=Literal[1, 2, 3, 4, 5, 6, 7, 8, 9, 10]),
 ]
 REVIEWERS = ("fact_checker", "critic", "rater")
 
@@ -101,16 +100,16 @@ class Editorial(Team):
         check_count("pass_mark", pass_mark, most=10)
         self.revisions, self.pass_mark, self.weights = revisions, pass_mark, weights_for(REVIEWERS, weights)
         builder = MemberBuilder(self.signature, agents, options, protocol)
-        own = by_role([spec.name for spec in SEATS], model=models, temperature=temperatures)
-        self.desk = {spec.name: builder.fill(spec, **own[spec.name]) for spec in SEATS}
+        own = by_role([spec.name for spec in ROLES], model=models, temperature=temperatures)
+        self.desk = {spec.name: builder.fill(spec, **own[spec.name]) for spec in ROLES}
         builder.finish(self)
 
     def forward(self, **query: Any) -> dspy.Prediction:
         def consult(role: str, *peer_messages: tuple[str, Result]) -> Result:
-            return attempt(self, partial(ask, self.desk[role], query, kept(peer_messages)))
+            return attempt(self, partial(ask, self.desk[role], query, successes(peer_messages)))
 
         research = ("Research", consult("researcher"))
-        draft = ask(self.desk["writer"], query, kept([research]))
+        draft = ask(self.desk["writer"], query, successes([research]))
         versions: list[tuple[int, Result]] = []
         while not isinstance(draft, FailedResult):
             findings = consult("fact_checker", research, ("Draft", draft))

@@ -101,7 +101,7 @@ class Handoff(Team):
         choices: list[tuple[str, Result]] = []
         for _ in range(self.max_hops):
             if holder is not self.triage and not output_named(holder, HAND_TO):
-                break  # A team in a seat cannot hand over.
+                break  # A nested team cannot hand over.
             specialist = specialist if holder is self.triage else holder
             choice = attempt(self, partial(self._choose, holder, query, choices))
             choices += [] if isinstance(choice, FailedResult) else [(holder.name, choice)]

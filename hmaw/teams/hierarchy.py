@@ -16,7 +16,7 @@ from hmaw.members.member import Member
 from hmaw.prompting.protocols import Protocol
 from hmaw.signatures import Signature, bind, build, describe_outputs, instructions_of, unused_name
 from hmaw.team import Team
-from hmaw.teams._parts.calling import ask, briefing_of, steers, words_of
+from hmaw.teams._parts.calling import ask, briefing_of, is_plain_agent, words_of
 from hmaw.teams._parts.roles import Deliverable, MemberBuilder, Members, RoleSpec, by_role
 from hmaw.teams._parts.titles import CHAINS, MAX_DEPTH
 from hmaw.transcript import Result
@@ -28,7 +28,7 @@ class Direct(dspy.Signature):
     guidance: str = dspy.OutputField()
 
 
-class Plan(dspy.Signature):
+class WriteChecklist(dspy.Signature):
     """Write a specific, numbered checklist of what the answer must cover and how it should be put."""
 
     checklist: str = dspy.OutputField()
@@ -97,7 +97,7 @@ class Hierarchy(Team):
         super().__init__(signature, name=name)
         chain = _chain(depth, setting, titles, reverse)
         top, *_ = chain
-        jobs: dict[str, Signature] = dict.fromkeys(chain, Plan) | {top: Direct, list(chain)[-1]: Answer}
+        jobs: dict[str, Signature] = dict.fromkeys(chain, WriteChecklist) | {top: Direct, list(chain)[-1]: Answer}
         left_out = _known("without", without, list(chain)[:-1])
         chain = {layer: title for layer, title in chain.items() if layer not in left_out}
         names, titles = list(chain), list(chain.values())
@@ -169,7 +169,7 @@ class Hierarchy(Team):
     def _layer_signature(self, job: Signature, reads_query: bool, protocol: Protocol) -> Signature:
         """The note from above, then the query, then this layer's outputs."""
         above = [name for layer in self.layers[-1:] for name in layer.signature.output_fields]
-        if above and not steers(self.layers[-1]):
+        if above and not is_plain_agent(self.layers[-1]):
             above = [unused_name("guidance", self.signature)]
         fields = {name: dspy.InputField() for name in above}
         fields |= self.signature.input_fields if reads_query else {}
@@ -193,7 +193,7 @@ def _handed(
     inputs = {name: query[name] for name in layer.signature.input_fields if name in query}
     if note is None:
         return inputs, []
-    if not steers(layer):
+    if not is_plain_agent(layer):
         return inputs, [("Guidance from above", note)]
     return {next(iter(layer.signature.input_fields)): words_of(note)} | inputs, []
 

@@ -11,7 +11,7 @@ from hmaw.members.member import Member
 from hmaw.prompting.protocols import Protocol
 from hmaw.signatures import Signature, typed
 from hmaw.team import Team
-from hmaw.teams._parts.calling import FailedResult, all_but, ask, attempt, output_named, steers
+from hmaw.teams._parts.calling import FailedResult, all_but, ask, attempt, is_plain_agent, output_named
 from hmaw.teams._parts.roles import MAX_ROUNDS, MemberBuilder, Members, RoleSpec, checked_size
 from hmaw.teams._parts.specialists import Solver, specialists
 from hmaw.transcript import Result
@@ -75,7 +75,7 @@ class Network(Team):
         holder, sender, *_ = self.peers.values()
         for _ in range(self.max_hops):
             writes = all_but(holder, self.signature.output_fields)
-            cue = HandOver.instructions if steers(holder) else ""
+            cue = HandOver.instructions if is_plain_agent(holder) else ""
             turn = attempt(self, partial(ask, holder, query, work, cue, writes))
             work += [] if isinstance(turn, FailedResult) else [(holder.name, turn)]
             # A peer that fails, or a team, which cannot name a peer, hands back.

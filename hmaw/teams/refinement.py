@@ -6,7 +6,7 @@ import dspy
 
 from hmaw.members.member import Member
 from hmaw.signatures import Signature
-from hmaw.teams._parts.calling import ask, gather, kept, require_any
+from hmaw.teams._parts.calling import ask, gather, require_any, successes
 from hmaw.teams._parts.roles import Members, RoleSpec, numbered
 from hmaw.teams._parts.voting_team import VotingTeam, warn_if_identical
 from hmaw.teams.single import Solve
@@ -52,7 +52,7 @@ class Refinement(VotingTeam):
         warn_if_identical(self.solvers)
         samples = gather(self, self.solvers, lambda solver: ask(solver, query))
         require_any(samples)
-        peer_messages = [(f"Attempt {number}", sample) for number, (_, sample) in enumerate(kept(samples), 1)]
+        peer_messages = [(f"Attempt {number}", sample) for number, (_, sample) in enumerate(successes(samples), 1)]
         return self._decide(query, self._poll(self.refiners, lambda refiner: ask(refiner, query, peer_messages)))
 
     def links(self) -> list[tuple[Member, Member]]:

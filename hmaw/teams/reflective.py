@@ -10,7 +10,7 @@ from hmaw.members.member import Member
 from hmaw.prompting.protocols import Protocol
 from hmaw.signatures import Signature
 from hmaw.team import Team
-from hmaw.teams._parts.calling import FailedResult, all_but, ask, attempt, steers
+from hmaw.teams._parts.calling import FailedResult, all_but, ask, attempt, is_plain_agent
 from hmaw.teams._parts.roles import MAX_ROUNDS, MemberBuilder, Members, RoleSpec
 from hmaw.teams.single import Solve
 
@@ -51,7 +51,7 @@ class Reflective(Team):
         builder = MemberBuilder(self.signature, agents, options, protocol)
         author = next((name for name in builder.names if name != "critic"), "author")
         self.author = builder.fill(RoleSpec(author, Solve, message="critique"))
-        apart = "critic" in builder.names or not steers(self.author)
+        apart = "critic" in builder.names or not is_plain_agent(self.author)
         self.critic = builder.fill(RoleSpec("critic", Criticize, message="critique", answers=False)) if apart else None
         builder.finish(self)
 

@@ -10,7 +10,7 @@ from hmaw.members.member import Member
 from hmaw.prompting.protocols import Protocol
 from hmaw.signatures import Signature
 from hmaw.team import Team
-from hmaw.teams._parts.calling import FailedResult, ask, attempt, kept
+from hmaw.teams._parts.calling import FailedResult, ask, attempt, successes
 from hmaw.teams._parts.roles import MemberBuilder, Members, RoleSpec, checked_size
 from hmaw.teams._parts.specialists import Solver, specialists
 from hmaw.transcript import Result
@@ -71,12 +71,12 @@ class Sequential(Team):
     def _run(self, stage: Member, query: dict[str, Any], work: dict[str, Result]) -> Result:
         """A stage takes earlier outputs as its inputs where it names them, and is briefed with the others."""
         wanted = stage.signature.input_fields.keys()
-        known = {name: value for _, done in kept(work) for name, value in done.items()} | query
+        known = {name: value for _, done in successes(work) for name, value in done.items()} | query
         failed = [done for done in work.values() if isinstance(done, FailedResult)]
         if failed and wanted - known.keys() - self.signature.input_fields.keys():
             raise failed[-1].failure
-        taken = {name: done for name, done in kept(work) if wanted >= set(done.keys())}
-        peer_messages = [(name, done) for name, done in kept(work) if name not in taken]
+        taken = {name: done for name, done in successes(work) if wanted >= set(done.keys())}
+        peer_messages = [(name, done) for name, done in successes(work) if name not in taken]
         return ask(stage, known, peer_messages, reads=taken.values())
 
     @property

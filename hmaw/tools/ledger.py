@@ -17,6 +17,7 @@ import dspy
 
 from hmaw._context import Key
 from hmaw._util.text import to_json
+from hmaw.chat.media import MEDIA
 from hmaw.errors import HmawError
 from hmaw.tools.call_log import CallLog
 from hmaw.turns.recording import RECORDING
@@ -25,7 +26,7 @@ OUT_OF_DATE = (
     "This very call was already made for this request, so it is not made again. "
     "Its result is not shown, because later calls may have changed it."
 )
-_MEDIA = {kind.__name__: kind for kind in (dspy.Image, dspy.Audio, dspy.File)}
+_MEDIA = {kind.__name__: kind for kind in MEDIA}
 
 
 class ToolFailure(Exception):
@@ -150,8 +151,5 @@ def failure_text(error: Exception) -> str:
 
 
 def _unpacked(value: Mapping[str, Any]) -> Any:
-    return (
-        _MEDIA[value["hmaw_media"]].model_construct(**value["fields"])
-        if value.get("hmaw_media") in (*_MEDIA,)
-        else value
-    )
+    kind = value.get("hmaw_media")
+    return _MEDIA[kind].model_construct(**value["fields"]) if isinstance(kind, str) and kind in _MEDIA else value

@@ -14,6 +14,7 @@ from hmaw.chat.conversation import with_calls
 from hmaw.chat.tool_call import ToolCall
 from hmaw.models.fitting.refusals import is_refusal
 from hmaw.models.gated import GatedLM
+from hmaw.prompting.adapter import unreadable
 from hmaw.tools import written_calls
 from hmaw.tools.steps import Steps
 from hmaw.tools.written_calls import NO_TOOL
@@ -203,9 +204,7 @@ def _is_partial(call: lm15.ToolCallPart) -> bool:
 
 
 def _unreadable(response: lm15.Response, reason: str) -> dspy.AdapterParseError:
-    error = dspy.AdapterParseError("ToolLoop", NextCall, response.text or "", reason)
-    error.reason = reason
-    return error
+    return unreadable(NextCall, response.text or "", reason)
 
 
 def _without_further_calls(request: lm15.Request) -> lm15.Request:

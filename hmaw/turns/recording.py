@@ -189,12 +189,11 @@ def observed(team: str, inputs: dict[str, Any]) -> Iterator[Call]:
         raise
     finally:
         call.seconds = time.time() - call.started
-        for observer in list(observers.values()) if is_outermost else ():
-            observer(call)
+        if is_outermost:
+            for observer in list(observers.values()):
+                observer(call)
 
 
-@contextmanager
-def watch(watcher: Callable[[Turn], None]) -> Iterator[None]:
+def watch(watcher: Callable[[Turn], None]) -> AbstractContextManager[None]:
     """Call `watcher` with each turn as it ends."""
-    with WATCHER.set(watcher):
-        yield
+    return WATCHER.set(watcher)

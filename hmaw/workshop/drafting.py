@@ -49,7 +49,10 @@ def draft_roles(team: T, task: str | None = None, *, model: str | dspy.BaseLM | 
     for name, agent in team.agents.items():
         if id(agent.predict) in tuned:
             role = next((role for role in roles if agent.is_like(next(iter(role.values())))), None)
-            roles.append({name: agent}) if role is None else role.update({name: agent})
+            if role is None:
+                roles.append({name: agent})
+            else:
+                role[name] = agent
     writer = Agent(Draft, name="drafter", model=model, task_tools=False)
     with dspy.context(lm=dspy.settings.lm or team.default_model):
         drafts = fan_out([partial(_draft, writer, task, _outline(team), role) for role in roles], 8)
@@ -70,11 +73,9 @@ def _draft(writer: Agent, task: str, outline: str, role: dict[str, Agent]) -> st
         reply = writer(task=task, team=outline, agent=profile)
     except dspy.AdapterParseError:
         return None
-    return (
-        None
-        if reply.transcript[-1].truncated
-        else reply.new_instructions.removeprefix("New instructions:").strip() or None
-    )
+    if reply.transcript[-1].truncated:
+        return None
+    return reply.new_instructions.removeprefix("New instructions:").strip() or None
 
 
 def _outline(team: Team) -> str:

@@ -105,15 +105,15 @@ class PromptGenerator(Team):
 
     def examples_for(self, request: str) -> list[Pair]:
         """The examples to show before `request`, in order."""
-        pool = _built_in(self.language_of(request)) if self.examples is None else self.examples
-        count = min(self.example_count, len(pool))
-        if self.selection == "random" or not count or len(pool) == 1:
-            return random.Random(f"{self.seed} {request}").sample(pool, count)
-        requests = [asked for asked, _ in pool]
+        known = _built_in(self.language_of(request)) if self.examples is None else self.examples
+        count = min(self.example_count, len(known))
+        if self.selection == "random" or not count or len(known) == 1:
+            return random.Random(f"{self.seed} {request}").sample(known, count)
+        requests = [asked for asked, _ in known]
         is_english = all(char.isascii() for char in "".join([request, *requests]) if char.isalpha())
         with beside(writer.own_model for writer in self.writers.values()):
             order = nearest(request, requests, self.embedder or (ENGLISH if is_english else MULTILINGUAL))
-        return [pool[place] for place in order[:count]][::-1]
+        return [known[place] for place in order[:count]][::-1]
 
 
 @cache

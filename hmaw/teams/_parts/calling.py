@@ -43,7 +43,7 @@ def ask(
     """
     peer_messages = list(peer_messages)
     inputs = {name: query[name] for name in member.signature.input_fields if name in query}
-    narrowed = {"writes": writes} if steers(member) else {}
+    narrowed = {"writes": writes} if is_plain_agent(member) else {}
     briefing = briefing_of(peer_messages, cue)
     return member(**inputs, reads=[*reads, *(result for _, result in peer_messages)], briefing=briefing, **narrowed)
 
@@ -89,7 +89,7 @@ def gather(team: Team, members: Sequence[Member], call: Callable[[Member], Resul
     return {member.name: result for member, result in zip(members, results, strict=True)}
 
 
-def kept(results: Mapping[str, Result] | PeerMessages) -> list[tuple[str, Result]]:
+def successes(results: Mapping[str, Result] | PeerMessages) -> list[tuple[str, Result]]:
     """The results of those that did not fail."""
     pairs = results.items() if isinstance(results, Mapping) else results
     return [(name, result) for name, result in pairs if not isinstance(result, FailedResult)]
@@ -102,14 +102,16 @@ def require_any(results: Mapping[str, Result]) -> None:
         raise min(failures, key=is_bad_reply)
 
 
-def steers(member: Member) -> bool:
+def is_plain_agent(member: Member) -> bool:
     """Whether `member` has taken on its role's outputs. A team cannot."""
     return type(member) is Agent
 
 
 def output_named(member: Member, name: str) -> str | None:
     """What the output that a role added is called in `member`, which may have had one of that name already."""
-    added = [key for key in member.signature.output_fields if key.replace("team_", "") == name and steers(member)]
+    added = [
+        key for key in member.signature.output_fields if key.replace("team_", "") == name and is_plain_agent(member)
+    ]
     return max(added, key=len, default=None)
 
 
