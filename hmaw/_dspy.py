@@ -68,7 +68,7 @@ LM_LOGGER = "dspy.clients.lm"  # It warns of each reply that is cut off.
 
 
 def input_keys(example: dspy.Example) -> set[str] | None:
-    """The fields that `with_inputs` marked, if it was called."""
+    """Return the fields that `with_inputs` marked, or None if it was never called."""
     return example._input_keys
 
 
@@ -95,7 +95,7 @@ def is_native(lm: dspy.BaseLM, options: dict[str, Any], request: lm15.Request) -
 
 
 def lenient_tools() -> dict[str, Any]:
-    """The extension by which DSPy's client for OpenAI's Responses sends each tool with `strict: false`.
+    """Return the request extension that makes DSPy send tools to OpenAI's Responses with `strict: false`.
 
     DSPy would hand a request that has it to LiteLLM, so this adds it to the extensions that DSPy's own client takes.
     """
@@ -104,7 +104,7 @@ def lenient_tools() -> dict[str, Any]:
 
 
 def error_body(error: dspy.LMError) -> str:
-    """The body of the response behind `error`. DSPy keeps only its message, but the frame that read it has it all."""
+    """Find the HTTP body behind `error`. DSPy keeps only its message, but a frame of the traceback has it all."""
     frames = traceback.walk_tb(error.__cause__.__traceback__ if error.__cause__ else None)
     responses = (frame.f_locals.get("resp") for frame, _ in frames)
     return next((response.text() for response in responses if isinstance(response, HttpResponse)), "")
@@ -147,7 +147,7 @@ def chat_messages(
     demos: Sequence[dspy.Example],
     inputs: dict[str, Any],
 ) -> list[dict[str, Any]]:
-    """What `adapter` would send, as OpenAI's chat messages."""
+    """Return what `adapter` would send, as OpenAI's chat messages."""
     shown = adapter._call_preprocess(lm, dict(settings), signature, inputs)
     return prompt_to_openai_messages(adapter.format(shown, demos, inputs))
 

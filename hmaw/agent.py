@@ -195,7 +195,7 @@ class Agent(Member):
 
     @property
     def own_model(self) -> dspy.BaseLM | None:
-        """The model given by `set_lm`, else by `model`. They are apart because DSPy's `reset_copy` erases the first."""
+        """The model given by `set_lm`, else by `model`. Both are kept, as DSPy's `reset_copy` erases the first."""
         return self.predict.lm or as_lm(self.model)
 
     def forward(
@@ -245,7 +245,7 @@ class Agent(Member):
         return traits(self) == traits(other)
 
     def messages(self, *, briefing: str = "", **inputs: Any) -> list[dict[str, Any]]:
-        """The chat messages that these inputs would be sent as, without sending them."""
+        """Return the chat messages that these inputs would be sent as, without sending them."""
         formatter = dspy.settings.adapter or self._adapter()
         inputs, lm = bind(self.signature, (), inputs), self._model()
         inputs |= {"briefing": briefing} if briefing else {}
@@ -256,7 +256,7 @@ class Agent(Member):
         return self.own_model or configured_model(self._team_model)
 
     def _offered(self, inputs: dict[str, Any]) -> tuple[Any, ...]:
-        """The tools that came with a conversation, if this agent does the task and answers in text."""
+        """Return the tools that came with a conversation, if this agent does the task and answers in text."""
         conversation = inputs.get(conversation_input(self.signature) or "")
         is_offered = (
             self.task_tools and getattr(conversation, "tools", None) and adapter.is_plain(self.predict.signature)
@@ -281,7 +281,7 @@ class Agent(Member):
     def _prompt_for(
         self, inputs: dict[str, Any], writes: tuple[str, ...] | None, given: Iterable[dspy.Example] | None
     ) -> tuple[Signature, list[dspy.Example], int | None]:
-        """A turn's signature and demonstrations, and if those depend on the query, how many of the first do not."""
+        """Return a turn's signature, its demonstrations, and how many of those are fixed (None if all are)."""
 
         def relevant(demos: Iterable[dspy.Example]) -> list[dspy.Example]:
             return [demo for demo in demos if writes is None or any(name in demo for name in writes)]
@@ -323,7 +323,7 @@ class Agent(Member):
 
 
 def configured_model(default: dspy.BaseLM | None = None) -> dspy.BaseLM:
-    """The model for agents that have none of their own."""
+    """Return the model for agents that have none of their own."""
     if not isinstance(lm := dspy.settings.lm or default, dspy.BaseLM):
         raise InputError('No model is configured. Call dspy.configure(lm=hmaw.lm("local")), or name another model.')
     return lm

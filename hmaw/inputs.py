@@ -12,7 +12,7 @@ from hmaw.signatures import Signature, description_of, is_required
 
 
 def from_text(query: str, fields: Mapping[str, FieldInfo]) -> dict[str, Any]:
-    """A lone input is the text itself. Several are a JSON object, unless only one of them is required."""
+    """Read a team's inputs from one text. It must be a JSON object if several inputs are required."""
     required = [name for name, field in fields.items() if is_required(field)]
     try:
         data = json.loads(query)
@@ -31,7 +31,7 @@ def from_text(query: str, fields: Mapping[str, FieldInfo]) -> dict[str, Any]:
 
 
 def model_of(name: str, fields: Mapping[str, FieldInfo]) -> type[pydantic.BaseModel]:
-    """A Pydantic model of a signature's inputs or outputs. By alias, since a field may be named like an attribute."""
+    """Make a Pydantic model of a signature's fields. It uses aliases, since a name may clash with Pydantic's."""
     columns: dict[str, Any] = {}
     for key, field in fields.items():
         kind = Annotated[(field.annotation, *field.metadata)] if field.metadata else field.annotation
@@ -43,7 +43,7 @@ def model_of(name: str, fields: Mapping[str, FieldInfo]) -> type[pydantic.BaseMo
 
 
 def values_in(inputs: pydantic.BaseModel) -> dict[str, Any]:
-    """What was given to a model from `model_of`."""
+    """Return the values that were given to a model from `model_of`, by their fields' names."""
     return {name.removeprefix("field_"): value for name, value in inputs if name in inputs.model_fields_set}
 
 

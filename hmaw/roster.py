@@ -55,7 +55,7 @@ def _heading(title: str, team: Member) -> Section:
 
 
 def _diagram(team: Member) -> Diagram:
-    """A stroke for each member, to all that may read it."""
+    """Draw a stroke from each member to all that may read it."""
     names, links = list(members_of(team)), team.links()
     readers = [{names.index(reader.name) for speaker, reader in links if speaker.name == name} for name in names]
     return Diagram(names, [Stroke(line, frozenset(lines)) for line, lines in enumerate(readers)])

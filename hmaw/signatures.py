@@ -41,25 +41,25 @@ def as_signature(signature: str | Signature) -> Signature:
 
 
 def build(fields: Mapping[str, FieldInfo], instructions: str = "") -> Signature:
-    """A signature with copies of `fields`."""
+    """Make a signature from copies of `fields`."""
     copies = {name: (field.annotation, copy.deepcopy(field)) for name, field in fields.items()}
     return dspy.Signature(copies, instructions or None)
 
 
 def instructions_of(signature: Signature) -> str:
-    """A signature's instructions, or nothing if it has only the placeholder that DSPy writes."""
+    """Return a signature's instructions, or "" if they are only DSPy's default."""
     return "" if signature.instructions == default_instructions(signature) else signature.instructions
 
 
 @lru_cache(maxsize=1024)
 def composed(signature: Signature, *paragraphs: str) -> Signature:
-    """`signature` with `paragraphs` as its instructions. Making a signature takes milliseconds, hence the memo."""
+    """Give `signature` these paragraphs as instructions. It is cached, as making a signature takes milliseconds."""
     return build(signature.fields, "\n\n".join(filter(None, paragraphs)))
 
 
 @lru_cache(maxsize=1024)
 def for_turn(signature: Signature, writes: tuple[str, ...] | None, briefed: bool) -> Signature:
-    """`signature` with only the outputs that a turn `writes`, and with a last input for its briefing if it has one."""
+    """Keep only the outputs that a turn `writes`, and add a last input for its briefing if it has one."""
     if writes is None and not briefed:
         return signature
     inputs = signature.input_fields | ({"briefing": dspy.InputField()} if briefed else {})
@@ -68,7 +68,7 @@ def for_turn(signature: Signature, writes: tuple[str, ...] | None, briefed: bool
 
 
 def unused_name(name: str, *signatures: Signature) -> str:
-    """A name for a field that a team adds to the user's."""
+    """Name a field that a team adds, so that it clashes with none of the user's."""
     while any(name in signature.fields for signature in signatures):
         name = f"team_{name}"
     return name
@@ -96,7 +96,7 @@ def is_required(field: FieldInfo) -> bool:
 
 
 def choices_of(field: FieldInfo) -> tuple[Any, ...]:
-    """The values that a Literal or Enum field allows. Empty for any other field."""
+    """Return the values that a Literal or Enum field allows, and none for any other field."""
     if get_origin(field.annotation) is Literal:
         return get_args(field.annotation)
     if isinstance(field.annotation, enum.EnumMeta):
@@ -105,18 +105,18 @@ def choices_of(field: FieldInfo) -> tuple[Any, ...]:
 
 
 def extras_of(field: FieldInfo) -> dict[str, Any]:
-    """What DSPy notes on a field, such as its description."""
+    """Return what DSPy notes on a field, such as its description."""
     return field.json_schema_extra if isinstance(field.json_schema_extra, dict) else {}
 
 
 def description_of(name: str, field: FieldInfo) -> str:
-    """A field's description, or nothing if it has only the placeholder that DSPy writes."""
+    """Return a field's description, or "" if it is only DSPy's default."""
     description = extras_of(field).get("desc", "")
     return "" if description == f"${{{name}}}" else description
 
 
 def describe(name: str, field: FieldInfo) -> str:
-    """An output field in words for a model: "stars (a whole number): How good the film is"."""
+    """Describe an output field for a model: "stars (a whole number): How good the film is"."""
     if choices := choices_of(field):
         kind = f"one of: {', '.join(map(str, choices))}"
     elif field.annotation in _TYPE_WORDS:
@@ -129,6 +129,6 @@ def describe(name: str, field: FieldInfo) -> str:
 
 
 def describe_outputs(signature: Signature) -> str:
-    """What a signature asks for, in words. Nothing if it asks only for an answer."""
+    """Describe a signature's outputs for a model. Return "" for a lone generic one, such as `answer`."""
     wanted = "; ".join(describe(name, field) for name, field in signature.output_fields.items())
     return "" if wanted in _GENERIC_OUTPUTS else wanted

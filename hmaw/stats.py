@@ -22,7 +22,7 @@ def are_shares(scores: Iterable[float]) -> bool:
 
 
 def totals(values: Sequence[float], groups: Groups) -> tuple[list[float], list[int]]:
-    """Each group's sum and its number of rows, in the order of their first rows."""
+    """Return each group's sum and its number of rows, in order of first appearance."""
     members = defaultdict(list)
     for value, group in zip(values, groups or range(len(values)), strict=True):
         members[group].append(value)
@@ -30,7 +30,7 @@ def totals(values: Sequence[float], groups: Groups) -> tuple[list[float], list[i
 
 
 def _by_group(values: Sequence[float], groups: Groups) -> Sequence[float]:
-    """One value for each group, with the rows' mean and that mean's cluster-robust standard error."""
+    """Reduce each group to one value, keeping the rows' mean and giving its cluster-robust standard error."""
     sums, sizes = totals(values, groups)
     if len(sums) == len(values):
         return values
@@ -39,7 +39,7 @@ def _by_group(values: Sequence[float], groups: Groups) -> Sequence[float]:
 
 
 def mean_interval(scores: Sequence[float], groups: Groups = None) -> Interval:
-    """Wilson's interval for right-or-wrong scores, and Student's for graded ones.
+    """Return the mean's interval: Wilson's for right-or-wrong scores, and Student's for graded ones.
 
     Scores that are all equal get Wilson's too: a few rows that agree do not show that every row would.
     """
@@ -60,7 +60,7 @@ def mean_interval(scores: Sequence[float], groups: Groups = None) -> Interval:
 
 
 def _effective_rows(scores: Sequence[float], units: Sequence[float]) -> float:
-    """The independent right-or-wrong rows that these are worth, after Korn and Graubard."""
+    """Estimate the effective sample size of grouped right-or-wrong scores, after Korn and Graubard."""
     if len(units) == len(scores) or len(set(units)) == 1:
         return len(units)
     mean = fmean(scores)
@@ -69,7 +69,7 @@ def _effective_rows(scores: Sequence[float], units: Sequence[float]) -> float:
 
 
 def _student(degrees: int) -> float:
-    """The 97.5th percentile of Student's t. To import `scipy.stats` for it would cost a further 40 MB."""
+    """Return the 97.5th percentile of Student's t. Importing `scipy.stats` for it would cost 40 MB more."""
     from scipy.special import stdtrit
 
     return float(stdtrit(degrees, 0.975))
@@ -88,7 +88,7 @@ def _wilson(share: float, n: float) -> Interval:
 
 
 def gain_interval(differences: Sequence[float], groups: Groups = None) -> Interval:
-    """The interval of a paired gain, from each row's difference.
+    """Return the interval of a paired gain, from each row's difference.
 
     One row in favour of each side is added first, as large as the largest seen. For right-or-wrong scores this is
     Bonett and Price's interval, which keeps its coverage when few rows differ.
@@ -101,12 +101,12 @@ def gain_interval(differences: Sequence[float], groups: Groups = None) -> Interv
 
 
 def gain_error(differences: Sequence[float], groups: Groups = None) -> float:
-    """The standard error behind `gain_interval`."""
+    """Return the standard error behind `gain_interval`."""
     return _padded(_by_group(differences, groups))[1]
 
 
 def _padded(differences: Sequence[float]) -> tuple[float, float]:
-    """The mean and its standard error with those two rows added."""
+    """Return the mean and its standard error, after adding one largest difference in favour of each side."""
     largest = max(map(abs, differences)) or 1.0
     padded = [*differences, largest, -largest]
     centre = fmean(padded)
@@ -114,7 +114,7 @@ def _padded(differences: Sequence[float]) -> tuple[float, float]:
 
 
 def gain_p_value(differences: Sequence[float], groups: Groups = None) -> float:
-    """The one-sided chance of a gain this large if the two sides were interchangeable in every group.
+    """Return the one-sided p-value of a gain, where the null is that the sides can be swapped in any group.
 
     This is the exact sign test where all differences have one size, and a seeded sign-flip test otherwise.
     """
@@ -139,6 +139,6 @@ def gain_p_value(differences: Sequence[float], groups: Groups = None) -> float:
 
 
 def loss_p_value(differences: Sequence[float], margin: float, groups: Groups = None) -> float:
-    """The one-sided chance of doing this well if the true loss were `margin`: a test of non-inferiority."""
+    """Return the one-sided p-value of a non-inferiority test, where the null is a true loss of `margin`."""
     centre, error = _padded(_by_group(differences, groups))
     return NormalDist().cdf(-(centre + margin) / error)

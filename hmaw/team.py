@@ -110,11 +110,11 @@ class Team(Member, metaclass=_TeamMeta):
         return None
 
     def links(self) -> list[tuple[Member, Member]]:
-        """Who may speak to whom, as pairs of a member and one that reads it. `hmaw show` draws them."""
+        """List who may speak to whom, as pairs of a speaker and a reader. `hmaw show` draws them."""
         return []
 
     def _thin(self) -> None:
-        """Drop replicas that add cost but no new kind of turn, so that this copy can stand in during a search."""
+        """Drop replicas, which add cost but no new kind of turn, to make this copy cheaper to run during a search."""
 
     def parallel(self, calls: Iterable[Callable[[], T]]) -> list[T]:
         """Within `forward`, make `calls` at once. Their results, and their turns, come in the order given."""
@@ -133,7 +133,7 @@ class Team(Member, metaclass=_TeamMeta):
                 run.join(forks)
 
     def _callee_of(self, call: object) -> Member | None:
-        """The member that a `partial` is made for, if it names one."""
+        """Find the member that `call` is, or that it holds as a `partial`."""
         if isinstance(call, partial):
             callees = map(self._callee_of, (call.func, *call.args))
             return next((callee for callee in callees if callee is not None), None)
@@ -159,12 +159,12 @@ class Team(Member, metaclass=_TeamMeta):
 
 
 def prompt_owners(agents: dict[str, Agent]) -> dict[int, str]:
-    """The first agent that has each predictor, by that predictor's identity. Any others share its prompt."""
+    """Map each predictor's identity to the first agent that has it. Any later agents share that prompt."""
     return {id(agent.predict): name for name, agent in reversed(agents.items())}
 
 
 class Headcount:
-    """Adds up the agents of a file's teams as each is built, to refuse too many before all are."""
+    """Counts agents while a file's teams are built, to refuse too many before all are built."""
 
     def __init__(self) -> None:
         self._agents = 0

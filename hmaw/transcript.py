@@ -46,7 +46,7 @@ class Transcript(tuple[Turn, ...]):
         return contributions_to(self)
 
     def by(self, agent: str) -> "Transcript":
-        """The turns of the agent with this name."""
+        """Return the turns of the agent with this name."""
         return Transcript(turn for turn in self if turn.agent == agent)
 
     def to_list(self) -> list[dict[str, Any]]:
@@ -62,7 +62,7 @@ class Transcript(tuple[Turn, ...]):
         show_run(self)
 
     def diagram(self) -> str:
-        """Who spoke to whom, drawn in text."""
+        """Draw who spoke to whom, in text."""
         from hmaw.views.diagram import Diagram
 
         return Diagram.of_run(self).text()
@@ -100,7 +100,7 @@ class Result(dspy.Prediction):
         return self.transcript.usage
 
     def as_if_uncached(self) -> "Result":
-        """This result, with the usage that it would have had with an empty cache and a faultless server."""
+        """Return this result with the usage that it would have had with an empty cache and no retries."""
         if not any(turn.worth for turn in self.transcript):
             return self
         result = copy.copy(self)

@@ -44,7 +44,7 @@ def raise_if_stopped() -> None:
 
 
 def is_awaited() -> bool:
-    """Whether this thread is one of hmaw's, for which another waits."""
+    """Whether hmaw started this thread, so that another thread is waiting for it."""
     return bool(_stop_signals.get())
 
 
@@ -134,7 +134,7 @@ def fan_out(calls: Sequence[Callable[[], T]], width: int | None = None, seconds:
 
 
 def run_until(is_late: Callable[[], bool], work: Callable[[], None], count: int, stop: threading.Event) -> bool:
-    """Run `work` so many times at once, and return whether all ended in time. Any that are left behind are stopped."""
+    """Run `work` on `count` threads. Return whether all ended before `is_late`, and stop any that did not."""
     if _loop_is_running() or _in_worker_thread():
         return wait_for(partial(_under_loop, is_late, work, count, stop))
     return _in_background(is_late, work, count, stop)

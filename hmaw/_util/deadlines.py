@@ -25,7 +25,7 @@ DEFAULT_SECONDS = {"HMAW_TOOL_TIMEOUT": 600, "HMAW_METRIC_TIMEOUT": 3600}
 
 @dataclass
 class _Watch:
-    """`until` holds for all the work within, and each of the `waits` has a deadline and a complaint of its own."""
+    """The deadlines of one supervised call: `until` for all of it, and one with a message for each of its `waits`."""
 
     until: float
     waits: dict[object, tuple[float, str]] = field(default_factory=dict)
@@ -55,7 +55,7 @@ def supervised(call: Callable[[], T], seconds: float = math.inf) -> T:
 
 
 def watched(call: Callable[[], T], culprit: str, variable: str) -> T:
-    """Run the user's code, for at most the seconds in an environment `variable`. Its `sys.exit` is an error.
+    """Run the user's code for at most the seconds in an environment `variable`. Turn its `sys.exit` into an error.
 
     On a thread of the user's own, nobody waits who could give up.
     """
@@ -87,6 +87,6 @@ def seconds_in(variable: str) -> float:
 
 
 def seconds_left() -> float:
-    """The time before this work is given up."""
+    """Return the seconds left before the current work is given up."""
     watch = _watch.get()
     return watch.until - time.monotonic() if watch else math.inf

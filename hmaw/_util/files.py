@@ -14,17 +14,17 @@ from hmaw.errors import InputError
 
 
 def data_dir() -> Path:
-    """The folder for what should be kept, such as the MLflow store."""
+    """Return the folder for what should be kept, such as the MLflow store."""
     return _home() or platformdirs.user_data_path("hmaw", appauthor=False)
 
 
 def cache_dir() -> Path:
-    """The folder for what can be fetched again, such as models' replies."""
+    """Return the folder for what can be fetched again, such as models' replies."""
     return _home() or platformdirs.user_cache_path("hmaw", appauthor=False)
 
 
 def models_dir() -> Path:
-    """The folder for converted models. They are large, so every `HMAW_HOME` shares it."""
+    """Return the folder for converted models. They are large, so every `HMAW_HOME` shares it."""
     return platformdirs.user_cache_path("hmaw", appauthor=False) / "models"
 
 

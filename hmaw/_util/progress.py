@@ -14,7 +14,7 @@ LOG_EVERY_SECONDS = 30
 
 
 def is_wanted(progress: bool | None) -> bool:
-    """Unless told, show progress only to a person: in a terminal or a notebook."""
+    """Whether to show progress. The default is to show it only in a terminal or a notebook."""
     if progress is not None:
         return progress
     console = Console(stderr=True)

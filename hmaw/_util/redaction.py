@@ -21,7 +21,7 @@ def without_secrets(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def redact(text: str, settings: Iterable[tuple[str, Any]] = ()) -> str:
-    """`text` without the keys in the environment or in `settings`. Some servers quote the key that they reject."""
+    """Remove from `text` the keys in the environment and in `settings`. Some servers quote a key that they reject."""
     keys = [(f"${name}", value) for name, value in os.environ.items() if name.endswith("_KEY") or is_secret(name)]
     for name, value in settings:
         values = value.values() if isinstance(value, Mapping) else [value]

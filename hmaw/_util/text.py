@@ -19,18 +19,18 @@ _AFTER_A_DIGIT = {
 
 
 def to_json(value: Any) -> Any:
-    """`value` as plain JSON data. What JSON cannot hold becomes its text."""
+    """Convert `value` to plain JSON data. What JSON cannot hold becomes text."""
     return pydantic_core.to_jsonable_python(value, fallback=str, inf_nan_mode="strings", bytes_mode="base64")
 
 
 def to_text(value: Any) -> str:
-    """A string as it is, and anything else as JSON."""
+    """Return a string as it is, and write anything else as JSON."""
     plain = value if type(value) is str else to_json(value)
     return plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False)
 
 
 def normalise(value: Any) -> str:
-    """`value` as text, without regard to case, spacing, a final full stop, or quotes and emphasis around it."""
+    """Reduce `value` to a text for comparing: drop case, spacing, a final full stop, and quotes or emphasis."""
     text = to_text(value)
     if not text.isascii():
         for place, mark in _AFTER_A_DIGIT.items():
@@ -43,12 +43,12 @@ def normalise(value: Any) -> str:
 
 
 def sentences(text: str) -> list[str]:
-    """`text` cut at the end of each sentence and of each line."""
+    """Split `text` at the end of each sentence and of each line."""
     return [part.strip() for part in re.split(r"(?<=[.!?]) +|(?<=[\u3002\uff01\uff1f])|\n", text) if part.strip()]
 
 
 def clip(text: str, limit: int) -> str:
-    """At most `limit` characters of `text`, with its middle left out."""
+    """Shorten `text` to at most `limit` characters, by leaving out its middle."""
     if len(text) <= limit:
         return text
     tail = limit // 4
@@ -62,12 +62,12 @@ def is_closed(text: str) -> bool:
 
 
 def fix_surrogates(text: str) -> str:
-    """`text` without the halves of characters that a cut can leave in JSON, and that UTF-8 cannot hold."""
+    """Replace unpaired surrogates, which JSON that was cut can hold and UTF-8 cannot."""
     return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def printable(text: str) -> str:
-    """`text` with its control characters spelled out, so that it cannot drive a terminal."""
+    """Escape the control characters in `text`, so that it cannot drive a terminal."""
     return "".join(
         ascii(char)[1:-1] if unicodedata.category(char) in ("Cc", "Cs") and char not in "\n\t" else char
         for char in text.replace("\r\n", "\n")
@@ -75,7 +75,7 @@ def printable(text: str) -> str:
 
 
 def fields_as_text(fields: dict[str, Any]) -> str:
-    """A lone value as it is, and several under their names."""
+    """Write a lone field as its value, and several as lines of "name: value"."""
     if len(fields) == 1:
         return to_text(*fields.values())
     return "\n".join(f"{name}: {to_text(value)}" for name, value in fields.items())

@@ -26,7 +26,7 @@ _ESCAPE = re.compile(rf"\\(?:(?P<sure>(?={_COMMAND}))|(?P<doubtful>(?={_DOUBTFUL
 
 
 def json_value(text: str) -> Any:
-    """The value of a text that is JSON from end to end, perhaps in a fence. Raises ValueError for any other."""
+    """Parse a text that is wholly JSON, perhaps in a code fence. Raise ValueError for any other."""
     text = _with_latex_escaped(unfenced(text))
     try:
         return json.loads(text, strict=False, object_pairs_hook=_unrepeated)
@@ -39,7 +39,7 @@ def json_value(text: str) -> Any:
 
 
 def json_objects(reply: str) -> list[dict[str, Any]]:
-    """Each object in the reply that is not within another. Raises ValueError if one cannot be read safely."""
+    """Find the reply's outermost JSON objects. Raise ValueError if one cannot be read safely."""
     with suppress(json.JSONDecodeError):
         if isinstance(whole := json_value(reply), dict):
             return [whole]
@@ -51,7 +51,7 @@ def json_objects(reply: str) -> list[dict[str, Any]]:
 
 
 def json_lists(reply: str) -> list[Any]:
-    """Each list that is set apart, on lines of its own or after a colon. Brackets in a sentence are no list."""
+    """Find the JSON lists that stand on their own lines or after a colon, and so not within a sentence."""
     lists, end = [], 0
     while opening := _LIST_START.search(reply, end):
         end = _end_of_brackets(reply, opening.end())
@@ -61,7 +61,7 @@ def json_lists(reply: str) -> list[Any]:
 
 
 def final_json(reply: str) -> Iterator[Any]:
-    """The reply as JSON, if it is; else its last fenced block; else what lies between its outermost brackets.
+    """Yield the first that is valid JSON: the reply, its last code block, or the text in its outer brackets.
 
     Nothing is repaired, because a metric that asks for JSON is also asking whether it is valid.
     """
@@ -80,7 +80,7 @@ def unfenced(text: str) -> str:
 
 
 def _with_latex_escaped(text: str) -> str:
-    r"""`text` with the backslashes doubled that a model left single, as in "\frac", whose "\f" JSON would swallow."""
+    r"""Double the backslashes of LaTeX commands. JSON would read the "\f" of "\frac" as a control character."""
     has_single = any(escape["sure"] is not None for escape in _ESCAPE.finditer(text))
     is_in_math = "$" in text and "\\\\" not in text
 
@@ -92,7 +92,7 @@ def _with_latex_escaped(text: str) -> str:
 
 
 def _end_of_brackets(text: str, start: int) -> int:
-    """Where the brackets that open at `start` close, or else the end of the text."""
+    """Find where the brackets that open at `start` close, or else the end of the text."""
     depth = 0
     for token in _BRACKET.finditer(text, start):
         depth += {"[": 1, "{": 1, "]": -1, "}": -1}.get(token[0], 0)
@@ -133,7 +133,7 @@ def _scalar(token: str) -> Any:
 
 
 def _leaves(value: Any) -> Iterator[Any]:
-    """Every key and plain value."""
+    """Yield every key and plain value."""
     if isinstance(value, dict | list):
         for item in [*value, *value.values()] if isinstance(value, dict) else value:
             yield from _leaves(item)

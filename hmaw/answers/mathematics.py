@@ -58,7 +58,7 @@ class _Verifier:
 
 
 def _exchange(process: "subprocess.Popen[str]", expression: str, readings: list[str] | None) -> str:
-    """The process's reply, or nothing if it has ended."""
+    """Send a question to the process, and return its reply. That is empty if the process has ended."""
     assert process.stdin
     assert process.stdout
     with suppress(OSError):
@@ -76,7 +76,7 @@ def is_equivalent(right: str, readings: list[str]) -> bool:
 
 @lru_cache(maxsize=1024)
 def rational_value(expression: str) -> Fraction | None:
-    """The value of an expression in LaTeX or plain text, if it is a rational number that can be found in time."""
+    """Evaluate LaTeX or plain text. Return None unless the value is rational and is found in time."""
     try:
         return Fraction(_verifier.ask(rf"\boxed{{{expression}}}", None))
     except ValueError:

@@ -77,7 +77,7 @@ _GOES_ON = re.compile(r"(?:\b(?:and|or|so|but|then|the|an?|of|to|is|x|in|for|per
 
 
 def final_number(reply: str) -> Fraction | None:
-    """The number given as the answer, or else the last one. Working that breaks off in mid-sentence gives none."""
+    """Read the number marked as the answer, or else the last one. A reply that stops mid-sentence has none."""
     if offers_boxes(reply):
         return None
     reply = _without(_CHECK, _without(_REMARK, reply))
@@ -96,7 +96,7 @@ def final_number(reply: str) -> Fraction | None:
 
 
 def number_in(text: str) -> Fraction | None:
-    """The value of a text that is one plain number, perhaps with a currency or a percent sign."""
+    """Read a text that is one plain number, perhaps with a currency or a percent sign."""
     return _plain_value(_plain(text).strip().rstrip(" %")) if len(text) < LONGEST else None
 
 
@@ -111,7 +111,7 @@ def _without(aside: re.Pattern[str], reply: str) -> str:
 
 
 def _stated_number(statement: str) -> Fraction | None:
-    """The number that a statement opens with, or else its only one."""
+    """Read the number that a statement opens with, or else its only number."""
     sentence = next(each for each in _SENTENCE_END.split(statement) if _quantities(each))
     if _ALTERNATIVES.search(sentence) or _NO_ONE_NUMBER.match(sentence):
         return None
@@ -123,7 +123,7 @@ def _stated_number(statement: str) -> Fraction | None:
 
 
 def _candidates(sentence: str) -> list[str]:
-    """Its quantities in bold; else those that are not a span of time or an aside, as in "in 3 days"; else all."""
+    """List the numbers that may be the answer: those in bold, else those outside asides and time spans, else all."""
     bold = " ; ".join(sentence.split("**")[1::2])
     main = re.sub(r"(?<= )\([^()]*\)(?=[\s.]*$)", ";", _TIME_SPAN.sub(";", sentence))
     found = _quantities(bold) or _quantities(main) or _quantities(sentence)
@@ -160,7 +160,7 @@ def _plain_value(text: str) -> Fraction | None:
 
 
 def _plain(text: str) -> str:
-    """`text` without the currencies and the LaTeX that only lay a number out."""
+    """Remove currency signs, and the LaTeX that only formats a number."""
     for pattern, plain in _MARKUP:
         text = pattern.sub(plain, text)
     return text

@@ -28,7 +28,7 @@ _MARKUP = re.compile(r"\\(?:text\w*|math\w+)\{|\\[()\[\]]|</?(?:b|strong)>|[*`$}
 
 
 def chosen_letter(reply: str, options: Mapping[str, Any]) -> str | None:
-    """The key of the option that `reply` settles on, by that key or by the option's text."""
+    """Return the key of the option that `reply` picks, whether it gives the key or the option's text."""
     if offers_boxes(reply):
         return None
     if stated := statements(reply):
@@ -47,7 +47,7 @@ def chosen_letter(reply: str, options: Mapping[str, Any]) -> str | None:
 
 
 def letter_of(answer: Any) -> str | None:
-    """The capital letter of an answer that is only an option's letter."""
+    """Return the capital letter of an answer that is only an option's letter, such as "(b)"."""
     found = _ONLY_A_LETTER.fullmatch(normalise(answer))
     return found[1].upper() if found else None
 

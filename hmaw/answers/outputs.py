@@ -15,7 +15,7 @@ from hmaw.signatures import is_required
 
 
 def read_outputs(reply: str, fields: Mapping[str, FieldInfo], message: str | None = None) -> dict[str, Any]:
-    """Each output's value. Raises ValueError, with the reason, where one is missing, mistyped or ambiguous.
+    """Read each output's value. Raise ValueError, with the reason, if one is missing, mistyped or ambiguous.
 
     A model's reasoning, and the `message` for its teammates, only go with the answer, and no fault in them fails it.
     So where one other output is left, the reply may be its bare value, as it may where that output is alone.
@@ -48,7 +48,7 @@ def read_outputs(reply: str, fields: Mapping[str, FieldInfo], message: str | Non
 
 
 def _given(reply: str, fields: Mapping[str, FieldInfo]) -> dict[str, Any]:
-    """The values that the reply's objects give for `fields`, whatever the case of their keys."""
+    """Collect the values that the reply's JSON objects give for `fields`, ignoring the case of their keys."""
     names = {name.casefold(): name for name in fields}
     given: dict[str, Any] = {}
     for found in json_objects(reply):
@@ -60,7 +60,7 @@ def _given(reply: str, fields: Mapping[str, FieldInfo]) -> dict[str, Any]:
 
 
 def _may_be_bare(reply: str, name: str, field: FieldInfo) -> bool:
-    """Whether the objects in the reply may be part of this output's value, and not what holds it."""
+    """Whether the reply may be this output's bare value, rather than an object that holds it under its name."""
     is_list = unfenced(reply).startswith("[") and is_collection(field.annotation)
     return is_list or not re.search(rf"\b{name}\W?\s*:", reply, re.IGNORECASE)
 
@@ -79,7 +79,7 @@ def _output(given: Mapping[str, Any], name: str, field: FieldInfo) -> Any:
 
 
 def _lone_output(reply: str, given: Mapping[str, Any], name: str, field: FieldInfo) -> Any:
-    """The one output that matters, from its key or else from the whole reply."""
+    """Read the only answer field from its key, or else from the whole reply."""
     text = unfenced(reply)
     if text.startswith("[") and is_collection(field.annotation):
         with suppress(ValueError):  # Its items may have a key of the output's name.

@@ -48,7 +48,7 @@ def same_answer(first: Any, second: Any) -> bool:
 
 
 def _conclusion(text: str) -> str:
-    """The answer that a text boxes or ends with, or else all of it. A line of a program is no conclusion."""
+    """Return the answer that a text boxes or ends with. Return all of any other text, and of one with code."""
     if "```" in text:
         return text
     ending, stated = last_line(text), marked_answer(text)
@@ -78,7 +78,7 @@ def _in_box(text: str) -> str:
 
 
 def parts_of(answer: Any) -> Any:
-    """`answer` as JSON data, but only at its top: a set within it stays a set."""
+    """Convert only the top level of `answer` to JSON data, so that a set within it stays a set."""
     if isinstance(answer, BaseModel) and not isinstance(answer, dspy.Type):
         return dict(answer)
     if isinstance(answer, dict):

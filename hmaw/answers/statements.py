@@ -29,7 +29,7 @@ _LINE = re.compile(
 
 
 def boxed(reply: str) -> str | None:
-    r"""What the last \boxed{…} holds."""
+    r"""Return the content of the last \boxed{…}."""
     span = _last_box(reply)
     return reply[slice(*span)] if span else None
 
@@ -41,7 +41,7 @@ def offers_boxes(reply: str) -> bool:
 
 
 def statements(reply: str) -> list[str]:
-    r"""The last \boxed{…}, and the lines after the last few marks, such as "Answer:" or "####".
+    r"""Find the stated answers: the last \boxed{…}, and the text after the last few marks such as "Answer:".
 
     The one that begins later comes first, so a box within a marked line is read before that line.
     """
@@ -51,7 +51,7 @@ def statements(reply: str) -> list[str]:
 
 
 def marked_answer(reply: str) -> str | None:
-    """The answer that a reply states last, if it states any."""
+    """Return the last answer that a reply states, if it states any."""
     return next(iter(statements(reply)), None)
 
 

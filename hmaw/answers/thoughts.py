@@ -21,7 +21,7 @@ _OPEN_JSON_STRING = re.compile(r'\A(?:```\w*)?\s*[\[{](?:[^"]|"(?:[^"\\]|\\.)*+"
 
 
 def without_thoughts(reply: str) -> str:
-    """What follows the thoughts. Nothing, if they never end."""
+    """Return the text after the thoughts. It is empty if they never end."""
     if blocks := _LEADING_BLOCKS.match(reply):
         return reply[blocks.end() :].strip()
     # Some chat templates write the opening tag themselves, and then the reply holds only the closing one.

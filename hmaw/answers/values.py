@@ -30,7 +30,7 @@ def read_value(text: str, field: FieldInfo) -> Any:
 
 
 def as_type(value: Any, kind: Any) -> Any:
-    """`value`, which is text or JSON data, as a `kind`. Raises ValueError where it is not plainly one."""
+    """Convert text or JSON data to the type `kind`. Raise ValueError unless it clearly is one."""
     try:
         return _reader(kind).adapter.validate_python(_respelled(value, kind))
     except ValidationError as error:
@@ -55,7 +55,7 @@ def _is_choice(kind: Any) -> bool:
 
 
 def _respelled(value: Any, kind: Any) -> Any:
-    """`value` with each of its parts spelled as Pydantic wants it for `kind`."""
+    """Rewrite `value` and its parts in the form that Pydantic accepts for `kind`."""
     origin, arguments = get_origin(kind) or kind, get_args(kind)
     if origin is Annotated:
         return _respelled(value, arguments[0])
@@ -93,7 +93,7 @@ def _with_parts_respelled(value: Any, origin: Any, arguments: tuple[Any, ...]) -
 
 
 def _decoded(text: str, origin: Any) -> Any:
-    """The JSON that `text` is, or the one list or object that it presents. Other text is left for Pydantic to judge."""
+    """Parse `text` as JSON, or find the one list or object in it. Leave other text for Pydantic to judge."""
     with suppress(ValueError):
         return json_value(text)
     is_object = origin is dict or (isinstance(origin, type) and issubclass(origin, BaseModel))
@@ -115,7 +115,7 @@ def _of_union(value: Any, kinds: tuple[Any, ...]) -> Any:
 
 @dataclasses.dataclass(frozen=True)
 class _Reader:
-    """What is worked out once for a type. It is known by its identity: to hash a `Literal` reads all its choices."""
+    """The cached facts about a type. It is hashed by identity, since hashing a `Literal` reads all its choices."""
 
     identity: int
     kind: Any = dataclasses.field(compare=False)
@@ -129,7 +129,7 @@ class _Reader:
         return any(part is None or part is type(None) for part in get_args(self.kind))
 
     def choice(self, value: Any) -> Any:
-        """The value of a `Literal` or of an enum that `value` stands for."""
+        """Find the value of a `Literal` or an enum that `value` stands for."""
         if isinstance(value, Hashable) and (type(value), value) in self._exact:
             return self._exact[type(value), value]
         text = unfenced(value) if isinstance(value, str) else to_text(value)
@@ -190,7 +190,7 @@ def _remembered(reader: _Reader) -> _Reader:
 
 
 def _words(text: str) -> str:
-    """`text` with a space for each joint beside a letter. A hyphen beside a digit alone may be a sign or a range."""
+    """Replace the underscores and hyphens that join words by spaces. A hyphen after a digit may mean a range."""
     return re.sub(r"(?<=\w)_(?=\w)|(?<=[^\W\d])-(?=\w)", " ", normalise(text))
 
 

@@ -44,7 +44,7 @@ class Tally:
         return len(self.options) == 1 and not self.abstentions
 
     def votes_to_settle(self, weights: Sequence[float]) -> int:
-        """The fewest of the voters to come, who have these weights, that might put the winner beyond doubt."""
+        """Count the fewest further votes that could settle the winner, given the remaining voters' weights."""
         first, second = [*(option.votes for option in self.options), 0, 0][:2]
         leads = (first + sum(weights[:count]) - second - sum(weights[count:]) for count in range(len(weights)))
         return next((count for count, lead in enumerate(leads) if lead > 1e-6), len(weights))

@@ -50,7 +50,7 @@ class Conversation(list[Message]):
         return conversation
 
     def openings(self, lengths: Iterable[int]) -> Iterator[Self]:
-        """Yield its first messages, for each of the `lengths`. They are shared and not copied, and so is one `memo`."""
+        """Yield a prefix of the conversation for each of `lengths`. All share their messages and one `memo`."""
         memo: list[str] = []
         for length in lengths:
             opening = type(self)(self[:length])
@@ -68,7 +68,7 @@ class Conversation(list[Message]):
         return _read(_with_distinct_ids(filter(None, said)), self.tools)
 
     def as_text(self, attachments: dict[str, dspy.Type]) -> str:
-        """For a judge or a reflector to read. Its images are named in the text, and added to `attachments`."""
+        """Write it out for a judge or a reflector. Each image is named in the text, and added to `attachments`."""
         lines = []
         for message in self:
             texts = [reply_text(message)]
@@ -88,19 +88,19 @@ class Conversation(list[Message]):
 
 
 def conversation_input(signature: Signature) -> str | None:
-    """The name of the input that is a `Conversation`, if one is."""
+    """Return the name of the input that is a `Conversation`, if there is one."""
     return next((name for name, field in signature.input_fields.items() if field.annotation is Conversation), None)
 
 
 def _without_extras(message: Message) -> Message:
-    """A message without what a log may add to it. The result of a call that was written as text is the user's."""
+    """Drop the keys that a log added. A tool's result that answers no call id becomes a user's message."""
     if message["role"] == "tool" and "tool_call_id" not in message:
         return {"role": "user", "content": message["content"]}
     return {key: message[key] for key in _SENT if key in message}
 
 
 def _without_empty_text(message: Message) -> Message | None:
-    """None for a reply that says nothing and calls nothing."""
+    """Drop empty text from a message. Return None for a reply with no text and no tool call."""
     content = message["content"]
     if isinstance(content, list):
         content = [part for part in content if part.get("text", NOTHING).strip()]
@@ -134,7 +134,7 @@ def _with_distinct_ids(messages: Iterable[Message]) -> list[Message]:
 
 
 def reply_text(message: Mapping[str, Any]) -> str:
-    """A message's text, then a line for each tool that it calls."""
+    """Write a message's text, and then a line for each tool that it calls."""
     text = read_message({"role": message["role"], "content": message.get("content")}).text
     return with_calls(text, calls_in(message))
 

@@ -59,7 +59,7 @@ def tools_in(definitions: Any) -> list[Message]:
 
 
 def image_url(part: Mapping[str, Any]) -> str:
-    """The address of a message's image. Only the model's provider fetches it, and it cannot name a file."""
+    """Return an image's web address or data URL. Refuse any other, such as a file's. hmaw fetches none."""
     image = _first(part, "image_url", "image", "inline_data", "inlineData") or part
     if isinstance(image, Mapping):
         source = image["source"] if isinstance(image.get("source"), Mapping) else image
@@ -143,7 +143,7 @@ class _Chat:
 
 
 def _items_in(value: Any) -> list[Message]:
-    """The conversation's items, unwrapped. One that is no message has only the key `item`."""
+    """List the conversation's items as dictionaries. Anything that is no message goes under the key `item`."""
     if isinstance(value, Mapping):
         value = value["messages"] if isinstance(value.get("messages"), list) else [value]
     return [item for given in (value if isinstance(value, list | tuple) else [value]) for item in _unwrapped(given)]
@@ -181,7 +181,7 @@ def _why_unknown(item: Message) -> str:
 
 
 def _sorted_parts(given: list[Any]) -> tuple[list[Message], list[Any], list[Any]]:
-    """What a message's parts say, the tools that they call, and the tools' results."""
+    """Sort a message's parts into content, tool calls and tool results."""
     said, calls, results = list[Message](), list[Any](), list[Any]()
     for part in given:
         kind = _kind_of(part)
@@ -206,7 +206,7 @@ def _sorted_parts(given: list[Any]) -> tuple[list[Message], list[Any], list[Any]
 
 
 def _kind_of(part: Any) -> str | None:
-    """A part's `type`, or else the key that holds it, as Gemini and Bedrock write them."""
+    """Return a part's `type`, or else the key that holds its content, as in Gemini's and Bedrock's forms."""
     if not isinstance(part, Mapping):
         return None
     keys = {_plain(key) for key, value in part.items() if value is not None}

@@ -19,7 +19,7 @@ class Line(NamedTuple):
 
 
 def read_message(message: Any, *, text_only: bool = False) -> Line:
-    """Parts that are not text, and tool calls, are mentioned in brackets, or with `text_only` are refused."""
+    """Read a message as text. Other parts and tool calls are noted in brackets, or refused with `text_only`."""
     message = message.model_dump() if hasattr(message, "model_dump") else message
     if not (isinstance(message, Mapping) and isinstance(message.get("role"), str)):
         raise InputError(f"A message is an object with a role and content; got {to_text(message)[:60]!r}.")
@@ -34,7 +34,7 @@ def read_message(message: Any, *, text_only: bool = False) -> Line:
 
 
 def is_conversation(value: Any) -> bool:
-    """Whether `value` is a list of chat messages."""
+    """Whether `value` is a list of messages in OpenAI's form. `formats.is_chat` accepts every form."""
     return (
         isinstance(value, list)
         and bool(value)
@@ -43,7 +43,7 @@ def is_conversation(value: Any) -> bool:
 
 
 def as_text(lines: Iterable[Line]) -> str:
-    """Each speaker's words are indented, so that none can pass for another speaker."""
+    """Write out a conversation. Each speaker's words are indented, so that none can pose as another speaker."""
     return "\n".join(f"{' '.join(line.role.split())}:\n{textwrap.indent(line.text, '  ')}" for line in lines)
 
 

@@ -14,7 +14,7 @@ MEDIA = (dspy.Image, dspy.Audio, dspy.File)
 
 
 class TextWithMedia(dspy.Type):
-    """Stands for an input that is text, and shows the model the `attachments` that the text names."""
+    """A text input that also shows the model the `attachments` that it names."""
 
     text: str
     attachments: dict[str, Any]
@@ -27,7 +27,7 @@ class TextWithMedia(dspy.Type):
 
 
 def without_media(value: Any, attachments: dict[str, dspy.Type]) -> Any:
-    """`value` with a name in place of each image, sound or file. Those are added to `attachments`.
+    """Replace each image, sound or file in `value` by a name, and add it to `attachments` under that name.
 
     A `Conversation` becomes its text.
     """

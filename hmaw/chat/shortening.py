@@ -11,7 +11,7 @@ NOTE = "[shortened to fit the context]"
 
 
 def shorter_lengths(lengths: Sequence[int]) -> list[int]:
-    """The lengths to try next. They are the same once none can be shorter."""
+    """Return the lengths to try next, cutting the first ones first. They stay the same if none can be cut."""
     excess, shorter = max(SHORTEST, int(sum(lengths) * SHARE_CUT)), []
     for length in lengths:
         cut = min(excess, max(0, length - SHORTEST))
@@ -25,7 +25,7 @@ def shortened(text: str, length: int) -> str:
 
 
 def shorter_briefing(briefing: str) -> str:
-    """`briefing` with less of its teammates' words, which are indented under their names. Instructions stay whole."""
+    """Shorten the teammates' words in `briefing`, which are indented under their names. Keep the rest whole."""
     blocks = re.split(r"(?<=\n\n)(?=\S)", briefing)
     quotes = {place: found for place, block in enumerate(blocks) if (found := re.match(r"[^\n]+:\n  ", block))}
     words = [blocks[place][quote.end() :].rstrip().removesuffix(f" {NOTE}") for place, quote in quotes.items()]

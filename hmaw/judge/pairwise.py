@@ -71,5 +71,5 @@ class Judge(Team):
 
 
 def _lean(ruling: Ruling) -> float:
-    """From 1, wholly for the answer shown first, to -1."""
+    """Measure a ruling from 1, wholly for the answer shown first, to -1, wholly for the second."""
     return ruling.weights.get("first", 0.0) - ruling.weights.get("second", 0.0)

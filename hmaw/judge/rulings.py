@@ -27,14 +27,14 @@ class Ruling(NamedTuple):
 
 
 def referee(signature: Signature, *, logprobs: bool, **options: Any) -> Agent:
-    """The agent behind a judge. With `logprobs` it gives no reason first, which would leave nothing in doubt."""
+    """Make a judge's agent. With `logprobs` it writes no reason, since a reason would make its choice certain."""
     if logprobs:
         signature, options = signature.delete("reason"), {"logprobs": True, "top_logprobs": ALTERNATIVES} | options
     return Agent(signature, name="judge", **options)
 
 
 def rule(agent: Agent, **inputs: Any) -> Ruling | None:
-    """The choice in `agent`'s last output. None if its reply cannot be read, or the inputs do not fit."""
+    """Ask `agent` for the choice in its last output. Return None if the reply is unreadable or the prompt too long."""
     name, field = list(agent.signature.output_fields.items())[-1]
     choices = choices_of(field)
     try:
@@ -54,7 +54,7 @@ def rule(agent: Agent, **inputs: Any) -> Ruling | None:
 
 
 def _probabilities(tokens: Sequence[Any], choice: Any, choices: Sequence[Any]) -> dict[Any, float]:
-    """Among `choices`, at the token where `choice` was written."""
+    """Read the probability of each of `choices`, at the token where `choice` was written."""
 
     def spells(token: Any, value: Any) -> bool:
         return token.token.strip(' \n":') == str(value)

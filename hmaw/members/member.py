@@ -60,7 +60,7 @@ class Member(Keyless, dspy.Module):
             return await in_thread(partial(type(self).forward, self, *values, **inputs))
 
     def reset_copy(self) -> Self:
-        """A copy without demonstrations, from which DSPy's few-shot optimisers start."""
+        """Return a copy without demonstrations, from which DSPy's few-shot optimisers start."""
         student = super().reset_copy()
         student.frozen = False  # `dspy.BootstrapFewShot` freezes its result, and refuses a frozen student.
         for predictor in student.predictors():
@@ -137,7 +137,7 @@ class Member(Keyless, dspy.Module):
 
 
 def _own_models_in(state: dict[str, Any], paths: Iterable[str]) -> dict[str, dspy.BaseLM]:
-    """The models that `hmaw.lm` made, by the paths of the predictors that a saved state gives them to."""
+    """Rebuild the models in a saved state that `hmaw.lm` made, by the paths of their predictors."""
     models = {path: from_state(state[path]["lm"]) for path in paths if state[path].get("lm")}
     return {path: model for path, model in models.items() if model is not None}
 
@@ -152,7 +152,7 @@ def named_members(program: dspy.Module) -> list[tuple[str, Member]]:
 
 
 def members_of(program: dspy.Module) -> dict[str, Member]:
-    """The agents and teams that stand directly in `program`, by name."""
+    """Return the agents and teams that are directly in `program`, by name."""
     return {name: member for name, member in named_members(program) if "." not in name}
 
 
@@ -178,7 +178,7 @@ def name_in(run: Recording, agent: Member) -> str:
 
 
 def _names_in(program: dspy.Module) -> dict[Hashable, str]:
-    """Each member's full name, by its identity, and by its lineage for the copies that `dspy.BestOfN` runs."""
+    """Map each member's identity to its full name. Map its lineage too, for the copies that `dspy.BestOfN` runs."""
     names: dict[Hashable, str] = {}
     for name, member in named_members(program):
         names[id(member)] = name

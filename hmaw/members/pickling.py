@@ -20,7 +20,7 @@ class Keyless:
         return _reduced(self)
 
     def __copy__(self) -> Any:
-        """Without this, a copy would be made as a pickle is, and lose its keys."""
+        """Copy it with its keys. The default would use `__reduce_ex__`, which drops them."""
         clone = object.__new__(type(self))
         clone.__setstate__(self.__getstate__())  # type: ignore[attr-defined]
         return clone
@@ -28,7 +28,7 @@ class Keyless:
 
 @cache
 def guard_holders() -> None:
-    """Have `save_program=True` treat as a team any module that holds one, or that an optimiser of hmaw's returned.
+    """Make `save_program=True` drop the keys of any module that holds a team, or that hmaw optimised.
 
     DSPy gives the parts of a module no say in how it is saved, so its `save` is wrapped. Others pass through unchanged.
     """
@@ -49,7 +49,7 @@ def _has_report(holder: Any) -> bool:
 
 
 class _Part:
-    """Stands in a pickle for one of DSPy's own objects. It has one at a time, so that what was shared stays shared."""
+    """A proxy that pickles one of DSPy's objects without keys. Each object has one, so shared ones stay shared."""
 
     live: ClassVar["WeakValueDictionary[int, _Part]"] = WeakValueDictionary()
 

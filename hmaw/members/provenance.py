@@ -64,7 +64,7 @@ class JudgeCheck:
 
 
 class Addition(NamedTuple):
-    """One stretch that optimisers changed in an agent's component, such as its instructions.
+    """One run of items that optimisers changed in a component of an agent, such as lines of its instructions.
 
     Attributes:
         start: The place of its first line, demonstration or other item.
@@ -138,7 +138,7 @@ def text_hash(text: str) -> str:
 
 
 def provenance_of(*programs: dspy.Module) -> Provenance:
-    """The rows and lines behind these programs and every team within them. All else is the first one's."""
+    """Return the first program's provenance, with the rows and lessons of all the programs and their parts."""
     own = _own(programs[0])
     records = [_own(part) for program in programs for _, part in program.named_sub_modules()]
     nested = []

@@ -44,7 +44,7 @@ def walk(program: dspy.Module, *, skip_frozen: bool = False) -> Iterator[Place]:
 
 
 def modules_in(holder: dspy.Module) -> Iterator[tuple[str, dspy.Module]]:
-    """The modules that `holder` declares, in attributes or in containers of any depth, each with DSPy's path to it."""
+    """Yield the path and module of each direct child of `holder`, in attributes or containers of any depth."""
     if isinstance(holder, dspy.Predict):
         return
     for name, value in holder.__getstate__().items():

@@ -42,7 +42,7 @@ def private_labels(rows: Sequence[dspy.Example], name: str) -> set[str]:
 
 
 def _told_to_many(reader: StandIns, rows: Sequence[dspy.Example], outputs: Sequence[str]) -> list[str]:
-    """Find the e-mail addresses and telephone numbers that labels give to many customers, and that few rows bring.
+    """Find the addresses and telephone numbers that labels give to many customers, and that few inputs hold.
 
     A customer is known by the row's group, else by the identifiers in its other fields. Any other row is one apart.
     """

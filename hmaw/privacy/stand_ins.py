@@ -84,7 +84,7 @@ class StandIns:
         return key in self._kinds and key not in self._kept and key not in self._made
 
     def _replace_in(self, text: str, field: str, endings: Mapping[str, str]) -> str:
-        """`endings` are the last four digits of the cards in the same record, which an answer may quote."""
+        """Replace the identifiers in `text`. `endings` maps the last four digits of its record's cards to keys."""
         if text in endings:
             return self._stand_in(endings[text], endings[text])[-4:]
         spans = [span for span in self._find(text, field) if span.key in self._kinds]
@@ -143,7 +143,7 @@ def _made_up(kind: str, written: str, key: str, serial: int) -> str:
 
 
 def _without_overlaps(spans: Iterable[Span]) -> list[Span]:
-    """Of two that overlap, keep the earlier in `spans`. Return them in the order of the text."""
+    """Keep the earlier in `spans` of any two that overlap, and sort them by position."""
     taken: set[int] = set()
     chosen = []
     for span in spans:

@@ -19,7 +19,7 @@ from hmaw.transcript import Transcript, Turn, describe_failure
 
 
 def agents_of(program: dspy.Module) -> dict[str, Agent]:
-    """Its agents by name, and for each other predictor an agent that reads and writes that predictor's prompt."""
+    """Return a program's agents by name. Each plain predictor is included, wrapped as an agent."""
     agents = agents_within(program)
     owned = {id(agent.predict) for agent in agents.values()}
     for path, predictor in _named_predictors(program):
@@ -29,19 +29,19 @@ def agents_of(program: dspy.Module) -> dict[str, Agent]:
 
 
 def agents_within(program: dspy.Module) -> dict[str, Agent]:
-    """Its `Agent`s alone, by name."""
+    """Return only the real `Agent`s in a program, by name."""
     if isinstance(program, Agent):
         return {program.name: program}
     return {name: member for name, member in named_members(program) if isinstance(member, Agent)}
 
 
 def tunable_predictors(program: dspy.Module) -> list[dspy.Predict]:
-    """Every predictor that an optimiser may change: those in nested containers too, and none in a frozen module."""
+    """List every predictor that an optimiser may change: at any depth, but not in a frozen module."""
     return [predictor for _, predictor in _named_predictors(program)]
 
 
 def _named_predictors(program: dspy.Module) -> list[tuple[str, dspy.Predict]]:
-    """DSPy's `named_predictors`, followed by those that it overlooks in nested containers."""
+    """List DSPy's `named_predictors`, and then those that it misses in nested containers."""
     found = {id(predictor): (path, predictor) for path, predictor in program.named_predictors()}
     for path, module, _ in walk(program, skip_frozen=True):
         if isinstance(module, dspy.Predict):
@@ -55,7 +55,7 @@ def modules_by_path(program: dspy.Module) -> dict[str, dspy.Module]:
 
 
 def plain_predictors(program: dspy.Module) -> dict[str, dspy.Predict]:
-    """Every predictor that is no agent's, frozen or not, by its path."""
+    """Return every predictor that belongs to no agent, frozen or not, by its path."""
     modules = modules_by_path(program)
     owned = {id(module.predict) for module in modules.values() if isinstance(module, Agent)}
     return {
@@ -70,7 +70,7 @@ def has_plain_predictors(program: dspy.Module) -> bool:
 
 
 def calls_per_query(program: dspy.Module) -> int:
-    """What a team says of itself. Any other predictor is taken to be called once."""
+    """Count a program's calls for one query: those that its teams declare, and one for each plain predictor."""
     stated = getattr(program, "calls_per_query", None)
     if getattr(program, "counts_predictors", False):
         return program.calls_per_query
@@ -85,7 +85,7 @@ def tracing(trace: list[Any]) -> AbstractContextManager[None]:
 
 
 class _InputSnapshots(BaseCallback):
-    """DSPy traces the inputs themselves, and a loop such as `dspy.ReAct`'s goes on adding to them."""
+    """Copies each traced call's inputs, because a loop such as `dspy.ReAct`'s changes them afterwards."""
 
     def on_module_end(self, call_id: str, outputs: Any, exception: BaseException | None = None) -> None:
         for _, inputs, traced in reversed(dspy.settings.trace or []):
@@ -105,7 +105,7 @@ def _snapshot(value: Any) -> Any:
 
 
 def transcript_of(program: dspy.Module, trace: Sequence[Any], failure: Exception | None) -> Transcript:
-    """The turns in DSPy's `trace` of a run. One that was given an earlier one's output is taken to have read it."""
+    """Make a transcript from DSPy's `trace`. A turn reads any earlier turn whose output is in its inputs."""
     agents, rounds = agents_of(program), Counter[str]()
     names = {id(agent.predict): name for name, agent in reversed(agents.items())}
     turns: list[Turn] = []
@@ -126,7 +126,7 @@ def transcript_of(program: dspy.Module, trace: Sequence[Any], failure: Exception
 
 
 def _original_of(copy: dspy.Predict, agents: dict[str, Agent], rounds: Counter[str]) -> str | None:
-    """The agent whose predictor this is a copy of. `dspy.BestOfN` and `dspy.Refine` run only copies."""
+    """Find the agent whose predictor this is a copy of. `dspy.BestOfN` and `dspy.Refine` run only copies."""
     related = [name for name, agent in agents.items() if lineage_of(agent.predict) == lineage_of(copy)]
     # A program's own predictors may be copies of one another.
     alike = [name for name in related if agents[name].predict.signature is copy.signature]
@@ -138,7 +138,7 @@ def _is_in(given: str, value: Any) -> bool:
 
 
 class _View(Agent):
-    """A plain predictor, as an agent. It is never called."""
+    """A plain predictor wrapped as an agent, to read and set its prompt. It is never called."""
 
     @property
     def model(self) -> dspy.BaseLM | None:

@@ -85,7 +85,7 @@ class Program(Team):
         return prediction
 
     def _briefed(self, briefing: str) -> dspy.Module:
-        """The program, or a copy whose plain predictors have the briefing after their instructions."""
+        """Return the program, or with a briefing, a copy whose plain predictors' instructions end with it."""
         if not briefing:
             return self.program
         program = copy_sharing(self.program)
@@ -116,7 +116,7 @@ class _MeteredTrace(list[Any]):
         self._marks.append((time.time(), self._meter.usage))
 
     def turns_of(self, program: dspy.Module) -> Iterator[Turn]:
-        """Those of its plain predictors. An agent records its own."""
+        """Yield the turns of the program's plain predictors. Its agents record their own."""
         plain = plain_predictors(program)
         turns = transcript_of(program, self, None)
         for turn, (started, before), (ended, after) in zip(turns, self._marks, self._marks[1:], strict=False):
@@ -125,24 +125,24 @@ class _MeteredTrace(list[Any]):
 
 
 def as_team(program: dspy.Module) -> Team:
-    """A team as it is, and any other DSPy module as a `Program`."""
+    """Wrap a plain DSPy module in a `Program`, and return a team as it is."""
     if isinstance(program, Agent) or not isinstance(program, dspy.Module):
         raise InputError(f"This takes a team or another DSPy program; got {type(program).__name__}.")
     return program if isinstance(program, Team) else Program(program)
 
 
 def unwrapped(team: Team) -> dspy.Module:
-    """The plain program within a `Program`, and any other team as it is."""
+    """Return the plain program inside a `Program`, and any other team as it is."""
     return team.program if isinstance(team, Program) else team
 
 
 def copy_sharing(program: dspy.Module) -> dspy.Module:
-    """A copy of a program's modules and containers, which shares all else: its models, retrievers and connections."""
+    """Copy a program's modules and containers. Share all else, such as models, retrievers and connections."""
     return copy.deepcopy(program, shared_by_copies(program))
 
 
 def shared_by_copies(program: dspy.Module) -> dict[int, Any]:
-    """A memo for `copy.deepcopy`, of all that its modules hold but modules and containers."""
+    """Make a memo for `copy.deepcopy` that shares everything in `program` but modules and containers."""
     shared = {}
     for module in modules_by_path(program).values():
         for value in vars(module).values():
@@ -164,7 +164,7 @@ def needs_no_arguments(source: Any) -> bool:
 
 
 def signature_of(program: dspy.Module) -> Signature:
-    """The `signature` that a program states. Else the parameters of its `forward`, and the fields that it returns."""
+    """Return a program's `signature`, or infer one from the parameters and return statements of its `forward`."""
     if isinstance(program, dspy.ChainOfThought):
         return program.predict.signature.delete("reasoning")
     if stated := getattr(program, "signature", None):
@@ -201,7 +201,7 @@ def _input_for(parameter: inspect.Parameter, known: dict[str, Any]) -> tuple[Any
 
 
 def _returned_by(forward: Any) -> list[str]:
-    """The fields that every `return dspy.Prediction(...)` in its source has."""
+    """Find the fields that every `return dspy.Prediction(...)` in the source of `forward` has."""
     try:
         tree = ast.parse(textwrap.dedent(inspect.getsource(forward)))
     except (OSError, SyntaxError, TypeError):

@@ -13,7 +13,7 @@ from hmaw.tools.loop import CUT_OFF
 
 
 def plain_tools(program: dspy.Module) -> list[dspy.Tool]:
-    """Its tools that are no agent's, without DSPy's own, such as the one by which `dspy.ReAct` answers."""
+    """List a program's tools that belong to no agent. Skip DSPy's own, such as `dspy.ReAct`'s `submit`."""
     owned = {id(agent.tools) for agent in agents_within(program).values()}
     found: dict[int, dspy.Tool] = {}
     for _, module in program.named_sub_modules():
@@ -25,7 +25,7 @@ def plain_tools(program: dspy.Module) -> list[dspy.Tool]:
 
 
 def with_guarded_tools(program: dspy.Module) -> dspy.Module:
-    """`program`, or a copy of it whose plain tools are guarded as an agent's are."""
+    """Return a copy of `program` whose plain tools are guarded as an agent's are, if it has any."""
     tools = plain_tools(program)
     if not tools:
         return program

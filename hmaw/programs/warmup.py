@@ -23,7 +23,7 @@ def warm_up(*programs: dspy.Module, announce: bool) -> None:
 
 
 def models_of(*programs: dspy.Module) -> list[dspy.BaseLM]:
-    """The model of each agent and plain predictor whose requests hmaw sends."""
+    """List the model of each agent and plain predictor whose requests hmaw sends."""
     used = []
     for program in programs:
         default = dspy.settings.lm or getattr(program, "default_model", None)

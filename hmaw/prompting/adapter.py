@@ -118,7 +118,7 @@ class PlainAdapter(dspy.JSONAdapter):
         return self._contract or len(signature.output_fields) > 1
 
     def _with_object(self, signature: Signature, demo: Mapping[str, Any]) -> Mapping[str, Any]:
-        """A demonstration whose structured message, if it stands beside other outputs, is an object among them."""
+        """Parse a demonstration's structured message, so that it is shown as an object among the other outputs."""
         if self._schema and self._message and self._message in demo and not is_plain(signature):
             with suppress(TypeError, ValueError):
                 return dict(demo.items()) | {self._message: json.loads(demo[self._message])}
@@ -134,7 +134,7 @@ def unreadable(signature: Signature, reply: str, reason: str) -> dspy.AdapterPar
 
 @lru_cache(maxsize=1024)
 def _schema_of(signature: Signature) -> dict[str, Any] | None:
-    """The outputs' strict JSON schema, if they can have one. DSPy would make it again for every call."""
+    """Make the outputs' strict JSON schema, if they can have one. DSPy would make it again for every call."""
     try:
         return strict_output_model(signature).model_json_schema()
     except (PydanticUserError, ValueError):
@@ -142,7 +142,7 @@ def _schema_of(signature: Signature) -> dict[str, Any] | None:
 
 
 def settings_for(predictor: dspy.Predict, signature: Signature, plain: PlainAdapter) -> dict[str, Any]:
-    """The DSPy settings under which to call `predictor`. An adapter that the user configured is left in charge."""
+    """Return the DSPy settings under which to call `predictor`. An adapter that the user configured stays."""
     if dspy.settings.adapter is not None or any(_needs_dspy(field) for field in signature.fields.values()):
         if plain.is_template:
             raise InputError("template=True needs hmaw's adapter: configure no other, and take no dspy.History.")
@@ -177,7 +177,7 @@ def _contract(signature: Signature) -> Iterator[str]:
 
 
 def reply_for(signature: Signature, demo: Mapping[str, Any]) -> str:
-    """A demonstration's outputs as the model should have written them."""
+    """Write a demonstration's outputs as the model should have written them."""
     # DSPy shows a chain of thought's `reasoning` to the model under another name.
     sources = {
         name: extras_of(field).get("__dspy_reasoning_field", name) for name, field in signature.output_fields.items()

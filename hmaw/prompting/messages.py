@@ -26,7 +26,7 @@ def heading(name: str) -> str:
 
 
 def with_placeholders_filled(template: str, fields: Fields, values: Mapping[str, Any]) -> tuple[str, Fields]:
-    """The instructions, and the inputs left for the request. That needs one, so the last may be in both."""
+    """Fill the template, and return it with the inputs left for the request, which always keeps at least one."""
     placed = [
         name for name in placeholders_in(template) if name in fields and fields[name].annotation is not Conversation
     ]
@@ -38,7 +38,7 @@ def with_placeholders_filled(template: str, fields: Fields, values: Mapping[str,
 
 
 def _from_conversation(name: str, fields: Fields, values: Mapping[str, Any]) -> tuple[str, list[lm15.Message]]:
-    """A `Conversation` as it is. Any other inputs follow, as the user's."""
+    """Send a `Conversation` as its own messages, and any other inputs after it as the user's."""
     conversation = Conversation.of(values[name])
     messages = list(conversation.request.messages)
     others = {key: field for key, field in fields.items() if key != name and values.get(key) is not None}
@@ -51,7 +51,7 @@ def _from_conversation(name: str, fields: Fields, values: Mapping[str, Any]) -> 
 
 
 def messages_for(fields: Fields, values: Mapping[str, Any], said: str | None = None) -> tuple[str, list[lm15.Message]]:
-    """The system text and the turns of a request. A text input that is a conversation is sent as its own turns.
+    """Return a request's system text and messages. A text input that holds a chat is sent as messages.
 
     A demonstration cannot change the system text that was `said` already. If its own differs, that opens its turns.
     """
@@ -69,7 +69,7 @@ def messages_for(fields: Fields, values: Mapping[str, Any], said: str | None = N
 
 
 def _request(fields: Fields, values: Mapping[str, Any]) -> lm15.Message:
-    """A lone input as it is; several under headings. Only typed values, such as images, may become other parts."""
+    """Make the user's message: a lone input as it is, or several under headings. Text never becomes an image."""
     parts: list[Any] = []
     for name, field in fields.items():
         if (value := values.get(name)) is None:
@@ -82,7 +82,7 @@ def _request(fields: Fields, values: Mapping[str, Any]) -> lm15.Message:
 
 
 def _text_of(name: str, field: FieldInfo, value: Any) -> str:
-    """An input as text. The objects in a list are JSON, and a value that has no text is refused."""
+    """Write an input as text, with a list's objects as JSON. Refuse a value that has no text."""
     if kind := _textless_type(value):
         raise InputError(f"The input {name} holds a value of the type {kind.__name__}, which has no text to send.")
     if isinstance(value, list) and field.annotation is str and not _holds_media(value):
@@ -91,7 +91,7 @@ def _text_of(name: str, field: FieldInfo, value: Any) -> str:
 
 
 def _textless_type(value: Any) -> type | None:
-    """The type of a part of `value` that would be written as "<… at 0x…>", if it has one."""
+    """Find the type of any part of `value` that would be written as "<… at 0x…>"."""
     if isinstance(value, str | int | float | pydantic.BaseModel):
         return None
     if isinstance(value, list | tuple | Mapping):
@@ -113,7 +113,7 @@ def _holds_media(value: Any) -> bool:
 
 @dataclass
 class _Block:
-    """All that one side says before the other speaks. Some servers insist that the two alternate."""
+    """All that one side says before the other speaks. Some servers insist that the two sides alternate."""
 
     is_reply: bool
     text: str = ""

@@ -49,7 +49,7 @@ class Notes(Sequence[str]):
         self._notes = ()
 
     def appended_to(self, prompt: str) -> str:
-        """`prompt`, with the notes listed after it, or after those that it already ends with."""
+        """Return `prompt` with these notes listed at its end, after any that it already has."""
         listed = "".join(f"\n- {note}" for note in self)
         heading = "" if re.search(rf"^{HEADING}(\n- .*)+\Z", prompt.rstrip(), re.MULTILINE) else f"\n\n{HEADING}"
         return f"{prompt.rstrip()}{heading}{listed}".lstrip() if listed else prompt

@@ -73,7 +73,7 @@ class Pool(dict[str, Any]):
         return pool.showing(count, shortlist)
 
     def showing(self, count: int, shortlist: int | None = None) -> "Pool":
-        """The same examples, with other settings."""
+        """Return a pool of the same examples with other settings."""
         check_count("count", count, most=MOST_SHOWN)
         if shortlist is not None:
             check_count("shortlist", shortlist, count, MOST_SHOWN)
@@ -82,7 +82,7 @@ class Pool(dict[str, Any]):
         return pool
 
     def with_stand_ins(self, stand_ins: StandIns) -> "Pool":
-        """This pool, or where its examples hold identifiers, one that is made again without them."""
+        """Return this pool, or if its examples hold identifiers, a new one with stand-ins for them."""
         if all(stand_ins.replace(each) is each for each in self["examples"]):
             return self
         settings = {name: self.get(name) for name in ("count", "shortlist", "embedder", "sources")}
@@ -91,7 +91,7 @@ class Pool(dict[str, Any]):
 
     @property
     def digest(self) -> str:
-        """Two pools share it if they would show the same examples."""
+        """A hash that two pools share if they would show the same examples."""
         return f"{self._content} {self['count']} {self.get('shortlist')}"
 
     @cached_property
@@ -102,14 +102,14 @@ class Pool(dict[str, Any]):
         return Index(vectors.reshape(len(self["examples"]), -1))
 
     def nearest(self, query: Mapping[str, Any], count: int) -> list[dict[str, Any]]:
-        """The most similar first. While a row is being scored, it and its group are left out."""
+        """List the examples most like `query`, nearest first. Leave out the row that is being scored, and its group."""
         own = {place for source in SCORED_ROW.get()() for place in self._places.get(source, ())}
         (vector,) = embed([_text(query, self["inputs"])], self["embedder"])
         places = [place for place in self.index.nearest(vector, count + len(own)) if place not in own]
         return [self["examples"][place] for place in places[:count]]
 
     def for_turn(self, query: Mapping[str, Any], signature: Signature) -> tuple[list[dspy.Example], Signature]:
-        """The demonstrations for this query, and the signature with its choices cut to the short list."""
+        """Return the demonstrations for this query, and the signature with its choices cut to the short list."""
         count, shortlist = self["count"], self.get("shortlist")
         neighbours = self.nearest(query, shortlist * NEIGHBOURS_POLLED if shortlist else count)
         if shortlist:

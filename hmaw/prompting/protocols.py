@@ -62,7 +62,7 @@ class Protocol:
 
     @property
     def form(self) -> str:
-        """The form in words for a model. Nothing for prose."""
+        """The form, described for a model. It is empty for prose."""
         if self.name == "semi-structured":
             return "in these tags: " + " ".join(f"<{key}>{text}</{key}>" for key, (_, text) in self._parts.items())
         if self.name == "structured":
@@ -71,7 +71,7 @@ class Protocol:
         return ""
 
     def output(self) -> FieldInfo:
-        """An output field for a message in this form."""
+        """Make an output field for a message in this form."""
         return typed(str, dspy.OutputField(**({"desc": self.form} if self.form else {})))
 
     @cached_property
@@ -80,7 +80,7 @@ class Protocol:
         return self._model.model_json_schema() | {"additionalProperties": False} if self.name == "structured" else None
 
     def read(self, text: str) -> Message:
-        """`text` as a message. One that is malformed has no `parts`, and goes on as the text that it is."""
+        """Parse `text` as a message. A malformed one has no `parts`, and is passed on as plain text."""
         message = Message(text)
         message.protocol = self.name
         if self.name != "freeform":
@@ -116,7 +116,7 @@ class Protocol:
 
 
 def _field(name: str, given: Any) -> tuple[str, str]:
-    """A part's type by its name in `TYPES`, and its description."""
+    """Check a message field, and return the name of its type and its description."""
     kind, text = given if isinstance(given, list | tuple) and len(given) == 2 else (str, given)
     known = [label for label, allowed in TYPES.items() if kind in (label, allowed)]
     if not (known and isinstance(text, str)):

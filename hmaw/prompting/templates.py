@@ -25,12 +25,12 @@ def placeholders_in(template: str) -> list[str]:
 
 
 def filled(template: str, values: Mapping[str, str]) -> str:
-    """In one pass, so that no value is expanded again. Braces around any other name stay as they are."""
+    """Fill the placeholders in one pass, so that no value is expanded again. Unknown names stay as they are."""
     return _PLACEHOLDER.sub(lambda match: values.get(match[1] or match[2], match[0]), template)
 
 
 def values_behind(text: str, template: str) -> dict[str, str] | None:
-    """The values that fill `template` to make `text`, or None if it was not made from that template."""
+    """Recover the values that turned `template` into `text`. Return None if no values would."""
     text, template = text.strip(), template.strip()
     names = [match[1] or match[2] for match in _PLACEHOLDER.finditer(template)]
     first, *literals = _PLACEHOLDER.split(template)[::3]

@@ -65,23 +65,23 @@ _SYNONYMS = {"size": ("depth", "samples"), "rounds": ("max_hops", "revisions")}
 
 
 def kind_named(name: str) -> type[Team] | None:
-    """The built-in team of this name, in any case, with or without hyphens."""
+    """Find the built-in team of this name, ignoring case, hyphens and underscores."""
     return KINDS.get(name.lower().replace("-", "").replace("_", ""))
 
 
 def options_of(kind: type[Team]) -> list[str]:
-    """A built-in team's own options, its parent's included."""
+    """List a built-in team's own options, and those that it inherits."""
     parameters = [inspect.signature(each.__init__).parameters for each in kind.__mro__ if each in KINDS.values()]
     names = [name for each in parameters for name, given in each.items() if given.kind is given.KEYWORD_ONLY]
     return [*dict.fromkeys(names), *(VOTE_OPTIONS if issubclass(kind, VotingTeam) else ())]
 
 
 def option_for(name: str, kind: type[Team]) -> str | None:
-    """What a built-in team calls this option, if it has it."""
+    """Return a built-in team's name for this option, or None if it has no such option."""
     return next((option for option in (name, *_SYNONYMS.get(name, ())) if option in options_of(kind)), None)
 
 
 def sampling_for(kind: type[Team], lm: dspy.BaseLM | None) -> dict[str, float]:
-    """A temperature for a team that counts on like agents differing, where the model's own is 0."""
+    """Return a temperature if the team needs its replicas to differ and the model's own is 0."""
     is_greedy = lm is not None and lm.kwargs.get("temperature") == 0
     return {"temperature": SAMPLING} if is_greedy and issubclass(kind, VotingTeam | Council | Cascade) else {}

@@ -95,7 +95,7 @@ class Cascade(Team):
         return self._threshold
 
     def tuned(self, *, samples: int, threshold: float) -> "Cascade":
-        """A copy with these settings."""
+        """Return a copy with these settings."""
         copy = self.deepcopy()
         copy._set(samples, threshold)
         options = copy._recipe.options | {"samples": samples, "threshold": threshold}
@@ -109,7 +109,7 @@ class Cascade(Team):
         return only(ask(self.costly, query), self.signature.output_fields)
 
     def _sample(self, query: Mapping[str, Any]) -> tuple[Result | None, float]:
-        """The commonest cheap answer, if there is any, and its share of the samples."""
+        """Return the most common cheap answer, if there is any, and its share of the samples."""
         calls = [partial(attempt, self, partial(ask, self.cheap, query))] * self.samples
         warn_if_identical([self.cheap] * self.samples)
         answers = self.parallel(calls) if is_plain_agent(self.cheap) else [call() for call in calls]

@@ -106,7 +106,7 @@ class Centralized(Team):
     def _delegate(
         self, query: dict[str, Any], log: list[tuple[str, Result]], may_answer: bool
     ) -> tuple[list[Result], list[Member]]:
-        """What the manager writes, if it writes, and the workers that it names."""
+        """Ask the manager for tasks. Return its result, if it gave one, and the workers that it named."""
         if not is_plain_agent(self.manager):
             return [], []
         writes = None if may_answer else all_but(self.manager, self.signature.output_fields)
@@ -116,7 +116,7 @@ class Centralized(Team):
         return [tasks] if tasks.keys() else [], [worker for worker in self.workers if worker.name in named]
 
     def _without_answer(self, decision: Result) -> Result:
-        """Workers are not shown the manager's answer so far, which they would tend to repeat."""
+        """Hide the manager's answer so far from the workers, who would tend to repeat it."""
         return only(decision, all_but(self.manager, self.signature.output_fields))
 
     def _work(

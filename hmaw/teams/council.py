@@ -91,7 +91,7 @@ class Council(Team):
         return result
 
     def _rank(self, query: dict[str, Any], answers: dict[str, Result]) -> tuple[dict[str, float], list[Result]]:
-        """Each answer's mean rank, best first, and the rankings that gave it."""
+        """Collect the rankings. Return each answer's mean rank, best first, and the rankings themselves."""
         orders = {
             ranker.name: shuffled([name for name in answers if name != member.name], ranker.name, query)
             for member, ranker in zip(self.councillors, self.rankers, strict=False)

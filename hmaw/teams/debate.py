@@ -100,7 +100,7 @@ class Debate(Team):
         return ask(self.judge, query, successes(history), Extract.instructions, self.signature.output_fields)
 
     def _speak(self, side: str, cue: str, query: dict[str, Any], history: list[tuple[str, Result]]) -> Result:
-        """Whoever has nobody to answer yet is told of no opponent."""
+        """Ask a debater for its argument. It gets the `cue` only once its opponent has spoken."""
         peer_messages = [("You" if speaker == side else speaker, turn) for speaker, turn in history]
         opposed = any(speaker != side for speaker, _ in history)
         return attempt(

@@ -70,7 +70,7 @@ class Factory:
 
 
 def factory_for(source: Any) -> Factory | None:
-    """None for a team that is built already, and for a class that is no team's and names no signature."""
+    """Make a factory for a class or function. Return None for a built team, or a class that takes no signature."""
     if inspect.isclass(source) and not issubclass(source, Team):
         is_generic = issubclass(source, dspy.Module) and "signature" in [each.name for each in _parameters(source)[:1]]
         return Factory(source) if is_generic else None
@@ -80,7 +80,7 @@ def factory_for(source: Any) -> Factory | None:
 
 
 def _chain(source: Any) -> Iterator[Any]:
-    """Whatever may take its arguments, in turn: a function, or a class and the parents that have an `__init__`."""
+    """Yield each callable that may take the options: a function, or a class and its parents with an `__init__`."""
     if not (inspect.isclass(source) and issubclass(source, dspy.Module)):
         yield source
         return

@@ -152,7 +152,7 @@ class Hierarchy(Team):
         return Result.of(dspy.Prediction(prompt=prompt, messages=messages), run.turns)
 
     async def aoptimized_prompt(self, *values: Any, **query: Any) -> dspy.Prediction:
-        """`optimized_prompt`, awaited."""
+        """Await `optimized_prompt`."""
         return await in_thread(partial(self.optimized_prompt, *values, **query))
 
     def _pass_down(self, query: dict[str, Any]) -> Result | None:
@@ -167,7 +167,7 @@ class Hierarchy(Team):
         return ask(layer, inputs, peer_messages, reads=[] if note is None or peer_messages else [note])
 
     def _layer_signature(self, job: Signature, reads_query: bool, protocol: Protocol) -> Signature:
-        """The note from above, then the query, then this layer's outputs."""
+        """Make a layer's signature: the note from above, then the query, then the layer's outputs."""
         above = [name for layer in self.layers[-1:] for name in layer.signature.output_fields]
         if above and not is_plain_agent(self.layers[-1]):
             above = [unused_name("guidance", self.signature)]
@@ -180,7 +180,7 @@ class Hierarchy(Team):
         return build(fields | {note: protocol.output()})
 
     def _task(self, last: str) -> str:
-        """The task as a guiding layer needs it: with the outputs that it is guiding towards."""
+        """Describe the task for a guiding layer, with the outputs that the last layer must write."""
         outputs = describe_outputs(self.signature)
         deliverable = Deliverable.instructions.format(who=last, outputs=outputs) if outputs else ""
         return "\n".join(filter(None, [instructions_of(self.signature), deliverable]))
@@ -189,7 +189,7 @@ class Hierarchy(Team):
 def _handed(
     layer: Member, query: dict[str, Any], note: Result | None
 ) -> tuple[dict[str, Any], list[tuple[str, Result]]]:
-    """A layer's inputs, and what it is briefed with. An agent has an input for the note, and a team has none."""
+    """Return a layer's inputs and briefing. An agent gets the note as an input, and a team in its briefing."""
     inputs = {name: query[name] for name in layer.signature.input_fields if name in query}
     if note is None:
         return inputs, []
@@ -199,7 +199,7 @@ def _handed(
 
 
 def _chain(depth: int | None, setting: str, titles: Sequence[str] | None, reverse: bool) -> dict[str, str]:
-    """Each layer's name and title, top first."""
+    """Return each layer's name and title, top first."""
     if depth is not None:
         check_count("depth", depth, most=MAX_DEPTH)
     if titles is None:
@@ -224,7 +224,7 @@ def _known(option: str, given: Collection[str], allowed: Sequence[str]) -> set[s
 
 
 def _role(titles: Sequence[str], index: int, setting: str) -> str:
-    """Who a layer is, who reports to whom, how work moves, and what the layer must not do."""
+    """Write a layer's role: who it is, who reports to whom, and what it must not do."""
     parts = [Position, *([Superior] if index else []), Adviser if index < len(titles) - 1 else Answerer]
     return " ".join(part.instructions for part in parts).format(
         title=titles[index],

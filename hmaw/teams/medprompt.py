@@ -123,7 +123,7 @@ class Medprompt(VotingTeam):
     def _sample(
         self, query: dict[str, Any], demos: list[dspy.Example], choices: Choices | None, solver: Member
     ) -> Result:
-        """The first solver keeps the given order. The others' reasoning speaks of their own, so it goes no further."""
+        """Ask a solver. All but the first see shuffled options, so their reasoning, which cites those, is dropped."""
         if choices is None or solver is self.solvers[0]:
             return solver(**query, demos=demos)
         order = shuffled(range(len(choices.texts)), solver.name, query)
@@ -150,7 +150,7 @@ class Medprompt(VotingTeam):
         return [self.pool[place] for place in order if id(self.pool[place]) in allowed][: self.examples][::-1]
 
     def _question(self, values: Mapping[str, Any]) -> str:
-        """The inputs that say what is asked. The options are left out, because the same question may have others."""
+        """Join the inputs that state the question. Leave out the options, since the same question may have others."""
         names = [name for name in self.signature.input_fields if name in values]
         return "\n".join(
             to_text(values[name]) for name in [n for n in names if n not in ("options", "choices")] or names

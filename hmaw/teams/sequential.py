@@ -69,7 +69,7 @@ class Sequential(Team):
         return self._run(self.stages[-1], query, work)
 
     def _run(self, stage: Member, query: dict[str, Any], work: dict[str, Result]) -> Result:
-        """A stage takes earlier outputs as its inputs where it names them, and is briefed with the others."""
+        """Call a stage. It gets earlier outputs as inputs where it names them, and the others in its briefing."""
         wanted = stage.signature.input_fields.keys()
         known = {name: value for _, done in successes(work) for name, value in done.items()} | query
         failed = [done for done in work.values() if isinstance(done, FailedResult)]

@@ -78,7 +78,7 @@ class Player:
         self._lock, self._in_flight = threading.Lock(), 0
 
     def answer(self, body: dict[str, Any]) -> dict[str, Any] | Fault:
-        """The chat completion for a request's `body`."""
+        """Make the chat completion for a request's `body`."""
         chat = Chat(body)
         with self._lock:
             number = len(self.requests)

@@ -93,7 +93,7 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 def _events(completion: dict[str, Any]) -> str:
-    """A completion as server-sent events, a word at a time."""
+    """Write a completion as server-sent events, a word at a time."""
     (choice,) = completion["choices"]
     words = re.findall(r"\S+|\s+", choice["message"]["content"] or "")
     deltas = [{"content": word} for word in words] or [choice["message"]]

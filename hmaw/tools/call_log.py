@@ -44,9 +44,9 @@ class CallLog:
         self._running: dict[int, float] = {}  # Each call's deadline, by its place.
 
     def claim(self, row: str, call: str, used: Collection[int], latest: int, seconds: float) -> tuple[int, bool]:
-        """Return a call's place, and whether it is new. A new one must `end` within `seconds`.
+        """Return a call's place in the log, and whether it is new. A new call must `end` within `seconds`.
 
-        Of the same calls in other runs, which have none of the places `used`, it is the first after `latest` if any is.
+        An earlier run's identical call is reused unless its place is in `used`. The first after `latest` is preferred.
         """
         with self._transaction():
             calls = self._execute("SELECT place, call, outcome IS NULL FROM calls WHERE row = ?", row).fetchall()
@@ -180,5 +180,5 @@ class CallLog:
 
 
 def history_path() -> Path:
-    """The file that all searches share, with their calls and those of finished evaluations."""
+    """Return the log that all searches share. It also gets the calls of finished evaluations."""
     return data_dir() / "checkpoints" / "history.calls"

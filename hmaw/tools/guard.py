@@ -33,7 +33,7 @@ def read_only(tool: Function) -> Function:
 
 
 def repeatable(tool: dspy.Tool) -> dspy.Tool:
-    """A copy of `tool` that no ledger records."""
+    """Return a copy of `tool` that no ledger records."""
     function = partial(tool.func)
     setattr(function, _MARK, True)
     return tool.model_copy(update={"func": function})
@@ -45,12 +45,12 @@ def acts(tool: dspy.Tool) -> bool:
 
 
 def guarded(tool: dspy.Tool) -> dspy.Tool:
-    """A copy of `tool` for an agent, which waits for it whether or not it is async."""
+    """Return a guarded copy of `tool` for an agent. It blocks until the tool ends, even if that is async."""
     return tool.model_copy(update={"func": partial(_call, tool)})
 
 
 def guarded_in_program(tool: dspy.Tool, check: Callable[[], None] | None) -> dspy.Tool:
-    """A copy of `tool` for a DSPy module such as `dspy.ReAct`. `check` may refuse a call."""
+    """Return a guarded copy of `tool` for a DSPy module such as `dspy.ReAct`. `check` may refuse a call."""
 
     def call(**arguments: Any) -> Any:
         return _call(*with_lent([tool], takes_others=False), **arguments)
@@ -99,7 +99,7 @@ async def _awaited(result: Awaitable[Any]) -> Any:
 
 
 def _spelling(tool: dspy.Tool, arguments: dict[str, Any]) -> str:
-    """A call as text, which is the same in any order of its arguments, and with or without their defaults."""
+    """Write a call as text that is the same for any order of its arguments, with or without their defaults."""
     defaults = {name: schema["default"] for name, schema in tool.args.items() if "default" in schema}
     text = json.dumps(to_json(defaults | arguments), sort_keys=True)
     return f"{tool.name}({json.dumps(json.loads(text, parse_float=_number))})"

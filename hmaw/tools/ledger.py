@@ -35,7 +35,7 @@ class ToolFailure(Exception):
 
 @dataclass
 class _Attempt:
-    """One run of one row. `used` has the places of the calls that it has made, or has been answered from."""
+    """One run of one row. `used` holds the log's places of the calls that it has made or reused."""
 
     ledger: "Ledger"
     row: str
@@ -77,7 +77,7 @@ class Ledger:
             raise attempt.failure
 
     def once(self, attempt: _Attempt, call: str, act: Callable[[], Any], seconds: float) -> Any:
-        """Return what `call` returned in an earlier run of the row, or else `act`, which may take `seconds`."""
+        """Return the result of `call` from an earlier run of the row. If there is none, `act` within `seconds`."""
         run = RECORDING.get()
         latest = run.lane.latest_call if run else max(attempt.used, default=0)
         with attempt.lock:
@@ -133,7 +133,7 @@ class Ledger:
 
 @contextmanager
 def kept_in(path: Path | None, *, is_shared: bool = False) -> Iterator[Ledger]:
-    """Record the calls of the rows that run in this block in a file, unless they are part of a larger job."""
+    """Record the tool calls of the rows in a `with` block in a file. Within a larger job, use that job's ledger."""
     ledger = Ledger(CallLog(None if current() else path, is_shared=is_shared))
     try:
         with (current() or ledger).applied():

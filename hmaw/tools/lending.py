@@ -42,7 +42,7 @@ def lend(tools: Tools) -> Iterator[None]:
 
 
 def reserved_for(agents: Callable[[], Mapping[str, Any]]) -> AbstractContextManager[None]:
-    """Within this, a lent tool that one of a program's `agents` has as its own goes to no agent that has not."""
+    """Within a `with` block, lend a tool that one of `agents` owns only to the agents that own it."""
     if not LENT_TOOLS.get():
         return nullcontext()
     names = {tool.name for agent in agents().values() for tool in as_tools(agent.tools)}
@@ -50,12 +50,12 @@ def reserved_for(agents: Callable[[], Mapping[str, Any]]) -> AbstractContextMana
 
 
 def without_tools() -> AbstractContextManager[None]:
-    """Within this, agents are offered no tool."""
+    """Offer agents no tools within a `with` block."""
     return HAS_TOOLS.set(False)
 
 
 def with_lent(own: Sequence[dspy.Tool], takes_others: bool) -> list[dspy.Tool]:
-    """`own`, each replaced by the lent tool of its name if there is one, and perhaps the lent tools of no agent."""
+    """Replace each `own` tool by the lent tool of its name. With `takes_others`, add lent tools that no agent owns."""
     if not HAS_TOOLS.get():
         return []
     lent = {tool.name: tool for tool in LENT_TOOLS.get()}
@@ -65,7 +65,7 @@ def with_lent(own: Sequence[dspy.Tool], takes_others: bool) -> list[dspy.Tool]:
 
 
 def described(tools: Sequence[dspy.Tool], descriptions: Mapping[str, str]) -> list[dspy.Tool]:
-    """`tools`, with a copy in place of each that `descriptions` describes anew."""
+    """Give `tools` their new `descriptions`, copying each tool that changes."""
     return [
         tool.model_copy(update={"desc": descriptions[tool.name]}) if tool.name in descriptions else tool
         for tool in tools

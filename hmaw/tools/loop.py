@@ -97,7 +97,7 @@ class ToolLoop(GatedLM):
         return replace(response, message=lm15.Message.assistant(with_calls(said, calls)), finish_reason="stop")
 
     def _natively_if_taken(self, request: lm15.Request, options: dict[str, Any]) -> lm15.Response:
-        """vLLM refuses tools unless it was started with a parser for them, and Ollama does for some models.
+        """Use native tool calls, and fall back to text, with the results so far, if the server refuses them.
 
         Other servers refuse the calls when they are sent back. The turn then goes on in text, from the same results.
         """
@@ -142,7 +142,7 @@ class ToolLoop(GatedLM):
         return ToolCall(name, dict(part.input), error="Its arguments are not JSON." if _is_partial(part) else None)
 
     def _in_text(self, request: lm15.Request, options: dict[str, Any]) -> lm15.Response:
-        """Choosing a tool and answering are separate requests, so that each can be decoded under its own schema."""
+        """Run the loop in text. Choosing a tool and answering are separate requests, each with its own schema."""
         menu = "\n".join(f"- {tool.name}: {tool.desc or ''} Arguments: {_arguments_of(tool)}" for tool in self.tools)
         offer = ChooseTool.instructions.format(tools=menu)
         form = _call_format(self.tools) if self.supports_response_schema else None
@@ -190,7 +190,7 @@ class ToolLoop(GatedLM):
 
 
 def _with_native_calls(response: lm15.Response, names: Collection[str]) -> lm15.Response:
-    """`response`, with any calls that its server left in its text as native ones."""
+    """Turn any tool calls that the server left in the response's text into native ones."""
     try:
         calls = [] if response.tool_calls else written_calls.left_in(response.text or "", names)
     except ValueError as error:
@@ -217,7 +217,7 @@ def _configured(request: lm15.Request, **settings: Any) -> lm15.Request:
 
 
 def _wire_names(tools: Sequence[dspy.Tool]) -> dict[str, str]:
-    """The tools' own names, by names that every provider accepts. MCP allows dots, and twice the length."""
+    """Map names that every provider accepts to the tools' own. MCP allows dots, and names twice as long."""
     own = {tool.name for tool in tools}
     names: dict[str, str] = {}
     for tool in tools:
@@ -230,7 +230,7 @@ def _wire_names(tools: Sequence[dspy.Tool]) -> dict[str, str]:
 
 
 def _extended(request: lm15.Request, *paragraphs: str | list[Any]) -> lm15.Request:
-    """`request` with more in its last message. Some chat templates refuse two user messages in a row."""
+    """Add paragraphs to the request's last message. Some chat templates refuse two user messages in a row."""
     *earlier, last = request.messages
     parts = list(last.parts)
     for paragraph in filter(None, paragraphs):
@@ -241,13 +241,13 @@ def _extended(request: lm15.Request, *paragraphs: str | list[Any]) -> lm15.Reque
 
 
 def _arguments_of(tool: dspy.Tool) -> str:
-    """Their schemas by name, or the whole schema where they refer to other parts of it."""
+    """Describe a tool's arguments: each one's schema, or the whole schema if it has references."""
     schema = to_text(tool.as_function_tool().parameters)
     return schema if '"$ref"' in schema else to_text(tool.args)
 
 
 def _call_format(tools: Sequence[dspy.Tool]) -> dict[str, Any]:
-    """The schema of the next call. A reference within a tool's own would point to the wrong place in it."""
+    """Make the schema of the next call. A tool's schema with references is left open, as they would break."""
 
     def call(name: str, **more: Any) -> dict[str, Any]:
         properties = {"tool": {"enum": [name]}, **more}

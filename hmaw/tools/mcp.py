@@ -98,7 +98,7 @@ def _result(portal: BlockingPortal, client: Any, name: str, arguments: dict[str,
 
 
 def _value_of(result: Any) -> Any:
-    """All of a result. Its structured part is usually repeated in its text, and is added where it is not."""
+    """Return all of a result's content. Add its structured part only if its text does not repeat that."""
     parts = [part for block in result.content for part in _parts_of(block)]
     structured = result.structured_content
     if structured is not None and not _is_among(structured, parts):
@@ -122,7 +122,7 @@ def _parts_of(block: Any) -> list[Any]:
 
 
 def _media(kind: str, encoded: str) -> Any:
-    """Base64 data as what a model can be shown, or else as a note of what it is."""
+    """Convert Base64 data to something that a model can be shown, or else to a note of what it is."""
     if kind.startswith("image/"):
         return dspy.Image(f"data:{kind};base64,{encoded}")
     if kind.startswith("audio/"):
@@ -135,7 +135,7 @@ def _media(kind: str, encoded: str) -> Any:
 
 
 def _is_among(structured: Any, parts: list[Any]) -> bool:
-    """Whether `parts` say as much. The official SDK puts a value that is no object under "result"."""
+    """Whether `parts` already hold `structured`. The official SDK puts a value that is no object under "result"."""
 
     def as_data(part: Any) -> Any:
         try:

@@ -41,7 +41,7 @@ class Steps:
         self._replies.append(_with_distinct_ids(reply, [*request.messages, *self._replies]))
 
     def as_messages(self) -> list[lm15.Message]:
-        """Each native reply, and its results. Few providers take an image in a result, so those follow it."""
+        """List each native reply and its results. Images follow in a user's message: few providers take them in one."""
         messages, places = [], itertools.count()
         for reply in self._replies:
             results, attachments = [], dict[str, dspy.Type]()
@@ -54,7 +54,7 @@ class Steps:
         return messages
 
     def as_parts(self) -> list[Any]:
-        """All the calls and their results, for the end of the user's message."""
+        """Write all the calls and their results, for the end of the user's message."""
         text = "\n".join(["Tool results:", *map(str, self.calls)])
         attachments = {name: value for each in self._attachments for name, value in each.items()}
         return _parts(text, attachments) if self.calls else []
@@ -73,7 +73,7 @@ class Steps:
         return shorter != lengths or bool(with_media)
 
     def _run(self, call: ToolCall, attachments: dict[str, dspy.Type]) -> ToolCall:
-        """A tool's exception is the agent's to deal with, but hmaw's own, such as a spent budget, ends the run."""
+        """Run a tool, and tell the agent of any exception. Only hmaw's own, such as a spent budget, ends the run."""
         if call.name not in self._tools:
             return replace(call, error=f"No such tool. There are: {', '.join(self._tools)}.")
         try:
@@ -86,7 +86,7 @@ class Steps:
 
 
 def _as_image(result: Any) -> Any:
-    """`result`, as a `dspy.Image` if it is one of Pillow's, a PNG's or JPEG's bytes, or an image's data URL."""
+    """Convert a Pillow image, a PNG's or JPEG's bytes, or an image's data URL to a `dspy.Image`."""
     is_url = isinstance(result, str) and result.startswith("data:image/") and ";base64," in result[:40]
     is_file = isinstance(result, bytes) and result.startswith((b"\x89PNG", b"\xff\xd8\xff"))
     return dspy.Image(result) if is_url or is_file or type(result).__module__.startswith("PIL.") else result
@@ -97,7 +97,7 @@ def _parts(text: str, attachments: dict[str, dspy.Type]) -> list[Any]:
 
 
 def _with_distinct_ids(reply: lm15.Message, earlier: Iterable[lm15.Message]) -> lm15.Message:
-    """Some servers give every call one id, and others refuse that. A new one has nine characters, for Mistral."""
+    """Replace call ids that a server repeated, as others refuse those. Mistral wants nine characters in one."""
     taken = {part.id for message in earlier for part in message.parts_of(lm15.ToolCallPart)}
     spare = (name for number in itertools.count(1) if (name := f"call{number:05}") not in taken)
     parts = []

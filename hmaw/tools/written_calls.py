@@ -17,7 +17,7 @@ _SENTENCE = re.compile(r"^[^\W\d].*(?<![{}\[\]>,\s])[ \t]*$", re.MULTILINE)
 
 
 def asked_for(reply: str) -> list[ToolCall]:
-    """The calls in a reply that was asked for the next one. A sentence that mentions a call makes none.
+    """Read the calls in a reply that was asked for its next call. A sentence that only mentions one makes none.
 
     Raises ValueError if they cannot be read safely.
     """
@@ -30,7 +30,7 @@ def asked_for(reply: str) -> list[ToolCall]:
 
 
 def left_in(reply: str, names: Collection[str]) -> list[ToolCall]:
-    """The native calls that a server left in a reply: in their template's markup, or as the whole of it.
+    """Read the native calls that a server left unparsed: in a chat template's markup, or as the whole reply.
 
     Raises ValueError if they cannot be read safely.
     """

@@ -16,7 +16,7 @@ from hmaw.turns.turn import Turn, describe_failure
 
 @dataclass
 class Lane:
-    """What has happened before a point in a run, whatever any parallel branch has done meanwhile.
+    """What one parallel branch has seen of a run. It does not depend on how fast the other branches go.
 
     Attributes:
         turns: How many each agent has taken.
@@ -30,7 +30,7 @@ class Lane:
     thread: int | None = None
 
     def on_this_thread(self) -> "Lane":
-        """This lane, or a new one on a thread that the user started, where the order of turns is unknown."""
+        """Return this lane, or a new one on a thread that the user started, where the order of turns is unknown."""
         self.thread = self.thread or threading.get_ident()
         if self.thread == threading.get_ident():
             return self
@@ -47,7 +47,7 @@ REPLY_ID = Key[str | None]("hmaw_reply_id", None)
 
 @dataclass(frozen=True)
 class Recording:
-    """One stretch of a run: the whole of it, a nested team's part, or one branch of a fan-out.
+    """Collects the turns of one part of a run: the whole, a nested team's part, or a parallel branch.
 
     Attributes:
         names: Each agent's name within the outermost program, by the agent's identity or its lineage.
@@ -82,13 +82,13 @@ class Recording:
             watcher(turn)
 
     def branch(self, reads: tuple[str, ...] = (), briefing: str = "") -> "Recording":
-        """A stretch within this one, with its own list of turns. It hears this one's briefing too."""
+        """Start a part within this one. It has its own list of turns, and inherits this one's briefing."""
         reads = tuple(dict.fromkeys(self.reads + reads)) if self.briefing else reads or self.reads
         briefing = "\n\n".join(filter(None, [self.briefing, briefing]))
         return Recording(self.names, reads, briefing, [], self.lane.on_this_thread(), self._rounds, self._lock)
 
     def fork(self, twin: int = 0, twins: int = 1) -> "Recording":
-        """A branch that runs beside others. `twin` is its place among the `twins` that call the same member."""
+        """Start a parallel branch. `twin` is its place among the `twins` branches that call the same member."""
         lane = Lane(self.lane.turns.copy(), self.lane.twin * twins + twin, self.lane.latest_call)
         return replace(self.branch(), lane=lane)
 
@@ -113,7 +113,7 @@ def outside_run(**settings: Any) -> AbstractContextManager[None]:
 def record(
     names: Callable[[], Mapping[Hashable, str]], reads: tuple[str, ...] = (), briefing: str = ""
 ) -> Iterator[Recording]:
-    """Record a stretch of the current run, or begin a run whose agents have `names`."""
+    """Record a part of the current run, or begin a run whose agents have `names`."""
     outer = RECORDING.get()
     recording = outer.branch(reads, briefing) if outer else Recording(names(), reads, briefing)
     try:
@@ -127,7 +127,7 @@ def record(
 
 @contextmanager
 def awaited(member: object, inputs: Any) -> Iterator[None]:
-    """A call that may run beside others. An event loop begins them in order, where their threads would not."""
+    """Give an async call its lane now, while the event loop still begins calls in order. Threads would not."""
     outer = RECORDING.get()
     if outer is None:
         yield
@@ -142,7 +142,7 @@ def awaited(member: object, inputs: Any) -> Iterator[None]:
 
 
 def renumbered(turns: Sequence[Turn]) -> Sequence[Turn]:
-    """`turns`, with each agent's rounds in this order. Parallel branches take their numbers as they arrive."""
+    """Renumber each agent's rounds in the order of `turns`. Parallel branches took their numbers as they arrived."""
     rounds = defaultdict[str, list[int]](list)
     for turn in turns:
         rounds[turn.agent].append(turn.round)
@@ -163,7 +163,7 @@ def renumbered(turns: Sequence[Turn]) -> Sequence[Turn]:
 
 @dataclass
 class Call:
-    """One call of a team, from outside any other. `started` is in seconds since the epoch."""
+    """One outermost call of a team. `started` is in seconds since the epoch."""
 
     team: str
     inputs: dict[str, Any]

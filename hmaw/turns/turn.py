@@ -61,7 +61,7 @@ class Turn:
         return next((value for value in self.outputs.values() if isinstance(value, Message)), None)
 
     def marked(self, final: bool = True) -> "Turn":
-        """This turn, as one that the answer was taken from, or as one that it was not."""
+        """Return this turn with `final` set."""
         return self if final == self.final else Turn(**dict[str, Any](vars(self), final=final))
 
     def to_dict(self) -> dict[str, Any]:
@@ -70,7 +70,7 @@ class Turn:
 
     @classmethod
     def from_dict(cls, record: Mapping[str, Any]) -> "Turn":
-        """Who said and did what, in a record that `to_dict` made."""
+        """Restore a turn's agent, round, outputs, tool calls and error from a record that `to_dict` made."""
         agent, _, number = record["id"].rpartition("#")
         parts = ("name", "arguments", "result", "error")
         calls = tuple(ToolCall(*map(call.get, parts)) for call in record.get("tool_calls", ()))

@@ -33,7 +33,7 @@ class Stroke:
 
 @dataclass(frozen=True)
 class Diagram:
-    """`blame`, if there is any, is a count for each name, and is drawn as a bar."""
+    """Agents' lines and the strokes between them. `blame` may hold a count for each agent, drawn as a bar."""
 
     names: list[str]
     strokes: list[Stroke]
@@ -41,7 +41,7 @@ class Diagram:
 
     @classmethod
     def of_run(cls, turns: Sequence[Turn]) -> "Diagram":
-        """A stroke for each turn, in order."""
+        """Draw a stroke for each turn, in order."""
         lines = {name: line for line, name in enumerate(dict.fromkeys(turn.agent for turn in turns))}
         strokes = []
         for turn in turns:
@@ -52,7 +52,7 @@ class Diagram:
 
     @classmethod
     def of_runs(cls, runs: Iterable[Sequence[Turn]], blame: Mapping[str, int]) -> "Diagram":
-        """A stroke for each agent in `blame` that another read in any run."""
+        """Draw a stroke for each agent in `blame` that another agent read in any run."""
         lines = {name: line for line, name in enumerate(blame)}
         readers = defaultdict(set)
         for turn in (turn for turns in runs for turn in turns):

@@ -42,7 +42,7 @@ def _turn(turn: Turn) -> str:
 
 
 def _block(*parts: str) -> str:
-    """The classes keep a notebook from reading dollar signs as mathematics."""
+    """Wrap HTML so that a notebook does not read its dollar signs as mathematics."""
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
 
 

@@ -33,13 +33,13 @@ def print_section(title: str, body: str, note: str = "", *, stderr: bool = False
 
 
 def body_of(turn: Turn, *, with_text: bool = True) -> str:
-    """Its tool calls, then what it said or why it failed."""
+    """Write a turn's tool calls, and then what it said or why it failed."""
     said = f"Failed: {turn.error}" if turn.error else turn.text if with_text else ""
     return "\n".join(filter(None, [*(clip(" ".join(str(call).split()), 300) for call in turn.tool_calls), said]))
 
 
 def print_summary(turns: Sequence[Turn], *, stderr: bool = False) -> None:
-    """Who spoke to whom, and each agent's part and cost."""
+    """Print who spoke to whom, and each agent's part and cost."""
     console = Console(stderr=stderr)
     table = Table(*HEADINGS, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
     table.columns[0].overflow = "fold"

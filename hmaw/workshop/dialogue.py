@@ -74,7 +74,7 @@ class Dialogue:
 
 
 def answer(prompt: str, history: Sequence[Mapping[str, str]], text: str, model: dspy.BaseLM | None) -> Reply:
-    """No agent is used, because DSPy would re-indent the prompt."""
+    """Send `text` under a system prompt. It uses no agent, because DSPy would re-indent the prompt."""
     lm = GatedLM(model or configured_model())
     messages = [*(getattr(lm15.Message, said["role"])(said["content"]) for said in history), lm15.Message.user(text)]
     with Gate().applied() as meter:

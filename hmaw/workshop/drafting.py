@@ -79,7 +79,7 @@ def _draft(writer: Agent, task: str, outline: str, role: dict[str, Agent]) -> st
 
 
 def _outline(team: Team) -> str:
-    """The method, and who reads whom."""
+    """Describe the team's method, and who reads whom."""
     readers: dict[str, list[str]] = {name: [] for name in members_of(team)}
     for speaker, reader in team.links():
         readers[speaker.name].append(reader.name)

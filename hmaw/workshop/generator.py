@@ -98,13 +98,13 @@ class PromptGenerator(Team):
         return only(result, ["prompt"])
 
     def language_of(self, request: str) -> str:
-        """The key in `meta_prompts` to write by. A Chinese character weighs as much as an English word."""
+        """Choose the key in `meta_prompts` for a request. A Chinese character counts as one English word."""
         is_chinese = len(re.findall("[\u4e00-\u9fff]", request)) > len(re.findall("[A-Za-z]+", request))
         is_chinese = is_chinese and not re.search("[\u3041-\u30fa]", request)  # Japanese has kana among them.
         return self.language or ("zh" if is_chinese and "zh" in self.writers else next(iter(self.writers)))
 
     def examples_for(self, request: str) -> list[Pair]:
-        """The examples to show before `request`, in order."""
+        """Choose the examples to show before `request`, in order."""
         known = _built_in(self.language_of(request)) if self.examples is None else self.examples
         count = min(self.example_count, len(known))
         if self.selection == "random" or not count or len(known) == 1:

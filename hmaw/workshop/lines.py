@@ -9,7 +9,7 @@ from hmaw.transcript import Result, Turn, fields_as_text
 
 
 def lines_of(conversation: Any) -> list[Line]:
-    """Chat messages, turns, or either as JSON data, bare or in what holds them: a request, a result, `ask --json`."""
+    """Read chat messages or a transcript, also from a request, a result, or the output of `hmaw ask --json`."""
     if isinstance(conversation, Result):
         conversation = conversation.transcript
     elif isinstance(conversation, Mapping):

@@ -33,7 +33,7 @@ general command that the prompt does not already give, in the prompt's language.
 
 
 def write_notes(conversation: Any, prompt: str | None = None, *, model: str | dspy.BaseLM | None = None) -> Notes:
-    """Up to three notes that `prompt` lacks, in one call. `notes.appended_to(prompt)` adds them.
+    """Write up to three notes that `prompt` lacks, in one call. `notes.appended_to(prompt)` adds them.
 
     Args:
         conversation: OpenAI-style messages, a transcript, or a team's result.

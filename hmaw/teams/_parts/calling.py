@@ -22,7 +22,7 @@ PeerMessages = Iterable[tuple[str, Result]]  # Each result, and what to call its
 
 
 class FailedResult(Result):
-    """Stands for the result of a member that failed. It has no outputs."""
+    """The result of a member that failed. It has no outputs."""
 
     failure: Exception
 
@@ -49,7 +49,7 @@ def ask(
 
 
 def briefing_of(peer_messages: PeerMessages, cue: str = "") -> str:
-    """Each speaker's words are indented, so that none can pass for another speaker or for the cue."""
+    """Quote teammates, then add the cue. Quotes are indented, so that none can pose as another or as the cue."""
     quotes = [f"{speaker}:\n{_indented(words_of(result))}" for speaker, result in peer_messages]
     return "\n\n".join(filter(None, [*quotes, cue]))
 
@@ -60,7 +60,7 @@ def _indented(words: str) -> str:
 
 
 def words_of(result: Result) -> str:
-    """All that a member wrote, its reasoning included. A reply that could not be read goes on as text."""
+    """Return all that a member wrote, with its reasoning. An unreadable reply is returned as its raw text."""
     if isinstance(result, FailedResult):
         return getattr(result.failure, "lm_response", "")
     return fields_as_text({name: value for name, value in result.items() if value is not None})
@@ -90,7 +90,7 @@ def gather(team: Team, members: Sequence[Member], call: Callable[[Member], Resul
 
 
 def successes(results: Mapping[str, Result] | PeerMessages) -> list[tuple[str, Result]]:
-    """The results of those that did not fail."""
+    """List the names and results of the members that did not fail."""
     pairs = results.items() if isinstance(results, Mapping) else results
     return [(name, result) for name, result in pairs if not isinstance(result, FailedResult)]
 
@@ -103,12 +103,12 @@ def require_any(results: Mapping[str, Result]) -> None:
 
 
 def is_plain_agent(member: Member) -> bool:
-    """Whether `member` has taken on its role's outputs. A team cannot."""
+    """Whether `member` is an `Agent` itself, and so has the outputs that its role adds. A nested team has not."""
     return type(member) is Agent
 
 
 def output_named(member: Member, name: str) -> str | None:
-    """What the output that a role added is called in `member`, which may have had one of that name already."""
+    """Find the output that a role added as `name`. It was renamed if `member` already had one of that name."""
     added = [
         key for key in member.signature.output_fields if key.replace("team_", "") == name and is_plain_agent(member)
     ]
@@ -116,16 +116,16 @@ def output_named(member: Member, name: str) -> str | None:
 
 
 def only(result: Result, names: Iterable[str]) -> Result:
-    """`result` without what only steered the team."""
+    """Keep only these outputs of `result`, with its whole transcript."""
     return Result.of(dspy.Prediction({name: result[name] for name in names}), result.transcript)
 
 
 def all_but(member: Member, names: Iterable[str]) -> list[str]:
-    """The member's outputs other than `names`."""
+    """List the member's outputs other than `names`."""
     return [name for name in member.signature.output_fields if name not in set(names)]
 
 
 def shuffled(items: Iterable[T], *seed: Any) -> list[T]:
-    """`items` in an order that depends only on `seed`, so that a run replays from the cache."""
+    """Shuffle `items` in an order that depends only on `seed`, so that a run replays from the cache."""
     items = list(items)
     return random.Random(to_text(seed)).sample(items, len(items))

@@ -32,7 +32,7 @@ class Choices:
 
     @classmethod
     def find(cls, query: dict[str, Any]) -> "Choices | None":
-        """Those in an input named options or choices, or in lines that begin "A.", "B." and so on, if they can move."""
+        """Find movable options: in an input named options or choices, or in lines that begin "A.", "B." and so on."""
         found = [cls._in(query, name) for name in sorted(query, key=lambda name: name not in _INPUTS)]
         choices = next(filter(None, found), None)
         if choices is None or len(choices.texts) < 2 or any(_POSITIONAL.search(to_text(t)) for t in choices.texts):
@@ -62,7 +62,7 @@ class Choices:
         return self.query_with([self.texts[place] for place in order])
 
     def original(self, answer: Any, order: Sequence[int]) -> Any:
-        """An answer to `shown(order)` as an answer to the query itself. An option's own text needs no change."""
+        """Map an answer to `shown(order)` back to the query's own order. An option's text needs no change."""
         labels = [normalise(label) for label in self.labels]
         leading = _LEADING.fullmatch(answer.strip()) if isinstance(answer, str) else None
         is_text = normalise(answer) in map(normalise, self.texts) and normalise(answer) not in labels

@@ -63,7 +63,7 @@ class RoleSpec:
 
 
 class MemberBuilder:
-    """Hands out a team's members. They are copies: what the user passed in is left as it was.
+    """Makes a team's members. It copies the user's own, and never changes them.
 
     Args:
         agents: The user's members. One that is named like a role takes it, and the others take the open roles.
@@ -93,7 +93,10 @@ class MemberBuilder:
     def open_roles(
         self, size: int | None, defaults: Sequence[str], fixed: Iterable[str] = (), others: int = 0
     ) -> list[str]:
-        """The user's members that are not for a `fixed` role, or else `defaults`. `others` count in `size` too."""
+        """Name the members for the open roles: the user's that take no `fixed` role, or else `defaults`.
+
+        `others` is the number of further members that `size` counts.
+        """
         names = [name for name in self._given if name not in fixed] or list(defaults)
         if size not in (None, len(names) + others):
             raise InputError(f"size is {size}, but agents makes a team of {len(names) + others}. Leave size out.")
@@ -101,7 +104,7 @@ class MemberBuilder:
         return names
 
     def fill(self, spec: RoleSpec, **options: Any) -> Member:
-        """The member for `spec`. A team takes it as it is, and an agent gains the role's text and outputs."""
+        """Make the member for a role. A user's team takes it unchanged, and an agent gains its text and outputs."""
         given = self._given.pop(spec.name, None)
         if given and (unknown := given.signature.input_fields.keys() - self.known):
             raise InputError(f"{spec.name} reads {min(unknown)}, but is given only {', '.join(sorted(self.known))}.")
@@ -114,18 +117,18 @@ class MemberBuilder:
         return agent
 
     def lone(self, spec: RoleSpec, signature: Signature, **options: Any) -> Agent:
-        """The agent for a role whose signature is fixed, and which no team can take."""
+        """Make the agent for a role whose signature is fixed, and which no team can take."""
         given = self._given.pop(spec.name, None)
         if not (given is None or type(given) is Agent):
             raise InputError(f"agents may give an Agent as the {spec.name}, but not a {type(given).__name__}.")
         return self._agent(spec, signature, given, options)
 
     def is_team(self, name: str) -> bool:
-        """Whether the user's member of this name has a body of its own."""
+        """Whether the user's member of this name has its own `forward`, as a team does."""
         return name in self._given and type(self._given[name]) is not Agent
 
     def roster(self, jobs: Mapping[str, Signature]) -> str:
-        """A line on what each member is for, to choose among them by."""
+        """Write a line on what each member is for, so that a manager or a peer can choose among them."""
         lines = []
         for name, job in jobs.items():
             given = self._given.get(name)
@@ -137,7 +140,7 @@ class MemberBuilder:
         return "\n".join(lines)
 
     def _agent(self, spec: RoleSpec, signature: Signature, given: Agent | None, options: Mapping[str, Any]) -> Agent:
-        """An agent with exactly this signature, which takes all else from the agent `given`, if there is one."""
+        """Make an agent with exactly this signature. Take all else from the user's agent `given`, if there is one."""
         shared = {key: value for key, value in self.options.items() if spec.works or key not in _FOR_WORKERS_ONLY}
         task = instructions_of(self.signature)
         if not spec.answers and (outputs := describe_outputs(self.signature)):
@@ -216,7 +219,7 @@ def by_role(names: Sequence[str], **options: Mapping[str, Any] | None) -> dict[s
 
 
 def by_name(signature: Signature, agents: Members | None) -> dict[str, Member]:
-    """A mapping names its members, and may give just their instructions. In a list, like names are numbered."""
+    """Name the user's members. A mapping may give only their instructions. Repeated names in a list are numbered."""
     if isinstance(agents, Mapping):
         named = {
             name: Agent(signature, name=name, instructions=given) if isinstance(given, str) else given

@@ -56,6 +56,6 @@ _SPECIALISTS = {
 
 
 def specialists(count: int) -> dict[str, Signature]:
-    """`count` jobs by name, in working order. Beyond nine, the rest are further verifiers."""
+    """Return `count` jobs by name, in working order. Beyond nine, the rest are further verifiers."""
     jobs = {job.__name__.lower(): job for job, least in _SPECIALISTS.items() if least <= count}
     return jobs | {f"verifier_{number}": Verifier for number in range(2, count - len(jobs) + 2)}

@@ -86,7 +86,7 @@ class VotingTeam(Team):
         builder.finish(self)
 
     def _fewest(self, voters: list[Member], count: int) -> list[Member]:
-        """The first `count` voters if all are replicas on one model with one weight, and otherwise all of them."""
+        """Keep the first `count` voters if all are replicas with one weight. Otherwise keep them all."""
         are_equals = len({(self.weights[voter.name], voter.frozen) for voter in voters}) == 1
         return voters[:count] if are_equals and are_replicas(voters) else voters
 
@@ -95,7 +95,7 @@ class VotingTeam(Team):
         return count_votes(results, self.signature, self.vote_on, self.equivalent, weights)
 
     def _poll(self, voters: Sequence[Member], call: Callable[[Member], Result]) -> dict[str, Result]:
-        """The results of all the voters, or with `stop_early`, of the first few that settle the vote."""
+        """Ask all the voters, or with `stop_early`, only as many as it takes to settle the vote."""
         results: dict[str, Result] = {}
         while waiting := voters[len(results) :]:
             wanted = len(waiting)
@@ -107,7 +107,7 @@ class VotingTeam(Team):
         return results
 
     def _decide(self, query: Mapping[str, Any], results: Mapping[str, Result]) -> Result:
-        """The team's result: the winning side's first, or the selector's where the vote settles nothing."""
+        """Return the first result on the winning side, or the selector's choice if no two answers match."""
         require_any(results)
         tally = self._count(results)
         standing = [name for name, result in results.items() if not isinstance(result, FailedResult)]
@@ -165,7 +165,7 @@ def are_replicas(members: Sequence[Member]) -> bool:
 
 
 def warn_if_identical(members: Sequence[Member]) -> None:
-    """Agents with one prompt, on one model that does not sample, cost several calls for one answer."""
+    """Warn if the agents have one prompt and a model that does not sample, and so must all agree."""
     if len(members) < 2 or type(first := members[0]) is not Agent:
         return
     settings = (first.own_model or configured_model()).kwargs | first.settings
