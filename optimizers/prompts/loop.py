@@ -246,11 +246,16 @@ class Loop:
     def _drop_needless(self) -> None:
         """Take out each change that the team does as well without, as far as the calls go."""
         search = self._search
-        for proposal, what in self._cuts() if len(self._rows_to_keep()) >= FEWEST_TO_CUT else ():
-            plainer = applied(search.best.candidate, [proposal])
-            is_change = plainer != search.best.candidate and plainer.differences(search.seed)
-            if is_change and search.evaluator.cost(plainer, self._rows_to_keep()) <= search.evaluator.calls_left:
-                is_cut = search.cut(plainer, self._rows_to_keep(), search.best.candidate)
+        rows = self._rows_to_keep()
+        rows = distinct([*rows, *search.not_demonstrated(search.train)])[: max(len(rows), FEWEST_TO_CUT)]
+        if len(rows) < FEWEST_TO_CUT:
+            return
+        for proposal, what in self._cuts():
+            best = search.best.candidate
+            plainer = applied(best, [proposal])
+            calls = search.evaluator.cost(best, rows) + search.evaluator.cost(plainer, rows)
+            if plainer != best and plainer.differences(search.seed) and calls <= search.evaluator.calls_left:
+                is_cut = search.cut(plainer, rows, best)
                 search.note(f"{title_of(proposal.group)} {'can do without' if is_cut else 'needs'} {what}")
 
     def _cuts(self) -> Iterator[tuple[Proposal, str]]:
