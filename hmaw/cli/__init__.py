@@ -1,5 +1,7 @@
 """The `hmaw` command. Each command imports DSPy only once it runs, so that `--help` is quick."""
 
+import atexit
+import gc
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -24,7 +26,7 @@ from hmaw.cli.commands.show import show
 from hmaw.cli.commands.study import study
 from hmaw.cli.commands.undo import undo
 from hmaw.cli.flags import expanded
-from hmaw.cli.help import GroupedCommand
+from hmaw.cli.help import HeadedCommand
 from hmaw.errors import RunError
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -44,7 +46,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "serve": serve,
 }
 for _name, _command in COMMANDS.items():
-    app.command(_name, cls=GroupedCommand)(expanded(_command))
+    app.command(_name, cls=HeadedCommand)(expanded(_command))
 app.add_typer(prompt.app, name="prompt")
 
 
@@ -75,6 +77,10 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def main() -> None:
+    # DSPy and MLflow create a great many objects as they load. By default, Python spends much of a short
+    # command's time searching those for cycles: again and again while they load, and once more as it exits.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")

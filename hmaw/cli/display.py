@@ -24,6 +24,13 @@ def print_json(result: Any) -> None:
     print(json.dumps(to_json(result), indent=2))
 
 
+def print_result(result: Any, as_json: bool) -> None:
+    if as_json:
+        print_json(result.to_dict())
+    else:
+        print_text(str(result))
+
+
 def print_text(text: str) -> None:
     """Print a report, with control characters spelled out. A pipe may end in a terminal too, as a CI log does."""
     print(printable(text))
@@ -104,7 +111,7 @@ def say_where_tracked(run_id: str | None) -> None:
 
 @contextmanager
 def running(traced: bool = False, keep_identifiers: bool = False) -> Iterator[None]:
-    """While a team runs. What its tools or its framework print is no result, so it goes to standard error."""
+    """Wrap a team's run. Whatever its tools or its framework print goes to standard error."""
     import dspy
 
     if traced:

@@ -9,7 +9,6 @@ import typer
 
 from hmaw._util.redaction import redact
 from hmaw.errors import HmawError, InputError
-from hmaw.requirements import remedy_for
 
 FAILED, BAD_INPUT, NOT_ACCEPTED, INTERRUPTED = 1, 2, 3, 130
 
@@ -50,6 +49,8 @@ def brief_warnings() -> Iterator[None]:
 
 
 def _explain(error: Exception) -> tuple[str, int]:
+    from hmaw.requirements import remedy_for
+
     if isinstance(error, typer.TyperException):
         return f"{error.format_message()}\nAdd --help to see the options.", BAD_INPUT
     if remedy := remedy_for(error):

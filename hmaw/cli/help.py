@@ -4,7 +4,7 @@ from typing import Any
 
 from typer.core import TyperCommand
 
-FEWEST_GROUPED = 20  # A command with fewer flags lists them as they come.
+FEWEST_HEADED = 20  # A command with fewer flags lists them as they come.
 FIRST, LAST = "Start with these", "Other options"
 
 _FIRST_FLAGS = {
@@ -16,8 +16,8 @@ _FIRST_FLAGS = {
     "judge": "--out --team --model --api-base --rubric --max-cost",
     "serve": "--port --host --api-key --model --api-base --trace",
 }
-# By the parameter under which a command takes a group of flags.
-_GROUPS = {
+# By the name of the parameter that takes a set of flags.
+_HEADINGS = {
     "data": "Reading the data",
     "metric": "Scoring",
     "conditions": "Gating",
@@ -27,18 +27,19 @@ _GROUPS = {
     "limits": "Budget",
     "model": "Reaching the model",
 }
+# Flags that are listed with another set than their own.
 _MOVED = dict.fromkeys(("--split", "--limit", "--keep-identifiers"), "data")
 _MOVED |= dict.fromkeys(("--max-calls", "--max-cost", "--max-seconds", "--concurrency", "--checkpoint"), "limits")
 _MOVED |= dict.fromkeys(("--challenger", "--seed"), "optimizer")
 
 
-class GroupedCommand(TyperCommand):
+class HeadedCommand(TyperCommand):
     def format_options(self, ctx: Any, formatter: Any) -> None:
         parameters = self.get_params(ctx)
-        if len(parameters) < FEWEST_GROUPED:
+        if len(parameters) < FEWEST_HEADED:
             super().format_options(ctx, formatter)
             return
-        sections: dict[str, list[Any]] = {heading: [] for heading in ("Arguments", FIRST, *_GROUPS.values(), LAST)}
+        sections: dict[str, list[Any]] = {heading: [] for heading in ("Arguments", FIRST, *_HEADINGS.values(), LAST)}
         for parameter in parameters:
             if record := parameter.get_help_record(ctx):
                 sections[self._heading_of(parameter)].append(record)
@@ -53,8 +54,8 @@ class GroupedCommand(TyperCommand):
         flag = parameter.opts[0]
         if flag in _FIRST_FLAGS.get(self.name or "", "").split():
             return FIRST
-        group, _, field = parameter.name.partition("__")
+        flag_set, _, field = parameter.name.partition("__")
         moved = _MOVED.get(flag)
         if moved and (moved != "optimizer" or self.name == "optimize"):
-            return _GROUPS[moved]
-        return _GROUPS.get(group, LAST) if field else LAST
+            return _HEADINGS[moved]
+        return _HEADINGS.get(flag_set, LAST) if field else LAST

@@ -6,6 +6,7 @@ from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from hmaw._util.files import write_atomically
 from hmaw._util.progress import say
 
 if TYPE_CHECKING:
@@ -69,11 +70,13 @@ def set_aside(path: Path, stem: str) -> None:
     say(f"Moved an earlier run's {path} to {free}.")
 
 
-def keep_copy(path: Path) -> None:
-    """Copy a file that is about to be replaced. It is not moved, because a server may read it, or it may be a link."""
-    free = _numbered(path.with_stem(f"{path.stem}.replaced"), first=1)
-    shutil.copy2(path, free)
-    say(f"Kept the earlier {path} as {free}.")
+def replace_keeping_copy(path: Path, text: str) -> None:
+    """Write `text`, after copying any different file at `path`. It is not moved, as a server may be reading it."""
+    if is_taken(path) and path.read_bytes() != text.encode():
+        free = _numbered(path.with_stem(f"{path.stem}.replaced"), first=1)
+        shutil.copy2(path, free)
+        say(f"Kept the earlier {path} as {free}.")
+    write_atomically(path, text)
 
 
 def _numbered(path: Path, first: int) -> Path:

@@ -1,4 +1,4 @@
-"""Before anything is spent: how the first row was understood, and the first request."""
+"""Show how the first row was read, and the first request, before anything is spent."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -24,7 +24,7 @@ WIDTH = 160  # Of a value in the first row.
 
 
 def checked(team: Team, rows: Sequence[dspy.Example]) -> list[dspy.Example]:
-    """The rows that can be scored. It warns of what looks wrong, and shows the first."""
+    """Return the rows that can be scored. Warn of what looks wrong, and show how the first row was read."""
     metric = metric_for(rows)
     total = len(rows) + left_out_beside(rows)
     rows = mark_checked(checked_rows(team.signature, rows, metric, try_own_metric=True))
@@ -50,8 +50,8 @@ def inputs_text(team: Team, row: dspy.Example) -> str:
     return "\n".join([heading, *(f"  input {name}: {_brief(value)}" for name, value in inputs_for(team, row).items())])
 
 
-def request_for(team: Team, row: dspy.Example) -> dict[str, Any] | None:
-    """The body of the team's first request for `row`. None where it cannot be known without sending something."""
+def _first_request(team: Team, row: dspy.Example) -> dict[str, Any] | None:
+    """Return the body of the team's first request, or None if that cannot be known without sending one."""
     if not team.runs_here:
         return None
     with through(Gate(concurrency=1)):
@@ -59,7 +59,16 @@ def request_for(team: Team, row: dspy.Example) -> dict[str, Any] | None:
     return request and chat_body(request)
 
 
-def print_request(body: dict[str, Any] | None) -> None:
+def print_dry_run(team: Team, row: dspy.Example, facts: dict[str, Any], as_json: bool) -> None:
+    """Print the team's first request for `row`. As JSON, it follows `facts`."""
+    request = _first_request(team, row)
+    if as_json:
+        display.print_json(facts | {"request": request})
+    else:
+        _print_request(request)
+
+
+def _print_request(body: dict[str, Any] | None) -> None:
     if body is None:
         display.print_text("This team's first request cannot be shown without running it.\n")
         return

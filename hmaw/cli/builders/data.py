@@ -33,7 +33,7 @@ from hmaw.teams.assistant import Assistant
 
 @dataclass(frozen=True)
 class Data(DataFlags):
-    """`source` is a benchmark's name, which `path` and `settings` apply to, or the user's data, which the rest do.
+    """The DATA argument: a benchmark's name, which `path` and `settings` apply to, or the user's own data.
 
     It may also be the user's own `Benchmark`, or a function that returns one, as module:attribute.
     """
@@ -46,7 +46,7 @@ class Data(DataFlags):
     def with_teams(
         self, teams: Teams, sources: list[str], metrics: Metrics, teacher: Teachers | None = None
     ) -> tuple[list[Team], Benchmark]:
-        """The teams in `sources`, and the data read for them. A team file lends its signature and its model."""
+        """Build the teams in `sources`, and read the data for them. A team file supplies the signature and model."""
         opened = teams.open(sources)
         saved = next((team for team in opened if isinstance(team, Team)), None)
         takes_logs = ASSISTANT in opened or (saved and conversation_input(saved.signature))
@@ -63,7 +63,7 @@ class Data(DataFlags):
         return built, metrics.equip(benchmark, teams, built[0], policy)
 
     def _conversations(self, opened: list[Team | str], metrics: Metrics) -> tuple[Assistant, Benchmark]:
-        """The seed, and the logs. Any team but an assistant gets the seed's system prompt as its task."""
+        """Read logs, and return them with their assistant. Any other team gets its system prompt as the task."""
         flags = {"--input": self.inputs, "--label": self.label, "--data": self.path, "--option": self.settings}
         if given := [flag for flag, value in flags.items() if value]:
             raise InputError(f"{given[0]} does not apply to conversations. Leave it out.")
@@ -113,7 +113,7 @@ class Data(DataFlags):
         return replace(benchmark, signature=signature, metric=metric or benchmark.metric)
 
     def rows(self, benchmark: Benchmark, split: str, limit: int | None, seed: int) -> list[dspy.Example]:
-        """`seed` draws the rows within a split. The split itself is always the same, whatever a command's seed."""
+        """Draw the rows of a split. `seed` affects which are drawn, and never the split itself."""
         if split == "all" and not self.test_ids:
             rows = benchmark.rows
         elif split == "train":
@@ -127,20 +127,20 @@ class Data(DataFlags):
     def training_rows(
         self, benchmark: Benchmark, split: str | None, limit: int | None, seed: int
     ) -> list[dspy.Example]:
-        """An optimiser keeps rows back by itself, so a user's file is all its own unless a test set is named."""
+        """Draw the rows to optimise on. An optimiser makes its own holdout, so by default that is all of a file."""
         if split == "all" and self.test_ids:
             raise InputError("--split all would optimise on the rows of --test-ids. Leave one out.")
         has_test_set = self.source in NAMES or self.test_ids or (not split and benchmark.training())
         return self.rows(benchmark, split or ("train" if has_test_set else "all"), limit, seed)
 
     def warn_if_seen(self, benchmark: Benchmark, split: str, sources: list[str]) -> None:
-        """A team file may have been optimised on the training half of the very rows that it is to be scored on."""
+        """Warn where a team file may have been optimised on some of the benchmark rows that are about to score it."""
         is_risky = self.source in NAMES and split == "all" and not self.test_ids
         if is_risky and any(Path(source).is_file() for source in sources) and not benchmark.training():
             warnings.warn(f"If this team was optimised on {self.source}, add --split test.", stacklevel=2)
 
     def check_out(self, out: Path | None, *others: str | Path) -> None:
-        """Refuse a file for the rows' results now, not once they are paid for."""
+        """Check that the rows' results can be written to `out`, before they are paid for."""
         if out:
             check_destination(out.expanduser())
             self._protect(out.expanduser(), *others)

@@ -1,5 +1,7 @@
-"""The user's own functions, named on the command line."""
+"""Import the user's own modules and functions, as the command line names them."""
 
+import atexit
+import gc
 import importlib
 import sys
 from collections.abc import Callable, Iterable
@@ -14,8 +16,9 @@ from hmaw.signatures import Signature, as_signature
 
 
 def import_module(name: str, wanted: str | None = None) -> ModuleType:
-    """A module that is installed or in the current folder. `wanted` says in an error what it was for."""
+    """Import a module that is installed or in the current folder. `wanted` describes it in an error."""
     sys.path.insert(0, str(Path.cwd()))
+    atexit.unregister(gc.freeze)  # The user's objects must be finalised at exit: they may hold unflushed files.
     try:
         return importlib.import_module(name.removeprefix("./").removesuffix(".py").replace("/", "."))
     except (ImportError, SyntaxError, TypeError, ValueError) as error:
@@ -24,7 +27,7 @@ def import_module(name: str, wanted: str | None = None) -> ModuleType:
 
 
 def import_object(name: str, kind: str) -> Any:
-    """`name` is "module:function", where the module is installed or in the current folder. `kind` is for errors."""
+    """Import "module:attribute". `kind` is the flag that named it, for errors."""
     module, _, attribute = name.partition(":")
     if not (module and attribute) or module.startswith("."):
         raise InputError(f"--{kind} takes module:function; got {name!r}.")
@@ -41,7 +44,7 @@ def import_function(name: str, kind: str) -> Callable[..., Any]:
 
 
 def with_types(signature: str, modules: Iterable[str]) -> Signature:
-    """A signature that may name the types of `modules`."""
+    """Parse a signature that may name the types in `modules`."""
     types = {
         name: thing
         for module in modules

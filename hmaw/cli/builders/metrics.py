@@ -11,7 +11,6 @@ import dspy
 from hmaw import teamfile
 from hmaw.chat.conversation import conversation_input
 from hmaw.cli.builders.imports import import_function
-from hmaw.cli.builders.models import Models
 from hmaw.cli.builders.teams import Teams
 from hmaw.cli.flags import MetricFlags
 from hmaw.errors import InputError
@@ -23,7 +22,6 @@ from hmaw.evals.metrics.judged import policy_task
 from hmaw.evals.rows.examples import labels_for
 from hmaw.evals.rows.ratings import EXPECTED
 from hmaw.judge import Judge, RubricJudge
-from hmaw.models.embedded.weights import is_local
 from hmaw.signatures import instructions_of
 from hmaw.team import Team
 from hmaw.teams import Single
@@ -43,7 +41,7 @@ BUILT_IN: dict[str, Metric] = {
 @dataclass(frozen=True)
 class Metrics(MetricFlags):
     def named(self) -> Metric | None:
-        """The metric, unless the data is to decide. A judge has no model until `equip`."""
+        """Return the metric that the flags name, or None if the data decides. A judge gets its model in `equip`."""
         if self.rubric and self.baseline:
             raise InputError("--rubric grades one answer, and --baseline compares two. Give one of them.")
         if (self.rubric or self.baseline) and self.name not in (None, "judge"):
@@ -67,7 +65,7 @@ class Metrics(MetricFlags):
     def equip(self, benchmark: Benchmark, teams: Teams, like: Team | None = None, policy: str = "") -> Benchmark:
         """Give a judge its model, its task and the team's `policy`.
 
-        It and its baseline default to the model of the team that they are `like`.
+        The judge and its baseline default to the model of the team `like`.
         """
         if not _wants_a_judge(benchmark.metric):
             if self.judge_model or self.judge_api_base:
@@ -82,7 +80,7 @@ class Metrics(MetricFlags):
             if isinstance(judge, Judge):
                 return replace(benchmark, metric=Preference(judge, baseline(), task=task))
             return replace(benchmark, metric=Rubric(judge, task=task))
-        options = judge_options(teams.models, self.judge_model, self.judge_api_base, self.judge_logprobs, like)
+        options = teams.models.judge_options(self.judge_model, self.judge_api_base, self.judge_logprobs, like)
         return with_judge(benchmark, options, baseline, task)
 
     def _saved_judge(self, path: Path, teams: Teams, like: Team | None) -> Judge | RubricJudge:
@@ -93,7 +91,7 @@ class Metrics(MetricFlags):
             raise InputError(f"The judge in {path} grades one answer. Leave out --baseline.")
         teams.models.move(judge)
         if self.judge_model or not judge.judge.own_model:
-            judge.judge.model = other_model(teams.models, "judge", self.judge_model, self.judge_api_base, like)
+            judge.judge.model = teams.models.for_role("judge", self.judge_model, self.judge_api_base, like)
         elif not self.judge_api_base:
             replace(teams.models, api_base=None).equip(judge)
         return judge
@@ -117,7 +115,7 @@ def with_judge(
     baseline: Callable[[], Team | str | None] = lambda: None,
     task: str = "",
 ) -> Benchmark:
-    """Its judge, if it has one, gets the task and these options. Without any, it runs on the configured model."""
+    """Give the benchmark's judge, if it has one, the task and `options`. With none, it uses the configured model."""
     metric, task = benchmark.metric, task or instructions_of(benchmark.signature)
     if not _wants_a_judge(metric):
         return benchmark
@@ -131,22 +129,3 @@ def with_judge(
 
 def _wants_a_judge(metric: Metric) -> bool:
     return isinstance(metric, Preference | Rubric) and not isinstance(metric.judge, dspy.Module)
-
-
-def judge_options(
-    models: Models, name: str | None, base: str | None, logprobs: bool | None, like: Team | None
-) -> dict[str, Any]:
-    lm = other_model(models, "judge", name, base, like)
-    return {"model": lm, "logprobs": is_local(lm.model) if logprobs is None else logprobs}
-
-
-def other_model(models: Models, role: str, name: str | None, base: str | None, like: Team | None) -> dspy.BaseLM:
-    """The model for --judge-model or --reflection-model, on its own server, its provider's or --api-base."""
-    if not name:
-        default = models.default(like.default_model if like else None)
-        if not base:
-            return default
-        name = default.model
-    if is_local(name) and base:
-        raise InputError(f"--{role}-api-base needs --{role}-model too: a local model has no server.")
-    return models.build(name, None if base == "provider" else base or models.api_base)

@@ -31,7 +31,7 @@ class Models(ModelFlags):
         return self._connected(factory.lm_on(name, api_base, **settings))
 
     def new_names(self) -> dict[str, str]:
-        """The names of --replace-model, by the old ones."""
+        """Parse --replace-model into a mapping from old names to new."""
         names = {}
         for text in self.replacements or ():
             old, _, new = (part.strip() for part in text.partition("="))
@@ -59,6 +59,27 @@ class Models(ModelFlags):
         for agent in team.agents.values():
             agent.model = agent.own_model and self._connected(agent.own_model)
 
+    def for_role(self, role: str, name: str | None, base: str | None, like: Team | None = None) -> dspy.BaseLM:
+        """Build the model of --ROLE-model and --ROLE-api-base. The default is the model of the team `like`."""
+        if not name:
+            default = self.default(like.default_model if like else None)
+            if not base:
+                return default
+            name = default.model
+        if is_local(name) and base:
+            raise InputError(f"--{role}-api-base needs --{role}-model too: a local model has no server.")
+        return self.build(name, None if base == "provider" else base or self.api_base)
+
+    def reflector(self, name: str | None, base: str | None, like: Team | None = None) -> dspy.BaseLM | None:
+        """Build the reflection model, if a flag asks for one."""
+        return self.for_role("reflection", name, base, like) if name or base else None
+
+    def judge_options(
+        self, name: str | None, base: str | None, logprobs: bool | None = None, like: Team | None = None
+    ) -> dict[str, Any]:
+        lm = self.for_role("judge", name, base, like)
+        return {"model": lm, "logprobs": is_local(lm.model) if logprobs is None else logprobs}
+
     def _equipped(self, lm: dspy.BaseLM) -> dspy.BaseLM:
         record = write_model(lm)
         if self.api_base and not record.api_base and not is_local(record.name):
@@ -74,7 +95,7 @@ class Models(ModelFlags):
         return factory.with_timeout(lm, self.request_timeout) if self.request_timeout else lm
 
     def _given_prices(self) -> dict[str, Price]:
-        """The prices by their models' names. The one given with no name is under the empty one."""
+        """Parse --price into prices by model name. A price given with no name is under ""."""
         prices = {}
         for text in self.prices or ():
             name, _, amounts = text.rpartition("=")
@@ -86,7 +107,7 @@ class Models(ModelFlags):
         return prices
 
     def default(self, saved: dspy.BaseLM | None) -> dspy.BaseLM:
-        """A team's default model: --model, else the one `saved` in a team file, else the embedded one."""
+        """Build a team's default model: --model, else the one `saved` in a team file, else the embedded one."""
         flags = {"temperature": self.temperature, "max_tokens": self.max_tokens}
         settings = {key: value for key, value in flags.items() if value is not None}
         if self.name:

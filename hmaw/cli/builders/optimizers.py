@@ -5,9 +5,9 @@ from dataclasses import replace
 from typing import Any
 
 from hmaw.cli.builders.imports import import_function, import_object
-from hmaw.cli.builders.metrics import other_model
 from hmaw.cli.builders.models import Models
 from hmaw.cli.flags import OptimizerFlags
+from hmaw.cli.options import parse_score
 from hmaw.errors import InputError, check_choice
 from hmaw.evals.analysis.classes import FIGURES
 from hmaw.evals.analysis.objectives import OwnObjective
@@ -74,9 +74,8 @@ def optimizer_for(flags: OptimizerFlags, models: Models, student: Team, **option
     options |= {"embedder": None} if flags.embedder == "none" else {}
     options |= {"tuner": None} if flags.tuner == "none" else {}
     options |= {"max_bootstrapped_demos": 0, "max_labeled_demos": 0} if flags.no_demos and kind is MASMIPRO else {}
-    if flags.reflection_model or flags.reflection_api_base:
-        named = flags.reflection_model, flags.reflection_api_base
-        options["reflection_model"] = other_model(models, "reflection", *named, student)
+    if reflector := models.reflector(flags.reflection_model, flags.reflection_api_base, student):
+        options["reflection_model"] = reflector
     return kind(**options)
 
 
@@ -89,7 +88,7 @@ def _guard(given: str) -> tuple[str | OwnObjective, float]:
     name, _, floor = given.rpartition("=")
     if not (name and re.fullmatch(r"\d*\.?\d+%?", floor)):
         raise InputError(f"--guard takes a figure and its floor, as in recall:fraud=0.8; got {given!r}.")
-    return _objective(name), float(floor.removesuffix("%")) / (100 if floor.endswith("%") else 1)
+    return _objective(name), parse_score(floor)
 
 
 def _axis(given: str, models: Models) -> tuple[str, list[Any]]:

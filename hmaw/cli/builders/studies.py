@@ -9,7 +9,7 @@ from typing import Any
 
 from hmaw.cli.builders.data import Data, names_benchmark
 from hmaw.cli.builders.imports import import_module, with_types
-from hmaw.cli.builders.metrics import Metrics, judge_options, other_model, with_judge
+from hmaw.cli.builders.metrics import Metrics, with_judge
 from hmaw.cli.builders.models import Models
 from hmaw.cli.builders.optimizers import optimizer_named
 from hmaw.cli.builders.teams import Teams, factory_named, own_team
@@ -35,7 +35,7 @@ _OWN_DATA = ("input", "label", "group", "part", "encoding", "task", "signature",
 
 
 class StudyFile:
-    """`others` has the name and the address that were given for the "reflection" and the "judge" model."""
+    """Reads a study's file. `others` maps "reflection" and "judge" to the model name and address given for each."""
 
     def __init__(
         self,
@@ -75,7 +75,7 @@ class StudyFile:
             return Study(models=[replace(self._models, name=name).default(None) for name in names], **settings)
 
     def _benchmark(self, label: str, value: Node) -> Callable[[], Benchmark]:
-        """A name or module:attribute; `data` with a benchmark's options; or your `data` with what `hmaw eval` takes."""
+        """Read a benchmark: a name, module:attribute, a published one with options, or a data file with its columns."""
         given = {key: entry.data() for key, entry in value.entries().items()} if not value.is_text else {}
         name = given.pop("kind", label if given else value.text() or label)
         path = self._root.path.parent / Path(str(given.pop("data"))).expanduser() if "data" in given else None
@@ -101,11 +101,11 @@ class StudyFile:
 
     def _read(self, data: Data, metrics: Metrics, wording: dict[str, Any]) -> Benchmark:
         named = self._others["judge"]
-        options = judge_options(self._models, *named, None, None) if any(named) else None
+        options = self._models.judge_options(*named) if any(named) else None
         return with_judge(data.read(metrics, **wording), options)
 
     def _team(self, label: str, value: Node) -> Maker:
-        """A name, a team file or module:attribute, or a team as a YAML team file gives one."""
+        """Read a team: a name, a team file, module:attribute, or the keys of a YAML team file."""
         if value.is_text and kind_named(value.text() or label):
             return Maker.of(value.text() or label)
         named = value if value.is_text else value.entries().get("kind")
@@ -147,8 +147,7 @@ class StudyFile:
         allowed = set(kind.__dataclass_fields__) - {"metric", "reflection_model", "checkpoint", "seed", "proposer"}
         if not value.is_text:
             value.entries(["kind", *sorted(allowed)])
-        named = self._others["reflection"]
-        reflector = other_model(self._models, "reflection", *named, None) if any(named) else None
+        reflector = self._models.reflector(*self._others["reflection"])
         settings: dict[str, Any] = {"progress": False} | given
         if isinstance(names := given.get("models"), list):
             settings["models"] = [replace(self._models, name=str(each)).default(None) for each in names]
@@ -167,7 +166,7 @@ def _path_of(source: str) -> Path:
 
 
 def _labelled(value: Node, read: Callable[[str, Node], Any]) -> dict[str, Any]:
-    """A list of names, or labels with a name or settings under each."""
+    """Read a list of names, or a mapping from labels to a name or to settings."""
     entries = {item.text(): item for item in value.items()} if value.is_list else value.entries()
     found = {}
     for label, entry in entries.items():

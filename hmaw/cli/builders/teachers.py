@@ -5,7 +5,6 @@ from functools import cached_property
 
 import dspy
 
-from hmaw.cli.builders.metrics import other_model
 from hmaw.cli.builders.teams import Teams
 from hmaw.cli.flags import TeacherFlags
 from hmaw.errors import InputError
@@ -32,7 +31,7 @@ class Teachers(TeacherFlags):
 
     def build(self, student: Team) -> Team | dspy.BaseLM | None:
         """A team file keeps its own model, unless --teacher-model is given. Any other team has the student's."""
-        lm = other_model(self.teams.models, "teacher", self.model, self.api_base, student) if self.model else None
+        lm = self.teams.models.for_role("teacher", self.model, self.api_base, student) if self.model else None
         if self._opened is None:
             return lm
         has_model = getattr(self._opened, "default_model", None) is not None

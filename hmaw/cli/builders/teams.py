@@ -52,7 +52,7 @@ class Teams(TeamFlags):
         return cls(models=Models(**vars(model)), checks_replacements=True, **vars(shape))
 
     def open(self, sources: list[str]) -> list[Team | str]:
-        """Load those of `sources` that have a signature of their own, and refuse flags that would apply to none."""
+        """Load the sources that have their own signature, and leave the rest as text. Refuse flags that none takes."""
         if (self.system_prompt or self.template) and not (self.system_prompt and ASSISTANT in sources):
             raise InputError("--system-prompt is for --team assistant, and --template for --system-prompt.")
         opened = [source if kind_named(source) else self._open_file(source) for source in sources]
@@ -61,12 +61,9 @@ class Teams(TeamFlags):
         if not any(isinstance(team, str) for team in opened):
             is_program = any(map(_is_attribute, sources)) and any(isinstance(team, Program) for team in opened)
             unused += ["task"] if is_program else ["task", "signature"]
-        # Every team may be told to be freeform, so that one command line can go through them all.
-        if flags := [
-            flag
-            for flag in unused
-            if getattr(self, flag) is not None and (flag, self.protocol) != ("protocol", "freeform")
-        ]:
+        # Every team accepts --protocol freeform, so that one command line works for them all.
+        given = [flag for flag in unused if getattr(self, flag) is not None]
+        if flags := [flag for flag in given if (flag, self.protocol) != ("protocol", "freeform")]:
             raise InputError(f"--{flags[0].replace('_', '-')} does not apply to {' or '.join(sources)}. Leave it out.")
         if self.size is not None and any(factory.source is Hierarchy for factory in factories):
             check_count("--size", self.size, most=MAX_DEPTH)
@@ -75,7 +72,7 @@ class Teams(TeamFlags):
         return [self.models.move(each) if isinstance(each, Team) else each for each in opened]
 
     def _check_replacements(self, opened: list[Team | str]) -> None:
-        """Refuse an old model that no team names, since a slip would leave the team where it was."""
+        """Refuse an OLD model that no team names, because a typo would otherwise change nothing."""
         own = [each for each in opened if not (isinstance(each, str) and (kind_named(each) or each == ASSISTANT))]
         as_given = replace(self, models=replace(self.models, replacements=None))
         teams = [as_given.without_model(each, self._query_signature) for each in own]
@@ -85,7 +82,7 @@ class Teams(TeamFlags):
             raise InputError(f"--replace-model: the team has no model {unknown[0]}. {remedy}")
 
     def build(self, opened: Team | str, signature: Signature, like: Team | None = None) -> Team:
-        """The team, ready to run. One that names no model runs on the same one as the team that it is `like`."""
+        """Make the team ready to run. If it names no model, it gets that of the team `like`."""
         if not (isinstance(opened, str) and kind_named(opened)):
             opened = self.without_model(opened, signature)
         saved = getattr(opened, "default_model", None) or (like.default_model if like else None)
@@ -98,7 +95,7 @@ class Teams(TeamFlags):
         return opened
 
     def without_model(self, opened: Team | str, signature: Signature) -> Team:
-        """A team that was not given by name, with `signature` if it has none of its own."""
+        """Build a team from a file or module:attribute, with `signature` if it has none. No default model is set."""
         if not isinstance(opened, str):
             return opened
         if opened == ASSISTANT:
@@ -109,31 +106,31 @@ class Teams(TeamFlags):
         return self.models.move(teamfile.from_yaml(Path(opened).expanduser(), self._resolver, signature))
 
     def for_queries(self, source: str) -> Team:
-        """The team, where there is no data to take a signature from."""
+        """Build the team where there is no data to take a signature from."""
         return self.prompted(self.build(self.open([source])[0], self._query_signature))
 
     def as_stored(self, sources: list[str]) -> list[Team]:
-        """The teams, to read and not to run: a team file gets no model, and lends its signature to the others."""
+        """Build teams to be shown, not run. A team file gets no default model, and lends its signature to the rest."""
         opened = self.open(sources)
         saved = next((each for each in opened if not isinstance(each, str)), None)
         signature = saved.signature if saved and not (self.signature or self.task) else self._query_signature
         return [self.build(each, signature, saved) if isinstance(each, str) else each for each in opened]
 
     def as_saved(self, source: str) -> Team | None:
-        """A team file's team on the file's own models, whatever the flags say. None for any other source."""
+        """Load a team file on its own models, whatever the flags say. Return None for any other source."""
         is_file = not kind_named(source) and (Path(source).expanduser().is_file() or is_address(source))
         opened = self._open_file(source) if is_file else None
         return opened if isinstance(opened, Team) else None
 
     def unmoved(self, source: str, signature: Signature) -> Team:
-        """The team on the models that it names itself, reached and priced as the flags say."""
+        """Build the team without --replace-model. The flags about reaching and pricing a model still apply."""
         as_given = replace(self, models=replace(self.models, replacements=None))
         team = as_given.without_model(self._open_file(source), signature)
         self.models.connect(team)
         return team
 
     def prompted(self, team: Team) -> Team:
-        """`team`, with --prompts."""
+        """Apply --prompts to `team`."""
         if self.prompts:
             if not isinstance(team, External):
                 raise InputError("--prompts is for a team of another framework. A team file holds its own.")
@@ -187,19 +184,19 @@ class Teams(TeamFlags):
         if _is_attribute(source):
             found, factory = import_object(source, "team"), factory_named(source)
             if factory and factory.takes_signature and (self.signature or self.task or not needs_no_arguments(found)):
-                return source  # It takes the data's.
+                return source  # Its signature will be the data's.
             if factory:
                 built = factory(None, **self._flags_for(factory))
             else:
                 built = found() if needs_no_arguments(found) else found
             if isinstance(built, dspy.Module) and not isinstance(built, Team):
                 return Program(built, self.typed_signature).deepcopy()
-            return built.deepcopy() if isinstance(built, Team) else source  # Another framework's takes the data's.
+            return built.deepcopy() if isinstance(built, Team) else source  # A bridge needs the data's signature.
         path = Path(source).expanduser()
         if not (path.exists() or is_address(source)):
             raise InputError(f"{source!r} is neither a team nor a file. {yaml_nodes.suggestion(source, KINDS)}")
         if teamfile.is_yaml(path) and "signature" not in yaml_nodes.read(path).entries():
-            return source  # It takes the data's.
+            return source  # Its signature will be the data's.
         return teamfile.load_team(source, self._resolver, None, self.models.api_base)
 
     def _options(self, kind: type[Team], signature: Signature, lm: dspy.BaseLM) -> dict[str, Any]:
@@ -210,7 +207,7 @@ class Teams(TeamFlags):
         return options | (sampling_for(kind, lm) if self.models.temperature is None else {})
 
     def _flags_for(self, factory: Factory) -> dict[str, Any]:
-        """The flags that were given and that it takes, under its names for them."""
+        """Return the given flags that `factory` takes, under its own names for them."""
         given = {flag: getattr(self, flag) for flag in _OPTIONS} | {"tools": self._functions or None}
         named = {factory.option_for(flag): value for flag, value in given.items()}
         return {option: value for option, value in named.items() if option and value is not None}

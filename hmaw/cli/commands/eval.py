@@ -89,11 +89,7 @@ def evaluate(
     calls = min(calls, limits.max_calls or calls)
     say(f"{len(rows)} rows of {benchmark.signature.signature}, on {on}: about {calls} calls.")
     if dry_run:
-        request = preview.request_for(programs[0], rows[0])
-        if as_json:
-            display.print_json({"n": len(rows), "calls": calls, "request": request})
-        else:
-            preview.print_request(request)
+        preview.print_dry_run(programs[0], rows[0], {"n": len(rows), "calls": calls}, as_json)
         return
 
     settings: dict[str, Any] = vars(limits) | {"repeats": repeats, "progress": True, "track": not no_track}
@@ -127,13 +123,13 @@ def evaluate(
 
 
 def _floor(text: str | None, metric: "Metric") -> float | None:
-    """--fail-under as a score. One that a metric of hmaw's could never reach is a mistake."""
+    """Parse --fail-under. A floor outside 0 to 1 is refused, unless the metric is the user's own."""
     from hmaw.evals.fingerprints.usercode import is_users
 
     if text is None:
         return None
     try:
-        floor = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+        floor = options.parse_score(text)
     except ValueError:
         floor = math.nan
     if not math.isfinite(floor) or not (is_users(metric) or 0 <= floor <= 1):
@@ -144,7 +140,7 @@ def _floor(text: str | None, metric: "Metric") -> float | None:
 def _write_reports(
     report: "Evaluation | Comparison", acceptance: "Acceptance | None", paths: list[Path], shortfall: "Shortfall | None"
 ) -> None:
-    """Under a gate, a Markdown report is its summary."""
+    """Write the reports. With --fail-under or --fail-if-worse, a Markdown report is the gate's summary."""
     from hmaw._util.files import write_atomically
     from hmaw._util.text import fix_surrogates
     from hmaw.cli import outputs

@@ -40,7 +40,7 @@ def explain(
     from hmaw._util.progress import duration, say
     from hmaw.cli import display, outputs, preview
     from hmaw.cli.builders.data import Data
-    from hmaw.cli.builders.metrics import Metrics, other_model
+    from hmaw.cli.builders.metrics import Metrics
     from hmaw.cli.builders.teams import Teams
     from hmaw.evals.explanation import plan_for
     from hmaw.evals.rows.workspace import warn_of_real_tools
@@ -49,19 +49,13 @@ def explain(
     teams, source = Teams.of(shape, model), Data(**vars(data))
     source.check_reports(pages, team)
     (program,), benchmark = source.with_teams(teams, [team], Metrics(**vars(metric)))
-    reflector = None
-    if reflection_model or reflection_api_base:
-        reflector = other_model(teams.models, "reflection", reflection_model, reflection_api_base, program)
+    reflector = teams.models.reflector(reflection_model, reflection_api_base, program)
     rows = preview.checked(program, source.rows(benchmark, split, limit, seed))
     plan = plan_for(program, rows, benchmark.metric, max_calls)
     say(f"{len(rows)} rows of {benchmark.signature.signature}: {plan}.")
     if dry_run:
         warn_of_real_tools([program], rows[0])
-        request = preview.request_for(program, rows[0])
-        if as_json:
-            display.print_json({"n": len(rows), "calls": sum(plan), **plan._asdict(), "request": request})
-        else:
-            preview.print_request(request)
+        preview.print_dry_run(program, rows[0], {"n": len(rows), "calls": sum(plan), **plan._asdict()}, as_json)
         return
 
     params = {"data": data.source, "split": split, "limit": limit, "seed": seed}

@@ -13,7 +13,7 @@ from hmaw.errors import InputError
 
 def export_team(
     *,
-    team: Annotated[str, typer.Argument(metavar="TEAM", help=options.TEAMS)],
+    team: options.TeamArgument,
     out: Annotated[Path, typer.Option("--out", help="The JSON file to write.")],
     shape: TeamFlags,
     model: ModelFlags,
@@ -34,11 +34,5 @@ def export_team(
     write_atomically(out, json.dumps(document, indent=2, ensure_ascii=False) + "\n")
     say(f"Wrote {out}, with the requests of {len(document['steps'])} agent(s).")
     if not document["replayable"]:
-        say(
-            "\n".join(
-                [
-                    "They do not make up the whole team. Not exported:",
-                    *(f"- {each}" for each in document["not_exported"]),
-                ]
-            )
-        )
+        say("They do not make up the whole team. Not exported:")
+        say("\n".join(f"- {each}" for each in document["not_exported"]))

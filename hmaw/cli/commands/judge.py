@@ -44,7 +44,6 @@ def judge(
     from hmaw._util.progress import say
     from hmaw.cli import display, outputs
     from hmaw.cli.builders.data import Data
-    from hmaw.cli.builders.metrics import judge_options, other_model
     from hmaw.cli.builders.teams import Teams
     from hmaw.judge import Judge, RubricJudge
     from hmaw.optimizers import tune_judge
@@ -52,22 +51,22 @@ def judge(
     teams, source = Teams.of(shape, model), Data(**vars(data))
     source.check_team_out(out := out.expanduser())
     rows, task, like = _rated_rows(source, teams, team)
-    settings = judge_options(teams.models, None, None, logprobs, like)
+    settings = teams.models.judge_options(None, None, logprobs, like)
     seed = Judge(**settings) if "baseline" in rows[0].inputs() else RubricJudge(rubric, **settings)
-    reflector = other_model(teams.models, "reflection", reflection_model, reflection_api_base, like)
+    reflector = teams.models.for_role("reflection", reflection_model, reflection_api_base, like)
     tracking = {"track": not no_track, "keep_identifiers": keep_identifiers}
     with display.running():
         result = tune_judge(
             seed, rows, task=task, reflection_model=reflector, progress=True, **tracking, **vars(limits)
         )
-    display.print_json(result.to_dict()) if as_json else display.print_text(str(result))
+    display.print_result(result, as_json)
     shortfall = None if result.report.accepted else outputs.Shortfall("this run kept nothing", "not-kept")
     path = outputs.write(lambda path: teamfile.save(result.judge, path), out, shortfall)
     say(f"Score or optimise with it: --judge {path}")
 
 
 def _rated_rows(source: "Data", teams: "Teams", team: str) -> tuple[list["dspy.Example"], str, "dspy.Module | None"]:
-    """The rows, what to tell the judge before each request, and the team whose model is the default."""
+    """Return the rated rows, the task to tell the judge, and the team whose model is the default."""
     from hmaw.cli.builders.metrics import Metrics
     from hmaw.evals.data.rated import load_rated
 

@@ -61,10 +61,8 @@ def run_rows(
     say(preview.inputs_text(program, first))
     say(f"{source.count} rows of {program.signature.signature}: about {source.count * program.calls_per_query} calls.")
     if dry_run:
-        request = preview.request_for(program, first)
-        return (
-            display.print_json({"n": source.count, "request": request}) if as_json else preview.print_request(request)
-        )
+        preview.print_dry_run(program, first, {"n": source.count}, as_json)
+        return
 
     # The record of tool calls outlives the run, so that repeating the command repeats none.
     with _alone(out), kept_in(out.with_name(f".{out.name}.calls")):
@@ -95,7 +93,6 @@ def run_rows(
         display.print_text(f"Wrote {source.count} rows to {output.path}{marked}.\nSpent {gate.usage}.")
     if shortfall:
         raise typer.Exit(FAILED)
-    return None
 
 
 @contextmanager

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 def show(
     *,
-    team: Annotated[str, typer.Argument(metavar="TEAM", help=options.TEAMS)],
+    team: options.TeamArgument,
     other: Annotated[str | None, typer.Argument(metavar="[OTHER]", help="A team to compare it with.")] = None,
     instructions: Annotated[
         bool, options.flag("--instructions", "Print only the instructions, as plain text.")

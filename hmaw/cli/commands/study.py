@@ -53,20 +53,16 @@ def study(
     grid = StudyFile(source, small, Models(**vars(model)), others, data, modules or []).study(only)
     grid.keep_identifiers |= keep_identifiers
     if dry_run:
-        plan = grid.plan(store=store, rescore=rescore)
-        return display.print_json(plan.to_dict()) if as_json else display.print_text(str(plan))
+        display.print_result(grid.plan(store=store, rescore=rescore), as_json)
+        return
     with TRACKED_PARAMS.set({"file": source, "small": small}), display.running():
         report = grid.run(store=store, rescore=rescore, ray=ray, progress=True, track=not no_track, **vars(limits))
     display.say_where_tracked(report.run_id)
     if report.path:
         say(f"Load it in Python with hmaw.evals.StudyReport.load({str(report.path)!r}).")
-    if as_json:
-        display.print_json(report.to_dict())
-    else:
-        display.print_text(str(report))
+    display.print_result(report, as_json)
     if report.failures:
         shortfall = outputs.Shortfall(f"{len(report.failures)} of {len(report.cells)} cells have no result")
         outputs.write_reports(report, pages, shortfall)
         raise typer.Exit(FAILED)
     outputs.write_reports(report, pages)
-    return None

@@ -18,7 +18,7 @@ def undo(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A team file that `hmaw optimize` wrote.")],
     agent: Annotated[str | None, options.flag("--agent", "Undo only this agent.", "all")] = None,
     to_seed: Annotated[
-        bool, options.flag("--to-seed", "Go back to the very file that its latest run was given, models and all.")
+        bool, options.flag("--to-seed", "Restore the exact file that the latest optimisation started from.")
     ] = False,
     out: Annotated[Path | None, options.flag("--out", "Where to write the result.", "FILE")] = None,
     tools: options.Tool = None,
@@ -26,10 +26,9 @@ def undo(
 ) -> None:
     """Take out what optimisers added to a team.
 
-    Your own edits stand, and so do its models. A file that it replaces is kept beside it.
+    Your own edits and the team's models are kept. The file that is replaced is kept beside the new one.
     """
     from hmaw import teamfile
-    from hmaw._util.files import write_atomically
     from hmaw._util.progress import say
     from hmaw.cli import outputs
     from hmaw.cli.builders.teams import Teams
@@ -53,9 +52,7 @@ def undo(
         if not any(changes["agents"].values()):
             raise InputError(f"{file} records nothing that an optimiser added{f' to {agent}' if agent else ''}.")
         print_difference(changes, (str(file), str(out)))
-    if outputs.is_taken(out):
-        outputs.keep_copy(out)
-    write_atomically(out, text)
+    outputs.replace_keeping_copy(out, text)
     say(f"Wrote {out}.")
 
 

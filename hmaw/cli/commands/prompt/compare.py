@@ -41,7 +41,6 @@ def compare(
     from hmaw._util.progress import say
     from hmaw._util.text import clip
     from hmaw.cli import display
-    from hmaw.cli.builders.metrics import judge_options
     from hmaw.cli.builders.models import Models
     from hmaw.cli.commands.prompt import sources
     from hmaw.judge import Judge
@@ -63,14 +62,14 @@ def compare(
     asked = [*(query or ()), *(sources.queries_in(queries, inputs or ()) if queries else ())]
     models = Models(**vars(model))
     lm = models.default(None)
-    referee = Judge(**judge_options(models, judge_model, judge_api_base, judge_logprobs, None)) if judge else None
+    referee = Judge(**models.judge_options(judge_model, judge_api_base, judge_logprobs)) if judge else None
     fetch_models([lm], announce=True)
     say("".join(f"{name}: {clip(' '.join(text.split()), 70) or '(none)'}\n" for name, text in texts.items()))
     with hmaw.limits(**vars(limits)):
         if is_live:
             return _converse(Dialogue(texts, model=lm), as_json)
         result = compare_prompts(texts, asked, model=lm, judge=referee, concurrency=limits.concurrency, progress=True)
-    return display.print_json(result.to_dict()) if as_json else display.print_text(str(result))
+    return display.print_result(result, as_json)
 
 
 def _converse(dialogue: "Dialogue", as_json: bool) -> None:

@@ -24,7 +24,9 @@ def generate(
         Path | None, options.flag("--examples", "A data file with the columns request and prompt.", "built in")
     ] = None,
     example_count: Annotated[int, options.flag("--example-count", "How many examples to show.", min=0)] = 3,
-    selection: Annotated[Literal["similar", "random"], options.flag("--selection", "How to choose them.")] = "similar",
+    selection: Annotated[
+        Literal["similar", "random"], options.flag("--selection", "How to choose the examples.")
+    ] = "similar",
     embedder: Annotated[
         str | None, options.flag("--embedder", "local, local/multilingual or provider/model.", "local, by language")
     ] = None,

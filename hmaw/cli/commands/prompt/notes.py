@@ -28,7 +28,9 @@ def notes(
     team: Annotated[
         str | None, options.flag("--team", "Use the prompt and notes of this team's agent.", "none")
     ] = None,
-    agent: Annotated[str | None, options.flag("--agent", "That agent's name.", "the team's last")] = None,
+    agent: Annotated[
+        str | None, options.flag("--agent", "The agent of --team whose notes to use.", "the team's last")
+    ] = None,
     remove: Annotated[list[int] | None, options.flag("--remove", "The number of a note to drop.", "none")] = None,
     out: Annotated[Path | None, options.flag("--out", "Where to save the team with its notes.", "nowhere")] = None,
     tools: options.Tool = None,

@@ -10,15 +10,16 @@ from hmaw.cli.flags import ModelFlags, TeamFlags
 if TYPE_CHECKING:
     import hmaw
 
-Team = Annotated[str, typer.Argument(metavar="TEAM", help=options.TEAMS)]
 Name = Annotated[str, typer.Argument(metavar="NAME", help="Each agent's prompt is NAME.AGENT in the registry.")]
 
 
 def push(
     *,
-    team: Team,
+    team: options.TeamArgument,
     name: Name,
-    alias: Annotated[str | None, options.flag("--alias", "A name to move to this version.", "none")] = None,
+    alias: Annotated[
+        str | None, options.flag("--alias", "An alias to point at this version, such as production.", "none")
+    ] = None,
     message: Annotated[str | None, options.flag("--message", "What changed.", "none")] = None,
     shape: TeamFlags,
     as_json: options.Json = False,
@@ -36,11 +37,11 @@ def push(
 
 def pull(
     *,
-    team: Team,
+    team: options.TeamArgument,
     name: Name,
     out: options.TeamOut,
-    version: Annotated[int | None, options.flag("--version", "Its number.", "the latest", min=1)] = None,
-    alias: Annotated[str | None, options.flag("--alias", "In place of a number.", "none")] = None,
+    version: Annotated[int | None, options.flag("--version", "The version to pull.", "the latest", min=1)] = None,
+    alias: Annotated[str | None, options.flag("--alias", "The alias to pull, in place of --version.", "none")] = None,
     shape: TeamFlags,
 ) -> None:
     """Save a team with instructions from MLflow's prompt registry."""
