@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import sys
 import sysconfig
 import tarfile
@@ -120,10 +121,11 @@ def unpickled(folder):
     return dspy.load(folder, allow_pickle=True)
 
 
-def archives(kind):
-    """Make a fixture that unpacks each release's archive of one kind in turn."""
+def archives(kind, since=1):
+    """Make a fixture that unpacks each release's archive of one kind in turn, from the number `since`."""
+    names = sorted(path.name for path in HERE.glob(f"{kind}_*.tar.xz"))
 
-    @pytest.fixture(scope="module", params=sorted(path.name for path in HERE.glob(f"{kind}_*.tar.xz")))
+    @pytest.fixture(scope="module", params=[name for name in names if int(re.search(r"\d+", name)[0]) >= since])
     def samples(request, tmp_path_factory):
         folder = tmp_path_factory.mktemp("stored")
         with tarfile.open(HERE / request.param) as archive:

@@ -3,6 +3,7 @@
 import csv
 import json
 import pickle
+import re
 import runpy
 import shutil
 from pathlib import Path
@@ -19,6 +20,7 @@ from hmaw.testing import LoopbackServer, ScriptedLM, UseTool
 common = SimpleNamespace(**runpy.run_path(str(Path(__file__).with_name("common.py"))))
 QA = common.QA
 samples = common.archives("files")
+since_3 = common.archives("files", since=3)
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 SEARCHES = {
@@ -140,9 +142,77 @@ def test_a_team_is_exported_as_it_was(samples):
     assert common.lost(json.loads((samples / "export.json").read_text()), export(samples, Path("export.json"))) == []
 
 
+def test_a_pickled_explanation_loads_whole(since_3):
+    report = pickle.loads((since_3 / "explanation.pickle").read_bytes())
+    assert common.lost(json.loads((since_3 / "explanation.json").read_text()), findings_of(report)) == []
+    assert "worker" in str(report)
+    assert "item 1" in report.to_html()
+
+
+def test_a_search_repeats_no_tool_call_that_is_on_record(since_3):
+    shutil.copyfile(since_3 / "run.jsonl.calls", "run.jsonl.calls")
+    recorded = set(json.loads((since_3 / "refunds.json").read_text()))
+    assert recorded.isdisjoint(refunds_of_a_search("run.jsonl"))
+    assert recorded.intersection(refunds_of_a_search("other.jsonl"))
+
+
+def test_an_optimised_team_s_file_keeps_its_prompts_and_its_history(since_3):
+    team = hmaw.load(since_3 / "optimised.json")
+    assert common.requests_of(team) == json.loads((since_3 / "optimised_requests.json").read_text())
+    hmaw.save(team, "again.json")
+    then, now = (json.loads(path.read_text()) for path in (since_3 / "optimised.json", Path("again.json")))
+    assert common.lost({key: then[key] for key in ("origin", "rows", "additions")}, now) == []
+
+
+def findings_of(explanation):
+    return common.as_json(explanation.to_dict() | {"next_step": None})
+
+
+def refunds_of_a_search(checkpoint):
+    """Optimise a team whose tool acts, and list the calls that really reached the tool."""
+    made = []
+
+    def refund(item: str) -> str:
+        """Pay for an item."""
+        made.append(item)
+        return "Paid."
+
+    def script(chat):
+        if "new_instructions" in chat.system:
+            return "Carry on."
+        return "none" if chat.tool_results else UseTool("refund", item=re.search(r"item \d+", chat.last)[0])
+
+    with dspy.context(lm=scripted(script)):
+        optimizer = optimizers.MASGEPA(checkpoint=checkpoint, concurrency=1)
+        optimizer.compile(hmaw.Single(QA, tools=[refund]), trainset=common.rows(12))
+    return made
+
+
 def stock(part: str) -> int:
     """How many are on the shelf."""
     return len(part)
+
+
+def write_explanation(folder):
+    with dspy.context(lm=scripted()):
+        report = evals.explain(hmaw.Hierarchy(QA, depth=2), common.rows(6))
+    (folder / "explanation.pickle").write_bytes(pickle.dumps(report))
+    (folder / "explanation.json").write_text(json.dumps(findings_of(report)))
+
+
+def write_calls(folder):
+    refunds = refunds_of_a_search(folder / "run.jsonl")
+    assert refunds
+    (folder / "refunds.json").write_text(json.dumps(refunds))
+
+
+def write_optimised(folder):
+    with dspy.context(lm=scripted()):
+        team = optimizers.MASGEPA().compile(hmaw.Hierarchy(QA, depth=2), trainset=common.rows())
+    assert team.report.accepted
+    team.default_model = None  # A scripted model cannot be saved.
+    hmaw.save(team, folder / "optimised.json")
+    (folder / "optimised_requests.json").write_text(json.dumps(common.requests_of(team)))
 
 
 def write_results(folder):
@@ -180,10 +250,12 @@ def write_samples(folder):
     for name in SEARCHES:
         write_checkpoint(folder / "checkpoints" / name, name)
     write_run(folder / "run")
+    write_calls(folder)
+    write_explanation(folder)
+    write_optimised(folder)
     hmaw.save(hmaw.Hierarchy(QA, depth=2, model=hmaw.lm("m", api_base=common.ADDRESS)), folder / "team.json")
     export(folder, folder / "export.json")
     with dspy.context(lm=scripted()):
         cells = cells_of(study(optimizers.MASGEPA()).run(store=folder / "cells"))
-    revision = getattr(optimizers.MASGEPA, "revision", 0)
-    expected = {"results": write_results(folder), "cells": cells, "revision": revision}
+    expected = {"results": write_results(folder), "cells": cells, "revision": optimizers.MASGEPA.revision}
     (folder / "expected.json").write_text(json.dumps(expected))

@@ -19,6 +19,7 @@ from hmaw.workshop import PromptGenerator
 common = SimpleNamespace(**runpy.run_path(str(Path(__file__).with_name("common.py"))))
 QA, ADDRESS, requests_of = common.QA, common.ADDRESS, common.requests_of
 samples = common.archives("programs")
+since_2 = common.archives("programs", since=2)
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 
@@ -60,6 +61,7 @@ def untuned():
         "assistant": hmaw.Assistant("You serve {shop}.", template=True),
         "conversation": hmaw.Hierarchy(chat, depth=2),
         "tools": hmaw.Single(QA, tools=[stock]),
+        "desk": hmaw.Handoff("messages -> reply", agents={"orders": "Track orders.", "billing": "Give refunds."}),
         "wrapped": Program(dspy.ChainOfThought(QA)),
     }
 
@@ -75,9 +77,13 @@ def programs():
     return found
 
 
+def sent_by(samples):
+    return json.loads((samples / "requests.json").read_text())
+
+
 @pytest.fixture(scope="module")
 def sent(samples):
-    return json.loads((samples / "requests.json").read_text())
+    return sent_by(samples)
 
 
 def test_a_pickle_of_every_kind_of_team_and_model_sends_the_same_requests(samples, sent):
@@ -93,11 +99,8 @@ def test_a_pickle_of_every_kind_of_team_and_model_sends_the_same_requests(sample
         assert requests_of(hmaw.load(f"{name}.json", tools=[stock])) == sent.get("teams", sent["program"])[name], name
 
 
-def test_a_pickled_model_keeps_its_price(samples, sent):
-    if "cost" not in sent:
-        pytest.skip("This release had no prices.")
-    assert cost_of(common.unpickled(samples / "program").programs["priced"]) == sent["cost"]
-    assert sent["cost"] > 0
+def test_a_pickled_model_keeps_its_price(since_2):
+    assert cost_of(common.unpickled(since_2 / "program").programs["priced"]) == sent_by(since_2)["cost"] > 0
 
 
 def test_state_files_send_the_same_requests(samples, sent):
@@ -111,11 +114,9 @@ def test_state_files_send_the_same_requests(samples, sent):
         assert requests_of(teams[name]) == requests, name
 
 
-def test_team_files_send_the_same_requests(samples, sent):
-    if "teams" not in sent:
-        pytest.skip("This release's team file is in tests/teamfile/.")
-    for name, requests in sent["teams"].items():
-        assert requests_of(hmaw.load(samples / "teams" / f"{name}.json", tools=[stock])) == requests, name
+def test_team_files_send_the_same_requests(since_2):
+    for name, requests in sent_by(since_2)["teams"].items():
+        assert requests_of(hmaw.load(since_2 / "teams" / f"{name}.json", tools=[stock])) == requests, name
 
 
 def test_a_logged_model_sends_the_same_requests(samples, sent):
