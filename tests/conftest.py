@@ -2,8 +2,10 @@ import csv
 import gc
 import importlib
 import json
+import multiprocessing.connection
 import os
 import re
+import runpy
 import shutil
 import signal
 import socket
@@ -48,6 +50,15 @@ from hmaw.models.stores.cache import _open as open_replies
 from hmaw.testing import LoopbackServer, ScriptedLM
 
 UNSET = ("MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_ID", "HMAW_DEBUG", "HMAW_SERVE_KEY")
+LIBRARIES = [
+    "dspy",
+    "dspy.clients.lm",
+    "fastapi",
+    "mlflow",
+    "mlflow.store.tracking.sqlalchemy_store",
+    "pytest",
+    "scipy.stats",
+]
 ROOM_FOR_FILES = 1 << 30  # The whole suite writes about 300 MB.
 CORES = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
 
@@ -75,10 +86,16 @@ def pytest_configure(config):
         use_cores({CORES[int(worker.removeprefix("gw")) % len(CORES)]})
 
 
-def pytest_collection_finish():
-    """The libraries hold millions of objects, and each full collection would walk them all."""
-    gc.freeze()
-    gc.set_threshold(20_000)
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The libraries hold millions of objects, and each full collection of garbage would walk them all."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.set_threshold(20_000)
+        gc.enable()
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -207,27 +224,56 @@ def eventually():
     return wait
 
 
+class Forked:
+    """The part of `Popen` that tests use, for a fork of a process that has loaded the libraries but not hmaw."""
+
+    def __init__(self, **job):
+        context = multiprocessing.get_context("forkserver")
+        context.set_forkserver_preload(LIBRARIES)
+        script = str(Path(__file__).with_name("forked.py"))
+        self._process = context.Process(target=runpy.run_path, args=(script, {"job": job}))
+        self._process.start()
+        self.pid, self._lock = self._process.pid, threading.Lock()
+
+    def poll(self):
+        with self._lock:  # The exit code can be read from its pipe only once.
+            return self._process.exitcode
+
+    def wait(self, timeout=None):
+        assert multiprocessing.connection.wait([self._process.sentinel], timeout), "The process did not end."
+        return self.poll()
+
+    def send_signal(self, number):
+        if self.poll() is None:
+            with suppress(ProcessLookupError):
+                os.kill(self.pid, number)
+
+    def kill(self):
+        self.send_signal(signal.SIGKILL)
+
+
 @pytest.fixture
 def launch(tmp_path):
-    """Start a Python module in its own process group, with its output in `process.log`, until the test ends."""
+    """Start a Python module in its own process group, with its output in `process.log`, until the test ends.
+
+    Importing the libraries takes seconds, so the process is a fork that has them, unless it is to be `cold`.
+    """
     started = []
 
     def prepare():
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # A background shell ignores it.
         use_cores(CORES)  # So that processes really run at once.
 
-    def start(*arguments, **environment):
+    def start(*arguments, cold=False, **environment):
         log = tmp_path / f"process-{len(started)}.log"
         path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+        arguments, environment = list(map(str, arguments)), os.environ | {"PATH": path} | environment
         with log.open("w") as file:
-            process = subprocess.Popen(
-                [sys.executable, "-m", *map(str, arguments)],
-                stdout=file,
-                stderr=file,
-                env=os.environ | {"PATH": path} | environment,
-                start_new_session=True,
-                preexec_fn=prepare,
-            )
+            if cold:
+                options = {"stdout": file, "stderr": file, "start_new_session": True, "preexec_fn": prepare}
+                process = subprocess.Popen([sys.executable, "-m", *arguments], env=environment, **options)
+            else:
+                process = Forked(arguments=arguments, environment=environment, log=log, cores=CORES)
         process.log = log
         started.append(process)
         return process
@@ -236,6 +282,7 @@ def launch(tmp_path):
     for process in started:
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
+        process.kill()
         process.wait()
 
 

@@ -191,7 +191,9 @@ def test_the_command_serves_a_user_s_own_team_and_drains_on_sigterm(launch, even
 
     with LoopbackServer(script, api_key=KEY) as upstream, ThreadPoolExecutor() as pool:
         flags = "--module", "desk", "--port", 0, "--model", "m", "--api-base", upstream.url
-        process = launch("hmaw", "serve", "desk.json", *flags, HMAW_API_KEY=KEY, HMAW_SERVE_KEY="open-sesame")
+        process = launch(
+            "hmaw", "serve", "desk.json", *flags, cold=True, HMAW_API_KEY=KEY, HMAW_SERVE_KEY="open-sesame"
+        )
         url = eventually(lambda: re.search(r"at (http://127.0.0.1:\d+)/v1", process.log.read_text()))[1]
         body, headers = {"item": {"name": "pen", "count": 3}}, {"Authorization": "Bearer open-sesame"}
         reply = pool.submit(httpx.post, f"{url}/v1/run", json=body, headers=headers, timeout=60)

@@ -33,6 +33,12 @@ def record_of(report):
     return common.as_json(report.to_dict() | {"next_step": None})
 
 
+def reports_in(folder):
+    """Until 0.2.0 a team's pickle held its report. Since then, a report is pickled only if it is kept apart."""
+    holder = common.unpickled(folder)
+    return {name: program.report or holder.reports[name] for name, program in holder.programs.items()}
+
+
 @pytest.fixture(scope="module")
 def expected(samples):
     return json.loads((samples / "expected.json").read_text())
@@ -46,8 +52,7 @@ def test_each_optimiser_s_pickled_result_sends_the_same_requests(samples, expect
 
 
 def test_each_optimiser_s_pickled_report_loads_whole(samples, expected):
-    """A team's own `save` may have left its report out. DSPy's, of a module that holds the team, did not."""
-    reports = {name: program.report for name, program in common.unpickled(samples / "module").programs.items()}
+    reports = reports_in(samples / "module")
     for name, report in reports.items():
         assert facts_of(report) == expected["reports"][name], name
         assert common.lost(expected.get("records", {}).get(name, {}), record_of(report)) == [], name
@@ -110,10 +115,11 @@ def compiled():
 def write_samples(folder):
     holder = dspy.Module()
     holder.programs = programs = compiled()
+    holder.reports = {name: program.report for name, program in programs.items()}
     for saver, save in {"team": hmaw.Team.save, "module": dspy.Module.save}.items():
         save(holder, folder / saver, save_program=True)
     common.write_model(folder / "model", programs["gepa"].deepcopy())
-    reports = {name: program.report for name, program in common.unpickled(folder / "module").programs.items()}
+    reports = reports_in(folder / "module")
     expected = {
         "requests": {name: requests_of(program) for name, program in programs.items()},
         "reports": {name: facts_of(report) for name, report in reports.items()},
