@@ -1,4 +1,4 @@
-"""Load data, and score teams on it."""
+"""Load rows, score teams on them, and explain their failures."""
 
 from hmaw.evals.benchmark import Benchmark
 from hmaw.evals.benchmarks import load_benchmark

@@ -15,7 +15,7 @@ from hmaw.errors import InputError
 from hmaw.evals.data.download import read_ids
 from hmaw.evals.metrics import Metric, exact_match
 from hmaw.evals.rows.examples import Row, as_examples, id_of, inputs_key
-from hmaw.evals.rows.identity import TEST_SHARE, group_of, hashes_of, position, row_hash, with_alike_grouped
+from hmaw.evals.rows.identity import TEST_SHARE, group_of, hashes_of, position, row_hash, row_key, with_alike_grouped
 from hmaw.evals.rows.sampling import sample, stratified
 from hmaw.evals.rows.workspace import Tools
 from hmaw.signatures import Signature, as_signature
@@ -68,11 +68,11 @@ class Benchmark:
         vars(self).update(training=training, scored_output=scored_output, rows=self._adopted(as_examples(rows, "rows")))
 
     def sample(self, limit: int | None, seed: int = 0) -> list[dspy.Example]:
-        """At most `limit` rows, drawn at random, because files are often sorted by class."""
+        """Draw at most `limit` rows at random, because files are often sorted by class."""
         return sample(self.rows, limit, seed)
 
     def select(self, ids: Ids) -> list[dspy.Example]:
-        """The rows with these ids, which may be listed in a file."""
+        """Return the rows with these ids, which may be listed in a file."""
         return self._selected(self.rows, ids)
 
     def _selected(self, among: list[dspy.Example], ids: Ids) -> list[dspy.Example]:
@@ -88,10 +88,10 @@ class Benchmark:
         return rows
 
     def split(self, seed: int = 0, *, test_ids: Ids | None = None) -> Split:
-        """Training and test rows that have no group in common, and none that are alike.
+        """Split the rows for training and testing. A group, or a set of near-duplicates, stays on one side.
 
         The test rows are those of `test_ids`; else all rows, if training rows are published; else about half. A row's
-        side then depends only on the row, its like and `seed`, so reordering rows moves none.
+        side then depends only on its group and `seed`, so reordering the rows moves none.
         """
         if test_ids is not None:
             return self._split(lambda rows: self._selected(rows, test_ids), is_chosen=True)
@@ -100,7 +100,7 @@ class Benchmark:
         return self._split(lambda rows: self._hashed_half(rows, seed))
 
     def balanced_split(self, seed: int = 0) -> Split:
-        """As `split`, for rows that will not change. The test half is exact, and holds the classes in proportion."""
+        """Like `split`, for rows that will not change: exactly half are for testing, stratified by class."""
 
         def half(rows: list[dspy.Example]) -> list[dspy.Example]:
             return self._hashed_half(rows, seed) if any(map(group_of, rows)) else self._balanced_half(seed)
@@ -108,15 +108,15 @@ class Benchmark:
         return self._split(half)
 
     def _split(self, choose_test: Callable[[list[dspy.Example]], list[dspy.Example]], is_chosen: bool = False) -> Split:
-        """A public set keeps its authors' rows, however alike, so that its scores can be compared with theirs."""
+        """A published benchmark keeps its near-duplicates, so that its scores compare with its authors'."""
         training = self.training()
         every = [*self.rows, *self._adopted(as_examples(training, "training") if training else ())]
         if not self.is_published:
             every = with_alike_grouped(every, self.signature)
         own, published = every[: len(self.rows)], every[len(self.rows) :]
         test = own if published and not is_chosen else choose_test(own)
-        tested, groups = set(map(id, test)), set(map(group_of, test)) - {None}
-        rest = published or [row for row in own if id(row) not in tested]
+        tested, groups = set(map(row_key, test)), set(map(group_of, test)) - {None}
+        rest = published or [row for row in own if row_key(row) not in tested]
         hashes = hashes_of(test, self.signature)
         train = [row for row in rest if group_of(row) not in groups and row_hash(row, self.signature) not in hashes]
         if repeats := len(rest) - len(train):
@@ -130,7 +130,7 @@ class Benchmark:
         return [row for row, place in zip(rows, positions, strict=True) if place < cut] or rows
 
     def _balanced_half(self, seed: int) -> list[dspy.Example]:
-        """Stored studies, and teams that were tuned on a published benchmark's other half, rely on these very rows."""
+        """Choose a stratified half. Stored studies and tuned teams rely on this choice never changing."""
         distinct = list({self._key(row): row for row in self.rows}.values())
         order = stratified(list(self.signature.output_fields), distinct, random.Random(seed))
         keys = set(map(self._key, order[len(order) // 2 :]))

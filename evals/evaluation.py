@@ -1,4 +1,4 @@
-"""`evaluate` and `compare`."""
+"""Score a team on rows, or compare two teams."""
 
 import random
 import time
@@ -40,7 +40,7 @@ from hmaw.programs.warmup import check_models, models_of, warm_up
 from hmaw.tools import ledger
 from hmaw.tracking.runs import Run
 
-LONG_RUN = 10  # Rows. A run of so many tries each of its models first.
+LONG_RUN = 10  # A run of at least this many rows first checks that each of its models answers.
 
 MAX_REPEATS = 100
 
@@ -110,7 +110,7 @@ def compare(
 ) -> Comparison:
     """Measure `team`'s gain over `against`, row by row. The options are `evaluate`'s, and cover both teams together.
 
-    Both meet the model as it is now: no reply that was cached earlier is used.
+    No reply from an earlier run is reused, so both teams are measured on the model as it is now.
     """
     rows, teams = as_examples(data), {"team": team, "against": against}
     gate = Gate(concurrency=concurrency, max_calls=max_calls, max_cost=max_cost)
@@ -121,7 +121,7 @@ def compare(
 def replies_for(
     rows: Sequence[dspy.Example], *, stamp: str | None = None, is_strict: bool = True
 ) -> AbstractContextManager[Replies]:
-    """Return `fresh_replies` for a run on these rows, which resumes one of its kind that was cut short."""
+    """Return `fresh_replies` for a run on these rows. It resumes an earlier such run that was cut short."""
     return fresh_replies(fingerprint(sorted(hashes_of(rows, None)), is_strict), stamp=stamp, is_strict=is_strict)
 
 
@@ -144,7 +144,7 @@ def _run(
     for team in teams.values():
         rows = checked_rows(getattr(team, "signature", None), rows, metric)
     learned, seen = _rows_seen_by(list(teams.values()), rows)
-    if not ledger.current():  # A larger job has its own rule, and has said so.
+    if not ledger.current():  # Inside a larger job, that job has already warned.
         warn_of_real_tools(list(teams.values()), rows[0], IN_EVALUATION)
     runner = Runner(metric, gate)
     warm_up(*teams.values(), announce=is_wanted(progress))
@@ -184,7 +184,7 @@ def _run(
 def _outcomes(
     runner: Runner, teams: list[dspy.Module], rows: list[dspy.Example], repeats: int, shown: bool
 ) -> list[list[Outcome]]:
-    """Each team's, in the order of the rows, with a row's repeats merged."""
+    """Return each team's outcomes in row order, with the repeats of a row merged."""
     with counter("Evaluating", len(rows), shown) as advance:
         # A ceiling may leave rows unrun, and files are often sorted: those that do run must be a fair sample.
         has_ceiling = runner.gate.max_calls or runner.gate.max_cost
@@ -197,7 +197,7 @@ def _outcomes(
 
 
 def _rows_seen_by(teams: list[dspy.Module], rows: list[dspy.Example]) -> tuple[set[RowKey], set[RowKey]]:
-    """By identity, the rows that the teams learned from, and those with the ones that they were tested on."""
+    """Return the rows that the teams learned from, and the rows that they learned from or were tested on."""
     signature = getattr(teams[0], "signature", None)
     learned = set(map(row_key, compress(rows, are_learned(rows, *teams))))
     tested = set(map(row_key, compress(rows, are_among(rows, provenance_of(*teams).tested, signature))))

@@ -69,7 +69,7 @@ def score(
 
 
 def _prediction(output: Any, benchmark: Benchmark) -> dspy.Prediction | None:
-    """An object with a key for each of several outputs gives them all. Null is an answer only where it can be right."""
+    """Turn a recorded output into a prediction. None counts as an answer only for an optional output."""
     fields = benchmark.signature.output_fields
     if output is _FAILED:
         return None
@@ -95,7 +95,7 @@ def _read(path: Path, benchmark: Benchmark) -> tuple[list[dspy.Example], list[An
 
 
 def _output_in(record: Record, benchmark: Benchmark) -> Any:
-    """A record that `Evaluation.save` wrote has all the outputs, and says if the run failed."""
+    """Read a record's output. One that `Evaluation.save` wrote has every output, and any error."""
     if record["prediction"] is None and record.get("error"):
         return _FAILED
     outputs, fields = record.get("outputs"), benchmark.signature.output_fields

@@ -43,7 +43,7 @@ def class_names(labels: Sequence[Mapping[str, Any]]) -> dict[str, str]:
 
 
 def choice_of(row: Outcome, output: str) -> Choice:
-    """The metric decides whether an answer is right, because it may accept other wordings."""
+    """Return a row's label and answer. Any answer that the metric accepts counts as the label."""
     label = normalise(labels_for([output], row.example).get(output))
     if row.score is not None and row.score >= 1:
         return Choice(label, label)
@@ -52,7 +52,7 @@ def choice_of(row: Outcome, output: str) -> Choice:
 
 
 def figures_by_class(choices: Iterable[Choice]) -> dict[str, dict[str, float]]:
-    """The `FIGURES` of each class that is some row's label."""
+    """Return the precision, recall and F1 of each class that is some row's label."""
     labelled, answered, right = Counter[str](), Counter[str | None](), Counter[str]()
     for (label, answer), count in Counter(choices).items():
         labelled[label] += count
@@ -73,7 +73,7 @@ def macro_f1(choices: Iterable[Choice]) -> float:
 
 
 def class_interval(choices: Sequence[Choice], groups: Sequence[Hashable], label: str, figure: str) -> Interval:
-    """Each figure is a share of the rows that bear on it. F1 is 2J / (1 + J), where J is such a share."""
+    """Return a 95% interval for one figure of one class. That of F1 = 2J / (1 + J) comes from Jaccard's J."""
     bearing = [
         (float(each.label == each.answer), group)
         for each, group in zip(choices, groups, strict=True)
@@ -86,7 +86,7 @@ def class_interval(choices: Sequence[Choice], groups: Sequence[Hashable], label:
 
 
 def class_scores(choices: Sequence[Choice], groups: Sequence[Hashable]) -> dict[str, ClassScore]:
-    """The class with the lowest F1 comes first."""
+    """Return each class's figures and intervals, with the lowest F1 first."""
     counts = Counter(each.label for each in choices)
     bearing = defaultdict(list)
     for each, group in zip(choices, groups, strict=True):

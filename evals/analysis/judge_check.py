@@ -20,14 +20,14 @@ from hmaw.models.limits.gate import Gate
 from hmaw.programs.predictors import agents_of
 
 Z = 1.96
-FEWEST_OF_A_KIND = 5  # Of good replies and of bad ones, to correct a score by.
-FEWEST_CHECKED = 10  # Ratings, to fail a judge by.
+FEWEST_OF_A_KIND = 5  # The good replies, and the bad ones, that are needed to correct a score.
+FEWEST_CHECKED = 10  # The ratings that are needed to fail a judge.
 CHANCE = 0.6  # A judge that agrees no more often than this with ratings of one kind has failed.
-MOST_CHECKED = 200  # Rated rows, where a run checks its judge itself.
+MOST_CHECKED = 200  # The most rated rows on which a run checks its judge.
 
 
 def judge_rows(rows: Sequence[dspy.Example], task: str) -> list[dspy.Example]:
-    """For each rated reply, a row that asks a `RubricJudge` about it."""
+    """Turn each rated reply into a row that asks a `RubricJudge` about it."""
     found = []
     for row in filter(_takes_a_side, rows):
         fields = {"request": request_of(row, task), "answer": to_text(row[LOGGED])}
@@ -42,12 +42,12 @@ def _takes_a_side(row: dspy.Example) -> bool:
 
 
 def agrees(score: float, rating: float) -> float:
-    """1 if the judge is on the side of the person, 0 if on the other, and a half if on neither."""
+    """Return 1 if the judge agrees with the person, 0 if it disagrees, and 0.5 if it is neutral."""
     return NEUTRAL if score == NEUTRAL else float((score > NEUTRAL) == (rating > NEUTRAL))
 
 
 def subject_of(judge: dspy.Module) -> str:
-    """What a check is a check of: the judge's prompt and its model."""
+    """Fingerprint a judge's prompt and model. A stored check applies only while these are unchanged."""
     (agent, *_) = agents_of(judge).values()
     lm = agent.own_model or dspy.settings.lm or getattr(judge, "default_model", None)
     return fingerprint(agent.role, agent.instructions, len(agent.demos), getattr(lm, "model", None))
@@ -59,7 +59,7 @@ def agreement_of(check: JudgeCheck) -> tuple[float, stats.Interval]:
 
 
 def check_for(metric: Metric, rows: Sequence[dspy.Example], gate: Gate, calls: int | None) -> JudgeCheck | None:
-    """The check that the metric's judge carries. Else one made now, in at most `calls`, on the rows that are rated."""
+    """Return the judge's stored check, or else check it now on the rated rows, in at most `calls` calls."""
     if known := _own_check(metric):
         return known
     rated = rows_to_check(metric, rows)[: MOST_CHECKED if calls is None else min(MOST_CHECKED, calls)]
@@ -69,7 +69,7 @@ def check_for(metric: Metric, rows: Sequence[dspy.Example], gate: Gate, calls: i
 
 
 def rows_to_check(metric: Metric, rows: Sequence[dspy.Example]) -> list[dspy.Example]:
-    """The rated rows on which a run checks its judge. A rating of one reply says nothing of a choice between two."""
+    """Choose the rated rows to check a `Rubric` on. A rating of one reply cannot check a `Preference`."""
     if not isinstance(metric, Rubric) or _own_check(metric):
         return []
     rated = [row for row in rows if _takes_a_side(row) and not labels_for(["answer"], row)]
@@ -96,7 +96,7 @@ def check_from(subject: str, scored: Sequence[tuple[dspy.Example, float | None]]
 
 
 def has_failed(check: JudgeCheck, is_corrected: bool) -> bool:
-    """Whether there are enough ratings, and they do not show that the judge does better than chance."""
+    """Tell whether, given enough ratings, the judge fails to do better than chance."""
     sides = [side for side in _good_and_bad(check) if len(side) >= FEWEST_OF_A_KIND]
     if len(check.rated) < FEWEST_CHECKED:
         return False

@@ -1,4 +1,4 @@
-"""A missing row never helps: a verdict must hold whatever such rows would have scored."""
+"""Score missing rows at their worst or best, so that a verdict holds whatever they would have scored."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -9,10 +9,10 @@ from hmaw.stats import Interval
 SHARES = (0.0, 1.0)
 
 
-def scale_of(rows: Iterable[Outcome]) -> Interval:
-    """The lowest and the highest score that a missing row could have had."""
-    scores = [*SHARES, *(row.score for row in rows if row.score is not None)]
-    return min(scores), max(scores)
+def scale_of(scores: Iterable[float | None]) -> Interval:
+    """Return the lowest and the highest score that a missing row could have had."""
+    known = [*SHARES, *(score for score in scores if score is not None)]
+    return min(known), max(known)
 
 
 def filled(row: Outcome, score: float) -> Outcome:
@@ -21,7 +21,7 @@ def filled(row: Outcome, score: float) -> Outcome:
 
 
 def at_worst(after: Outcome, before: Outcome, scale: Interval = SHARES) -> tuple[Outcome, Outcome] | None:
-    """Return the pair with a missing side scored against `after`. A row that both sides miss favours neither: None."""
+    """Score a pair's missing side so as to hurt `after`. Returns None if both sides are missing."""
     if after.is_missing and before.is_missing:
         return None
     return filled(after, scale[0]), filled(before, scale[1])
@@ -33,7 +33,7 @@ def at_best(after: Outcome, before: Outcome, scale: Interval = SHARES) -> tuple[
 
 
 def why_missing(rows: Iterable[Outcome]) -> str:
-    """The cause for the first of the rows that is missing."""
+    """Say why the first missing row is missing."""
     row = next(row for row in rows if row.is_missing)
     if row.score is None:
         return row.error or "The judge's verdict could not be read."

@@ -23,7 +23,7 @@ NAMES = "macro-f1, recall:CLASS, precision:CLASS, f1:CLASS or score"
 
 
 class Objective:
-    """`read` takes what it needs from each row once, and the other methods work on those items."""
+    """A figure of many rows. `read` reduces each row to an item, and the other methods work on those items."""
 
     name: str
 
@@ -37,7 +37,7 @@ class Objective:
         return self.value([self.read(row) for row in rows])
 
     def interval(self, items: Sequence[Any], groups: Sequence[Hashable]) -> Interval:
-        """From the spread of its value over seeded resamples of the groups."""
+        """Return a 95% interval, from a seeded bootstrap over the groups."""
         members = defaultdict(list)
         for item, group in zip(items, groups, strict=True):
             members[group].append(item)
@@ -51,10 +51,10 @@ class Objective:
         return centre - reach, centre + reach
 
     def gains(self, after: Sequence[Outcome], before: Sequence[Outcome]) -> list[float]:
-        """Each row's part in the gain, scaled so that their mean is the gain. A paired test can then be run on them.
+        """Divide the gain among the rows, as values whose mean is the gain, so that a paired test can use them.
 
-        The rows' answers are changed from `before` to `after` one at a time, and a row's part is the step that it
-        makes. That is averaged over both orders, so that swapping the teams changes only the sign.
+        The rows' answers are changed from `before` to `after` one at a time, and a row's part is the change in
+        the objective. That is averaged over both orders, so that swapping the teams changes only the sign.
         """
         new, old = ([self.read(row) for row in side] for side in (after, before))
         changed = [place for place in range(len(old)) if new[place] != old[place]]
@@ -112,7 +112,7 @@ class ClassFigure(MacroF1):
         return class_interval(items, groups, self._label, self._figure)
 
 
-class Own(Objective):
+class CustomObjective(Objective):
     """The user's function of the examples and their predictions."""
 
     def __init__(self, function: OwnObjective) -> None:
@@ -136,9 +136,9 @@ class Own(Objective):
 
 
 def objective_for(given: str | OwnObjective, outputs: Sequence[str], rows: Sequence[dspy.Example]) -> Objective:
-    """The objective with this name, for a team with these `outputs`. One that the `rows` cannot give is refused."""
+    """Build the objective that is named, for a team with these `outputs`. Refuse one that does not fit `rows`."""
     if callable(given):
-        return Own(given)
+        return CustomObjective(given)
     figure, _, label = str(given).partition(":")
     figure = figure.lower()
     if (figure, label) == ("score", ""):

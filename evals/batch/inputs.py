@@ -1,4 +1,4 @@
-"""The inputs of rows that need no label."""
+"""Read the inputs of rows that need no label."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -7,9 +7,9 @@ import dspy
 
 from hmaw.errors import InputError
 from hmaw.evals.benchmarks.from_logs import inferred_tools, last_request, shared_system
-from hmaw.evals.data.columns import FURTHER_LABELS, LABELS, field_name
+from hmaw.evals.data.columns import ALL_LABELS, field_name
 from hmaw.evals.data.layouts import choices
-from hmaw.evals.data.layouts.table import Table
+from hmaw.evals.data.layouts.table import DataTable
 from hmaw.evals.data.logs import Log, logged_messages
 from hmaw.evals.data.readers import Record
 from hmaw.evals.data.roles import choose_usual, inputs_of, leave_out_leaks, read_layouts
@@ -30,14 +30,14 @@ class InputReader:
         self._chosen: list[str] = []
 
     def read(self, records: list[Record], numbers: Sequence[int]) -> list[dspy.Example | str]:
-        """An example for each record, or the reason why it has none."""
-        table = Table.of(records, self._origin)
+        """Return an example for each record, or the reason why it has none."""
+        table = DataTable.of(records, self._origin)
         try:
             read_layouts(table, self._named, [], self._signature)
         except InputError as error:
             if not self._chosen:
                 raise
-            return [str(error)] * len(records)  # As where none of them has anything at a dotted path.
+            return [str(error)] * len(records)  # For example, none of them has the dotted path.
         self._chosen = self._chosen or self._choose(table)
         table.inputs = self._chosen
         if self._signature:
@@ -45,10 +45,10 @@ class InputReader:
         inputs = [{name: row.get(name, "") for name in table.inputs} for row in table.rows]
         return [self._example(cells, number) for cells, number in zip(inputs, numbers, strict=False)]
 
-    def _choose(self, table: Table) -> list[str]:
+    def _choose(self, table: DataTable) -> list[str]:
         if self._named or (self._signature and inputs_of(self._signature, table)):
             return table.inputs
-        usual = [name for name in table.headings if name.rstrip("_") in LABELS + FURTHER_LABELS]
+        usual = [name for name in table.headings if name.rstrip("_") in ALL_LABELS]
         table.labels = table.labels or [name for name in usual if name not in table.inputs]
         choose_usual(table, self._folder)
         leave_out_leaks(table, may_drop=True)
@@ -66,25 +66,25 @@ class InputReader:
 class LogReader:
     """Reads logged conversations as an evaluation does, and asks for the last reply of each.
 
-    `records` yields them all, anew at each call. They tell the tools, and with no `assistant` the system text.
+    `records` yields all the records at each call. The tools are inferred from them, and so is a default `assistant`.
     """
 
     def __init__(self, column: str, assistant: Assistant | None, records: Callable[[], Iterable[Record]]) -> None:
         self._column = column
-        self._seed = assistant or Assistant(shared_system(self._sound_logs(records())))
-        self._tools = inferred_tools(self._sound_logs(records()))
+        self._assistant = assistant or Assistant(shared_system(self._readable_logs(records())))
+        self._tools = inferred_tools(self._readable_logs(records()))
 
     def read(self, records: list[Record], numbers: Sequence[int]) -> list[dspy.Example | str]:
         return [self._example(record, number) for record, number in zip(records, numbers, strict=False)]
 
     def _example(self, record: Record, number: int) -> dspy.Example | str:
         try:
-            inputs = last_request(self._log(record), self._seed, self._tools)
+            inputs = last_request(self._log(record), self._assistant, self._tools)
         except InputError as error:
             return str(error)
         return Row.of(dspy.Example(inputs).with_inputs(*inputs), _label=None, _number=number)
 
-    def _sound_logs(self, records: Iterable[Record]) -> Iterator[Log]:
+    def _readable_logs(self, records: Iterable[Record]) -> Iterator[Log]:
         for record in records:
             with suppress(InputError):
                 yield self._log(record)

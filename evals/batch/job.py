@@ -17,13 +17,13 @@ from hmaw.evals.running.runner import Runner
 from hmaw.models.limits.gate import Gate
 from hmaw.team import Team
 
-WAVES = 4  # Rows are written after this many for each request that may be in flight.
-HOPELESS = 100  # A run stops once, if this many of its first rows all fail.
+WAVES = 4  # A chunk of rows, which is written together, is this many times the concurrency.
+HOPELESS = 100  # A run stops if this many of its first rows all fail. Repeating the command goes past them.
 CUT_OFF = "The reply was cut off at its token limit. Raise --max-tokens."
 
 
 class Job:
-    """Its further columns are the team's outputs and `error`, each under another name where the user has that one."""
+    """Answers a source's rows. It adds columns for the team's outputs and `error`, renamed if the user has those."""
 
     def __init__(self, team: Team, source: Source) -> None:
         self._team, self._source = team, source
@@ -66,7 +66,7 @@ class Job:
         return None
 
     def _extend(self, output: Output, chunk: list[Task], runner: Runner, advance: Callable[[], None]) -> None:
-        """Write the chunk's rows, up to the first that did not end."""
+        """Answer a chunk, and write its rows up to the first that did not finish."""
         progress, records = output.progress, dict[int, Record]()
         try:
             self._answer(chunk, runner, records, advance)
@@ -82,21 +82,21 @@ class Job:
         self, chunk: list[Task], runner: Runner, records: dict[int, Record], advance: Callable[[], None]
     ) -> None:
         """Put each row in `records` as it ends, under its number."""
-        entries, sound = {task.number: task.entry for task in chunk}, []
+        entries, runnable = {task.number: task.entry for task in chunk}, []
         for number, entry, row in chunk:
             if fault := _fault_of(entry) or self.fault_in(row):
                 records[number] = entry.cells | self._added_cells(None, fault)
                 advance()
             elif not isinstance(row, str):
-                sound.append(row)
+                runnable.append(row)
 
         def keep(outcome: Outcome) -> None:
             number = vars(outcome.example)["_number"]
             records[number] = entries[number].cells | self._added_cells(outcome.prediction, _error_of(outcome))
 
         with dspy.context(disable_history=True):
-            (outcomes,) = runner.run([self._team], sound, advance, keep)
-        if len(outcomes) < len(sound):
+            (outcomes,) = runner.run([self._team], runnable, advance, keep)
+        if len(outcomes) < len(runnable):
             raise runner.why_nothing_finished()
 
     def _added_cells(self, prediction: dspy.Prediction | None, error: str | None) -> dict[str, Any]:

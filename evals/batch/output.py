@@ -1,6 +1,5 @@
-"""The file of answers. It grows as rows end, and a note beside it says how far, so that a killed run can resume."""
+"""The file of answers. It grows as rows finish, and a progress file beside it lets a killed run resume."""
 
-import csv
 import json
 import os
 import re
@@ -16,14 +15,15 @@ from typing import Any
 from hmaw._util.files import replacing, write_atomically
 from hmaw._util.text import to_json
 from hmaw.evals.batch.source import Source
-from hmaw.evals.data.readers.grid import SIZE_LIMIT, Record, Unnamed
+from hmaw.evals.data.readers.delimited import csv_rows
+from hmaw.evals.data.readers.grid import Record, Unnamed
+from hmaw.evals.data.readers.objects import read_json_lines
 from hmaw.evals.reports.render.spreadsheet import BYTE_ORDER_MARK, csv_line, spreadsheet_cell
 
 FORMAT, VERSION = "hmaw-run", 1
 _BLOCK = 1 << 20
-_ACTS = re.compile(
-    r"=|[\w.]\s*[(|!]"
-)  # A formula needs one of these to call a function or a program, or to read a cell.
+# A formula needs one of these to call a function or a program, or to read a cell.
+_ACTS = re.compile(r"=|[\w.]\s*[(|!]")
 
 
 @dataclass
@@ -39,7 +39,7 @@ class Progress:
 
 
 class Output:
-    """Writes to `out`, unless that holds something else. Then it writes beside it, and `finish` may replace it.
+    """Writes to `out`. If that holds something else, it writes to a file beside it, which `finish` may move there.
 
     The last of the `added_columns` says why a row failed.
     """
@@ -47,14 +47,14 @@ class Output:
     def __init__(self, out: Path, job: str, source: Source, added_columns: Sequence[str]) -> None:
         self._out, self._source, self._added = out, source, added_columns
         self._is_csv = out.suffix.lower() == ".csv"
-        self._note = out.with_name(f".{out.name}.progress")
+        self._progress_file = out.with_name(f".{out.name}.progress")
         self.progress = self._resumed(job) or Progress(job, self._free_name())
         self.path = out.with_name(self.progress.name)
 
     def add(self, records: Sequence[Record]) -> None:
         content = _encoded(("" if self.progress.size else self._header()) + "".join(map(self._line_of, records)))
         if not self.progress.size:
-            self._save_note()  # So that a kill during the first write leaves a file that is known as this job's.
+            self._save_progress()  # So that a kill during the first write leaves a file that is known as this job's.
         with self.path.open("ab") as file:
             if self.path != self._out and self._out.exists():
                 shutil.copymode(self._out, self.path)
@@ -66,7 +66,7 @@ class Output:
         self.progress.failed += sum(record[self._added[-1]] is not None for record in records)
         self.progress.size += len(content)
         self.progress.checksum = zlib.crc32(content, self.progress.checksum)
-        self._save_note()
+        self._save_progress()
 
     def failed_rows(self) -> set[int]:
         """Read back the numbers of the rows that failed."""
@@ -84,29 +84,30 @@ class Output:
         self.progress.failed -= sum(record[self._added[-1]] is None for record in records.values())
         self.progress.size = self.path.stat().st_size
         self.progress.checksum = _checksum(self.path, self.progress.size)
-        self._save_note()
+        self._save_progress()
 
     def finish(self, may_replace: bool) -> None:
-        """Where rows failed the note stays, so that the same command asks only for those."""
+        """End the run. If rows failed, the progress file stays, so that the same command retries only those."""
         if may_replace and self.path != self._out:
             with self.path.open("rb") as partial, replacing(self._out) as file:
                 shutil.copyfileobj(partial, file)
             self.path.unlink()
             self.path, self.progress.name = self._out, self._out.name
         if self.progress.failed:
-            self._save_note()
+            self._save_progress()
         else:
-            self._note.unlink(missing_ok=True)
+            self._progress_file.unlink(missing_ok=True)
 
-    def _save_note(self) -> None:
-        write_atomically(self._note, json.dumps({"format": FORMAT, "version": VERSION, **asdict(self.progress)}))
+    def _save_progress(self) -> None:
+        saved = {"format": FORMAT, "version": VERSION, **asdict(self.progress)}
+        write_atomically(self._progress_file, json.dumps(saved))
 
     def _resumed(self, job: str) -> Progress | None:
-        """The note, if it is this job's and the file still begins with what it says."""
+        """Return the saved progress, if it is this job's and the file of answers still matches it."""
         with suppress(AttributeError, KeyError, OSError, TypeError, ValueError):
-            note = json.loads(self._note.read_bytes())
-            is_known = (note.pop("format"), note.pop("version")) == (FORMAT, VERSION)
-            progress = Progress(**note)
+            saved = json.loads(self._progress_file.read_bytes())
+            is_known = (saved.pop("format"), saved.pop("version")) == (FORMAT, VERSION)
+            progress = Progress(**saved)
             path = self._out.with_name(progress.name)
             if is_known and progress.job == job and _checksum(path, progress.size) == progress.checksum:
                 return progress
@@ -132,19 +133,19 @@ class Output:
         return csv_line([*own, *(spreadsheet_cell(record[name]) for name in self._added)])
 
     def _own_cell(self, value: Any) -> str:
-        """The user's cell as it came, unless it would become a formula only by being written as CSV."""
+        """Return the user's cell unchanged, unless writing it as CSV would newly make it a formula."""
         is_kept = isinstance(value, str) and (self._source.is_table or not _ACTS.search(value))
         return value if is_kept else _json_of(value) if isinstance(value, list | dict) else spreadsheet_cell(value)
 
     def _written(self) -> Iterator[tuple[str, bool]]:
-        """Yield the text of each row that the note counts, and whether it failed."""
-        csv.field_size_limit(max(csv.field_size_limit(), SIZE_LIMIT))
+        """Yield the line of each row that `progress` counts, and whether the row failed."""
         with self.path.open(encoding="utf-8-sig", newline="") as file:
             if self._is_csv:
-                rows = ((csv_line(cells), bool(cells[-1])) for cells in islice(csv.reader(file), 1, None))
+                for cells in islice(csv_rows(file), 1, 1 + self.progress.rows):
+                    yield csv_line(cells), bool(cells[-1])
             else:
-                rows = ((line, json.loads(line)[self._added[-1]] is not None) for line in file)
-            yield from islice(rows, self.progress.rows)
+                for entry in read_json_lines(islice(file, self.progress.rows), self.path):
+                    yield self._line_of(entry.record), entry.record[self._added[-1]] is not None
 
 
 def _json_of(value: Any) -> str:

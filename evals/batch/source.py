@@ -15,7 +15,7 @@ from hmaw._util.text import to_json
 from hmaw.chat.conversation import conversation_input
 from hmaw.errors import InputError, RunError
 from hmaw.evals.batch.inputs import NO_INPUT, InputReader, LogReader
-from hmaw.evals.data.layouts.table import Table
+from hmaw.evals.data.layouts.table import DataTable
 from hmaw.evals.data.logs import chat_column
 from hmaw.evals.data.readers import STREAMED_SUFFIXES, TABLE_SUFFIXES, Entry, Record, read_entries
 from hmaw.evals.data.sources import folder_of, read_origin
@@ -23,7 +23,7 @@ from hmaw.evals.rows.examples import offered_inputs
 from hmaw.signatures import Signature
 from hmaw.teams.assistant import Assistant
 
-ROWS_SAMPLED = 200  # To tell the inputs by.
+ROWS_SAMPLED = 200  # The first rows, which decide the input columns.
 
 
 class Task(NamedTuple):
@@ -65,7 +65,7 @@ class Source:
         self._survey()
         self._reader: InputReader | LogReader = InputReader(source, inputs, signature)
         reads_logs = signature and conversation_input(signature) and not inputs
-        if reads_logs and (column := chat_column(Table.of([each.record for each in self._sample], source))):
+        if reads_logs and (column := chat_column(DataTable.of([each.record for each in self._sample], source))):
             self._reader = LogReader(column, assistant, self._records)
         first = self._examples(self._sample, 1)
         self.first = [row for row in first if not isinstance(row, str)]
@@ -77,12 +77,12 @@ class Source:
         """Yield every row. Raises RunError if the file has changed."""
         count, seen = 0, Counter[bytes]()
         for entries in self._chunks():
-            with warnings.catch_warnings(action="ignore"):  # The first rows gave them.
+            with warnings.catch_warnings(action="ignore"):  # The first rows have given these warnings.
                 rows = self._examples(entries, count + 1)
             for entry, row in zip(entries, rows, strict=True):
                 count += 1
                 if not isinstance(row, str):
-                    # Its tool calls stay its own when lines are added, or columns that the team does not read.
+                    # The key of its tool calls does not change when rows, or unread columns, are added.
                     asked = _digest([offered_inputs(row), entry.record.get("id")])
                     seen[asked] += 1
                     vars(row)["_key"] = f"{asked.hex()}:{seen[asked]}"
@@ -92,7 +92,7 @@ class Source:
         entries = self._entries()
         while True:
             try:
-                with warnings.catch_warnings(action="ignore"):  # The first pass gave them.
+                with warnings.catch_warnings(action="ignore"):  # The first pass has given these warnings.
                     chunk = list(islice(entries, ROWS_SAMPLED))
             finally:
                 if self._stamp and self._stamp != self._stamp_now():

@@ -34,7 +34,7 @@ NAMES = (
 
 
 def load_benchmark(name: str, data: str | os.PathLike[str] | None = None, **options: Any) -> Benchmark:
-    """A published benchmark.
+    """Load a published benchmark.
 
     Args:
         name: Such as "gsm8k".

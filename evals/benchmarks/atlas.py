@@ -5,13 +5,13 @@ from pathlib import Path
 import dspy
 
 from hmaw.evals.benchmark import Benchmark
-from hmaw.evals.data.download import Source, github_file
+from hmaw.evals.data.download import Upstream, github_file
 from hmaw.evals.data.readers import Record, read_records
 from hmaw.evals.metrics import Preference
 from hmaw.evals.rows.examples import make_row
 
 FIRST_RELEASE = "cd1eaa999cc3957efa2d8dab309c9f4adcc93542"  # The file was later replaced by another set.
-ROWS = Source(
+ROWS = Upstream(
     "general_dataset.json",
     lambda: read_records(github_file("VILA-Lab/ATLAS", FIRST_RELEASE, "data/general_dataset.json")),
 )

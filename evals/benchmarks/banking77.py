@@ -7,12 +7,12 @@ from typing import Literal
 import dspy
 
 from hmaw.evals.benchmark import Benchmark
-from hmaw.evals.data.download import Source, hub_records, read_ids
+from hmaw.evals.data.download import Upstream, hub_records, read_ids
 from hmaw.evals.data.readers import Record
 from hmaw.evals.rows.examples import Row, make_row
 
-TEST = Source("test.csv", lambda: hub_records("legacy-datasets/banking77", None, "test"))
-TRAIN = Source("train.csv", lambda: hub_records("legacy-datasets/banking77", None, "train"))
+TEST = Upstream("test.csv", lambda: hub_records("legacy-datasets/banking77", None, "test"))
+TRAIN = Upstream("train.csv", lambda: hub_records("legacy-datasets/banking77", None, "train"))
 INTENTS = 77
 
 

@@ -9,13 +9,13 @@ import dspy
 from hmaw._util.text import normalise
 from hmaw.answers import final_number, marked_answer, number_in
 from hmaw.evals.benchmark import Benchmark
-from hmaw.evals.data.download import Source, github_file
+from hmaw.evals.data.download import Upstream, github_file
 from hmaw.evals.data.readers import Record, read_records
 from hmaw.evals.metrics import answer_of, verdict
 from hmaw.evals.rows.examples import make_row
 
 REPO, COMMIT = "Skytliang/Multi-Agents-Debate", "25cb30934f9698237cf326d0cd540aaf1fc6de10"
-ROWS = Source("CIAR.json", lambda: read_records(github_file(REPO, COMMIT, "data/CounterintuitiveQA/CIAR.json")))
+ROWS = Upstream("CIAR.json", lambda: read_records(github_file(REPO, COMMIT, "data/CounterintuitiveQA/CIAR.json")))
 
 
 class Solve(dspy.Signature):

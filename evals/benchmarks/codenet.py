@@ -1,6 +1,5 @@
 """CodeNet (Puri et al., 2021): make a program readable, judged against the answer to the bare request."""
 
-import json
 import random
 import zipfile
 from pathlib import Path
@@ -8,8 +7,9 @@ from pathlib import Path
 import dspy
 
 from hmaw.evals.benchmark import Benchmark
-from hmaw.evals.data.download import Source, fetching, github_file
+from hmaw.evals.data.download import Upstream, fetching, github_file
 from hmaw.evals.data.readers import Record
+from hmaw.evals.data.readers.objects import json_values
 from hmaw.evals.metrics import Preference
 from hmaw.evals.rows.examples import make_row
 
@@ -22,10 +22,10 @@ def _published() -> list[Record]:
     path = github_file("madaan/self-refine", "main", f"data/tasks/codeclean/code_readability/{FILE}.zip")
     with fetching(FILE), zipfile.ZipFile(path) as archive:
         (member,) = (name for name in archive.namelist() if Path(name).name == FILE)
-        return [json.loads(line) for line in archive.read(member).splitlines()]
+        return json_values(archive.read(member).decode())
 
 
-ROWS = Source("codenet-python-*.jsonl", _published)
+ROWS = Upstream("codenet-python-*.jsonl", _published)
 
 
 def load(data: Path | None) -> Benchmark:

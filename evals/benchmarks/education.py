@@ -5,13 +5,13 @@ from pathlib import Path
 import dspy
 
 from hmaw.evals.benchmark import Benchmark
-from hmaw.evals.data.download import Source, github_file
+from hmaw.evals.data.download import Upstream, github_file
 from hmaw.evals.data.readers import Record, read_records
 from hmaw.evals.metrics import Preference
 from hmaw.evals.rows.examples import make_row
 
 COMMIT = "12b3c8ce4f7e5fd2b1013e9acccc1e8b22e8f02f"
-ROWS = Source(
+ROWS = Upstream(
     "education.json", lambda: read_records(github_file("liuyvchi/HMAW", COMMIT, "data/Education/education.json"))
 )
 

@@ -5,12 +5,12 @@ from pathlib import Path
 import dspy
 
 from hmaw.evals.benchmark import Benchmark
-from hmaw.evals.data.download import Source, web_file
+from hmaw.evals.data.download import Upstream, web_file
 from hmaw.evals.data.readers import Record, read_records
 from hmaw.evals.metrics import Preference
 from hmaw.evals.rows.examples import make_row
 
-ROWS = Source("fed_data.json", lambda: read_records(web_file("http://shikib.com/fed_data.json")))
+ROWS = Upstream("fed_data.json", lambda: read_records(web_file("http://shikib.com/fed_data.json")))
 REQUEST = "Write the System's next turn in this conversation."
 
 

@@ -47,10 +47,10 @@ def benchmark_of(
     metric: Metric | None = None,
     is_taught: bool = False,
 ) -> Benchmark:
-    """Without a `signature`, the columns and the labels give one. Without a `metric`, labels are matched exactly, and
-    rows with none are judged. Of a data set with splits, the test rows are scored, and the training rows are its own.
+    """Load a user's rows as a benchmark. A data set with splits keeps its own test and training rows.
 
-    Rows that `is_taught` may lack a label, since a teacher will give them one. Typed outputs are then matched exactly.
+    The default `signature` comes from the columns. The default `metric` is exact match, or a judge for unlabelled rows.
+    With `is_taught`, rows may lack a label, since a teacher will give them one. Typed outputs are then matched exactly.
     """
     given = None if signature is None else as_signature(signature)
     is_sample, has_training = isinstance(source, str) and source == SAMPLE, False
@@ -90,7 +90,7 @@ def benchmark_of(
 
 
 def _with_unordered(rows: list[dspy.Example], signature: Signature | None) -> list[dspy.Example]:
-    """The rows, with each list of classes marked as one whose order means nothing.
+    """Mark each label that lists classes as `Unordered`.
 
     Lists with repeats are sequences, such as a tag for each word.
     """
@@ -123,13 +123,13 @@ def infer_signature(rows: list[dspy.Example], metric: Metric | None) -> Signatur
 
 
 def _objects(labels: list[Any]) -> list[dict[str, Any]]:
-    """The labels, if they are all objects."""
+    """Return the labels if they are all JSON objects, or else an empty list."""
     filled = [structured(label) for label in labels if label is not None]
     return filled if all(isinstance(label, dict) for label in filled) else []
 
 
 def _object_type(objects: list[dict[str, Any]]) -> tuple[Any, dict[str, str]]:
-    """The output's type and its description. The model is told the keys, where they are a closed set."""
+    """Return the output's type and description. The description lists the keys, if they are a closed set."""
     is_flat = all(isinstance(value, str) for each in objects for value in each.values())
     keys = classes_of([key for each in objects for key in each] or [None])
     listed = f"with those of these keys that apply: {', '.join(keys)}" if keys else ""
@@ -155,7 +155,7 @@ def _label_type(rows: list[dspy.Example], name: str, metric: Metric | None) -> A
 
 
 def _option_keys(rows: list[dspy.Example], name: str) -> list[str]:
-    """The keys of all the rows' options, if most labels are such keys."""
+    """Return the keys of the rows' options, if most labels are such keys."""
     options = (row.get("options", row.get("choices")) for row in rows)
     keys = list(dict.fromkeys(str(key) for each in options if isinstance(each, dict) for key in each))
     known = set(map(normalise, keys))
@@ -163,7 +163,7 @@ def _option_keys(rows: list[dspy.Example], name: str) -> list[str]:
 
 
 def _item_type(labels: list[Any]) -> type | None:
-    """The type of their items, if nearly all the labels are lists of texts or of numbers."""
+    """Return the type of the labels' items, if nearly all labels are lists of texts or of numbers."""
     filled = [structured(label) for label in labels if label is not None]
     lists = [label for label in filled if isinstance(label, list)]
     kinds = {type(item) for label in lists for item in label}

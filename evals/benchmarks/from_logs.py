@@ -1,4 +1,4 @@
-"""Logged conversations as rows, each of which asks for one of the assistant's turns again."""
+"""Turn logged conversations into rows, each of which asks for one of the assistant's replies again."""
 
 import warnings
 from collections.abc import Iterable, Iterator
@@ -75,18 +75,18 @@ def load_conversations(
         raise InputError(f"assistant must be an hmaw.Assistant; got {type(assistant).__name__}.")
     with counting() as left_out:
         logs = read_logs(source, group, part, encoding)
-        seed = assistant or Assistant(shared_system(logs))
-        rows = _rows(logs, seed, turns)
-    task = policy_task(seed.system_prompt)
+        assistant = assistant or Assistant(shared_system(logs))
+        rows = _rows(logs, assistant, turns)
+    task = policy_task(assistant.system_prompt)
     metric = metric or Preference(baseline=EXPECTED, task=task)
     if not isinstance(metric, Preference | Rubric) or metric.judge == AGREES:
         rows = _labelled(rows)
     note_left_out(rows, left_out.total)
-    return Conversations(Benchmark(rows, seed.signature, metric).rows, seed, metric, task)
+    return Conversations(Benchmark(rows, assistant.signature, metric).rows, assistant, metric, task)
 
 
 def shared_system(logs: Iterable[Log]) -> str:
-    """The system text that all the logs have, if they have the same."""
+    """Return the system message that all the logs share, or "" if they differ."""
     texts = set()
     for log in logs:
         if log.is_served:
@@ -96,29 +96,29 @@ def shared_system(logs: Iterable[Log]) -> str:
         texts.add(system_text(log.messages))
     if len(texts) > 1:
         warnings.warn(
-            f"The conversations have {len(texts)} different system messages, so each keeps its own, and the seed has "
-            "none. If one template made them, give it with --system-prompt and --template.",
+            f"The conversations have {len(texts)} different system messages, so each keeps its own. "
+            "If one template made them, give it with --system-prompt and --template.",
             stacklevel=3,
         )
     return texts.pop() if len(texts) == 1 else ""
 
 
-def last_request(log: Log, seed: Assistant, tools: list[Message]) -> dict[str, Any]:
-    """The inputs that ask for the reply to a log's last message from its user or a tool."""
-    messages = _replayed(log, seed)
+def last_request(log: Log, assistant: Assistant, tools: list[Message]) -> dict[str, Any]:
+    """Return the inputs that ask for a reply to a log's last user or tool message."""
+    messages = _replayed(log, assistant)
     ends = [place for place, each in enumerate(messages, 1) if each["role"] in _ASKERS]
     if not ends:
         raise InputError("It has no message to reply to.")
-    return {"messages": _conversation(log, messages[: ends[-1]], tools), **_placeholder_values(log, seed)}
+    return {"messages": _conversation(log, messages[: ends[-1]], tools), **_placeholder_values(log, assistant)}
 
 
-def _rows(logs: list[Log], seed: Assistant, turns: str) -> list[dspy.Example]:
+def _rows(logs: list[Log], assistant: Assistant, turns: str) -> list[dspy.Example]:
     inferred = inferred_tools(logs)
     rows: list[dspy.Example] = []
     faults, rewards = [], []
     for log in logs:
         try:
-            own = list(_rows_of(log, seed, turns, inferred))
+            own = list(_rows_of(log, assistant, turns, inferred))
         except InputError as error:
             faults.append(f"Conversation {log.number}: {error}")
         else:
@@ -130,15 +130,15 @@ def _rows(logs: list[Log], seed: Assistant, turns: str) -> list[dspy.Example]:
     return rows
 
 
-def _rows_of(log: Log, seed: Assistant, turns: str, tools: list[Message]) -> Iterator[dspy.Example]:
-    values, messages = _placeholder_values(log, seed), _replayed(log, seed)
+def _rows_of(log: Log, assistant: Assistant, turns: str, tools: list[Message]) -> Iterator[dspy.Example]:
+    values, messages = _placeholder_values(log, assistant), _replayed(log, assistant)
     places = [
         place
         for place, each in enumerate(messages)
         if each["role"] == "assistant" and place and messages[place - 1]["role"] in _ASKERS
     ]
     if not places:
-        raise InputError("It has no reply of the assistant's.")
+        raise InputError("It has no reply from the assistant.")
     whole = _conversation(log, messages[: places[-1]], tools)
     places = [place for place in places if not is_excluded(messages[place]) or messages[place].get(EXPECTED)]
     places = places if turns == "each" else places[-1:]
@@ -155,9 +155,9 @@ def _rows_of(log: Log, seed: Assistant, turns: str, tools: list[Message]) -> Ite
         yield Row.of(example, _label=None, _number=log.number, _group=log.group, _id=f"{log.number}.{place}")
 
 
-def _replayed(log: Log, seed: Assistant) -> list[Message]:
-    """A log's messages, without the system messages that the seed's prompt replaces."""
-    is_replaced = seed.system_prompt and not log.is_served
+def _replayed(log: Log, assistant: Assistant) -> list[Message]:
+    """Return a log's messages, without the system messages that the assistant's own prompt replaces."""
+    is_replaced = assistant.system_prompt and not log.is_served
     return [each for each in log.messages if not (is_replaced and each["role"] in SYSTEM_ROLES)]
 
 
@@ -165,9 +165,9 @@ def _conversation(log: Log, messages: list[Message], inferred: list[Message]) ->
     return Conversation.of(messages, structured(log.columns.get("tools")) or inferred)
 
 
-def _placeholder_values(log: Log, seed: Assistant) -> dict[str, str]:
-    names = [name for name in seed.signature.input_fields if name != "messages"]
-    values = values_behind(system_text(log.messages), seed.system_prompt) or {} if names else {}
+def _placeholder_values(log: Log, assistant: Assistant) -> dict[str, str]:
+    names = [name for name in assistant.signature.input_fields if name != "messages"]
+    values = values_behind(system_text(log.messages), assistant.system_prompt) or {} if names else {}
     values |= {name: to_text(cell) for name in names if (cell := log.columns.get(field_name(name))) is not None}
     if missing := [name for name in names if name not in values]:
         raise InputError(f"It has no column {missing[0]}, and its system message was not made from this template.")
@@ -175,7 +175,7 @@ def _placeholder_values(log: Log, seed: Assistant) -> dict[str, str]:
 
 
 def inferred_tools(logs: Iterable[Log]) -> list[Message]:
-    """Where the logs call tools and define none, definitions with the names and the arguments that were used."""
+    """Infer definitions, from their calls, of the tools that the logs call but do not define."""
     tools: dict[str, dict[str, Any]] = {}
     for message in (message for log in logs if not log.columns.get("tools") for message in log.messages):
         try:
@@ -212,5 +212,5 @@ def _labelled(rows: list[dspy.Example]) -> list[dspy.Example]:
 
     kept = [Row.of(row, _label=EXPECTED) for row in rows if not is_bad(row)]
     if len(kept) < len(rows):
-        warnings.warn(f"Left out {len(rows) - len(kept)} replies that were rated as bad, as no labels.", stacklevel=3)
+        warnings.warn(f"Left out {len(rows) - len(kept)} replies that were rated as bad.", stacklevel=3)
     return kept

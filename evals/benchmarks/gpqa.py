@@ -7,12 +7,12 @@ from typing import Literal
 import dspy
 
 from hmaw.evals.benchmark import Benchmark
-from hmaw.evals.data.download import Source, hashed_id, hub_records
+from hmaw.evals.data.download import Upstream, hashed_id, hub_records
 from hmaw.evals.data.readers import Record
 from hmaw.evals.metrics import choice
 from hmaw.evals.rows.examples import make_row
 
-ROWS = Source("gpqa_diamond.csv", lambda: hub_records("Idavidrein/gpqa", "gpqa_diamond", "train"))
+ROWS = Upstream("gpqa_diamond.csv", lambda: hub_records("Idavidrein/gpqa", "gpqa_diamond", "train"))
 COLUMNS = ("Correct Answer", "Incorrect Answer 1", "Incorrect Answer 2", "Incorrect Answer 3")
 
 

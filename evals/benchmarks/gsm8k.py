@@ -8,14 +8,14 @@ import dspy
 
 from hmaw.answers import final_number
 from hmaw.evals.benchmark import Benchmark
-from hmaw.evals.data.download import Source, hub_records
+from hmaw.evals.data.download import Upstream, hub_records
 from hmaw.evals.data.readers import Record
 from hmaw.evals.metrics import answer_of, verdict
 from hmaw.evals.metrics.labelled import NO_ANSWER
 from hmaw.evals.rows.examples import make_row
 
-TEST = Source("test.jsonl", lambda: hub_records("openai/gsm8k", "main", "test"))
-TRAIN = Source("train.jsonl", lambda: hub_records("openai/gsm8k", "main", "train"))
+TEST = Upstream("test.jsonl", lambda: hub_records("openai/gsm8k", "main", "test"))
+TRAIN = Upstream("train.jsonl", lambda: hub_records("openai/gsm8k", "main", "train"))
 
 
 class Solve(dspy.Signature):

@@ -10,14 +10,14 @@ import dspy
 from hmaw.errors import InputError
 from hmaw.evals.benchmark import Benchmark
 from hmaw.evals.benchmarks.support.corpus import Corpus, read_pages
-from hmaw.evals.data.download import Source, hub_records
+from hmaw.evals.data.download import Upstream, hub_records
 from hmaw.evals.data.readers import Record
 from hmaw.evals.metrics import answer_of, verdict
 from hmaw.evals.metrics.labelled import overlap, plain_words
 from hmaw.evals.rows.examples import make_row
 from hmaw.evals.rows.workspace import Workspace
 
-ROWS = Source("hotpot_dev_*.json", lambda: hub_records("hotpotqa/hotpot_qa", "distractor", "validation"))
+ROWS = Upstream("hotpot_dev_*.json", lambda: hub_records("hotpotqa/hotpot_qa", "distractor", "validation"))
 _ALL_OR_NOTHING = (["yes"], ["no"], ["noanswer"])
 
 

@@ -9,13 +9,13 @@ from hmaw.answers import boxed, marked_answer
 from hmaw.answers.mathematics import is_equivalent
 from hmaw.errors import InputError
 from hmaw.evals.benchmark import Benchmark
-from hmaw.evals.data.download import Source, hashed_id, hub_records
+from hmaw.evals.data.download import Upstream, hashed_id, hub_records
 from hmaw.evals.data.readers import Record
 from hmaw.evals.metrics import answer_of, verdict
 from hmaw.evals.rows.examples import make_row
 
-MATH_500 = Source("test.jsonl", lambda: hub_records("HuggingFaceH4/MATH-500", None, "test"))
-FULL = Source("train*.parquet", lambda: hub_records("qwedsacf/competition_math", None, "train"))
+MATH_500 = Upstream("test.jsonl", lambda: hub_records("HuggingFaceH4/MATH-500", None, "test"))
+FULL = Upstream("train*.parquet", lambda: hub_records("qwedsacf/competition_math", None, "train"))
 
 
 class Solve(dspy.Signature):

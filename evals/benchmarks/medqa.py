@@ -6,7 +6,7 @@ from typing import Literal
 import dspy
 
 from hmaw.evals.benchmark import Benchmark
-from hmaw.evals.data.download import Source, hub_records
+from hmaw.evals.data.download import Upstream, hub_records
 from hmaw.evals.data.readers import Record
 from hmaw.evals.metrics import choice
 from hmaw.evals.rows.examples import make_row
@@ -25,8 +25,8 @@ class Choose(dspy.Signature):
 def load(data: Path | None) -> Benchmark:
     # The upstream folder has five options at its top, and the usual four in a folder within.
     prefix = "phrases_no_exclude_" if data and any(data.rglob("phrases_no_exclude_test.jsonl")) else ""
-    test = Source(f"{prefix}test.jsonl", lambda: hub_records(HUB, None, "test"))
-    train = Source(f"{prefix}train.jsonl", lambda: hub_records(HUB, None, "train"))
+    test = Upstream(f"{prefix}test.jsonl", lambda: hub_records(HUB, None, "test"))
+    train = Upstream(f"{prefix}train.jsonl", lambda: hub_records(HUB, None, "train"))
     rows = test.rows(data, _row)
     letters = tuple(sorted({letter for row in rows for letter in row.options}))
     signature = Choose.with_updated_fields("answer", Literal[letters])

@@ -10,14 +10,14 @@ import dspy
 from hmaw.evals.benchmark import Benchmark
 from hmaw.evals.benchmarks.support.harness import read_report, write_predictions
 from hmaw.evals.benchmarks.support.instances import Instances
-from hmaw.evals.data.download import Source, hub_records
+from hmaw.evals.data.download import Upstream, hub_records
 from hmaw.evals.data.readers import Record
 from hmaw.evals.rows.examples import make_row
 from hmaw.evals.sandbox import Sandbox
 
 __all__ = ["read_report", "write_predictions"]
 
-TEST = Source("test*.*", lambda: hub_records("princeton-nlp/SWE-bench_Verified", None, "test"))
+TEST = Upstream("test*.*", lambda: hub_records("princeton-nlp/SWE-bench_Verified", None, "test"))
 
 
 class Resolve(dspy.Signature):

@@ -15,14 +15,14 @@ import dspy
 from hmaw._util.text import normalise
 from hmaw.answers import final_number, marked_answer
 from hmaw.evals.benchmark import Benchmark
-from hmaw.evals.data.download import Source, hub_file
+from hmaw.evals.data.download import Upstream, hub_file
 from hmaw.evals.data.readers import Record, read_records
 from hmaw.evals.metrics import answer_of, verdict
 from hmaw.evals.rows.examples import make_row
 from hmaw.evals.rows.workspace import Workspace
 from hmaw.evals.sandbox import Sandbox
 
-TEST = Source("ToolHop.json", lambda: read_records(hub_file("bytedance-research/ToolHop", "data/ToolHop.json")))
+TEST = Upstream("ToolHop.json", lambda: read_records(hub_file("bytedance-research/ToolHop", "data/ToolHop.json")))
 SANDBOX = Sandbox(output_mb=1)
 
 

@@ -23,7 +23,7 @@ ROWS_LISTED = 10
 
 @dataclass(frozen=True)
 class Acceptance:
-    """A score against a floor, and a comparison against noise. Either may be left out."""
+    """The verdict on a report: it must reach `fail_under`, and `comparison` must show no loss, where given."""
 
     report: Evaluation | Comparison
     fail_under: float | None = None
@@ -40,7 +40,7 @@ class Acceptance:
 
     @property
     def incomplete(self) -> str | None:
-        """Why the run settles nothing, if it does not. It then neither passes nor fails."""
+        """The reason why the run neither passes nor fails. None if it has a verdict."""
         if reason := why_incomplete(self.report):
             return reason
         if self.report.judge_fails:
@@ -63,7 +63,7 @@ class Acceptance:
         return {"passed": self.passed, "incomplete": self.incomplete, "findings": findings}
 
     def to_markdown(self) -> str:
-        """A summary for a pull request."""
+        """Summarise the verdict for a pull request."""
         parts = [f"## {self.headline}", "\n".join(f"- {finding.sentence}" for finding in self.findings)]
         parts += [(self.comparison or self.evaluation).to_markdown().strip(), f"On {rows_text(self.report)}."]
         if rows := self._rows_to_see():

@@ -36,7 +36,7 @@ LEFT_OUT = "It was left out on loading."
 
 
 class Baseline:
-    """An earlier run's rows, found by their inputs, so that rows may since have been added, removed or reordered."""
+    """An earlier run's rows. They are matched by their inputs, so rows may since have been added or reordered."""
 
     def __init__(self, records: Iterable[Record], name: str) -> None:
         self.name = name
@@ -56,7 +56,7 @@ class Baseline:
         return cls(read_records(Path(source).expanduser()), str(source))
 
     def check(self, rows: Sequence[dspy.Example]) -> None:
-        """Refuse rows that the baseline has none of, and warn if it lacks some."""
+        """Refuse rows of which the baseline has none, and warn if it lacks some."""
         missing = sum(self._key(row) not in self._records for row in rows)
         if missing == len(rows):
             raise InputError(f"{self.name} has none of these rows. Save it from the same data, with the same inputs.")
@@ -66,7 +66,7 @@ class Baseline:
             )
 
     def compare(self, report: Evaluation | Comparison) -> Comparison:
-        """Score the stored outputs again, as the report's were. Rows that ask the same thing are paired in order."""
+        """Compare a report with the stored outputs, scored again by its metric. Duplicate rows pair up in order."""
         evaluation = team_side_of(report)
         rescorer = report.rescorer or Rescorer(metric_for([row.example for row in evaluation.rows]), Gate(), None)
         unused = {key: list(records) for key, records in self._records.items()}
@@ -108,7 +108,7 @@ class Baseline:
 
 
 def _runs_in(record: Record) -> list[Record]:
-    """A record for each run of a repeated row, with the one transcript that is stored."""
+    """Split a repeated row's record into one for each run. They share the one stored transcript."""
     runs, scores = record.get("runs"), record.get("scores")
     if not (isinstance(runs, list) and isinstance(scores, list) and 0 < len(runs) == len(scores)):
         return [record]
@@ -128,7 +128,7 @@ def _outcome(today: Outcome, record: Record, signature: Signature | None) -> Out
 
 
 def _typed_outputs(record: Record, today: Outcome, signature: Signature | None) -> dict[str, Any]:
-    """The stored outputs in their own types again, which JSON does not keep."""
+    """Restore the types of the stored outputs, which JSON does not keep."""
     kinds: dict[str, Any] = {name: type(value) for name, value in (today.prediction or {}).items()}
     kinds |= {name: field.annotation for name, field in signature.output_fields.items()} if signature else {}
     outputs = dict(record.get("outputs") or {})
@@ -158,7 +158,7 @@ def _regraded(stored: Outcome, graded: Outcome) -> Outcome:
 
 
 def _left_out(unmatched: list[Record], evaluation: Evaluation) -> tuple[tuple[Outcome, Outcome], ...]:
-    """The stored rows that loading may have left out today, which are taken to be the best of those not found."""
+    """Pair the rows that loading left out with the best unmatched stored rows, which is the worst case."""
     scored = sorted((each for each in unmatched if each["score"] is not None), key=lambda each: -each["score"])
     rows = [(dspy.Example(each["inputs"]), each["score"]) for each in scored[: evaluation.left_out]]
     return tuple((Outcome(row, None, None, error=LEFT_OUT), Outcome(row, None, score)) for row, score in rows)

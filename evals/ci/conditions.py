@@ -1,4 +1,4 @@
-"""A gate's two conditions. Neither counts rows that the team learned from, and missing rows help neither."""
+"""The two conditions for passing. Both ignore rows that the team learned from, and allow for missing rows."""
 
 import math
 from collections import Counter
@@ -13,14 +13,14 @@ from hmaw.evals.reports.evaluation import Evaluation, groups_of
 from hmaw.evals.reports.scores import gain_text, score_text
 from hmaw.evals.running.outcome import Outcome
 
-SIGNIFICANCE = 0.05  # The most often that a team which is as good as its baseline fails.
-FEWEST_GROUPS = 5  # With fewer, not even a fall in every one passes the test.
+SIGNIFICANCE = 0.05  # The highest chance of failing a team that is as good as its baseline.
+FEWEST_GROUPS = 5  # With fewer, not even a loss in every group would be significant.
 NEARLY_ALL = 0.9
 CAUSE_SHOWN = 160  # Characters.
 
 
 class Finding(NamedTuple):
-    """What became of one condition. With a `doubt`, which says why, it is neither met nor failed."""
+    """The result of testing one condition. If it has a `doubt`, the condition is neither met nor failed."""
 
     sentence: str
     has_failed: bool = False
@@ -38,7 +38,8 @@ def above_floor(evaluation: Evaluation, floor: float) -> Finding:
     judged = Evaluation.of(rows)
     known = [row.score or 0.0 for row in rows if not row.is_missing]
     total = len(rows) + evaluation.left_out
-    worst, best = (round((math.fsum(known) + end * (total - len(known))) / total, 9) for end in scale_of(rows))
+    scale = scale_of(row.score for row in rows)
+    worst, best = (round((math.fsum(known) + end * (total - len(known))) / total, 9) for end in scale)
     shown = f"{100 * floor:g}%" if judged.is_share else f"{floor:g}"
     is_under = round(judged.score, 9) < floor
     sentence = f"The score{_on_others(rows, evaluation.rows)}, {score_text(judged)}, is {'' if is_under else 'not '}"
@@ -54,7 +55,7 @@ def no_worse(comparison: Comparison, rows_run: int) -> Finding:
     ours, theirs = [new for new, _ in pairs], [old for _, old in pairs]
     if (judged := Comparison.of(ours, theirs)) is None:
         return _NO_ROWS
-    scale = scale_of([*ours, *theirs])
+    scale = scale_of(row.score for row in [*ours, *theirs])
     worst, best = ([pair for new, old in pairs if (pair := end(new, old, scale))] for end in (at_worst, at_best))
     losses = _losses(zip(judged.team.rows, judged.against.rows, strict=True))
     p_value = stats.gain_p_value(losses, groups_of(judged.team.rows))
@@ -78,7 +79,7 @@ def no_worse(comparison: Comparison, rows_run: int) -> Finding:
 
 
 def why_members_failed(evaluation: Evaluation) -> str | None:
-    """Name the agents that failed in nearly every turn of the rows that were answered, if there are any."""
+    """Name the agents, if any, that failed in nearly all their turns on the rows that were answered."""
     turns = [turn for row in evaluation.rows if row.error is None for turn in row.transcript]
     taken, failed = Counter(turn.agent for turn in turns), Counter(turn.agent for turn in turns if turn.error)
     silent = [agent for agent, count in failed.items() if count >= max(FEWEST_GROUPS, NEARLY_ALL * taken[agent])]

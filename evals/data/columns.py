@@ -13,23 +13,15 @@ INPUTS = ("question", "query", "input", "prompt", "text", "message", "problem", 
 CHATS = ("messages", "conversations", "conversation")
 CONTEXT = ("context", "passage", "options", "choices")
 LABELS = ("label", "answer", "category", "intent", "class", "target", "expected", "gold", "output", "response")
-FURTHER_LABELS: tuple[str, ...] = (
-    "answers",
-    "labels",
-    "ideal",
-    "completion",
-    "reference",
-    "ground_truth",
-    "answerkey",
-    "answer_key",
-)
-FURTHER_LABELS += ("expected_output", "expected_answer", "expected_response", "correct_answer", "answer_index")
-FURTHER_LABELS += ("truth", "groundtruth", "golden", "golden_answer", "reference_answer", "ideal_answer")
+ALL_LABELS: tuple[str, ...] = LABELS  # With the rarer names, which are not used to find a table's header.
+ALL_LABELS += ("answers", "labels", "ideal", "completion", "reference", "ground_truth", "answerkey", "answer_key")
+ALL_LABELS += ("expected_output", "expected_answer", "expected_response", "correct_answer", "answer_index")
+ALL_LABELS += ("truth", "groundtruth", "golden", "golden_answer", "reference_answer", "ideal_answer")
 REMARKS = ("note", "notes", "comment", "comments", "remark", "remarks", "source")
 IDS = ("id", "idx", "index", "unnamed_0")
 
 _MARKED_LABEL = re.compile(r"(?:expected|gold|label|true|correct|ground_truth)_\w+|\w+_label")
-# Another view of the label beside it, as a hub's sets have.
+# Columns that repeat the label in another form, as data sets on the hub often have.
 _TWINS = ("answer_index", "label_text", "label_name", "label_id")
 # What describes a row, or what a model said of it, and is never taken for its right answer.
 _METADATA = re.compile(
@@ -42,7 +34,7 @@ _METADATA = re.compile(
 
 
 def field_name(column: str) -> str:
-    """A column's name as a field that DSPy accepts and that hides none of its methods."""
+    """Turn a column's name into a field name that DSPy accepts, and that hides none of its methods."""
     name = "_".join(re.findall(r"[^\W_]+", column.lower()))
     name = name if name.isidentifier() else f"column_{name}".rstrip("_")
     taken = name in RESERVED_INPUTS + RESERVED_OUTPUTS or hasattr(dspy.Example, name) or hasattr(dspy.Signature, name)
@@ -61,7 +53,7 @@ def choose(
         return [name for name in free if name.rstrip("_") in known]
 
     if not labels:
-        usual = among(LABELS + FURTHER_LABELS)
+        usual = among(ALL_LABELS)
         likely = [name for name in free if name in usual or (usual and _is_marked(name))]
         labels = [name for name in likely if name not in _TWINS] or usual
         if len(labels) > 1:
@@ -80,7 +72,7 @@ def choose(
 
 
 def guess_labels(columns: list[str], has_classes: Callable[[str], bool]) -> list[str]:
-    """Of the `columns` but metadata: those named like expected_city; else the only one; else all, if classes."""
+    """Guess the labels: columns named like expected_city, or the only one left, or all if they hold classes."""
     rest = [name for name in columns if name not in IDS and (_is_marked(name) or not is_metadata(name))]
     marked = list(filter(_is_marked, rest))
     return marked or (rest if len(rest) == 1 or all(map(has_classes, rest)) else [])

@@ -1,18 +1,17 @@
-"""Where a benchmark's rows come from: its public source, or a copy in the upstream format."""
+"""Fetch a benchmark's rows from its public source, or read a copy in the same format."""
 
 import hashlib
 import json
 import os
-import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
 import dspy
 
 from hmaw._util.decoding import read_text
-from hmaw._util.files import cache_dir
+from hmaw._util.files import cache_dir, replacing
 from hmaw.errors import InputError
 from hmaw.evals.data.readers import Record, read_records
 from hmaw.evals.data.readers.frames import dataset_records
@@ -26,8 +25,8 @@ Convert = Callable[[Record], dspy.Example | None]
 
 
 @dataclass(frozen=True)
-class Source:
-    """One split of a benchmark.
+class Upstream:
+    """One split of a benchmark, as its authors publish it.
 
     Attributes:
         file: Its file within an upstream folder, as a glob.
@@ -36,23 +35,21 @@ class Source:
 
     file: str
     fetch: Callable[[], Iterable[Record]]
-    _: KW_ONLY
-    read: Callable[[Path], Iterable[Record]] = read_records
 
     def rows(self, data: Path | None, convert: Convert) -> list[dspy.Example]:
-        """The rows of `data`, a file or a folder, or of the public source."""
+        """Read the rows of `data`, a file or a folder, or else fetch the public ones."""
         if data is None:
             return converted(self.fetch(), convert, "the public data")
         path = find(data, self.file)
-        return converted(self.read(path), convert, path)
+        return converted(read_records(path), convert, path)
 
     def rows_if_present(self, data: Path | None, convert: Convert) -> list[dspy.Example]:
-        """The same for a further split, which a lone file cannot hold and a folder need not."""
+        """Like `rows`, for an optional split. Returns none if `data` is a file, or a folder without it."""
         return self.rows(data, convert) if data is None or (data.is_dir() and any(data.rglob(self.file))) else []
 
 
 def find(data: Path, pattern: str) -> Path:
-    """`data` if it is a file, else the file within it that matches `pattern` and lies nearest its top."""
+    """Return `data` if it is a file, or else the least deeply nested file in it that matches `pattern`."""
     if not data.is_dir():
         return data
     if not (found := sorted(data.rglob(pattern), key=lambda path: (len(path.parts), path))):
@@ -61,7 +58,7 @@ def find(data: Path, pattern: str) -> Path:
 
 
 def converted(records: Iterable[Record], convert: Convert, origin: object) -> list[dspy.Example]:
-    """Each record as a row, unless `convert` returns None for it. One of another shape is left out, by number."""
+    """Convert records to rows. Skip those for which `convert` returns None, and warn of malformed ones."""
     rows: list[dspy.Example] = []
     faults = []
     for number, record in enumerate(records, 1):
@@ -80,7 +77,7 @@ def converted(records: Iterable[Record], convert: Convert, origin: object) -> li
 
 
 def hub_records(repo: str, config: str | None, split: str) -> Iterable[Record]:
-    """One split of a data set on the Hugging Face hub, with each class under its name."""
+    """Fetch one split of a data set on the Hugging Face hub, with class names in place of numbers."""
     import datasets
 
     with fetching(repo):
@@ -88,7 +85,7 @@ def hub_records(repo: str, config: str | None, split: str) -> Iterable[Record]:
 
 
 def hub_file(repo: str, name: str) -> Path:
-    """One file of a data set on the Hugging Face hub."""
+    """Fetch one file of a data set on the Hugging Face hub."""
     from huggingface_hub import hf_hub_download
 
     with fetching(f"{name} of {repo}"):
@@ -100,7 +97,7 @@ def github_file(repo: str, revision: str, name: str) -> Path:
 
 
 def web_file(url: str) -> Path:
-    """A file on the web, fetched once."""
+    """Fetch a file from the web, unless it is cached."""
     import httpx
 
     path = cache_dir() / "data" / hashlib.sha256(url.encode()).hexdigest()[:16] / url.rpartition("/")[2]
@@ -108,9 +105,8 @@ def web_file(url: str) -> Path:
         with fetching(url, "Give a copy with --data."):
             content = httpx.get(url, follow_redirects=True, timeout=60).raise_for_status().content
         path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_name(uuid.uuid4().hex)
-        draft.write_bytes(content)
-        draft.replace(path)
+        with replacing(path) as file:
+            file.write(content)
     return path
 
 
@@ -124,12 +120,12 @@ def fetching(what: str, remedy: str = _REMEDY) -> Iterator[None]:
 
 
 def hashed_id(prefix: str, question: str) -> str:
-    """MAS-PromptBench's name for a row whose source gives it none."""
+    """Return MAS-PromptBench's id for a row whose source gives it none."""
     return f"{prefix}_{hashlib.md5(question.strip().encode(), usedforsecurity=False).hexdigest()[:10]}"
 
 
 def read_ids(file: str | os.PathLike[str]) -> list[str]:
-    """The ids in a file: a JSON list, an object with such a list under "ids", or one id a line."""
+    """Read ids from a file: a JSON list, an object with such a list under "ids", or one id on each line."""
     text = read_text(Path(file).expanduser(), 64 << 20).strip()
     try:
         listed = json.loads(text) if text.startswith(("[", "{")) else text.splitlines()

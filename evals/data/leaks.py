@@ -21,7 +21,7 @@ _REPLY_MARK = re.compile(r"(?:(?:answer|response|assistant|output|label)(?:\W{0,
 
 
 def holds_label(rows: Rows, column: str, label: str) -> bool:
-    """Whether nearly every row's `column` names its own label more often than it names another row's.
+    """Tell whether `column` mentions its own row's label more often than another label, in nearly every row.
 
     So a prompt that lists all the labels does not hold any one of them.
     """
@@ -68,13 +68,13 @@ def repeats(rows: Rows, column: str, other: str) -> bool:
 
 
 def _spread(rows: Rows, filled: str) -> Rows:
-    """Some rows from all over the data, of those that have the column `filled`."""
+    """Sample rows evenly from those that have a value in the column `filled`."""
     some = rows[:: max(1, len(rows) // ROWS_READ)]
     return [row for row in some if not is_blank(row.get(filled)) and _label_text(row[filled])]
 
 
 def _nearly_all(check: Callable[[Any], bool], items: Sequence[Any]) -> bool:
-    """Even a small file may have one odd row."""
+    """Tell whether nearly all items pass `check`. Even a small file may have one exception."""
     misses = sum(not check(item) for item in items)
     return bool(items) and (misses <= (1 - NEARLY_ALL) * len(items) or (misses == 1 and len(items) >= FEWEST_ROWS))
 

@@ -13,7 +13,7 @@ from hmaw.errors import InputError
 from hmaw.evals.data.columns import IDS, INPUTS, LABELS, field_name
 from hmaw.evals.data.groups import groups_in, named_key
 from hmaw.evals.data.layouts import choices, nested
-from hmaw.evals.data.layouts.table import Table
+from hmaw.evals.data.layouts.table import DataTable
 from hmaw.evals.data.readers import Record
 from hmaw.evals.data.roles import choose_columns, inputs_of, leave_out_leaks, read_layouts
 from hmaw.evals.data.sources import SAMPLE, folder_of, holds_nulls, read_origin
@@ -64,7 +64,7 @@ def load(
             origin, inputs, label = source, inputs or asked, label or expected
         else:
             records, origin = read_origin(source, part, encoding)
-    table, folder = Table.of(records, origin), folder_of(source)
+    table, folder = DataTable.of(records, origin), folder_of(source)
     if LOGGED in table.headings:
         table.used += [LOGGED, RATING, COMMENT]
     if not (inputs or label or (given and inputs_of(given, table))) and _is_data(records):
@@ -94,8 +94,8 @@ def _listed(names: Names) -> list[str]:
     return [names] if isinstance(names, str) else list(names or ())
 
 
-def _optional_labels(table: Table, signature: Signature | None) -> list[str]:
-    """The columns in which the signature lets a missing value be a right answer."""
+def _optional_labels(table: DataTable, signature: Signature | None) -> list[str]:
+    """List the columns whose output is optional, so that a missing value is a right answer."""
     if signature is None:
         return []
     fields = {field_name(name): field for name, field in signature.output_fields.items()}
@@ -105,14 +105,14 @@ def _optional_labels(table: Table, signature: Signature | None) -> list[str]:
 
 
 def _examples(
-    table: Table,
+    table: DataTable,
     groups: list[str | None],
     signature: Signature | None,
     folder: Path | None,
     unlabelled: bool,
     keeps_nulls: bool,
 ) -> tuple[list[dspy.Example], int]:
-    """The examples, and the number of rows that are left out and are not wholly blank.
+    """Return the examples, and the number of rows left out, not counting wholly blank ones.
 
     With `keeps_nulls`, a null label stays, and is scored only for a team whose output is optional.
     """
@@ -150,17 +150,17 @@ def _examples(
 
 
 def _is_null(cell: Any) -> bool:
-    """JSON's null, or a database's as a table holds it."""
+    """Tell whether a cell is null, as JSON or a database export writes it."""
     return cell is None or (isinstance(cell, str) and cell in ("null", "NULL", "\\N"))
 
 
 def _is_empty(cell: Any) -> bool:
-    """Blank, but no spreadsheet's error, which says nothing of the right answer."""
+    """Tell whether a cell is blank. A spreadsheet error such as #N/A is not."""
     return is_blank(cell) and not str(cell).startswith("#")
 
 
 def _is_data(records: list[Record]) -> bool:
-    """Whether what was read as the columns' names is a row: a sentence, a number, or a value that recurs below."""
+    """Tell whether the header is really a row: it holds a sentence, a number, or a value that recurs below."""
     names = list(records[0])
     if any(field_name(name).rstrip("_") in INPUTS + LABELS for name in names):
         return False

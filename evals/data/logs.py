@@ -1,4 +1,4 @@
-"""Logged conversations, from a file or from traces, in one form."""
+"""Read logged conversations, from a file or from traces."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -10,7 +10,7 @@ from hmaw.chat.lines import SYSTEM_ROLES
 from hmaw.errors import InputError
 from hmaw.evals.data.columns import CHATS
 from hmaw.evals.data.groups import groups_in
-from hmaw.evals.data.layouts.table import Table
+from hmaw.evals.data.layouts.table import DataTable
 from hmaw.evals.data.sources import read_origin
 from hmaw.evals.data.traces import Trace, is_traces, read_traces
 from hmaw.evals.fingerprints import fingerprint
@@ -41,7 +41,11 @@ class Log:
 
 def read_logs(source: Any, group: str | None, part: str | None, encoding: str | None) -> list[Log]:
     traces = read_traces(source) if is_traces(source) else []
-    table = Table.of(list(map(_record, traces)), source) if traces else Table.of(*read_origin(source, part, encoding))
+    table = (
+        DataTable.of(list(map(_record, traces)), source)
+        if traces
+        else DataTable.of(*read_origin(source, part, encoding))
+    )
     name = chat_column(table)
     if name is None:
         raise InputError(f"{table.origin} has no column of conversations. Name it {', '.join(CHATS)}.")
@@ -60,8 +64,8 @@ def read_logs(source: Any, group: str | None, part: str | None, encoding: str | 
     return logs
 
 
-def chat_column(table: Table) -> str | None:
-    """The column with a usual name, or else the only one that holds chats, such as tau-bench's `traj`."""
+def chat_column(table: DataTable) -> str | None:
+    """Find the column of conversations: one with a usual name, or else the only one that holds chats."""
     if name := next((name for name in CHATS if name in table.headings), None):
         return name
     names = [name for name in table.headings if any(is_chat(structured(row.get(name))) for row in table.rows)]
@@ -69,7 +73,7 @@ def chat_column(table: Table) -> str | None:
 
 
 def logged_messages(row: Mapping[str, Any], name: str) -> list[Message]:
-    """The messages in a row's column `name`, with its system text, and with its remarks on its last reply."""
+    """Read the messages in a row's column `name`, adding the row's system text, rating and comment."""
     cell = structured(row.get(name))
     if not (isinstance(cell, list | dict) and cell):
         raise InputError("It holds no list of messages.")
@@ -92,7 +96,7 @@ def _record(trace: Trace) -> dict[str, Any]:
 
 
 def _rate_last_reply(messages: list[Message], row: Mapping[str, Any]) -> None:
-    """What a record says of the whole conversation is taken to be about its last reply."""
+    """Attach a row's rating, comment and expected reply to the assistant's last message."""
     remarks = {
         RATING: next((row[name] for name in _RATINGS if name in row), None),
         COMMENT: row.get(COMMENT),
@@ -103,5 +107,5 @@ def _rate_last_reply(messages: list[Message], row: Mapping[str, Any]) -> None:
 
 
 def _opening_of(messages: list[Message]) -> str:
-    """Shared by the logs of one conversation as it grew, since all begin with its first exchange."""
+    """Fingerprint the first exchange, which all logs of one growing conversation share."""
     return fingerprint([each["content"] for each in messages if each["role"] not in SYSTEM_ROLES][:2])

@@ -6,7 +6,7 @@ import dspy
 
 from hmaw._util.text import to_text
 from hmaw.evals.data.groups import groups_in
-from hmaw.evals.data.layouts.table import Table
+from hmaw.evals.data.layouts.table import DataTable
 from hmaw.evals.data.sources import read_origin
 from hmaw.evals.data.traces import is_traces
 from hmaw.evals.rows.cells import is_blank
@@ -17,10 +17,10 @@ _INPUTS = ("request", "answer", "baseline")
 
 
 def load_rated(source: Any, group: str | None, part: str | None, encoding: str | None) -> list[dspy.Example]:
-    """Its rows, or none if it lacks the columns request, answer and rating. Those of one request form a group."""
+    """Read a table of request, answer and rating, grouped by request. Returns no rows for any other table."""
     if is_traces(source):
         return []
-    table = Table.of(*read_origin(source, part, encoding))
+    table = DataTable.of(*read_origin(source, part, encoding))
     if not table.headings.keys() >= {"request", "answer", RATING}:
         return []
     inputs = [name for name in _INPUTS if name in table.headings]

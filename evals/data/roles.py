@@ -11,7 +11,7 @@ from hmaw.errors import InputError
 from hmaw.evals.data import leaks
 from hmaw.evals.data.columns import CONTEXT, INPUTS, choose, field_name, guess_labels, is_metadata
 from hmaw.evals.data.layouts import chat, choices, nested, promptfoo
-from hmaw.evals.data.layouts.table import Table
+from hmaw.evals.data.layouts.table import DataTable
 from hmaw.evals.rows.attachments import media_type_of
 from hmaw.evals.rows.sampling import classes_of
 from hmaw.signatures import Signature, is_required
@@ -21,8 +21,8 @@ ROWS_SAMPLED = 20  # To tell whether a column names files.
 _STAMP = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d.*|https?://\S+|[\da-f]{8}-[\da-f-]{27}")  # A time, a link or an id.
 
 
-def read_layouts(table: Table, inputs: list[str], labels: list[str], signature: Signature | None) -> None:
-    """What the user named comes first, then what the signature names, and then what a layout says."""
+def read_layouts(table: DataTable, inputs: list[str], labels: list[str], signature: Signature | None) -> None:
+    """Set the inputs and labels: those that the user named, or else the signature's, or else a layout's."""
     named = [field_name(name) for name in (*inputs, *labels, *(signature.fields if signature else ()))]
     inner_inputs, inner_labels = nested.unpack(table, named)
     table.inputs = list(dict.fromkeys(map(table.find, inputs)))
@@ -40,21 +40,21 @@ def read_layouts(table: Table, inputs: list[str], labels: list[str], signature: 
     chat.read(table, has_history=any(field.annotation is dspy.History for field in fields))
 
 
-def inputs_of(signature: Signature, table: Table) -> list[str]:
-    """The signature's inputs, if the table has a column for each that is required."""
+def inputs_of(signature: Signature, table: DataTable) -> list[str]:
+    """Return the signature's inputs that the table has, or none if it lacks a required one."""
     fields = {field_name(name): field for name, field in signature.input_fields.items()}
     is_complete = all(name in table.headings for name, field in fields.items() if is_required(field))
     return [name for name in fields if name in table.headings] if is_complete else []
 
 
-def choose_usual(table: Table, folder: Path | None) -> None:
+def choose_usual(table: DataTable, folder: Path | None) -> None:
     first = table.rows[:ROWS_SAMPLED]
     media = [name for name in table.headings if media_type_of([row.get(name) for row in first], folder)]
     table.inputs, table.labels = choose(list(table.headings), table.inputs, table.labels, media, table.origin)
 
 
-def choose_columns(table: Table, folder: Path | None, is_sample: bool) -> None:
-    """Fill in the inputs and the labels that nothing has named."""
+def choose_columns(table: DataTable, folder: Path | None, is_sample: bool) -> None:
+    """Guess the inputs and labels that are still unset."""
     is_named = bool(table.inputs)
     choose_usual(table, folder)
     if not is_named and all(is_metadata(name) and _are_classes(table.values(name)) for name in table.inputs):
@@ -76,16 +76,16 @@ def _are_stamps(cells: list[Any]) -> bool:
 
 
 def _are_classes(cells: list[Any]) -> bool:
-    """Numbers other than 0 and 1 are more often counts or ids."""
+    """Tell whether cells hold classes. Numbers other than 0 and 1 are more often counts or ids."""
     classes = classes_of(cells) if cells else []
     return bool(classes) and not any(re.fullmatch(r"[\d.]+", each) and each not in ("0", "1") for each in classes)
 
 
-def leave_out_leaks(table: Table, may_drop: bool) -> None:
+def leave_out_leaks(table: DataTable, may_drop: bool) -> None:
     """Drop each input that gives the label away, or refuse the table where nothing else could be read.
 
-    A training text, as Alpaca's is, does so. So does a code such as BILLING-17, unless the user named its column.
-    A passage may hold the answer to a question.
+    Leaks are training texts that end with the reply, as Alpaca's do, and codes such as BILLING-17 in a column that
+    the user did not name. A passage that holds the answer to a question is not a leak.
     """
     for column, label in [(column, label) for column in table.inputs for label in table.labels]:
         others = [name for name in table.inputs if name != column]

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from hmaw.errors import InputError
-from hmaw.evals.data.columns import FURTHER_LABELS, LABELS
+from hmaw.evals.data.columns import ALL_LABELS
 from hmaw.evals.data.download import fetching
 from hmaw.evals.data.readers import JSON_SUFFIXES, Record, read_records
 from hmaw.evals.data.readers.frames import dataset_records, frame_records, is_instance
@@ -20,7 +20,7 @@ _FILE_ENDING = re.compile(r"\.[a-zA-Z]{2,7}$")
 
 
 def read_origin(source: Any, part: str | None, encoding: str | None = None) -> tuple[list[Record], str]:
-    """The records in `source`, and what to call it in a message."""
+    """Return the records in `source`, and its name for messages."""
     if (splits := splits_of(source)) is not None:
         part = chosen_part(list(splits), part or ("train" if "train" in splits else None), _name(source))
         records = list(dataset_records(splits[part]))
@@ -43,7 +43,7 @@ def read_origin(source: Any, part: str | None, encoding: str | None = None) -> t
 
 
 def splits_of(source: Any) -> Mapping[str, Any] | None:
-    """The splits of a hub id, "owner/name" or "owner/name:config", or of a `DatasetDict`. None for anything else."""
+    """Return the splits of a `DatasetDict`, or of a hub id such as "owner/name:config". None for anything else."""
     if is_instance(source, "datasets", "DatasetDict"):
         return source
     match = _HUB_ID.fullmatch(source) if isinstance(source, str) else None
@@ -63,7 +63,7 @@ def splits_of(source: Any) -> Mapping[str, Any] | None:
 
 
 def scored_split(splits: Mapping[str, Any]) -> str | None:
-    """The split to score: "test", or else "validation". One whose labels are withheld is passed over."""
+    """Choose the split to score: "test", or else "validation". Skip one whose labels are withheld."""
     held_out = [name for kind in ("test", "validation", "dev") for name in splits if name.partition("_")[0] == kind]
     unlabelled = {name: _blank_columns(splits[name]) for name in splits}
     withheld = [name for name in held_out if any(unlabelled[name] > blank for blank in unlabelled.values())]
@@ -71,21 +71,21 @@ def scored_split(splits: Mapping[str, Any]) -> str | None:
 
 
 def _blank_columns(split: Any) -> set[str]:
-    """Those that are named like a label or hold classes, and have no value in the first rows."""
+    """Name the likely label columns that have no value in the split's first rows."""
     classes = {name for name, kind in split.features.items() if hasattr(kind, "int2str")}
-    names = [name for name in split.column_names if name in classes or name.lower() in LABELS + FURTHER_LABELS]
+    names = [name for name in split.column_names if name in classes or name.lower() in ALL_LABELS]
     first = split.select_columns(names)[:ROWS_SAMPLED] if names else {}
     return {name for name, cells in first.items() if all(cell in (None, -1, "", []) for cell in cells)}
 
 
 def folder_of(source: Any) -> Path | None:
-    """The folder of a data file, which the paths in its rows start from."""
+    """Return a data file's folder, to which the paths in its rows are relative."""
     is_file = isinstance(source, str | os.PathLike) and Path(source).expanduser().is_file()
     return Path(source).expanduser().absolute().parent if is_file else None
 
 
 def holds_nulls(source: Any) -> bool:
-    """Whether a None in it was written as a value. In a typed table it is how a missing cell is stored."""
+    """Tell whether None in this source is a written value. In a typed table it marks a missing cell."""
     if isinstance(source, str | os.PathLike):
         return Path(source).suffix.lower() in JSON_SUFFIXES
     return isinstance(source, list | tuple)

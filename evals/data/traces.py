@@ -3,6 +3,7 @@
 import base64
 import json
 import re
+from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -29,7 +30,7 @@ _REPLY_PATHS = [
 
 
 class Trace(NamedTuple):
-    """One call that ended well.
+    """One traced call that succeeded.
 
     Attributes:
         expected: Its expectations, by name.
@@ -50,7 +51,7 @@ def is_traces(source: object) -> bool:
 
 
 def read_traces(source: str) -> list[Trace]:
-    """Those of "traces:/EXPERIMENT", oldest first."""
+    """Read the traces of "traces:/EXPERIMENT", oldest first."""
     import mlflow
 
     name = source.removeprefix(PREFIX)
@@ -96,7 +97,7 @@ def _read(trace: Any) -> Trace:
 
 
 def _with_attachments(trace: Any) -> str:
-    """The request's JSON. MLflow stores an inline image as a file, and leaves its address in the request."""
+    """Return the request's JSON, with the images that MLflow stored as files inlined again."""
     from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
     from mlflow.tracing.utils.artifact_utils import get_artifact_uri_for_trace
 
@@ -109,17 +110,16 @@ def _with_attachments(trace: Any) -> str:
 
 
 def _as_chat(request: dict[str, Any]) -> dict[str, Any]:
-    """A request to OpenAI's Responses, with its `instructions` and its `input` as `messages`."""
+    """Convert a request to OpenAI's Responses API into one with `messages`."""
     said = request.get("input")
     system = [{"role": "system", "content": request["instructions"]}] if request.get("instructions") else []
     messages = [*system, *(said if isinstance(said, list) else [{"role": "user", "content": said}])]
-    return {key: value for key, value in request.items() if key not in ("input", "instructions")} | {
-        "messages": messages
-    }
+    others = {key: value for key, value in request.items() if key not in ("input", "instructions")}
+    return others | {"messages": messages}
 
 
 def _is_rating(assessment: Any) -> bool:
-    """A comment is never a rating, even if it is "4" or "no"."""
+    """Tell whether an assessment is a rating. A comment never is, even if it says "4" or "no"."""
     if re.search("comment|note|remark", assessment.name, re.IGNORECASE):
         return False
     try:
@@ -129,7 +129,7 @@ def _is_rating(assessment: Any) -> bool:
 
 
 def _reply_in(outputs: Any) -> Any:
-    """The message or the items of a provider's response, or else the last output."""
+    """Return the message in a provider's response, or else the last output."""
     if not (isinstance(outputs, Mapping) and outputs) or is_chat([outputs]):
         return outputs
     for path in _REPLY_PATHS:
@@ -139,7 +139,7 @@ def _reply_in(outputs: Any) -> Any:
 
 
 def _text_of(reply: Any) -> Any:
-    """A reply that is a message as its text, and any other as it is."""
+    """Return a chat reply's text. Any other reply is returned unchanged."""
     with suppress(InputError):
         if is_chat(reply):
             return "\n".join(map(reply_text, messages_in(reply)))
@@ -147,7 +147,7 @@ def _text_of(reply: Any) -> Any:
 
 
 def as_table(traces: list[Trace]) -> tuple[list[Record], list[str], list[str]]:
-    """The records, the columns that are inputs, and those of the expectations that most traces have."""
+    """Return the traces' records, their input columns, and the expectations that most of them have."""
     records = [
         {**trace.inputs, **trace.expected, LOGGED: _text_of(trace.reply), RATING: rating, COMMENT: trace.comment}
         for trace, rating in zip(traces, as_ratings([trace.rating for trace in traces]), strict=True)
@@ -155,9 +155,5 @@ def as_table(traces: list[Trace]) -> tuple[list[Record], list[str], list[str]]:
     inputs = list(dict.fromkeys(name for trace in traces for name in trace.inputs))
     if "messages" in inputs and "model" in inputs:  # A request to a provider. Its other keys are settings.
         inputs = ["messages"]
-    expected = dict.fromkeys(name for trace in traces for name in trace.expected)
-    return (
-        records,
-        inputs,
-        [name for name in expected if sum(name in each.expected for each in traces) > len(traces) / 2],
-    )
+    expected = Counter(name for trace in traces for name in trace.expected)
+    return records, inputs, [name for name, count in expected.items() if count > len(traces) / 2]

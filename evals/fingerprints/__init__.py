@@ -1,6 +1,6 @@
-"""Short texts that tell one job from another, for checkpoints and for a study's finished cells.
+"""Hashes that identify a job, by which its checkpoint or a study's finished cells are found.
 
-Stored files are found by them, so they must outlast a release. They leave out hmaw's own source, and its options at
+They must stay the same from release to release. They leave out hmaw's own source, and its options at
 their defaults.
 """
 
@@ -32,17 +32,18 @@ from hmaw.prompting.protocols import Protocol
 from hmaw.signatures import describe_outputs
 from hmaw.tools.lending import as_tools
 
-_HOW_NOT_WHAT = ("checkpoint", "concurrency", "num_threads", "progress", "track", "timeout")
+_IRRELEVANT_SETTINGS = ("checkpoint", "concurrency", "num_threads", "progress", "track", "timeout")
 _WRITTEN_OUT = (bytes, Enum, Number, PurePath, datetime.date, datetime.time, datetime.timedelta, range)
 _DATA = (str, list, tuple, dict, set, frozenset, re.Pattern, *_WRITTEN_OUT)
 _NOT_DATA = ("callbacks", "history")
 
 
 def fingerprint(*parts: Any, with_code: bool = True, is_thorough: bool = False) -> str:
-    """The same in any process, for teams, rows, models, metrics and optimisers that would give the same results.
+    """Hash teams, rows, models, metrics and optimisers by what affects their results, alike in any process.
 
-    Without code, a function counts by its name alone. A thorough one adds the user's modules that the code imports,
-    and an optimiser's `revision` and code. Where there are none of those, it is the same.
+    Args:
+        with_code: If False, a function counts by its name alone.
+        is_thorough: Whether to add the user's modules that the code imports, and an optimiser's `revision` and code.
     """
     digest = hashlib.sha256()
     for piece in _json_pieces(parts, with_code, is_thorough=is_thorough):
@@ -51,7 +52,7 @@ def fingerprint(*parts: Any, with_code: bool = True, is_thorough: bool = False) 
 
 
 def _json_pieces(value: Any, with_code: bool, depth: int = 0, is_thorough: bool = False) -> Iterator[str]:
-    """The JSON of `_plain(value)`. The outer lists come an item at a time, so that a large data set is never copied."""
+    """Yield the JSON of `_plain(value)` in pieces, so that a large data set is never copied whole."""
     if depth > 1 or not isinstance(value, list | tuple) or isinstance(value, _WRITTEN_OUT):
         yield json.dumps(_plain(value, with_code, depth, is_thorough), sort_keys=True)
         return
@@ -78,7 +79,7 @@ def _plain(value: Any, with_code: bool, depth: int = 0, is_thorough: bool = Fals
         return sorted(each(value), key=str)
     if isinstance(value, Mapping):
         return sorted(each((str(key), item) for key, item in value.items()), key=str)
-    return each([*_parts_of(value, with_code), *(_further_parts_of(value) if is_thorough else ())])
+    return each([*_parts_of(value, with_code), *(_thorough_parts_of(value) if is_thorough else ())])
 
 
 def _parts_of(value: Any, with_code: bool) -> list[Any]:
@@ -88,7 +89,7 @@ def _parts_of(value: Any, with_code: bool) -> list[Any]:
         played = [customer.model, customer.max_turns] if (customer := customer_of(value)) else []
         return [inputs_key(value.inputs().toDict()), value.labels().items(), *played]
     if isinstance(value, dspy.BaseLM):
-        return [server_of(value), _telling(value.kwargs)]
+        return [server_of(value), _relevant_settings(value.kwargs)]
     if isinstance(value, dspy.Module):
         return _parts_of_team(value, with_code)
     if isinstance(value, dspy.Tool):
@@ -108,13 +109,13 @@ def _parts_of(value: Any, with_code: bool) -> list[Any]:
         return [value.__func__, code_of(value.__self__), _data_in(value.__self__)]
     code = [code_of(value), getattr(value, "__wrapped__", None)] if callable(value) else []
     if isinstance(value, dspy.teleprompt.Teleprompter):
-        return [name, _telling(_chosen(value))]
+        return [name, _relevant_settings(_non_default_attributes(value))]
     if (is_dataclass(value) or isinstance(value, Protocol | pydantic.BaseModel)) and hasattr(value, "__dict__"):
-        return [name, _chosen(value), *code]
+        return [name, _non_default_attributes(value), *code]
     return [name, _data_in(value), *code] if code else [name]
 
 
-def _further_parts_of(value: Any) -> list[Any]:
+def _thorough_parts_of(value: Any) -> list[Any]:
     if isinstance(value, dspy.Module):
         own = [part for _, part in value.named_sub_modules() if is_users(part)]
         given = [each for part in own for each in _values_of(part)[1:]]
@@ -128,14 +129,14 @@ def _further_parts_of(value: Any) -> list[Any]:
         return []
     if hasattr(value, "compile") and not isinstance(value, type):
         revision = [value.revision] if getattr(value, "revision", 0) else []
-        own = [code_of(value), _telling(_data_in(value)), dependencies_of(value)] if is_users(value) else []
+        own = [code_of(value), _relevant_settings(_data_in(value)), dependencies_of(value)] if is_users(value) else []
         return [*revision, *own]
     is_known = not callable(value) and (is_dataclass(value) or isinstance(value, pydantic.BaseModel))
     return dependencies_of(value) if is_users(value) and not is_known else []
 
 
 def _values_of(team: dspy.Module) -> tuple[Any, ...]:
-    """Its positional arguments, such as the function behind a bridged team."""
+    """Return a team's positional arguments, such as the function behind a bridged team."""
     return getattr(getattr(team, "_recipe", None), "values", ())
 
 
@@ -144,31 +145,31 @@ def _parts_of_team(team: dspy.Module, with_code: bool) -> list[Any]:
         [
             [name, agent.signature.signature, describe_outputs(agent.predict.signature), agent.frozen],
             [agent.role, agent.task, agent.instructions, list(agent.notes), [demo.items() for demo in agent.demos]],
-            [_telling(agent.settings), agent.own_model, as_tools(agent.tools)],
-            *([agent.tool_descriptions] if agent.tool_descriptions else []),  # Stored fingerprints had none.
+            [_relevant_settings(agent.settings), agent.own_model, as_tools(agent.tools)],
+            *([agent.tool_descriptions] if agent.tool_descriptions else []),  # Only if set, to keep older hashes.
             *([agent.pool.digest] if agent.pool else []),
         ]
         for name, agent in agents_of(team).items()
     ]
     options = getattr(getattr(team, "_recipe", None), "options", {})
     own = [[code_of(part), _data_in(part)] for _, part in team.named_sub_modules() if with_code and is_users(part)]
-    return [type(team).__name__, calls_per_query(team), _telling(options), agents, own]
+    return [type(team).__name__, calls_per_query(team), _relevant_settings(options), agents, own]
 
 
-def _telling(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Those that bear on a result."""
-    return {name: value for name, value in without_secrets(settings).items() if name not in _HOW_NOT_WHAT}
+def _relevant_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Keep the settings that can affect a result, and no secrets."""
+    return {name: value for name, value in without_secrets(settings).items() if name not in _IRRELEVANT_SETTINGS}
 
 
-def _chosen(holder: Any) -> dict[str, Any]:
-    """Its attributes, without those of hmaw's own options that are at their defaults."""
+def _non_default_attributes(holder: Any) -> dict[str, Any]:
+    """Return an object's attributes, without hmaw's own options that are at their defaults."""
     has_options = is_dataclass(holder) and not is_users(holder)
     defaults = {each.name: each.default for each in fields(holder)} if has_options else {}
     return {name: value for name, value in vars(holder).items() if repr(value) != repr(defaults.get(name, MISSING))}
 
 
 def _data_in(holder: Any) -> Mapping[str, Any]:
-    """Its public attributes that are plain data."""
+    """Return an object's public attributes that are plain data."""
     attributes = {name: value for name, value in getattr(holder, "__dict__", {}).items() if name not in _NOT_DATA}
     return without_secrets(
         {name: value for name, value in attributes.items() if isinstance(value, _DATA) and not name.startswith("_")}

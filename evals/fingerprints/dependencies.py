@@ -1,4 +1,4 @@
-"""What a user's code reaches beyond its own text: their other modules, their classes, and the data in those.
+"""Find what a user's code depends on: their other modules, their classes, and the data in those.
 
 Installed libraries are not followed. Nor is what the code itself changes as it runs, such as a cache or a counter.
 """
@@ -82,7 +82,7 @@ class _Walk:
                     yield name, held
 
     def _open(self, name: str, value: Any) -> Iterable[Named]:
-        """Note what tells `value` from another, and return its parts."""
+        """Record what identifies `value`, and return its parts."""
         if isinstance(value, _CONTAINERS):
             try:
                 self.found.append([name, hashlib.sha256(json.dumps(value).encode()).hexdigest()])
@@ -165,7 +165,7 @@ def _defaults_of(function: Any) -> list[Named]:
 
 
 def _imported_by(function: Any) -> Iterator[Named]:
-    """What it reads from the user's modules, which it or its own module imports."""
+    """Yield what a function reads from the user's modules that it, or its module, imports."""
     names = dict.fromkeys(_names_in(function))
     held = [*(function.__globals__.get(name) for name in names), *(each for _, each in _captured_by(function))]
     modules = [each for each in held if isinstance(each, ModuleType) and _is_editable(each)]
@@ -191,7 +191,7 @@ def _modules_imported_within(function: Any) -> Iterator[ModuleType]:
 
 
 def _members(holder: Any) -> list[Named]:
-    """Its attributes, without Python's own."""
+    """List an object's attributes, without Python's own."""
     slots = {name: getattr(holder, name, None) for name in getattr(type(holder), "__slots__", ())}
     members = slots | dict(getattr(holder, "__dict__", {}))
     return [(name, value) for name, value in members.items() if not name.startswith("__") or inspect.isfunction(value)]
@@ -206,7 +206,7 @@ def _contents(value: Any) -> list[Named]:
 
 
 def _state_of(functions: Iterable[Any]) -> set[str]:
-    """The globals and attributes that these functions change after they are set up."""
+    """Name the globals and attributes that these functions change after setup."""
     state = set()
     for function in functions:
         if function.__name__ in ("__init__", "__post_init__"):

@@ -1,4 +1,4 @@
-"""The text of a user's own code, so that a stored result is not taken for that of an edited metric, tool or team."""
+"""Read a user's own code, so that editing a metric, a tool or a team changes its fingerprint."""
 
 import dis
 import inspect
@@ -20,7 +20,7 @@ def is_users(value: Any) -> bool:
 
 
 def code_of(value: Any) -> list[Any]:
-    """Of a function, or of all an object's methods, with the helpers in their modules and the constants that they read.
+    """Return the source of a function or of an object's methods, with the helpers and constants that they use.
 
     A library's function gives its name alone, so that the result outlasts an upgrade.
     """
@@ -58,7 +58,7 @@ def steps_of(code: CodeType) -> tuple[dis.Instruction, ...]:
 
 
 def text_of(function: Any) -> str:
-    """Give its source, or its bytecode if it was typed at a prompt or its file was edited since it loaded."""
+    """Return a function's source, or its bytecode if it was typed at a prompt or its file has since been edited."""
     code = function.__code__
     try:
         source = inspect.getsource(code)
@@ -70,7 +70,7 @@ def text_of(function: Any) -> str:
 
 
 def _needs_text(function: Any) -> bool:
-    """Whether its name is too little to know it by."""
+    """Tell whether a function's name is not enough to identify it."""
     return is_users(function) or function.__name__ == "<lambda>"
 
 
@@ -80,7 +80,7 @@ def _globals_of(function: Any) -> list[tuple[str, Any]]:
 
 
 def _unwrapped(member: Any) -> Any:
-    """The function behind a decorator or a property."""
+    """Return the function behind a decorator or a property."""
     member = member.fget if isinstance(member, property) else member
     return inspect.unwrap(member) if inspect.isroutine(member) else member
 

@@ -23,24 +23,24 @@ class Grade(NamedTuple):
 
 
 def verdict(score: float, feedback: str, **details: float | None) -> dspy.Prediction:
-    """What a metric returns. A report gives the mean of each of the `details`, such as a second measure."""
+    """Build a metric's result. A report gives the mean of each of the `details`, such as a second measure."""
     return dspy.Prediction(score=float(score), feedback=feedback, **details)
 
 
 def answer_of(prediction: dspy.Prediction) -> str:
-    """A prediction's last field as text, whatever the team calls it."""
+    """Return a prediction's last field as text, whatever the team calls it."""
     answer = prediction.values()[-1] if prediction.keys() else None
     return "" if answer is None else _said(to_text(answer))
 
 
 def _said(reply: str) -> str:
-    """A recorded reply may still hold its thoughts. One that has none keeps its spacing, which a patch needs."""
+    """Remove a reasoning model's thoughts. A reply without any keeps its spacing, which a patch needs."""
     said = without_thoughts(reply)
     return reply if said == reply.strip() else said
 
 
 def calls_of(metric: Metric) -> int:
-    """The most requests that `metric` says it makes for a row. Those of a metric that does not say are not counted."""
+    """Return the `calls_per_row` that a metric declares, or 0. Undeclared calls are not counted."""
     return getattr(metric, "calls_per_row", 0)
 
 

@@ -103,7 +103,7 @@ class Rubric:
 
 
 def models_of_metric(metric: object) -> list[dspy.BaseLM]:
-    """The models that a judging metric asks, its baseline's included. Any other metric has none that we know of."""
+    """List the models that a `Preference` or a `Rubric` calls, including its baseline's."""
     if not isinstance(metric, Preference | Rubric):
         return []
     parts = [metric.judge, *([metric.baseline] if isinstance(metric, Preference) else [])]
@@ -113,14 +113,14 @@ def models_of_metric(metric: object) -> list[dspy.BaseLM]:
 
 
 def policy_task(instructions: str) -> str:
-    """A judge's `task`, for a team that was given these instructions."""
+    """Write a judge's `task`, for a team that was given these instructions."""
     if not instructions.strip():
         return ""
     return f"The one who answers was given these instructions:\n{textwrap.indent(instructions.strip(), '  ')}"
 
 
 def request_of(example: dspy.Example, task: str) -> str | TextWithMedia:
-    """What a judge is shown of a row."""
+    """Return what a judge is shown of a row."""
     if input_keys(example) is None:
         raise InputError("A judge needs examples that mark their inputs. Call .with_inputs(...) on each.")
     attachments: dict[str, dspy.Type] = {}
@@ -129,12 +129,12 @@ def request_of(example: dspy.Example, task: str) -> str | TextWithMedia:
 
 
 def _unreadable(score: float) -> dspy.Prediction:
-    """hmaw leaves the row out. `score` is for DSPy's own tools, which need one."""
+    """Mark a verdict as unreadable, so that hmaw leaves its row out. DSPy's own tools use `score`."""
     return verdict(score, "The judge's verdict could not be read.", unreadable=True)
 
 
 def _is_small() -> bool:
-    """Whether the configured model runs in this process. Such a model's written verdicts follow the order shown."""
+    """Tell whether the configured model is embedded. Such a model's written verdicts have a position bias."""
     return is_local(configured_model().model)
 
 

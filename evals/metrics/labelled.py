@@ -102,18 +102,18 @@ BY_LABELS = (exact_match, contains, f1, number, choice, json_match)
 
 
 def overlap(given: Sequence[str], wanted: Sequence[str]) -> float:
-    """The F1 of two lists of words, repeats included."""
+    """Return the F1 of two lists of words, counting repeats."""
     common = (Counter(given) & Counter(wanted)).total()
     return common and 2 * common / (len(given) + len(wanted))
 
 
 def plain_words(text: str) -> list[str]:
-    """The words of `text` as SQuAD and HotpotQA compare them: in lower case, without punctuation or articles."""
+    """Split text into words as SQuAD and HotpotQA do: in lower case, without punctuation or articles."""
     return re.sub(r"\b(?:a|an|the)\b", " ", text.lower().translate(str.maketrans("", "", punctuation))).split()
 
 
 def metric_for(rows: Sequence[dspy.Example]) -> Metric:
-    """The metric of the benchmark that `rows` came from, and otherwise exact match."""
+    """Return the metric of the benchmark that `rows` came from, or else exact match."""
     return getattr(rows[0], "_metric", exact_match)
 
 
@@ -131,7 +131,7 @@ def _by_labels(
     lists_alternatives: bool = True,
     is_readable: Callable[[str], bool] = lambda reply: True,
 ) -> dspy.Prediction:
-    """With `lists_alternatives`, a label that is a list holds the accepted answers for an output that is one value."""
+    """Score each labelled output. With `lists_alternatives`, any item of a list label matches a single value."""
     scores, faults = [], []
     for name, label in required_labels(example, prediction).items():
         answer = without_thoughts(prediction[name]) if isinstance(prediction[name], str) else prediction[name]
@@ -148,7 +148,7 @@ def _by_labels(
 
 
 def _best_score(answer: Any, accepted: Sequence[Any], match: Callable[[Any, Any], float]) -> float:
-    """The score against the nearest accepted answer, of those that the metric can read."""
+    """Score an answer against the closest accepted answer that the metric can read."""
     scores, refusals = [], []
     for label in accepted:
         try:
@@ -162,7 +162,7 @@ def _best_score(answer: Any, accepted: Sequence[Any], match: Callable[[Any, Any]
 
 
 def _comparable(answer: Any, label: Any) -> tuple[Any, Any]:
-    """Both as JSON data, with the label in the answer's type where it can be, and each set in one order."""
+    """Convert both to JSON data, with the label in the answer's type where possible, and sets sorted."""
     is_set = isinstance(answer, set | frozenset) or isinstance(label, set | frozenset | Unordered)
     if isinstance(answer, BaseModel | Enum | list | set | frozenset | tuple | dict):
         with suppress(ValueError):
@@ -211,7 +211,7 @@ def _spaced(text: str) -> str:
 
 
 def _typed(value: Any) -> Any:
-    """JSON data in which true is not 1."""
+    """Tag JSON data so that true does not equal 1."""
     if isinstance(value, dict):
         return {key: _typed(item) for key, item in value.items()}
     return [_typed(item) for item in value] if isinstance(value, list) else (isinstance(value, bool), value)

@@ -33,7 +33,7 @@ def fields(example: dspy.Example, prediction: dspy.Prediction, *_: Any, **__: An
 
 
 def field_scores(labels: dict[str, Any], prediction: dspy.Prediction | None) -> dict[str, Part]:
-    """By each field's dotted path. A field that is missing or empty counts as null."""
+    """Score each field, keyed by its dotted path. A missing or empty field counts as null."""
     found: dict[str, Part] = {}
     for name, label in labels.items():
         wanted = _data(label)
@@ -66,7 +66,7 @@ def _parts(path: str, answer: Any, label: Any) -> dict[str, Part]:
 
 
 def _items(value: Any) -> list[Any]:
-    """A list's items. A text lists them between commas."""
+    """Return a list's items, or a text's comma-separated parts."""
     value = _data(value)
     if isinstance(value, str):
         return [item.strip() for item in value.split(",") if item.strip()]
@@ -84,7 +84,7 @@ def _as_sets(path: str, answer: Sequence[Any], label: Sequence[Any]) -> Part:
 
 
 def _as_objects(path: str, answer: Sequence[Any], label: Sequence[Any]) -> Part:
-    """Each object is paired with the one that it is most like. One with no partner scores 0."""
+    """Score two lists of objects by their best one-to-one matching. An unmatched object scores 0."""
     from scipy.optimize import linear_sum_assignment
 
     scores = [

@@ -25,7 +25,7 @@ LINES_SHOWN = 100
 
 
 class Breakdown:
-    """Of the `rows` that finished."""
+    """The figures for each class and each field, over the `rows` that finished."""
 
     def __init__(self, rows: Sequence[Outcome]) -> None:
         self._rows = [row for row in rows if row.score is not None]
@@ -34,7 +34,7 @@ class Breakdown:
 
     @cached_property
     def _names(self) -> dict[str, str]:
-        """The classes as the data spells them. Empty unless there is one labelled output, whose labels are classes."""
+        """Each class's spelling in the data. Empty unless the task is classification, scored from 0 to 1."""
         if not are_shares(row.score or 0 for row in self._rows):
             return {}  # On another scale, no score says that an answer is right.
         return class_names(self._labels)
@@ -46,7 +46,7 @@ class Breakdown:
 
     @cached_property
     def classes(self) -> dict[str, ClassScore]:
-        """The class with the lowest F1 comes first."""
+        """Each class's precision, recall and F1, with the lowest F1 first."""
         return {self._names[label]: each for label, each in class_scores(*self._choices).items()} if self._names else {}
 
     @cached_property
@@ -71,7 +71,7 @@ class Breakdown:
         return {"macro_f1": macro_f1, "macro_f1_ci": interval, "classes": classes, "fields": self.fields}
 
     def __str__(self) -> str:
-        """The short form, for classes."""
+        """Give macro-F1 and the class with the lowest recall, or nothing if there are no classes."""
         if self.macro_f1 is None:
             return ""
         name, worst = min(self.classes.items(), key=lambda item: item[1].recall)
@@ -81,7 +81,7 @@ class Breakdown:
 
 
 def breakdown_sections(sides: Mapping[str, Breakdown]) -> Iterator[Markup]:
-    """The last of the `sides` orders the lines."""
+    """Render the tables of classes and of fields, in the order of the last of the `sides`."""
     last = list(sides.values())[-1]
     if last.classes and all(side.classes.keys() == last.classes.keys() for side in sides.values()):
         has_titles = len(sides) > 1

@@ -1,4 +1,4 @@
-"""What an evaluation or a comparison found."""
+"""The report of a comparison between two teams."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -40,7 +40,7 @@ class Comparison(Measurement):
 
     @classmethod
     def of(cls, team: Sequence[Outcome], against: Sequence[Outcome]) -> "Comparison | None":
-        """None if the two have no finished row in common."""
+        """Compare two teams' outcomes, row by row. Returns None if no row was finished by both."""
         pairs = [
             (ours, theirs, ours.score - theirs.score)
             for ours, theirs in zip(team, against, strict=True)
@@ -84,7 +84,7 @@ class Comparison(Measurement):
         return {"score": self.team.score, "ci": list(self.team.ci), **own, **nested}
 
     def to_records(self) -> list[dict[str, Any]]:
-        """Both teams' records, with a `side` of "team" or "against"."""
+        """Return both teams' records, each with a `side` of "team" or "against"."""
         return [{"side": side} | record for side in ("team", "against") for record in getattr(self, side).to_records()]
 
     @property
@@ -115,7 +115,7 @@ class Comparison(Measurement):
 
 
 def team_side_of(report: Evaluation | Comparison) -> Evaluation:
-    """The team's own evaluation. Of a comparison, that includes the rows which only one side finished."""
+    """Return the team's own evaluation. For a comparison, it includes rows that only one side finished."""
     if isinstance(report, Evaluation):
         return report
     own = Evaluation.of([ours for ours, _ in report.pairs])

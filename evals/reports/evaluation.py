@@ -75,7 +75,7 @@ class Evaluation(Measurement):
 
     @property
     def top(self) -> float:
-        """The score of a row that did not fail: a full one, or on another scale the highest."""
+        """The score that counts as a pass: 1, or on another scale the highest that any row got."""
         return 1 if self.is_share else self.score_range[1]
 
     @property
@@ -96,7 +96,7 @@ class Evaluation(Measurement):
 
     @property
     def broken(self) -> list[Outcome]:
-        """The repeated rows that fell short alike in every run."""
+        """The repeated rows that failed with the same score in every run."""
         return [row for row in self.failures if len(set(row.scores)) == 1]
 
     @property
@@ -124,7 +124,7 @@ class Evaluation(Measurement):
         return {"score": self.score, "ci": list(self.ci)} | summary | self.breakdown.to_dict()
 
     def to_records(self) -> list[dict[str, Any]]:
-        """Each row's id, inputs, label, prediction, score, feedback, usage and transcript, as plain data."""
+        """Return each row's id, inputs, label, prediction, score, feedback, usage and transcript."""
         return [row_record(row, place) for place, row in enumerate(self.rows)]
 
     @property
@@ -175,5 +175,5 @@ def details_text(evaluation: Evaluation) -> str:
 
 
 def groups_of(rows: Sequence[Outcome]) -> list[str]:
-    """The group of each row that has a score."""
+    """Return the group of each row that has a score."""
     return [group_hash(row.example) for row in rows if row.score is not None]

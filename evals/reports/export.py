@@ -49,7 +49,7 @@ def row_record(outcome: Outcome, place: int) -> dict[str, Any]:
 
 
 def inputs_of(row: dspy.Example, labels: Collection[str]) -> dict[str, Any]:
-    """A row's inputs. Where it does not mark them, they are all but its `labels`."""
+    """Return a row's inputs. If it marks none, they are all its fields but `labels`."""
     marked = input_keys(row)
     return {name: row[name] for name in row if (name in marked if marked else name not in labels)}
 

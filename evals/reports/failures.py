@@ -5,13 +5,12 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-from hmaw._dspy import input_keys
 from hmaw._util.text import clip, normalise, printable, to_text
 from hmaw.answers.sameness import parts_of, same_answer
 from hmaw.evals.analysis.classes import class_names
 from hmaw.evals.blame import Precedents, Reading, is_accepted
 from hmaw.evals.rows.cells import structured
-from hmaw.evals.rows.examples import inputs_key, labels_for
+from hmaw.evals.rows.examples import inputs_key, labels_for, offered_inputs
 from hmaw.evals.rows.identity import row_key
 from hmaw.evals.running.outcome import Outcome
 from hmaw.evals.running.unreadable import is_unread
@@ -45,7 +44,7 @@ class Failures:
 
     @cached_property
     def by_agent(self) -> Counter[str]:
-        """By the agents at which the transcripts show that they began. Empty where only one agent took part."""
+        """The failed rows, counted by the agent that their transcripts blame. Empty for a lone agent."""
         if len({turn.agent for row in self.failed for turn in row.transcript}) < 2:
             return Counter()
         origins = ([turn.agent for turn, _ in self.reading_of(row).origins] for row in self.failed)
@@ -60,7 +59,7 @@ class Failures:
 
     @cached_property
     def by_field(self) -> Counter[str]:
-        """The failed rows in which each output, or each key of an object, differs from its label."""
+        """The failed rows, counted by each output, or key of an object, that differs from its label."""
         answered = [(self._labels(row), row.prediction) for row in self.failed if row.prediction is not None]
         fields = [_fields(labels, prediction) for labels, prediction in answered]
         if len({name for each in fields for name in each}) < 2:
@@ -69,7 +68,7 @@ class Failures:
 
     @cached_property
     def confusion(self) -> Counter[tuple[str, str]]:
-        """The rows for each label and answer, where there is one labelled output and its labels are classes."""
+        """The confusion matrix: rows counted by (label, answer). Empty unless the task is classification."""
         found = Counter[tuple[str, str]]()
         if not (classes := class_names([self._labels(row) for row in self.rows])):
             return found
@@ -90,7 +89,7 @@ class Failures:
         """Failed rows whose label is worth a look, each with the reason."""
         labels_by_inputs = defaultdict(list)
         for row in self.rows:
-            labels_by_inputs[_inputs_key(row)].append(self._labels(row))
+            labels_by_inputs[inputs_key(offered_inputs(row.example))].append(self._labels(row))
         doubtful = []
         for row in self.failed:
             if row.prediction is None or not (labels := self._labels(row)):
@@ -99,7 +98,7 @@ class Failures:
             voters = {turn.agent for turn in row.transcript if turn.outputs.keys() >= answer.keys()}
             votes = [turn.outputs for turn in row.transcript if turn.outputs.keys() >= answer.keys()]
             is_unanimous = all(same_answer(vote[name], answer[name]) for vote in votes for name in answer)
-            twins = labels_by_inputs[_inputs_key(row)] if input_keys(row.example) else []
+            twins = labels_by_inputs[inputs_key(offered_inputs(row.example))]
             if any(other != labels and same_answer(other, answer) for other in twins):
                 doubtful.append((row, "Another row has the same inputs, and the team's answer as its label."))
             elif len(voters) >= FEWEST_VOTERS and is_unanimous and not row.score:
@@ -122,7 +121,7 @@ class Failures:
         return "Next: read the failed rows, and have hmaw optimize learn from them."
 
     def __str__(self) -> str:
-        """The short form. Nothing where no row failed."""
+        """Summarise the failures for a terminal, or return nothing if no row failed."""
         mix_ups = [(f"{label} taken for {answer}", count) for (label, answer), count in self.mix_ups]
         kinds = {
             "Mixed up": mix_ups,
@@ -139,7 +138,7 @@ class Failures:
 
 
 def failure_kind(row: Outcome) -> str:
-    """Of a row that fell short."""
+    """Classify a failed row as flaky, unreadable, partly right or wrong."""
     if len(set(row.scores)) > 1:
         return FLAKY
     if is_unread(row):
@@ -148,7 +147,7 @@ def failure_kind(row: Outcome) -> str:
 
 
 def _fields(labels: dict[str, Any], prediction: Any) -> dict[str, tuple[Any, Any]]:
-    """The answer and the label for each output, or for each key of one that is an object."""
+    """Pair the answer with the label, for each output or each key of an object."""
     fields: dict[str, tuple[Any, Any]] = {}
     for name, label in labels.items():
         ours, theirs = parts_of(structured(prediction.get(name))), parts_of(structured(label))
@@ -157,10 +156,6 @@ def _fields(labels: dict[str, Any], prediction: Any) -> dict[str, tuple[Any, Any
         else:
             fields[name] = prediction.get(name), label
     return fields
-
-
-def _inputs_key(row: Outcome) -> str:
-    return inputs_key({name: row.example[name] for name in input_keys(row.example) or () if name in row.example})
 
 
 def _listed(counts: list[tuple[str, int]]) -> str:

@@ -37,7 +37,7 @@ def share_text(share: float, interval: stats.Interval, digits: int = 1) -> str:
 
 
 def score_text(evaluation: Scored, is_share: bool = True) -> str:
-    """Scores from 0 to 1 are shown as percentages, and those on any other scale as they are."""
+    """Format a score and its interval: as percentages if scores are from 0 to 1, or else as they are."""
     low, high = evaluation.ci
     if not (is_share and getattr(evaluation, "is_share", True)):
         return f"{evaluation.score:.4g} ({low:.4g} to {high:.4g})"
@@ -51,7 +51,7 @@ def gain_text(gain: float, interval: stats.Interval, unit: str = " points", is_s
 
 
 def scores_table(sides: Mapping[str, Evaluated], gain: float = 0.0, gain_ci: stats.Interval | None = None) -> Table:
-    """A gain, if there is one, is that of the last side over the first."""
+    """Tabulate each side's score and cost. `gain` is that of the last side over the first."""
     last = list(sides)[-1] if gain_ci else None
     worth = {name: per_query(side.rows) for name, side in sides.items()}
     is_share = all(side.is_share for side in sides.values())
@@ -80,7 +80,7 @@ def scores_table(sides: Mapping[str, Evaluated], gain: float = 0.0, gain_ci: sta
 
 
 def per_query(rows: Sequence[Outcome]) -> dict[str, Any]:
-    """The mean `calls`, `tokens` and `cost` of the runs that finished, as they would be with an empty cache."""
+    """Return the mean `calls`, `tokens` and `cost` of a finished row, as they would be with an empty cache."""
     finished = [row.worth for row in rows if not row.is_lost]
     total, count = sum(finished, Usage()), len(finished) or 1
     tokens = total.input_tokens + total.output_tokens
@@ -88,7 +88,7 @@ def per_query(rows: Sequence[Outcome]) -> dict[str, Any]:
 
 
 def seconds_per_query(rows: Sequence[Outcome]) -> float | None:
-    """The mean time of the runs that the cache had no part in."""
+    """Return the mean time of the rows that used no cached reply."""
     timed = [row.transcript for row in rows if row.transcript and not (row.usage.cache_hits or row.is_lost)]
     spans = [max(turn.started + turn.seconds for turn in run) - min(turn.started for turn in run) for run in timed]
     return fmean(spans) if spans else None

@@ -57,7 +57,7 @@ def _why_it_fails(failures: Failures, heading: str) -> Markup:
 
 
 def _filtered_rows(rows: Sequence[Outcome], failures: Failures) -> Markup:
-    """The rows, the failed ones first, under radio buttons. CSS does the filtering, so the page needs no script."""
+    """List the rows, failed ones first, with radio buttons that filter them by CSS and need no script."""
     kinds = [failure_kind(row) if failures.has_failed(row) else _LOST if row.score is None else _PASSED for row in rows]
     order = sorted(range(len(rows)), key=lambda place: kinds[place] == _PASSED)[:ROWS_LISTED]
     counts = Counter(kinds[place] for place in order)

@@ -32,7 +32,7 @@ def opening_entry(
     params: Mapping[str, Any],
     files: Mapping[str, str] | None = None,
 ) -> Entry:
-    """What is known of a run as it begins. `files` take the place of those that its teams would have."""
+    """Describe a run as it starts. `files` replace the files of the same names that its teams would give."""
     prompts: dict[str, Any] = {}
     for side, team in teams.items():
         params = {**team_params(side, team), **params}
@@ -62,7 +62,7 @@ def evaluation_entry(report: Evaluation | Comparison) -> Entry:
 
 
 def row_tables(sides: Mapping[str, Evaluation | None]) -> dict[str, list[dict[str, Any]]]:
-    """One table of every side's rows, without their transcripts."""
+    """Make one table of every side's rows, without their transcripts."""
     records = [
         {"side": name, **{column: record[column] for column in ROW_COLUMNS}}
         for name, side in sides.items()
@@ -76,7 +76,7 @@ def with_interval(name: str, value: float, interval: tuple[float, float]) -> dic
 
 
 def run_params(metric: Metric, gate: Gate) -> dict[str, Any]:
-    """The settings of a run, with those that the command line adds, such as the data's name."""
+    """Return a run's settings, with those that the command line adds, such as the data's name."""
     return {
         **TRACKED_PARAMS.get(),
         "metric": getattr(metric, "__name__", type(metric).__name__),
@@ -102,7 +102,7 @@ def team_params(name: str, team: dspy.Module) -> dict[str, Any]:
 
 
 def team_artifacts(name: str, team: dspy.Module) -> dict[str, Any]:
-    """Each agent's instructions, and the team's file where it can have one."""
+    """Return each agent's instructions, and the team file if the team can be saved."""
     agents = agents_of(team).items()
     artifacts: dict[str, Any] = {f"instructions/{name}/{key_for(key)}.txt": agent.instructions for key, agent in agents}
     if isinstance(team, External):

@@ -10,7 +10,7 @@ def footnote(report: Measurement, remark: str) -> str:
 
 
 def seen_text(report: Measurement) -> str:
-    """The result on the rows that no optimiser used, where some were."""
+    """Give the result on the rows that no optimiser used, if it used any."""
     if not report.seen:
         return ""
     others = report.unseen

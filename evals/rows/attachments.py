@@ -1,4 +1,4 @@
-"""Inputs that a cell only stands for: an image or a document by its path, and a history by its JSON."""
+"""Convert cells to inputs: a path to an image or a document, and JSON to a `dspy.History`."""
 
 import os
 from pathlib import Path
@@ -27,7 +27,7 @@ _BY_SUFFIX = dict.fromkeys((".png", ".jpg", ".jpeg", ".gif", ".webp"), dspy.Imag
 
 
 def media_type_of(cells: list[Any], folder: Path | None) -> type | None:
-    """`dspy.Image` or `dspy.File`, if most cells are pictures, or name such files that exist."""
+    """Return `dspy.Image` or `dspy.File` if most cells are images, or paths of such files that exist."""
     kinds = [
         kind
         for cell in cells
@@ -40,7 +40,7 @@ def media_type_of(cells: list[Any], folder: Path | None) -> type | None:
 
 
 def attached(name: str, cell: Any, signature: Signature, folder: Path | None) -> Any:
-    """`cell` as the input `name`, where that is an image, a sound, a file, a list of them, or a history."""
+    """Convert a cell to the type of the input `name`, if that is media, a list of media, or a history."""
     annotation = signature.input_fields[name].annotation
     kind = next((part for part in (annotation, *get_args(annotation)) if part in (*MEDIA, dspy.History)), None)
     if kind is None or isinstance(cell, kind):
@@ -58,7 +58,7 @@ def attached(name: str, cell: Any, signature: Signature, folder: Path | None) ->
 
 
 def _found(name: str, folder: Path | None) -> Path | None:
-    """The file, beside the data or else in the current folder. Its name may have been written on Windows."""
+    """Find a file beside the data, or else in the current folder. Its path may have Windows separators."""
     try:
         paths = [base / Path(each).expanduser() for base in (folder or Path(), Path()) for each in _spellings(name)]
         return next((path for path in paths if path.is_file()), None)
@@ -111,7 +111,7 @@ def _check_content(path: Path, kind: Any) -> None:
 
 
 def _history(cell: Any, signature: Signature) -> dspy.History:
-    """From DSPy's own exchanges, by the signature's fields, or from chat messages."""
+    """Build a history from chat messages, or from DSPy's own list of exchanges."""
     exchanges = [] if is_blank(cell) else cell.get("messages", cell) if isinstance(cell, dict) else cell
     if not is_conversation(exchanges):
         return dspy.History(messages=exchanges)

@@ -13,14 +13,14 @@ _LONGEST_LITERAL = 1 << 20
 
 
 def is_blank(cell: Any) -> bool:
-    """Whether it is missing, empty, or a spreadsheet's error such as #N/A."""
+    """Tell whether a cell is missing, empty, or a spreadsheet error such as #N/A."""
     if isinstance(cell, str):
         return not cell.strip() or bool(_SPREADSHEET_ERROR.fullmatch(cell))
     return cell is None or (isinstance(cell, float) and cell != cell)
 
 
 def structured(cell: Any) -> Any:
-    """The list or the object in a cell that a table holds as JSON or as Python prints it. Any other cell is itself."""
+    """Decode a cell that holds a list or an object, as JSON or as Python prints it. Return others unchanged."""
     if not (isinstance(cell, str) and cell.startswith(("[", "{"))):
         return cell
     try:

@@ -1,4 +1,4 @@
-"""A row that is a whole conversation, and the customer who holds it with the team."""
+"""A simulated customer, with which a row is run as a whole conversation."""
 
 import math
 from collections import Counter
@@ -130,7 +130,7 @@ def expected_calls(program: dspy.Module, rows: Sequence[dspy.Example]) -> int:
 
 
 def _sample_of(program: dspy.Module) -> Any:
-    """Find what tells a repeat from the first run, so that its customer is another sample too."""
+    """Return the program's `rollout_id`, so that each repeat of a row samples its customer anew."""
     predictors = (predictor for _, predictor in program.named_sub_modules(dspy.Predict))
     return next((predictor.config.get("rollout_id") for predictor in predictors), None)
 
@@ -141,7 +141,7 @@ def _text_of(reply: dspy.Prediction) -> str:
 
 
 def _numbered_on(turns: Sequence[Turn], rounds: Counter[str]) -> list[Turn]:
-    """Number one reply's turns after the `rounds` so far. A plain program numbers each call's from 1."""
+    """Renumber one reply's turns to follow the `rounds` so far. A plain program starts each call from 1."""
     numbered, ids = list[Turn](), dict[str, str]()
     for turn in turns:
         rounds[turn.agent] += 1

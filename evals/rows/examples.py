@@ -1,4 +1,4 @@
-"""Match an example's fields to a program's: by name, or by position where there is no doubt."""
+"""Rows, and how their fields match a program's inputs and outputs: by name, or by position if there is only one."""
 
 import json
 from collections.abc import Iterable, Mapping
@@ -23,10 +23,14 @@ _NOTES += ("_has_null", "_is_checked", "_is_taught")
 class Row(dspy.Example):
     """An example with notes that survive copying.
 
-    They are its id, its label's field or fields, its benchmark's metric and tools, its number, folder and group in
-    the user's data, the hash that it shares with rows that are alike, its share of the rows that loading left out,
-    whether it has a null label that no signature allowed, whether `checked_rows` has seen it,
-    and whether a teacher labelled it.
+    Attributes:
+        _id, _metric, _tools: Its id in its benchmark, and that benchmark's metric and tools.
+        _label: The name of its label's field, a tuple of several, or None.
+        _number, _folder, _group: Its number in the user's file, that file's folder, and its group's name.
+        _kin: The hash that it shares with its near-duplicates.
+        _left_out: Its share of the number of rows that were left out on loading.
+        _has_null: Whether it has a null label, which only an optional output can match.
+        _is_checked, _is_taught: Whether `checked_rows` has seen it, and whether a teacher labelled it.
     """
 
     @classmethod
@@ -41,11 +45,11 @@ class Row(dspy.Example):
 
 
 class Unordered(list[Any]):
-    """A label that lists classes, which are right in any order. A set would be written differently in each process."""
+    """A label that lists classes, which are right in any order. It is a list, because a set's order varies."""
 
 
 def make_row(inputs: Mapping[str, Any], /, **hidden: Any) -> Row:
-    """A benchmark's row. Only a `hidden` field that is named like an output can become a demonstration's answer."""
+    """Make a benchmark's row. A `hidden` field is a label only if it is named like an output."""
     return Row.of(dspy.Example({**inputs, **hidden}).with_inputs(*inputs), _label=None)
 
 
@@ -60,7 +64,7 @@ def as_examples(data: Iterable[Any], name: str = "data") -> list[dspy.Example]:
 
 
 def _with_customer_marked(row: dspy.Example) -> dspy.Example:
-    """Make a row's customer an input. Its other fields are for the metric, and a lone one is no reply to learn."""
+    """Mark a row's `Customer` as an input. Its other fields are for the metric, and are not labels."""
     customers = [name for name in row if isinstance(row[name], Customer)]
     if len(customers) > 1:
         raise InputError(f"A row holds one Customer; got {', '.join(customers)}.")
@@ -70,7 +74,7 @@ def _with_customer_marked(row: dspy.Example) -> dspy.Example:
 
 
 def inputs_for(program: dspy.Module, example: dspy.Example) -> dict[str, Any]:
-    """What `program` is called with. Where the example marks its inputs, nothing else is ever passed."""
+    """Return the arguments for `program`. If the example marks its inputs, no other field is ever passed."""
     signature: Signature | None = getattr(program, "signature", None)
     if signature is not None:
         return inputs_in(signature, example)
@@ -80,7 +84,7 @@ def inputs_for(program: dspy.Module, example: dspy.Example) -> dict[str, Any]:
 
 
 def inputs_in(signature: Signature, example: dspy.Example) -> dict[str, Any]:
-    """An example's inputs under the signature's names, with the files that they name attached."""
+    """Return an example's inputs under the signature's names, with the files that they name attached."""
     folder = vars(example).get("_folder")
     return {name: attached(name, cell, signature, folder) for name, cell in matched_inputs(signature, example).items()}
 
@@ -98,34 +102,34 @@ def matched_inputs(signature: Signature, example: dspy.Example) -> dict[str, Any
 
 
 def offered_inputs(example: dspy.Example) -> dict[str, Any]:
-    """The fields that are marked as inputs, or all of them where none is."""
+    """Return the fields that are marked as inputs, or all fields if none is."""
     marked = input_keys(example)
     return {name: example[name] for name in example if marked is None or name in marked}
 
 
 def _first_inputs(example: dspy.Example) -> dict[str, Any]:
-    """The offered inputs, with only a customer's first message in its place."""
+    """Return the offered inputs, with any `Customer` replaced by its first message."""
     offered = offered_inputs(example)
     return {name: value.opening if isinstance(value, Customer) else value for name, value in offered.items()}
 
 
 def number_of(example: dspy.Example) -> int | None:
-    """A row's number in the user's data, from 1."""
+    """Return a row's number in the user's data, from 1."""
     return vars(example).get("_number")
 
 
 def id_of(example: dspy.Example, place: int) -> str:
-    """A row's `id` field, else its place in its benchmark, else `place`."""
+    """Return a row's `id` field, or else its id in its benchmark, or else `place`."""
     return str(example.get("id", vars(example).get("_id", place)))
 
 
 def inputs_key(inputs: Mapping[str, Any]) -> str:
-    """A text that two rows share if they ask the same thing."""
+    """Return a key that is equal for equal inputs, ignoring spacing."""
     return json.dumps({name: to_text(value).split() for name, value in inputs.items()}, sort_keys=True)
 
 
 def labels_for(outputs: Iterable[str], example: dspy.Example) -> dict[str, Any]:
-    """The right values for the `outputs` that have one. A lone label of another name goes to the last."""
+    """Return the label of each output that has one. A lone label of another name goes to the last output."""
     outputs, marked = list(outputs), input_keys(example)
     labels = {name: example[name] for name in example if name not in (marked or ())}
     named = {name: labels[name] for name in outputs if name in labels}
@@ -135,13 +139,13 @@ def labels_for(outputs: Iterable[str], example: dspy.Example) -> dict[str, Any]:
 
 
 def label_names(example: dspy.Example) -> list[str]:
-    """The fields that `load` took for labels."""
+    """Name the fields that `load` took for labels."""
     label = vars(example).get("_label")
     return list(label) if isinstance(label, tuple) else [label] if label else []
 
 
 def accepted_answers(label: Any) -> list[Any]:
-    """The values that are right for an output that is one value: a list's items, or else the label itself.
+    """List the right answers for a single-valued output: the items of a list label, or else the label.
 
     A table holds such a list as text. There it must list texts, because "[0, 1]" may be one answer.
     """
@@ -154,7 +158,7 @@ def accepted_answers(label: Any) -> list[Any]:
 
 
 def right_answer(label: Any, field: FieldInfo) -> Any:
-    """What a team that is right gives for an output. Raises ValueError if the output's type cannot hold the label."""
+    """Convert a label to the output's type. Raises ValueError if that type cannot hold it."""
     if label is None:
         if allows_none(field.annotation):
             return None

@@ -22,7 +22,7 @@ from hmaw.signatures import Signature
 
 HASH_LENGTH = 12  # Hexadecimal digits.
 TEST_SHARE = 0.5
-ENDS = 4  # The messages at each end of a conversation by which its likeness is told.
+ENDS = 4  # The messages at each end of a conversation that are compared to find near-duplicates.
 
 _STOPS = ".,;:!?\u3002\u3001\u061f\u0964"
 
@@ -35,7 +35,7 @@ def row_key(row: dspy.Example) -> RowKey:
 
 
 def row_hash(row: dspy.Example, signature: Signature | None = None) -> str:
-    """Shared by rows whose inputs differ only in case, spacing, or punctuation at the end of a word.
+    """Hash a row's inputs, ignoring case, spacing, and punctuation at the end of a word.
 
     Team files hold these hashes, so the rule cannot change without a new format version.
     """
@@ -44,22 +44,22 @@ def row_hash(row: dspy.Example, signature: Signature | None = None) -> str:
 
 
 def group_of(row: dspy.Example) -> str | None:
-    """What the row shares with those that belong with it: by being alike, or else by the column that groups them."""
+    """Return the name of a row's group, from its near-duplicates or its grouping column. None if it has none."""
     return vars(row).get("_kin") or vars(row).get("_group")
 
 
 def group_hash(row: dspy.Example, signature: Signature | None = None) -> str:
-    """Shared by the rows of one group. A row in none forms one with its near-duplicates."""
+    """Hash a row's group. A row with no group gets its `row_hash`."""
     return vars(row).get("_kin") or _column_hash(row, signature)
 
 
 def sources_of(row: dspy.Example, signature: Signature | None) -> list[str]:
-    """The hashes by which a pool knows a row and its group."""
+    """Return the hashes by which a pool recognises a row and its group."""
     return list(dict.fromkeys([row_hash(row, signature), _column_hash(row, signature), group_hash(row, signature)]))
 
 
 def with_alike_grouped(rows: Sequence[dspy.Example], signature: Signature | None) -> list[dspy.Example]:
-    """Return the rows, with copies in place of those that are alike, which then share a group.
+    """Return the rows, with near-duplicates replaced by copies that share a group.
 
     The group takes the least hash among its members, so their order does not matter. It joins any that they were in.
     """
@@ -85,12 +85,12 @@ def with_alike_grouped(rows: Sequence[dspy.Example], signature: Signature | None
 
 
 def scoring(row: dspy.Example, signature: Signature | None) -> AbstractContextManager[None]:
-    """Within this, no pool shows `row`, a near-duplicate of it, or a row of its group."""
+    """Within this block, no pool shows `row`, a near-duplicate of it, or a row of its group."""
     return SCORED_ROW.set(partial(sources_of, row, signature))
 
 
 def position(row: dspy.Example, signature: Signature | None = None, seed: int = 0) -> float:
-    """From 0 up to 1, and decided by the row's group alone. Test rows are those below `TEST_SHARE`."""
+    """Map a row's group to a number from 0 up to 1. Test rows are those below `TEST_SHARE`."""
     return int(_hash([group_hash(row, signature), seed]), 16) / 16**HASH_LENGTH
 
 
@@ -108,7 +108,7 @@ def hashes_of(rows: Iterable[dspy.Example], signature: Signature | None) -> froz
 
 
 def are_learned(rows: Sequence[dspy.Example], *teams: dspy.Module) -> list[bool]:
-    """Whether a team learned from each row or from its like. Demonstrations count, whoever chose them."""
+    """Tell whether a team learned from each row or a near-duplicate. Demonstrations count, whoever chose them."""
     signature = getattr(teams[0], "signature", None)
     shown = _shown_by(teams) if signature else []
     used = provenance_of(*teams)
@@ -116,12 +116,12 @@ def are_learned(rows: Sequence[dspy.Example], *teams: dspy.Module) -> list[bool]
     if not hashes:
         return [False] * len(rows)
     found = are_among(with_alike_grouped([*rows, *shown], signature), hashes, signature)
-    apart = used.tested - hashes  # An optimiser saw these beside all that the team learned from, and kept them back.
+    apart = used.tested - hashes  # An optimiser's holdout, which it had already checked for near-duplicates.
     return [is_found and row_hash(row, signature) not in apart for row, is_found in zip(rows, found, strict=False)]
 
 
 def _shown_by(teams: Sequence[dspy.Module]) -> list[dspy.Example]:
-    """The teams' demonstrations and their pools' examples."""
+    """List the teams' demonstrations and their pools' examples."""
     parts = [part for team in teams for _, part in team.named_sub_modules()]
     demos = [demo for part in parts if isinstance(part, dspy.Predict) for demo in part.demos]
     pools = [pool for part in parts if isinstance(pool := getattr(part, "pool", None), Pool)]
@@ -135,13 +135,13 @@ def _inputs_of(row: dspy.Example, signature: Signature | None) -> list[Any]:
 
 
 def _ends_as_text(value: Any) -> str:
-    """An input, or only the start and the end of a long conversation. The rest is in its other rows too."""
+    """Return an input as text. A long conversation gives only its first and last messages."""
     is_long = isinstance(value, Conversation) and len(value) > 2 * ENDS
     return to_text(value[:ENDS] + value[-ENDS:] if is_long else value)
 
 
 def _words_as_json(value: Any) -> str:
-    """An input's words. Each message of a conversation is read once, however many rows open with it."""
+    """Return an input's words as JSON. Rows of one conversation share a memo, so each message is read once."""
     if not (isinstance(value, Conversation) and value.memo is not None and len(value) > 1):
         return json.dumps(_words(to_text(value)))
     for place in range(len(value.memo), len(value) - 1):
@@ -152,7 +152,7 @@ def _words_as_json(value: Any) -> str:
 
 
 def _answer_of(row: dspy.Example, signature: Signature | None) -> str:
-    """Its labels, as one text. With no signature, a row that `load` did not make has them in all its other fields."""
+    """Join a row's labels into one text. If none is known, every field that is not an input counts."""
     if signature:
         outputs = list(signature.output_fields)
     else:

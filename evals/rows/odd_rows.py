@@ -1,4 +1,4 @@
-"""A few odd rows cost a warning. Where half or more are odd, the fault is the file's, and it is refused."""
+"""Leave out faulty rows with a warning. If half of the rows or more are faulty, refuse the file."""
 
 import math
 import warnings
@@ -25,7 +25,7 @@ _count: ContextVar[Count | None] = ContextVar("hmaw_left_out", default=None)
 
 
 def leave_out(faults: Sequence[str], kept: int) -> None:
-    """Report the `faults`, each a sentence that names its row, of rows that are left out beside `kept` others."""
+    """Warn of faulty rows, or refuse them if they are no fewer than those `kept`. Each fault names its row."""
     if not faults:
         return
     if len(faults) >= kept:
@@ -48,11 +48,11 @@ def counting() -> Iterator[Count]:
 
 
 def note_left_out(rows: Sequence[dspy.Example], count: int) -> None:
-    """Share the `count` of rows that were left out among those that were kept, so that a sample has its part."""
+    """Spread the `count` of rows left out over the rows kept, so that any sample carries its share."""
     for row in rows:
         vars(row)["_left_out"] = count / len(rows)
 
 
 def left_out_beside(rows: Iterable[dspy.Example]) -> int:
-    """How many more rows there would be, had none been left out on loading."""
+    """Count the rows left out on loading that correspond to these rows."""
     return math.ceil(round(math.fsum(vars(row).get("_left_out", 0) for row in rows), 6))

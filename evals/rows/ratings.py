@@ -1,4 +1,4 @@
-"""What people said of a reply that was logged. A row holds that in fields that are no inputs."""
+"""People's ratings of logged replies, and their comments. A row holds them in fields that are not inputs."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -20,7 +20,7 @@ THUMBS |= dict.fromkeys(("down", "thumbs down", "thumbs_down", "bad", "no", "fal
 
 
 def as_ratings(cells: list[Any]) -> list[float | None]:
-    """A column's ratings from 0 to 1. They may be thumbs, -1 and 1, shares, or 1 to 5 stars."""
+    """Scale a column of ratings to run from 0 to 1. They may be thumbs, -1 and 1, shares, or 1 to 5 stars."""
     numbers = [None if is_blank(cell) else _number(cell) for cell in cells]
     given = [number for number in numbers if number is not None]
     low, high = (1, MOST_STARS) if max(given, default=0) > 1 else (-1, 1) if min(given, default=0) < 0 else (0, 1)
@@ -38,7 +38,7 @@ def _number(cell: Any) -> float:
 
 
 def rewards_in(records: Sequence[Mapping[str, Any]]) -> list[float | None]:
-    """Each whole conversation's rating, from a column such as tau-bench's `reward`, if that is on a known scale."""
+    """Read each conversation's rating from a column such as tau-bench's `reward`, if its scale is known."""
     cells = [next((record[name] for name in _REWARDS if name in record), None) for record in records]
     try:
         return as_ratings([cell.get("reward") if isinstance(cell, dict) else cell for cell in map(structured, cells)])
@@ -52,7 +52,7 @@ def is_excluded(reply: Mapping[str, Any]) -> bool:
 
 
 def rating_of(row: dspy.Example) -> float | None:
-    """That of the row's logged reply, from 0 to 1."""
+    """Return the rating of the row's logged reply, from 0 to 1."""
     rating = row.get(RATING) if LOGGED in row else None
     return float(rating) if isinstance(rating, int | float) and 0 <= rating <= 1 else None
 
@@ -64,7 +64,7 @@ def comment_of(row: dspy.Example) -> str:
 
 
 def feedback_on(row: dspy.Example) -> str:
-    """For a reflector: the reply that was logged, and any rating of it or comment on it."""
+    """Describe for a reflector the logged reply, and any rating of it or comment on it."""
     rating, comment = rating_of(row), comment_of(row)
     lines = [f"An earlier reply was: {to_text(row[LOGGED])}"] if LOGGED in row else []
     if rating is not None and rating != NEUTRAL:

@@ -20,7 +20,7 @@ def sample(rows: list[T], limit: int | None, seed: int) -> list[T]:
 
 
 def classes_of(labels: Sequence[Any]) -> list[str]:
-    """The labels' distinct values, if they look like a closed set: few, short, and nearly all seen more than once.
+    """Return the distinct labels, if they look like classes: few, short, and nearly all seen more than once.
 
     Each has its commonest spelling.
     """
@@ -34,12 +34,12 @@ def classes_of(labels: Sequence[Any]) -> list[str]:
 
 
 def class_of(outputs: Sequence[str], example: dspy.Example) -> str:
-    """An example's labels as one text, to group examples by."""
+    """Join an example's labels into one text, which names its class."""
     return " ".join(map(normalise, labels_for(outputs, example).values()))
 
 
 def grouped(items: Sequence[T], key: Callable[[T], str], rng: random.Random) -> list[list[T]]:
-    """`items` by class, in random order. They form one group where their labels are not classes."""
+    """Shuffle `items` and divide them by class. If their labels are not classes, they stay in one list."""
     items = rng.sample(items, len(items))
     labels = [key(item) for item in items]
     if not items or not classes_of(labels):
@@ -51,7 +51,7 @@ def grouped(items: Sequence[T], key: Callable[[T], str], rng: random.Random) -> 
 
 
 def stratified(outputs: Sequence[str], rows: list[dspy.Example], rng: random.Random) -> list[dspy.Example]:
-    """A random order in which every stretch holds the classes in their overall proportions."""
+    """Shuffle rows so that every stretch holds the classes in their overall proportions."""
     groups = grouped(rows, lambda row: class_of(outputs, row), rng)
     places = [((rank + rng.random()) / len(group), row) for group in groups for rank, row in enumerate(group)]
     return [row for _, row in sorted(places, key=lambda place: place[0])]

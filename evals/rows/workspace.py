@@ -1,4 +1,4 @@
-"""The tools that a row gives to a team, and those that act outside it."""
+"""The tools that a row lends to a team, and the record of calls to tools that act for real."""
 
 import hashlib
 import warnings
@@ -51,25 +51,25 @@ def run_with_tools(program: dspy.Module, inputs: dict[str, Any], row: dspy.Examp
 
 
 def tools_of(row: dspy.Example) -> list[dspy.Tool]:
-    """The tools that `row` lends, to be read and not called. This opens the row's workspace, if it has one."""
+    """List the tools that `row` lends, to inspect and not to call. This opens the row's workspace, if any."""
     with _opened(getattr(row, "_tools", ()), row) as workspace:
         return as_tools(workspace.tools)
 
 
 def ledger_key(row: dspy.Example) -> str:
-    """What a ledger knows a row by: its note `_key`, else its inputs and any `id`."""
+    """Return a row's key in a ledger of tool calls: from its note `_key`, or else its inputs and any `id`."""
     text = vars(row).get("_key") or inputs_key(offered_inputs(row) | {"id": row.get("id")})
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:32]
 
 
 def ledger_for(rows: Sequence[dspy.Example]) -> AbstractContextManager[Ledger]:
-    """The ledger of an evaluation of `rows`, which the next one takes up unless this one is finished."""
+    """Open the ledger for an evaluation of `rows`. If that does not finish, the next one resumes the ledger."""
     name = hashlib.sha256("".join(sorted(map(ledger_key, rows))).encode()).hexdigest()[:32]
     return kept_in(data_dir() / "checkpoints" / f"{name}.calls")
 
 
 def warn_of_real_tools(programs: Sequence[dspy.Module], row: dspy.Example, repeats: str = IN_SEARCH) -> None:
-    """Name the tools that a job on rows such as `row` will really call, and say which calls it `repeats`."""
+    """Warn of the tools that will act for real on rows like `row`. `repeats` says which calls recur."""
     agents = [agent for program in programs for agent in agents_of(program).values()]
     own = [tool for agent in agents for tool in as_tools(agent.tools)]
     own += [tool for program in programs for tool in plain_tools(program)]

@@ -1,7 +1,7 @@
 """The file from which an optimisation or an explanation resumes.
 
-Such a run is decided by its seed and its replies, so it resumes by starting again, with the journal answering all
-that was answered before. The file is JSON Lines: a header that says whose it is, then the journal.
+Such a run is decided by its random seed and its replies. It resumes by starting again, while the journal supplies
+every earlier reply. The file is JSON Lines: a header that says whose it is, then the journal.
 """
 
 import json
@@ -28,7 +28,7 @@ LONGEST_HEADER = 1000  # Bytes.
 
 @dataclass
 class Checkpoint:
-    """`name` is the same for every run that would resume from it."""
+    """An open checkpoint. Its `name` is the same for every run that would resume from it."""
 
     journal: Journal
     name: str = ""
@@ -39,9 +39,9 @@ class Checkpoint:
 def opened(
     path: Path | None, team: dspy.Module, rows: Sequence[dspy.Example], settings: dict[str, Any]
 ) -> Iterator[Checkpoint]:
-    """The checkpoint at `path`, else the one in hmaw's folder for this very job. It is deleted once finished.
+    """Open the checkpoint at `path`, or else this job's own in hmaw's folder. It is deleted once the job finishes.
 
-    Its tool calls outlive it: beside `path`, or else in the file that all searches share.
+    The record of tool calls is kept for longer: beside `path`, or else in the file that all searches share.
     """
     # Edited code may resume: a reply is reused only for the very request that it answered.
     owners = {"team": fingerprint(team, with_code=False), "data": fingerprint(rows)}

@@ -1,4 +1,4 @@
-"""What can be seen to be wrong with the rows before a request is paid for."""
+"""Check rows before any request is paid for."""
 
 import time
 import warnings
@@ -19,6 +19,7 @@ from hmaw.evals.metrics.grading import calls_of, grader
 from hmaw.evals.metrics.labelled import BY_LABELS, choice, exact_match
 from hmaw.evals.rows.cells import structured
 from hmaw.evals.rows.examples import inputs_in, label_names, labels_for, matched_inputs, number_of, right_answer
+from hmaw.evals.rows.identity import RowKey, row_key
 from hmaw.evals.rows.odd_rows import leave_out
 from hmaw.models.gated import through
 from hmaw.models.limits.gate import Gate
@@ -32,7 +33,7 @@ LONG_LABEL = 25  # In words.
 def checked_rows(
     signature: Signature | None, rows: Sequence[dspy.Example], metric: Metric, *, try_own_metric: bool = False
 ) -> list[dspy.Example]:
-    """The rows that can be scored, with a warning for those that cannot and for whatever else looks wrong.
+    """Return the rows that can be scored. Warn of the others, and of anything else that looks wrong.
 
     Only rows from `load` are checked, and each only once. A user's metric is called only with `try_own_metric`.
     """
@@ -40,7 +41,7 @@ def checked_rows(
     if signature is None or not own:
         return _without_nulls(rows)
     matched_inputs(signature, own[0])  # Names that do not agree are no fault of one row.
-    faults: dict[int, str] = {}
+    faults: dict[RowKey, str] = {}
     misfits, misses = [], []
     tried = len(own) if metric in BY_LABELS else OWN_METRIC_ROWS if try_own_metric and not calls_of(metric) else 0
     deadline = time.monotonic() + OWN_METRIC_SECONDS
@@ -53,7 +54,7 @@ def checked_rows(
             elif answers and place < tried and _is_marked_wrong(metric, row, answers, deadline):
                 misses.append(row)
         except InputError as error:
-            faults[id(row)] = f"Row {number_of(row)}: {error}"
+            faults[row_key(row)] = f"Row {number_of(row)}: {error}"
     leave_out(list(faults.values()), len(rows) - len(faults))
     if misfits:
         _warn(f"No answer can be right in {len(misfits)} row(s), whose label the output cannot hold. {misfits[0]}")
@@ -65,26 +66,26 @@ def checked_rows(
     _warn_of_leaks(own)
     if metric is exact_match:
         _warn_of_long_labels(own)
-    return [row for row in rows if id(row) not in faults]
+    return [row for row in rows if row_key(row) not in faults]
 
 
 def _without_nulls(rows: Sequence[dspy.Example]) -> list[dspy.Example]:
-    """For a program with no signature, null is a right answer only where `load` was told so."""
-    nulls = {id(row): row for row in rows if vars(row).get("_has_null") and not vars(row).get("_is_checked")}
+    """Leave out rows with a null label, unless `load` was given a signature that allows one."""
+    nulls = {row_key(row): row for row in rows if vars(row).get("_has_null") and not vars(row).get("_is_checked")}
     remedy = "If that is its right answer, give load a signature whose output is optional."
     leave_out([f"Row {number_of(row)} has a null label. {remedy}" for row in nulls.values()], len(rows) - len(nulls))
-    return [row for row in rows if id(row) not in nulls]
+    return [row for row in rows if row_key(row) not in nulls]
 
 
 def mark_checked(rows: Sequence[dspy.Example]) -> list[dspy.Example]:
-    """The same rows, marked so that `checked_rows` passes over them and no warning is given twice."""
+    """Mark rows so that `checked_rows` skips them, and no warning is given twice."""
     for row in rows:
         vars(row)["_is_checked"] = True
     return list(rows)
 
 
 def _right_answers(signature: Signature, row: dspy.Example, metric: Metric) -> tuple[dict[str, Any], str | None]:
-    """The outputs of a team that is right, or else why there are none. A null that no output can be is no label."""
+    """Return the outputs that would be right, or the reason why none can be. Refuse a disallowed null."""
     answers = {}
     for name, label in labels_for(signature.output_fields, row).items():
         field = signature.output_fields[name]
@@ -100,7 +101,7 @@ def _right_answers(signature: Signature, row: dspy.Example, metric: Metric) -> t
 
 
 def _is_marked_wrong(metric: Metric, row: dspy.Example, answers: dict[str, Any], deadline: float) -> bool:
-    """Whether the metric faults these answers. A user's is not tried if it is slow, or needs a model or a run."""
+    """Tell whether the metric rejects these answers. A user's metric is skipped if slow or needing a model."""
     if metric in BY_LABELS:
         return metric(row, dspy.Prediction(answers)).score < 1
     with suppress(Exception, SystemExit), intercepting(withhold), through(Gate()):

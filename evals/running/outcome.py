@@ -1,4 +1,4 @@
-"""What became of one row."""
+"""The result of running one row."""
 
 import re
 from collections.abc import Mapping
@@ -20,14 +20,14 @@ class Outcome:
         prediction: None if the run gave no answer, and then `error` says why.
         score: 0 for an answer that could not be read. None for a row lost to an outage, or to a verdict that could
             not be read.
-        usage: The program's own, without its judge's.
+        usage: What the program spent, not counting a judge.
         details: The metric's further measures.
-        worth: What the program's own would have been with an empty cache and a faultless server.
+        worth: What `usage` would have been with an empty cache and no retries.
         cause: For an answer that could not be read, the likely cause and its remedy.
-        scores: Each run's, where the row was repeated. `score` is then their mean, and the rest is the worst run's.
-        predictions: Each of those runs' answer.
+        scores: Each run's score, if the row was repeated. `score` is then their mean, and the rest is the worst run's.
+        predictions: Each of those runs' predictions.
         merit: What a search compares in place of `score`, where it has an objective.
-        is_learned: Whether a team of this run had learned from the row, or from its like.
+        is_learned: Whether a team of this run had learned from the row, or from a near-duplicate.
     """
 
     example: dspy.Example
@@ -55,10 +55,10 @@ class Outcome:
 
     @property
     def is_partial(self) -> bool:
-        """Whether its score is that of a team that went on without a member, whose request had failed."""
+        """Whether the team answered without a member, whose request had failed."""
         return self.score is not None and bool(self.lost_turns)
 
     @property
     def is_missing(self) -> bool:
-        """Whether it leaves unknown what the whole team would have scored."""
+        """Whether the score of the whole team on this row is unknown."""
         return self.score is None or self.is_partial

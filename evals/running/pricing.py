@@ -1,4 +1,4 @@
-"""A guess at the price of a run's average call, where a judge and a reflector make some of the calls."""
+"""Estimate the price of a run's average call, when a judge and a reflector make some of the calls."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,7 @@ from hmaw.evals.metrics.judged import models_of_metric
 from hmaw.models.prices import guess_prices
 
 REFLECTION_SHARE = 0.05  # Of a search's calls.
-REFLECTION_TOKENS, JUDGE_TOKENS = 2500, 800  # What each reads, beside the query.
+REFLECTION_TOKENS, JUDGE_TOKENS = 2500, 800  # The tokens that each reads, in addition to the query.
 
 Prices = tuple[float, float]  # The least and the likely dollars for one call.
 
@@ -22,7 +22,7 @@ def blended(
     metric: Metric,
     reflector: dspy.BaseLM | None = None,
 ) -> Prices | None:
-    """The `agents`' prices, with the likely one weighed against the others'. None if any model has no price."""
+    """Blend the `agents`' likely price with the judge's and the reflector's. None if any model has no price."""
     judges = [_likely(lm, rows, JUDGE_TOKENS) for lm in models_of_metric(metric)]
     reflection = _likely(reflector, rows, REFLECTION_TOKENS) if reflector else 0.0
     if agents is None or reflection is None or None in judges:

@@ -12,7 +12,7 @@ from hmaw.usage import Usage
 
 
 def resampled(program: dspy.Module, repeats: int) -> list[dspy.Module]:
-    """`program`, and copies whose requests the cache keeps apart from its own."""
+    """Return `program`, and copies with their own `rollout_id`, so that the cache keeps their replies apart."""
     models = {id(lm): lm for _, lm in program.named_sub_modules(dspy.BaseLM)}
     copies = [copy.deepcopy(program, dict(models)) for _ in range(repeats - 1)]
     for number, each in enumerate(copies, 1):
@@ -22,7 +22,7 @@ def resampled(program: dspy.Module, repeats: int) -> list[dspy.Module]:
 
 
 def merged(runs: Sequence[Outcome]) -> Outcome:
-    """One row's runs as one outcome: the worst that finished, with their mean score and all their usage."""
+    """Merge one row's runs into the worst that finished, with their mean score and their total usage."""
     finished = [run for run in runs if not run.is_missing] or [run for run in runs if run.score is not None]
     if len(runs) == 1 or not finished:
         return runs[0]

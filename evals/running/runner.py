@@ -10,7 +10,6 @@ from typing import Any, TypeVar
 
 import dspy
 
-from hmaw._dspy import input_keys
 from hmaw._util.concurrency import fan_out
 from hmaw._util.deadlines import supervised, watched
 from hmaw._util.text import clip
@@ -25,7 +24,7 @@ from hmaw.errors import (
 )
 from hmaw.evals.metrics.grading import Metric, calls_of, grader
 from hmaw.evals.rows.customer import CustomerFailed, converse, customer_of, expected_calls
-from hmaw.evals.rows.examples import inputs_for, number_of
+from hmaw.evals.rows.examples import inputs_for, number_of, offered_inputs
 from hmaw.evals.rows.identity import scoring
 from hmaw.evals.rows.workspace import ledger_key, run_with_tools
 from hmaw.evals.running.outcome import Outcome
@@ -240,7 +239,7 @@ class Runner:
         traced = tracing(trace) if prepared.is_plain else dspy.context(trace=trace)
         with through(self.gate), Gate().applied() as meter, traced, record_run(program) as run:
             try:
-                with _blaming("team", row), scoring(row, getattr(program, "signature", None)), calls:
+                with _naming_the_row("team", row), scoring(row, getattr(program, "signature", None)), calls:
                     prediction = run_with_tools(partial(self._call, program, row), inputs, row)
             except (dspy.AdapterParseError, dspy.ContextWindowExceededError) as failure:
                 if isinstance(failure, dspy.AdapterParseError):
@@ -277,7 +276,10 @@ class Runner:
         if isinstance(prediction, Result):
             prediction = prediction.as_if_uncached()  # Else a metric that weighs cost would find a cached row free.
         try:
-            with through(self.gate) if self._metric_calls else nullcontext(), _blaming("metric", outcome.example):
+            with (
+                through(self.gate) if self._metric_calls else nullcontext(),
+                _naming_the_row("metric", outcome.example),
+            ):
                 grade = partial(self._grade, outcome.example, prediction)
                 score, feedback, details = watched(grade, "The metric", "HMAW_METRIC_TIMEOUT")
         except (dspy.LMError, Overdue) as failure:
@@ -314,22 +316,22 @@ def replayable(program: dspy.Module) -> dspy.Module:
 
 
 @contextmanager
-def _blaming(culprit: str, row: dspy.Example) -> Iterator[None]:
+def _naming_the_row(culprit: str, row: dspy.Example) -> Iterator[None]:
     """Turn a crash in the user's code into an error that names the row."""
     try:
         yield
     except InputError as error:
         if culprit == "metric":
-            raise InputError(f"On {_name_of(row)}: {error}") from error
+            raise InputError(f"On {_describe(row)}: {error}") from error
         raise
     except (HmawError, dspy.LMError):
         raise
     except (Exception, SystemExit) as failure:
         if culprit == "team" and isinstance(failure, dspy.AdapterParseError):
             raise
-        raise RunError(f"The {culprit} failed on {_name_of(row)}: {describe_failure(failure)}") from failure
+        raise RunError(f"The {culprit} failed on {_describe(row)}: {describe_failure(failure)}") from failure
 
 
-def _name_of(row: dspy.Example) -> str:
-    shown = clip(fields_as_text(dict((row.inputs() if input_keys(row) else row).items())), 80)
+def _describe(row: dspy.Example) -> str:
+    shown = clip(fields_as_text(offered_inputs(row)), 80)
     return f"the row {shown!r}" + (f" (row {number_of(row)})" if number_of(row) else "")

@@ -17,7 +17,7 @@ _CUT_OFF = "It was cut off at the token limit. Raise --max-tokens, or give --no-
 
 
 def likely_cause(failure: Exception) -> str:
-    """Why a run gave no answer, and what to do."""
+    """Say why a run gave no answer, and what to do."""
     if isinstance(failure, dspy.ContextWindowExceededError):
         return "The prompt does not fit. Shorten the inputs, or use a model with a longer context."
     if isinstance(failure, Refused):
@@ -32,7 +32,7 @@ def is_unread(row: Outcome) -> bool:
 
 
 def unreadable_text(rows: Sequence[Outcome]) -> str:
-    """Nothing, unless at least a tenth of the rows have no answer that the team or the metric could read."""
+    """Describe one unreadable reply and its likely cause, if at least a tenth of the rows had one."""
     kinds = defaultdict(list)
     for row in rows:
         if cause := _cause_in(row):

@@ -27,12 +27,12 @@ def is_switched_off() -> bool:
 
 
 def spare_user() -> int | None:
-    """A user for root's programs to run as, because the kernel does not limit root's processes."""
+    """Choose a user to run as, if this process is root, because the kernel does not limit root's processes."""
     return secrets.choice(_SPARE_USERS) if os.getuid() == 0 else None
 
 
 def command(readable: Mapping[str, Path], scratch_bytes: int) -> list[str]:
-    """What to put before a command. `readable` maps paths inside the sandbox to paths outside."""
+    """Return the words to put before a command. `readable` maps paths inside the sandbox to paths outside."""
     if not (bwrap := shutil.which("bwrap")):
         raise InputError(f"Programs from models and data sets run only in a sandbox, and there is none here.\n{REMEDY}")
     words = [bwrap, "--die-with-parent", "--new-session", "--hostname", "sandbox", "--cap-drop", "ALL"]
@@ -52,7 +52,7 @@ def command(readable: Mapping[str, Path], scratch_bytes: int) -> list[str]:
 
 
 def installation(python: str | Path) -> Iterator[Path]:
-    """What an interpreter needs in order to run: its own folders, and those of the one that it was made from."""
+    """Yield the folders that an interpreter needs: its own, and those of its base interpreter."""
     python = Path(python).absolute()
     prefixes = {python.parents[1], python.resolve().parents[1]}
     if (settings := python.parents[1] / "pyvenv.cfg").exists():

@@ -8,18 +8,27 @@ import threading
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     import psutil
 
-    from hmaw.evals.sandbox.sandbox import Sandbox
-
 HELPERS = 2  # Bubblewrap's own processes.
 _INTERVAL = 0.05
 # Programs wait for a processor here, not against their clocks.
 _processors = threading.BoundedSemaphore(os.cpu_count() or 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    """The limits that `Sandbox` describes."""
+
+    seconds: float = 10
+    memory_mb: int = 2048
+    processes: int = 32
+    output_mb: float = 16
 
 
 class Ending(NamedTuple):
@@ -29,7 +38,7 @@ class Ending(NamedTuple):
     limit: str | None
 
 
-def supervise(words: Sequence[str], stdin: Path, environment: Mapping[str, str], limits: "Sandbox") -> Ending:
+def supervise(words: Sequence[str], stdin: Path, environment: Mapping[str, str], limits: Limits) -> Ending:
     """Run `words` in the folder of `stdin`."""
     import psutil
 
@@ -74,8 +83,8 @@ def _read(stream: IO[bytes], output: bytearray, most: int, overflowed: threading
         overflowed.set()
 
 
-def _passed(root: "psutil.Process", limits: "Sandbox", deadline: float) -> str | None:
-    """The limit that `root` and its descendants have passed, if any."""
+def _passed(root: "psutil.Process", limits: Limits, deadline: float) -> str | None:
+    """Name the limit that `root` and its descendants have exceeded, if any."""
     import psutil
 
     family, seconds, memory = [], 0.0, 0

@@ -15,7 +15,7 @@ from typing import Any
 
 from hmaw.errors import InputError, check_count
 from hmaw.evals.sandbox import bubblewrap
-from hmaw.evals.sandbox.process import HELPERS, supervise
+from hmaw.evals.sandbox.process import HELPERS, Limits, supervise
 
 _INSIDE = Path(__file__).with_name("inside.py")
 _GREETING = b"started\n"
@@ -25,7 +25,7 @@ _ENVIRONMENT = {"PYTHONHASHSEED": "0", "PYTHONUTF8": "1", "OMP_NUM_THREADS": "1"
 
 @dataclass(frozen=True)
 class Run:
-    """How a program fared.
+    """The result of running a program.
 
     Attributes:
         failure: None if it finished. Otherwise the rest of a sentence that begins "The program".
@@ -39,7 +39,7 @@ class Run:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Sandbox:
+class Sandbox(Limits):
     """Runs Python with no network, none of the user's environment or files, and limits. Each run starts afresh.
 
     Args:
@@ -50,10 +50,6 @@ class Sandbox:
         readable: Further files and folders that it may read, at their own paths.
     """
 
-    seconds: float = 10
-    memory_mb: int = 2048
-    processes: int = 32
-    output_mb: float = 16
     readable: Sequence[str | os.PathLike[str]] = ()
 
     def __post_init__(self) -> None:
@@ -114,7 +110,7 @@ class Sandbox:
         return Run(stdout.decode(errors="replace"), after.decode(errors="replace"), failure)
 
     def _launcher(self, job_file: Path, folder: Path | None) -> tuple[list[str], dict[str, str], dict[str, Any]]:
-        """The command, its environment, and the settings that `inside.py` applies."""
+        """Return the command, its environment, and the settings that `inside.py` applies."""
         python = [sys.executable, "-s", "-c", _INSIDE.read_text(encoding="utf-8")]
         if bubblewrap.is_switched_off():
             warnings.warn("Untrusted programs are running with no sandbox.", stacklevel=1)

@@ -1,4 +1,4 @@
-"""One cell of a study: what it is, how it is measured, and the record of that."""
+"""One cell of a study: a team, a benchmark and an optimiser, measured together."""
 
 import copy
 import hashlib
@@ -51,13 +51,13 @@ _SCORING_PACKAGES = ("hmaw.answers", "hmaw.judge", "hmaw.evals.metrics", "hmaw.e
 
 @dataclass
 class Cell:
-    """All that is needed to measure it, in any process.
+    """All that is needed to measure one cell, in any process.
 
     Attributes:
         data: The fingerprint of the rows that it uses.
         key: The fingerprint of all that decides its record.
-        outputs_key: That of all that decides its outputs. The metric is part of it only if the team learns by it.
-        tools_key: That of its tools and its test rows. Cells that share it repeat no call of a real tool.
+        outputs_key: The fingerprint of all that decides its outputs. It covers the metric only if the team learns.
+        tools_key: The fingerprint of its tools and test rows. Cells that share it share a record of tool calls.
         earlier: A record with those outputs, which need only be scored again.
     """
 
@@ -98,7 +98,7 @@ class Cell:
             return [*models_of(self.team), reflector, *models_of_metric(self.metric)]
 
     def estimate(self) -> tuple[int, float | None]:
-        """About the most calls that it takes, and a guess at their cost. An optimiser with no plan is not counted."""
+        """Estimate the most calls that it takes, and their cost. An optimiser with no `plan` is not counted."""
         if self.earlier:
             judging = len(self.test) * calls_of(self.metric) * (1 if self.optimizer is None else 2)
             return judging, None if judging else 0.0
@@ -114,7 +114,7 @@ class Cell:
         return calls + plan.max_calls, None if None in (cost, plan.cost) else cost + plan.cost
 
     def measure(self, limits: Gate) -> Record:
-        """A cell that the study's `limits` cut short raises `BudgetExceeded`, and has no record."""
+        """Measure the cell, and return its record. Raises `BudgetExceeded` if the study's `limits` cut it short."""
         meter, started = Gate(within=limits, plans=False), time.perf_counter()
         with dspy.context(lm=self.lm), through(meter):
             record = self._score_again(self.earlier, limits) if self.earlier else self._run(limits)
@@ -123,17 +123,17 @@ class Cell:
         return to_json(record | {"scorer": scorer(), "usage": usage.to_dict(), "seconds": seconds})
 
     def _run(self, limits: Gate) -> Record:
-        seed = self.team
-        if needs_a_pool(seed):
+        team = self.team
+        if needs_a_pool(team):
             options = {"concurrency": limits.concurrency, "keep_identifiers": self.keep_identifiers}
-            seed = seed.compile(self.train, self.metric, **options)
+            team = team.compile(self.train, self.metric, **options)
         record = {"format": FORMAT, "version": VERSION, "after": None}
         if self.optimizer is None:
-            return record | {"before": self._score(seed, limits)}
+            return record | {"before": self._score(team, limits)}
         with fresh_replies(self.key):  # Before and after must meet the same model, whatever was cached.
-            return record | {"before": self._score(seed, limits)} | self._optimise(seed, limits)
+            return record | {"before": self._score(team, limits)} | self._optimise(team, limits)
 
-    def _optimise(self, seed: dspy.Module, limits: Gate) -> Record:
+    def _optimise(self, team: dspy.Module, limits: Gate) -> Record:
         optimizer = copy.copy(self.optimizer)
         settings = {"seed": self.place.seed, "concurrency": limits.concurrency, "track": False}
         if self.keep_identifiers:
@@ -141,13 +141,13 @@ class Cell:
         for name, value in settings.items():
             if hasattr(optimizer, name):
                 setattr(optimizer, name, value)
-        result = optimizer.compile(seed.deepcopy(), trainset=self.train)
+        result = optimizer.compile(team.deepcopy(), trainset=self.train)
         if limits.has_refused:
             raise BudgetExceeded("The study's budget is spent.")
         report = getattr(result, "report", None)
         if getattr(report, "stop_reason", None) == "interrupted":
             raise KeyboardInterrupt
-        before = agents_of(seed)
+        before = agents_of(team)
         record: Record = {"after": self._score(result, limits), "team": None}
         record["changes"] = {
             name: {"diff": unified(before[name].instructions, agent.instructions), "demos": len(agent.demos)}
@@ -176,7 +176,7 @@ class Cell:
         return Runner(self.metric, Gate(concurrency=limits.concurrency)).rescore(outcomes)
 
     def _side(self, outcomes: Sequence[Outcome]) -> Record:
-        if all(row.error for row in outcomes):  # Stored, a passing fault would stand as a score of 0 for ever.
+        if all(row.error for row in outcomes):  # If stored, a temporary fault would stay as a score of 0.
             raise RunError(f"No row was answered. {outcomes[0].error}")
         if reason := too_many_lost(sum(row.is_missing for row in outcomes), len(outcomes)):
             raise RunError(f"{reason}. {why_missing(outcomes)}")
@@ -189,6 +189,6 @@ def needs_a_pool(team: dspy.Module) -> bool:
 
 @cache
 def scorer() -> str:
-    """The fingerprint of hmaw's own scoring code. Outputs that another version scored are scored again."""
+    """Fingerprint hmaw's own scoring code. Outputs that another version scored are scored again."""
     sources = [path for package in _SCORING_PACKAGES for path in sorted(Path(str(files(package))).rglob("*.py"))]
     return hashlib.sha256("".join(path.read_text(encoding="utf-8") for path in sources).encode()).hexdigest()[:16]

@@ -19,27 +19,27 @@ from hmaw._util.redaction import redact
 from hmaw._util.text import clip
 from hmaw.errors import BudgetExceeded, InputError, RunError
 from hmaw.evals.studies.cell import Cell, Record
-from hmaw.evals.studies.running import CallLogs, Ended, attempt, cause_of
+from hmaw.evals.studies.running import CallLogs, Ended, attempt, error_text
 from hmaw.models.limits import gate
 from hmaw.tools.call_log import CallLog
 from hmaw.usage import Usage
 
 ATTEMPTS = 3  # For a cell that Ray fails itself, as when its worker is lost or runs out of memory.
-WAITING = 1_000_000  # For a slot, at once. They must never keep out a request that gives one back.
+WAITING = 1_000_000  # The actor's concurrency. Requests that wait for a slot must never block one that returns it.
 
 
 def run_on_ray(cells: Sequence[Cell], limits: gate.Gate, address: str, folder: Path) -> Iterator[Ended]:
-    """`limits.usage` is kept up with what the workers send."""
+    """Yield each cell as it ends. `limits.usage` is updated with what the workers send."""
     with connected(address) as ray:
         options = limits.concurrency, limits.max_calls, limits.max_cost, folder
         here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
         # Beside the driver, so that losing a worker's machine cannot lose the ledger.
         actor = ray.remote(GateActor).options(num_cpus=0, max_concurrency=WAITING, label_selector=here).remote(*options)
-        task, tries = ray.remote(_measure).options(max_retries=0), Counter[int]()
+        task, tries = ray.remote(_measure).options(max_retries=0), Counter[str]()
         running: dict[Any, tuple[Cell, str]] = {}
 
         def submit(cell: Cell) -> None:
-            tries[id(cell)] += 1
+            tries[cell.key] += 1
             holder = uuid.uuid4().hex
             running[task.remote(cell, actor, holder, limits.concurrency, limits.limits_cost)] = cell, holder
 
@@ -48,7 +48,7 @@ def run_on_ray(cells: Sequence[Cell], limits: gate.Gate, address: str, folder: P
                 try:
                     submit(cell)
                 except TypeError as error:  # Something in it cannot be pickled.
-                    yield cell, cause_of(error)
+                    yield cell, error_text(error)
             while running:
                 (ended,), _ = ray.wait(list(running))
                 cell, holder = running.pop(ended)
@@ -57,9 +57,9 @@ def run_on_ray(cells: Sequence[Cell], limits: gate.Gate, address: str, folder: P
                 try:
                     yield cell, ray.get(ended)
                 except ray.exceptions.RayTaskError as error:
-                    yield cell, cause_of(error.cause)
+                    yield cell, error_text(error.cause)
                 except ray.exceptions.RayError as error:
-                    if tries[id(cell)] == ATTEMPTS:
+                    if tries[cell.key] == ATTEMPTS:
                         yield cell, f"Ray failed it {ATTEMPTS} times. {_reason_for(error)}"
                     else:
                         submit(cell)
@@ -70,7 +70,7 @@ def run_on_ray(cells: Sequence[Cell], limits: gate.Gate, address: str, folder: P
 
 
 def _reason_for(error: Exception) -> str:
-    """Ray's own words, which often begin after its message's first line."""
+    """Return Ray's whole message on one line, since the reason is seldom in its first."""
     return clip(redact(f"{type(error).__name__}: {' '.join(str(error).split())}"), 600)
 
 
@@ -93,7 +93,7 @@ def connected(address: str, **options: Any) -> Iterator[Any]:
         with mock.patch("ray._private.node.Node.start_api_server"):
             ray.init(address, logging_level=logging.ERROR, log_to_driver=False, include_dashboard=False, **options)
     except (ConnectionError, ValueError) as error:
-        raise InputError(f"Cannot reach Ray at {address}: {cause_of(error)}\nCheck `ray status`.") from error
+        raise InputError(f"Cannot reach Ray at {address}: {error_text(error)}\nCheck `ray status`.") from error
     try:
         yield ray
     finally:
@@ -101,7 +101,7 @@ def connected(address: str, **options: Any) -> Iterator[Any]:
 
 
 class GateActor:
-    """Lends the gate's slots. A loan belongs to a `holder`, one attempt at one cell, and ends if that is lost."""
+    """Lends the gate's slots to workers. A `holder` is one attempt at one cell; if it is lost, its loans end."""
 
     def __init__(self, concurrency: int, max_calls: int | None, max_cost: float | None, folder: Path) -> None:
         self._gate = gate.Gate(concurrency=concurrency, max_calls=max_calls, max_cost=max_cost, plans=False)
@@ -150,7 +150,7 @@ class GateActor:
             gate.record(usage)
 
     def forget(self, holder: str) -> None:
-        """Its requests in flight stay charged, and the outcomes of its tool calls in flight stay unknown."""
+        """Release a holder's slots. Its requests in flight stay charged, and its open tool calls stay unknown."""
         for log, place in self._claims.pop(holder, ()):
             log.end(place, None)
         with self._lock:
@@ -194,7 +194,7 @@ class _WorkerGate(gate.Gate):
                 ray.get(self._actor.give_back.remote(self._holder, number, self.settle(), is_sent))
 
     def settle(self) -> Usage:
-        """The tokens, cost and cache hits that the actor has not been told of."""
+        """Return and reset the tokens, cost and cache hits that the actor has not been told of."""
         with self._lock:
             usage, self._unreported = self._unreported, Usage()
         return usage

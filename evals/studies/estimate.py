@@ -8,7 +8,7 @@ from hmaw.errors import InputError
 from hmaw.evals.reports.render.table import Table
 from hmaw.evals.studies.cell import Cell
 from hmaw.evals.studies.grid import CellKey
-from hmaw.evals.studies.running import cause_of
+from hmaw.evals.studies.running import error_text
 from hmaw.evals.studies.store import Store
 from hmaw.usage import guessed_dollars
 
@@ -70,4 +70,4 @@ def _estimate(place: CellKey, cell: Cell | str, store: Store) -> Estimate:
         cell = cell.with_outputs(store.outputs_for(cell))
         return Estimate(place, "to score again" if cell.earlier else "to run", *cell.estimate())
     except InputError as error:
-        return Estimate(place, cause_of(error))
+        return Estimate(place, error_text(error))

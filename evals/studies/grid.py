@@ -51,7 +51,7 @@ class Maker:
 
     @classmethod
     def of(cls, given: Any) -> "Maker":
-        """From a built-in team's name, a function of the signature such as a team's class, or a team."""
+        """Wrap a built-in team's name, a function of the signature such as a team's class, or a built team."""
         if isinstance(given, Maker):
             return given
         if isinstance(given, dspy.Module):
@@ -72,17 +72,17 @@ class Maker:
 
     @property
     def options(self) -> set[str]:
-        """Those that a study may give it."""
+        """The options that a study may pass to the team."""
         return set(self.factory.options if self.factory else ()) - self.pinned
 
     def option(self, factor: str) -> str | None:
-        """What the team calls this factor, if it varies with it."""
+        """Return the team's parameter for this factor, or None if the team does not vary with it."""
         option = self.factory.option_for(factor) if self.factory else None
         is_fixed = option in self.pinned or (factor == "size" and not self.pinned.isdisjoint(("agents", "titles")))
         return None if is_fixed else option
 
     def lacks(self, factor: str) -> bool:
-        """Whether it is the user's own, and has no parameter for this factor. Its cell would pass for any value's."""
+        """Tell whether a user's own team has no parameter for this factor, and so would silently ignore it."""
         return bool(self.factory and not self.factory.is_built_in and not self.factory.option_for(factor))
 
     def build(
@@ -113,7 +113,7 @@ def words_for(values: Mapping[str, Any]) -> str:
 
 
 def by_label(factor: str, given: Any, label: Callable[[Any], str]) -> dict[str, Any]:
-    """A factor's values, from a dictionary by label or from a list."""
+    """Key a factor's values by label. They are given as a dictionary or as a list."""
     if isinstance(given, Mapping):
         return {str(key): value for key, value in given.items()}
     if not isinstance(given, list | tuple):

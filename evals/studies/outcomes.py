@@ -29,7 +29,7 @@ ROWS_SHOWN = 40  # The first test rows, which a report holds in brief for its pa
 
 
 def side_of(outcomes: Sequence[Outcome], signature: Signature | None) -> Record:
-    """Record one team's outcomes. `is_exact` says whether their outputs read back as they were, for another metric."""
+    """Record one team's outcomes. `is_exact` says whether the outputs survive JSON, and so can be scored again."""
     rows = [_whole(outcome, place) for place, outcome in enumerate(outcomes)]
     groups = [group_hash(outcome.example) for outcome in outcomes]
     return {

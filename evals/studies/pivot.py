@@ -11,7 +11,7 @@ from hmaw.errors import InputError, check_choice
 from hmaw.evals.reports.render.page import Page, paragraph
 from hmaw.evals.reports.render.table import Table, flat
 from hmaw.evals.studies.grid import CellKey, words_for
-from hmaw.evals.studies.results import LEVEL, Baseline, CellResult, Pair, Summary, mark_noise, measures_of
+from hmaw.evals.studies.results import LEVEL, CellResult, Pair, References, Summary, mark_noise, measures_of
 from hmaw.stats import Interval
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ class Pivot(Page):
         self._baseline = None if baseline is None else _baseline_factors(cells, baseline)
         self._pairs = {cell.place: cell.pairs[0] for cell in cells if cell.pairs}
         if self._baseline is not None:
-            references = Baseline({cell.place: cell.record or "" for cell in cells}, self._baseline)
+            references = References({cell.place: cell.record or "" for cell in cells}, self._baseline)
             self._pairs = {cell.place: references.pair(cell.place, cell.record) for cell in cells if cell.record}
         self.scaled = {cell.place.benchmark for cell in self.cells if not cell.is_share}
         if "benchmark" in self._averaged and self.scaled:
@@ -131,7 +131,7 @@ class Pivot(Page):
         return tuple(blank if value is None else value for value, blank in zip(row, blanks, strict=True))
 
     def _summary_of(self, cells: Sequence[CellResult]) -> Summary:
-        """A mean that lacks a failed method, or the gain of some, would not compare with its neighbours."""
+        """Pool cells. Give no mean if a method failed, and no gain unless every method has one."""
         values = zip(*(cell.place for cell in cells), strict=True)
         place = CellKey._make(each[0] if len(set(each)) == 1 else None for each in values)
         pairs = [self._pairs[cell.place] for cell in cells if cell.place in self._pairs]
@@ -143,7 +143,7 @@ class Pivot(Page):
 
     @cached_property
     def _shown(self) -> list[tuple[str, Mapping[Label, Summary]]]:
-        """Each column's heading and its results by row, tested. The means are corrected among themselves."""
+        """Each column's heading, and its tested results by row. The means get their own Holm correction."""
         mark_noise(self.entries.values())
         columns: dict[Label, dict[Label, Summary]] = defaultdict(dict)
         for (row, column), entry in self.entries.items():

@@ -1,4 +1,4 @@
-"""One estimate, one interval and one test from several seeds, which share their rows.
+"""Pool several seeds, which share their rows, into one estimate, one interval and one test.
 
 Rows and seeds are crossed random effects. The rows' part of an interval is `hmaw.stats`'s, with each row's seeds as one
 cluster. The seeds' part is their variance component from a two-way analysis of variance, on Student's t. The two add in
@@ -17,7 +17,7 @@ _TINY = 1e-12
 
 
 class Sample(NamedTuple):
-    """One cell's scores or differences, by the row's place. `groups` has every row's, where any rows share one."""
+    """One cell's scores or differences, by row index. `groups` has each row's group, if any rows share one."""
 
     benchmark: str
     seed: int | None
@@ -41,7 +41,7 @@ def pooled_gain(samples: Iterable[Sample]) -> tuple[float, stats.Interval]:
 def p_value(samples: Iterable[Sample], is_gain: bool | None = None) -> float:
     """Test differences against no gain, on two sides. A gain must stand out from the rows' noise and the seeds'.
 
-    `is_gain` is the direction to be shown, if that is not simply theirs.
+    If `is_gain` is given and the differences point the other way, the p-value is 1.
     """
     from scipy.optimize import brentq
     from scipy.stats import norm, t
@@ -77,7 +77,7 @@ def _by_benchmark(samples: Iterable[Sample]) -> list[list[Sample]]:
 
 
 def _flat(samples: Sequence[Sample]) -> tuple[list[float], list[Hashable]]:
-    """All the values, each with its row's group."""
+    """Return all the values, and each one's group."""
     values = [value for sample in samples for value in sample.values.values()]
     return values, [sample.group(row) for sample in samples for row in sample.values]
 
@@ -85,7 +85,7 @@ def _flat(samples: Sequence[Sample]) -> tuple[list[float], list[Hashable]]:
 def _pooled(
     tasks: Sequence[Sequence[Sample]], interval_of: Callable[[Sequence[Sample]], stats.Interval], lowest: float
 ) -> tuple[float, stats.Interval]:
-    """Values from `lowest` to 1 get an interval within those bounds."""
+    """Return the mean over benchmarks, and its interval. That is clipped if all values are from `lowest` to 1."""
     from scipy.stats import t
 
     values = [_flat(task)[0] for task in tasks]
@@ -102,7 +102,7 @@ def _pooled(
 
 
 def _gain_interval(samples: Sequence[Sample]) -> stats.Interval:
-    """`stats` allows for unseen rows as large as the largest mean. One may differ in every seed as any did in one."""
+    """Widen `stats.gain_interval` for unseen rows, each of which may differ in every seed by the most seen."""
     values, groups = _flat(samples)
     low, high = stats.gain_interval(values, groups)
     sums, counts = stats.totals(values, [row for sample in samples for row in sample.values])
@@ -115,7 +115,7 @@ def _gain_interval(samples: Sequence[Sample]) -> stats.Interval:
 
 
 def _seed_error(tasks: Sequence[Sequence[Sample]]) -> tuple[float, float]:
-    """The standard error that the seeds add to the mean, and its degrees of freedom, after Satterthwaite."""
+    """Return the standard error that the seeds add to the mean, and its Satterthwaite degrees of freedom."""
     parts = [part for part in map(_seed_variance, tasks) if part[0] > _TINY]
     if not parts:
         return 0.0, 1.0
@@ -124,7 +124,7 @@ def _seed_error(tasks: Sequence[Sequence[Sample]]) -> tuple[float, float]:
 
 
 def _seed_variance(samples: Sequence[Sample]) -> tuple[float, int]:
-    """The variance of the mean over seeds, less what the rows' own noise explains, and its degrees of freedom."""
+    """Return the seeds' variance component of the mean, and its degrees of freedom."""
     import numpy as np
 
     seeds: dict[int | None, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))

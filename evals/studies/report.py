@@ -139,7 +139,7 @@ class StudyReport(Page):
         return summary | {"usage": self.usage.to_dict(), "failed": len(self.failures), "path": where}
 
     def to_index(self) -> Record:
-        """What the store keeps, so that `load` can find the cells."""
+        """Return the index that the store keeps, by which `load` finds the cells."""
         cells = [
             {"place": cell.place._asdict(), "key": Path(cell.record.get("file", "")).stem, "error": cell.error}
             for cell in self.cells

@@ -7,6 +7,7 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 from hmaw import stats
+from hmaw.evals.analysis.missing import scale_of
 from hmaw.evals.running.outcome import Outcome
 from hmaw.evals.studies.cell import Record
 from hmaw.evals.studies.grid import SHAPES, CellKey
@@ -30,20 +31,15 @@ class Pair(NamedTuple):
 
     @property
     def differences(self) -> Sample:
-        """On the rows that both sides finished."""
+        """The gain on each row that both sides finished."""
         pairs = zip(self.reference["scores"], self.own["scores"], strict=True) if self.reference else ()
         return self._sample({row: pair[1] - pair[0] for row, pair in enumerate(pairs) if None not in pair})
 
     def differences_against(self, gain: float) -> Sample:
-        """The same, with each row that only one side is missing scored so as to tell against this gain."""
+        """Return `differences`, with each row that one side is missing scored so as to weaken this gain."""
         if self.reference is None:
             return self._sample({})
-        scores = [
-            0.0,
-            1.0,
-            *(each for side in (self.own, self.reference) for each in side["scores"] if each is not None),
-        ]
-        fills = sorted([min(scores), max(scores)], reverse=gain < 0)
+        fills = sorted(scale_of([*self.own["scores"], *self.reference["scores"]]), reverse=gain < 0)
         missing = missing_in(self.own), missing_in(self.reference)
         values = dict(self.differences.values)
         for row in missing[0] ^ missing[1]:
@@ -121,7 +117,7 @@ class CellResult(Summary):
 
     @property
     def rows_before(self) -> list[Outcome]:
-        """Read the same for the team that the optimiser was given."""
+        """Read the same as `rows`, for the team that the optimiser was given."""
         return self._outcomes("before")
 
     def _outcomes(self, side: str) -> list[Outcome]:
@@ -129,8 +125,8 @@ class CellResult(Summary):
         return outcomes_of(record[side]) if record else []
 
 
-class Baseline:
-    """Finds the side that each cell gains over: the one with these values of some `factors`, and otherwise its own."""
+class References:
+    """Finds the side that each cell gains over: that of the cell with the same place, but for these `factors`."""
 
     def __init__(self, records: Mapping[CellKey, Record | str], factors: Mapping[str, Any]) -> None:
         self._factors = factors
@@ -145,7 +141,7 @@ class Baseline:
                 self._shapes[place._replace(protocol=None, size=None)].append(place)
 
     def pair(self, place: CellKey, record: Record, among_its_own: bool = False) -> Pair:
-        """Meet the baseline at the same size and protocol, or else at its first.
+        """Pair a cell with the baseline of the same size and protocol, or else with the baseline's first.
 
         With `among_its_own`, the baseline's other sizes and protocols gain over its first.
         """
@@ -166,13 +162,13 @@ def own_side(record: Record) -> Record:
 
 
 def missing_in(side: Record) -> set[int]:
-    """The rows that were lost, or answered by a team that lost a member."""
+    """Return the rows that were lost, or answered by a team that lost a member."""
     return {*side.get("missing", ()), *(row for row, score in enumerate(side["scores"]) if score is None)}
 
 
 def results_of(records: Mapping[CellKey, Record | str], baseline: str) -> list[CellResult]:
-    """An optimiser's cell gains over the team that it was given, and any other over the `baseline` team."""
-    references = Baseline(records, {"team": baseline})
+    """Summarise each cell. An optimiser gains over the team that it was given, and others over `baseline`."""
+    references = References(records, {"team": baseline})
     pairs = {
         place: Pair(place, record["after"], record["before"])
         if record["after"]
@@ -224,7 +220,7 @@ def measures_of(pairs: Sequence[Pair]) -> dict[str, Any]:
 
 
 def comparisons_in(summaries: Iterable[Summary]) -> list[list[Summary]]:
-    """Group those that have a gain by what they compare, which may stand under several labels."""
+    """Group the summaries that make the same comparison, which may appear under several labels."""
     alike = defaultdict(list)
     for summary in summaries:
         if summary.gain is not None:
@@ -243,7 +239,7 @@ def mark_noise(summaries: Iterable[Summary]) -> None:
 
 
 def _test(summary: Summary) -> float:
-    """A gain, or a loss, must hold whatever the missing rows would have scored."""
+    """Return a p-value that holds whatever the missing rows would have scored."""
     gain = summary.gain or 0.0
     samples = [pair.differences_against(gain) for pair in summary.pairs]
     return p_value([sample for sample in samples if sample.values], is_gain=gain >= 0)

@@ -42,8 +42,8 @@ def attempt(cell: Cell, limits: Gate, log: CallLog) -> Record | str:
         with Ledger(log).applied():
             return cell.measure(limits)
     except Exception as error:
-        return UNPAID if isinstance(error, BudgetExceeded) and limits.has_refused else cause_of(error)
+        return UNPAID if isinstance(error, BudgetExceeded) and limits.has_refused else error_text(error)
 
 
-def cause_of(error: Exception) -> str:
+def error_text(error: Exception) -> str:
     return redact(" ".join(str(error).split()) if isinstance(error, HmawError) else describe_failure(error))

@@ -1,4 +1,4 @@
-"""Finished cells, one JSON file each, named by all that decides the result; and an index of each study's cells."""
+"""Store each finished cell in a JSON file named by its fingerprint, and an index of each study's cells."""
 
 import json
 import warnings
@@ -132,7 +132,7 @@ def _indexed(path: Path, index: Record) -> tuple[Record, dict[CellKey, Record | 
 
 
 def _loose(paths: list[Path]) -> tuple[Record, dict[CellKey, Record | str]]:
-    """Cells with no index, as an older hmaw left them. They are one study only if they have the same test rows."""
+    """Read cells that have no index, as an older hmaw left them. They must all have the same test rows."""
     records: dict[CellKey, Record | str] = {}
     rows: dict[str, Any] = {}
     for path in paths:
@@ -146,7 +146,7 @@ def _loose(paths: list[Path]) -> tuple[Record, dict[CellKey, Record | str]]:
 
 
 def _parsed(path: Path) -> Record:
-    """Nothing, if it is missing or no JSON object."""
+    """Read a cell or an index. Returns an empty record if the file is missing or damaged."""
     try:
         record = json.loads(path.read_bytes())
         is_newer = record["version"] > {FORMAT: VERSION, STUDY_FORMAT: STUDY_VERSION}[record["format"]]
@@ -158,7 +158,7 @@ def _parsed(path: Path) -> Record:
 
 
 def _light(record: Record, path: Path) -> Record:
-    """The record without its outcomes, which a large study could not hold in memory."""
+    """Drop a record's outcomes, which a large study could not hold in memory."""
     sides = {name: dict(record[name]) for name in SIDES if record[name]}
     for side in sides.values():
         side.pop("outcomes", None)

@@ -29,7 +29,7 @@ from hmaw.evals.studies.estimate import StudyPlan, estimate
 from hmaw.evals.studies.grid import SHAPES, CellKey, Maker, by_label, name_of
 from hmaw.evals.studies.report import StudyReport
 from hmaw.evals.studies.results import results_of
-from hmaw.evals.studies.running import cause_of, run_here
+from hmaw.evals.studies.running import error_text, run_here
 from hmaw.evals.studies.store import Store
 from hmaw.evals.studies.tracking import opening_entry, study_entry
 from hmaw.models.factory import as_lm
@@ -91,7 +91,7 @@ class Study:
         self._check()
 
     def plan(self, *, store: str | os.PathLike[str] | None = None, rescore: bool = False) -> StudyPlan:
-        """The cells, which of them are finished, and about what the rest would cost. It sends no request."""
+        """List the cells, say which are finished, and estimate the cost of the rest. This sends no request."""
         return estimate(dict(self._cells()), Store(_path(store), rescore))
 
     def run(
@@ -115,7 +115,7 @@ class Study:
             max_cost: The same, in US dollars.
             ray: The address of a Ray cluster to run the cells on, or "local" to start one.
             progress: Whether to show progress. The default is to show it in a terminal or a notebook.
-            track: Whether to record an MLflow run, with a child for each cell. The default is to inside an active run.
+            track: Whether to record an MLflow run, with a child for each cell. By default, only in an active run.
             rescore: Whether to score all stored outputs again, as after editing a file that the metric reads.
         """
         limits = Gate(concurrency=concurrency, max_calls=max_calls, max_cost=max_cost, plans=False)
@@ -192,7 +192,7 @@ class Study:
                 maker.build("question -> answer", CellKey("", label, protocol, size, None, "", 0), self.options, None)
 
     def _check_shape(self, factor: str) -> None:
-        """Refuse values of `factor` that would be dropped in silence."""
+        """Refuse values of `factor` that would be silently ignored."""
         name, given = f"{factor}s", getattr(self, f"{factor}s")
         lists = given.values() if isinstance(given, Mapping) else [given]
         if not all(isinstance(each, _LISTS) for each in lists):
@@ -220,7 +220,7 @@ class Study:
         return list(dict.fromkeys(product(self._values("protocol", team), self._values("size", team))))
 
     def _cells(self) -> Iterator[tuple[CellKey, Cell | str]]:
-        """Each cell, or why it cannot be run."""
+        """Yield each cell, or the reason why it cannot be run."""
         models: dict[str, Any] = self._models or {configured_model().model: configured_model()}
         for benchmark, (model, lm), team in product(self._benchmarks, models.items(), self._teams):
             for (protocol, size), (label, optimizer), seed in product(
@@ -236,7 +236,7 @@ class Study:
         try:
             team = self._teams[place.team].build(benchmark.signature, place, self.options, lm)
         except Exception as error:
-            return cause_of(error)
+            return error_text(error)
         if place.seed and any(agent.own_model for agent in agents_of(team).values()):
             team = team.deepcopy()
             for agent in agents_of(team).values():
@@ -246,7 +246,7 @@ class Study:
         return Cell(place, team, optimizer, lm, benchmark.metric, train, test, data, self.keep_identifiers)
 
     def _load(self, label: str) -> tuple[Benchmark, list[dspy.Example], list[dspy.Example], str] | str:
-        """A benchmark, its training and test rows and their fingerprints, or why it cannot be read."""
+        """Return a benchmark, its training and test rows and their fingerprints, or why it cannot be read."""
         if label not in self._loaded:
             given = self._benchmarks[label]
             learns = any(self._optimizers.values()) or any(maker.kind is Medprompt for maker in self._teams.values())
@@ -255,14 +255,10 @@ class Study:
                 train, test = benchmark.balanced_split() if learns else ([], benchmark.rows)
                 train, test = sample(train, self.train_rows, 0), sample(test, self.test_rows, 0)
                 train, test = (_checked_copies(benchmark, rows) for rows in (train, test))
-                self._loaded[label] = (
-                    benchmark,
-                    train,
-                    test,
-                    f"{fingerprint(test, benchmark.tools, is_thorough=True)} {fingerprint(train)}",
-                )
+                data = f"{fingerprint(test, benchmark.tools, is_thorough=True)} {fingerprint(train)}"
+                self._loaded[label] = benchmark, train, test, data
             except Exception as error:
-                self._loaded[label] = cause_of(error)
+                self._loaded[label] = error_text(error)
         return self._loaded[label]
 
 

@@ -1,1 +1,1 @@
-"""What the benchmarks of code and tool use are built from. None of it is public."""
+"""Internal parts of the benchmarks of code and tool use."""

@@ -1,1 +1,1 @@
-"""The layouts that people's files have. Each one that fits a table says what the team reads, and what is right."""
+"""Common layouts of data files. Each one, if it fits a table, sets the table's inputs and labels."""

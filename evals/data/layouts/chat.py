@@ -8,7 +8,7 @@ from hmaw.chat.formats import Message, is_chat, messages_in
 from hmaw.chat.lines import as_text, read_message
 from hmaw.errors import InputError
 from hmaw.evals.data.columns import CHATS, INPUTS
-from hmaw.evals.data.layouts.table import Table
+from hmaw.evals.data.layouts.table import DataTable
 from hmaw.evals.rows.cells import structured
 from hmaw.evals.rows.ratings import NEUTRAL, is_excluded, rewards_in
 
@@ -16,10 +16,10 @@ _REPLIES = ("completion", "output", "response")
 _VERDICTS = ("label", "target", "ideal", "answer", "expected", "gold", "class")
 
 
-def read(table: Table, has_history: bool) -> None:
-    """The last reply becomes the label, unless another column is. What came before it is the input.
+def read(table: DataTable, has_history: bool) -> None:
+    """Make each conversation's last reply the label, unless another column is, and the earlier messages the input.
 
-    A signature that `has_history` says for itself what becomes of earlier turns.
+    If the signature `has_history`, the messages are kept whole, for its `dspy.History` input.
     """
     chats = [name for name in table.headings if _holds_chats(table, name)]
     replies = [name for name in chats if name in _REPLIES and name not in table.inputs]
@@ -27,26 +27,26 @@ def read(table: Table, has_history: bool) -> None:
     if not table.labels and has_prompt:
         table.labels = replies[:1]
     for name in [name for name in table.labels if name in chats]:
-        is_read_too = len(chats) == 1 and not table.inputs and not (name in replies and has_prompt)
-        if is_read_too:
+        is_input_too = len(chats) == 1 and not table.inputs and not (name in replies and has_prompt)
+        if is_input_too:
             table.labels.remove(name)
-            return _split(table, name, _flattened(table, name))
+            _split(table, name, _flattened(table, name))
+            return
         chats.remove(name)
         for row, messages in zip(table.rows, _flattened(table, name), strict=True):
             row[name] = _reply_in(messages) if messages else row.get(name)
-    read_ones = [name for name in chats if name in table.inputs or not table.inputs]
-    if not read_ones:
+    inputs = [name for name in chats if name in table.inputs or not table.inputs]
+    if not inputs:
         _refuse_unknown_chats(table)
     elif not has_history:
-        _read_input(table, read_ones[0], _flattened(table, read_ones[0]))
+        _read_input(table, inputs[0], _flattened(table, inputs[0]))
     else:
-        for name in read_ones:
+        for name in inputs:
             for row, messages in zip(table.rows, _messages(table, name), strict=True):
                 row[name] = messages or row.get(name)
-    return None
 
 
-def _read_input(table: Table, name: str, chats: list[list[Message]]) -> None:
+def _read_input(table: DataTable, name: str, chats: list[list[Message]]) -> None:
     replies = [_reply_in(messages) for messages in chats]
     if sum(map(bool, replies)) <= len(replies) / 2:
         if not table.labels and any(messages and messages[-1]["role"] == "assistant" for messages in chats):
@@ -74,8 +74,8 @@ def _read_input(table: Table, name: str, chats: list[list[Message]]) -> None:
         row[name] = as_text(map(read_message, messages))
 
 
-def _split(table: Table, name: str, chats: list[list[Message]], label: str | None = None) -> None:
-    """Take each last reply out of the input. It is the label, where there is no other."""
+def _split(table: DataTable, name: str, chats: list[list[Message]], label: str | None = None) -> None:
+    """Remove the last reply from each conversation. It becomes the label, unless `label` names another."""
     replies = [
         _reply_in(messages) if messages and _is_to_learn(messages[-1], reward) else ""
         for messages, reward in zip(chats, rewards_in(table.rows), strict=True)
@@ -90,7 +90,7 @@ def _split(table: Table, name: str, chats: list[list[Message]], label: str | Non
     table.inputs, table.labels = table.inputs or [name], table.labels or [label]
 
 
-def _is_in_replies(table: Table, label: str, replies: list[str]) -> bool:
+def _is_in_replies(table: DataTable, label: str, replies: list[str]) -> bool:
     said = (normalise(row.get(label)) in normalise(reply) for row, reply in zip(table.rows, replies, strict=True))
     return sum(said) >= 0.9 * sum(map(bool, replies))
 
@@ -101,7 +101,7 @@ def _reply_in(messages: list[Message]) -> str:
 
 
 def _request_in(messages: list[Message], opening: list[Message] | None = None) -> list[Message] | str:
-    """The turns up to the assistant's last. One message of text is just that text."""
+    """Return the messages before the assistant's last reply. A single text message is returned as plain text."""
     turns = [*(opening or ()), *({"role": each["role"], "content": each["content"]} for each in messages)]
     while turns and turns[-1]["role"] == "assistant":
         turns.pop()
@@ -114,13 +114,13 @@ def _is_to_learn(reply: Message, reward: float | None) -> bool:
     return not reply["is_excluded"] and (reward is None or reward >= NEUTRAL)
 
 
-def _holds_chats(table: Table, name: str) -> bool:
+def _holds_chats(table: DataTable, name: str) -> bool:
     count = sum(is_chat(structured(row.get(name))) for row in table.rows)
     return count > (0 if name == "input" else len(table.rows) / 2)  # Inspect's input may be text in some rows.
 
 
-def _refuse_unknown_chats(table: Table) -> None:
-    """Sent as data, a conversation in a form that is not known would show the team its reply."""
+def _refuse_unknown_chats(table: DataTable) -> None:
+    """Refuse conversations in an unknown format. Sent as plain data, they would show the team the reply."""
     for name in [] if table.labels or set(_VERDICTS) & {each.rstrip("_") for each in table.headings} else CHATS:
         cells = table.values(name) if not table.inputs else []
         if cells and all(isinstance(cell, list) and cell and isinstance(cell[0], dict) for cell in cells):
@@ -131,8 +131,8 @@ def _refuse_unknown_chats(table: Table) -> None:
             )
 
 
-def _messages(table: Table, name: str) -> list[list[Message]]:
-    """Each row's messages. A row that has none gets an empty list, and one that cannot be read loses its cell."""
+def _messages(table: DataTable, name: str) -> list[list[Message]]:
+    """Return each row's messages, or an empty list. A cell that cannot be read is blanked, with a warning."""
     chats, faults = [], []
     for number, row in enumerate(table.rows, 1):
         try:
@@ -148,12 +148,12 @@ def _messages(table: Table, name: str) -> list[list[Message]]:
     return chats
 
 
-def _flattened(table: Table, name: str) -> list[list[Message]]:
+def _flattened(table: DataTable, name: str) -> list[list[Message]]:
     return [list(map(_as_text_or_images, messages)) for messages in _messages(table, name)]
 
 
 def _as_text_or_images(message: Message) -> Message:
-    """A message with its tool calls as text."""
+    """Flatten a message to text, with its tool calls. One that has images keeps its parts."""
     flat = {"role": message["role"], "is_call": "tool_calls" in message, "is_excluded": is_excluded(message)}
     parts = message["content"] if isinstance(message["content"], list) else []
     has_images = any(part["type"] == "image_url" for part in parts)

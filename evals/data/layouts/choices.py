@@ -9,7 +9,7 @@ from typing import Any
 
 from hmaw._util.text import normalise, to_text
 from hmaw.evals.data.columns import INPUTS
-from hmaw.evals.data.layouts.table import Table
+from hmaw.evals.data.layouts.table import DataTable
 from hmaw.evals.metrics import choice
 from hmaw.evals.rows.cells import is_blank, structured
 
@@ -18,8 +18,8 @@ _LISTS = (*_SCORED, "endings", "candidates", "alternatives", "answer_choices", "
 _FEWEST_COLUMNS = 3
 
 
-def gather(table: Table) -> None:
-    """Make one column, `choices`, of the columns A, B, C and so on, or option_a and so on."""
+def gather(table: DataTable) -> None:
+    """Gather the columns A, B, C and so on, or option_a and so on, into one column, `choices`."""
     if table.inputs or any(name in table.headings for name in _SCORED):
         return
     for prefix in ("", "option_", "choice_"):
@@ -31,8 +31,8 @@ def gather(table: Table) -> None:
             return
 
 
-def number(table: Table) -> None:
-    """Put each option under the key that the label would use for it, so that the team sees one numbering."""
+def number(table: DataTable) -> None:
+    """Key each option as the labels do, by letter or by number, so that the team sees the same numbering."""
     column = next((name for name in _LISTS if name in table.inputs), None)
     if column is None or len(table.labels) != 1:
         return
@@ -42,7 +42,7 @@ def number(table: Table) -> None:
     keys = _keys([(_key(row[label]), options) for row, options in listed], label) if listed else None
     for row, options in pairs:
         if isinstance(options, list) and keys is not None:
-            options = {key: text for key, text in zip(keys, options, strict=False) if not is_blank(text)}
+            options = _keyed(keys, options)
         if isinstance(options, dict):
             row[column] = options
             if isinstance(row[label], float) and _key(row[label]).isdecimal():
@@ -52,8 +52,8 @@ def number(table: Table) -> None:
         table.metric = choice
 
 
-def number_for(table: Table, allowed: Sequence[Any]) -> None:
-    """The same where there are no labels, by the values that the team's output is `allowed`, if those are keys."""
+def number_for(table: DataTable, allowed: Sequence[Any]) -> None:
+    """Key the options of unlabelled rows by the output's `allowed` values, if those are letters or numbers."""
     column = next((name for name in _LISTS if name in table.inputs), None)
     keys = sorted(map(str, allowed), key=lambda key: (len(key), key))
     if column is None or not keys or keys not in ([*map(str, each)] for each in _numberings(len(keys))):
@@ -61,8 +61,12 @@ def number_for(table: Table, allowed: Sequence[Any]) -> None:
     for row in table.rows:
         options = _options(structured(row.get(column)))
         if isinstance(options, list) and len(options) <= len(keys):
-            options = {key: text for key, text in zip(keys, options, strict=False) if not is_blank(text)}
+            options = _keyed(keys, options)
         row[column] = options
+
+
+def _keyed(keys: Sequence[Any], options: list[Any]) -> dict[Any, Any]:
+    return {key: text for key, text in zip(keys, options, strict=False) if not is_blank(text)}
 
 
 def _numberings(count: int) -> list[list[Any]]:
@@ -70,7 +74,7 @@ def _numberings(count: int) -> list[list[Any]]:
 
 
 def _options(cell: Any) -> Any:
-    """ARC's {"text": […], "label": […]} as one object."""
+    """Turn ARC's {"text": […], "label": […]} into one dictionary."""
     if isinstance(cell, dict) and all(isinstance(cell.get(key), list) for key in ("label", "text")):
         return dict(zip(map(str, cell["label"]), cell["text"], strict=False))
     return cell
@@ -81,7 +85,7 @@ def _key(label: Any) -> str:
 
 
 def _keys(rows: list[tuple[str, list[Any]]], label: str) -> list[Any] | None:
-    """Letters, or numbers from 0 or from 1. None where the labels are the options' own texts."""
+    """Return the keys that the labels use: letters, or numbers from 0 or 1. None if they are the options' texts."""
     numberings = _numberings(max(len(options) for _, options in rows))
     fits = [sum(key in map(str, keys[: len(options)]) for key, options in rows) for keys in numberings]
     by_text = sum(normalise(key) in map(normalise, options) for key, options in rows)

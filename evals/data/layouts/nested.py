@@ -2,8 +2,8 @@
 
 from collections.abc import Collection
 
-from hmaw.evals.data.columns import CONTEXT, FURTHER_LABELS, IDS, INPUTS, LABELS, field_name
-from hmaw.evals.data.layouts.table import Table, follow
+from hmaw.evals.data.columns import ALL_LABELS, CONTEXT, IDS, INPUTS, field_name
+from hmaw.evals.data.layouts.table import DataTable, follow
 from hmaw.evals.rows.cells import structured
 
 _OF_ROWS = ("item", "data", "row", "example", "sample")
@@ -11,16 +11,16 @@ _OF_INPUTS = ("inputs", "fields", "vars")
 _OF_LABELS = ("expectations", "reference_outputs", "expected_outputs", "outputs")
 
 
-def unpack(table: Table, named: Collection[str]) -> tuple[list[str], list[str]]:
+def unpack(table: DataTable, named: Collection[str]) -> tuple[list[str], list[str]]:
     """Make a column of each key of such an object, unless it is `named` whole. Returns the inputs and the labels."""
     if len(wrappers := [name for name in table.headings if name not in IDS]) == 1 and wrappers[0] in _OF_ROWS:
         _unpacked(table, wrappers, [], (), named)
     inputs = _unpacked(table, _OF_INPUTS, ["input"], INPUTS + CONTEXT, named)
-    labels = _unpacked(table, _OF_LABELS, ["expected", "output"], LABELS + FURTHER_LABELS, named)
+    labels = _unpacked(table, _OF_LABELS, ["expected", "output"], ALL_LABELS, named)
     return inputs, labels
 
 
-def accepted_texts(table: Table) -> None:
+def accepted_texts(table: DataTable) -> None:
     """Turn SQuAD's {"text": […], "answer_start": […]} and TriviaQA's {"value": …, "aliases": […]} into lists."""
     for label in table.labels:
         for row in table.rows:
@@ -34,9 +34,9 @@ def accepted_texts(table: Table) -> None:
 
 
 def _unpacked(
-    table: Table, holders: Collection[str], doubtful: list[str], usual: Collection[str], named: Collection[str]
+    table: DataTable, holders: Collection[str], doubtful: list[str], usual: Collection[str], named: Collection[str]
 ) -> list[str]:
-    """A `doubtful` name may be that of one value which is an object, so all its keys must be `usual` ones."""
+    """Unpack the first of these columns that holds objects. A `doubtful` one must have only `usual` keys."""
     for holder in [*holders, *doubtful]:
         name = field_name(holder)
         flattened = [each for each, heading in table.headings.items() if heading.lower().startswith(f"{holder}.")]
@@ -53,7 +53,7 @@ def _unpacked(
     return []
 
 
-def _renamed(table: Table, name: str) -> str:
+def _renamed(table: DataTable, name: str) -> str:
     heading, cells = table.headings[name], [follow(row, [name]) for row in table.rows]
     table.remove(name)
     return table.add(heading, cells, heading.partition(".")[2])

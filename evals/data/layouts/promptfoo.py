@@ -5,7 +5,7 @@ from typing import Any
 
 from hmaw.errors import InputError
 from hmaw.evals.data.columns import IDS, REMARKS
-from hmaw.evals.data.layouts.table import Table
+from hmaw.evals.data.layouts.table import DataTable
 from hmaw.evals.metrics import contains, exact_match
 from hmaw.evals.rows.cells import is_blank, structured
 
@@ -23,8 +23,8 @@ _ASSERTION = re.compile(
 )
 
 
-def read(table: Table) -> None:
-    """The asserted text becomes the label. The columns that do not begin with __ are the inputs."""
+def read(table: DataTable) -> None:
+    """Make the asserted text the label, and the columns that do not begin with __ the inputs."""
     asserted = [name for name, heading in table.headings.items() if re.fullmatch(r"__expected\d*", heading.lower())]
     renamed = [] if asserted else table.values("expected")  # A spreadsheet's user may have tidied the header.
     if renamed and all(isinstance(cell, str) and re.match("(?i:i?contains|equals):", cell) for cell in renamed):
@@ -56,7 +56,7 @@ def read(table: Table) -> None:
 
 
 def _assertion(cell: Any) -> tuple[str, Any]:
-    """Its kind, and the text that it asks for."""
+    """Return an assertion's kind, and the text that it asks for."""
     if isinstance(cell, list) and all(isinstance(each, dict) for each in cell):
         return " and ".join(str(each.get("type")) for each in cell), cell[0].get("value") if cell else None
     stated = _ASSERTION.fullmatch(str(cell))

@@ -14,13 +14,13 @@ _ABSENT = object()
 
 
 @dataclass
-class Table:
-    """Layouts fill in `inputs` and `labels` only where they are empty, so what the user named stands.
+class DataTable:
+    """A user's rows while they are read. Layouts set `inputs` and `labels` only if the user named none.
 
     Attributes:
         headings: Each field's column as the file spells it.
-        used: The columns that are not read, for a reason that needs no further warning.
-        metric: The one that the layout calls for, if any.
+        used: The columns that the team does not read, and that need no warning.
+        metric: The metric that the layout calls for, if any.
     """
 
     rows: list[Record]
@@ -32,7 +32,7 @@ class Table:
     metric: Metric | None = None
 
     @classmethod
-    def of(cls, records: list[Record], origin: str) -> "Table":
+    def of(cls, records: list[Record], origin: str) -> "DataTable":
         columns = dict.fromkeys(column for record in records for column in record)
         fields = {column: field_name(column) for column in columns}
         rows = [{fields[column]: cell for column, cell in record.items()} for record in records]
@@ -42,7 +42,7 @@ class Table:
         return cls(rows, {name: column for column, name in fields.items()}, origin)
 
     def values(self, name: str) -> list[Any]:
-        """A column's cells that are not blank, with lists and objects decoded."""
+        """Return a column's cells that are not blank, with lists and objects decoded."""
         return [structured(row[name]) for row in self.rows if not is_blank(row.get(name))]
 
     def add(self, heading: str, cells: Iterable[Any], *names: str) -> str:
@@ -60,7 +60,7 @@ class Table:
             row.pop(name, None)
 
     def find(self, heading: str) -> str:
-        """The field of a column, or of a dotted path such as inputs.question or turns.0.text, which becomes one."""
+        """Return a column's field name. A dotted path, such as turns.0.text, is first added as a column."""
         wanted = field_name(heading)
         for name, known in self.headings.items():
             if wanted in (name, field_name(known)):
@@ -74,7 +74,7 @@ class Table:
 
 
 def follow(cell: Any, steps: Iterable[str]) -> Any:
-    """What lies within `cell` along keys, in any case, and indices. `Table.add` leaves a row blank that has nothing."""
+    """Follow keys, ignoring case, and indices into a cell. `DataTable.add` skips the marker for a missing value."""
     for step in steps:
         cell = structured(cell)
         if isinstance(cell, dict):

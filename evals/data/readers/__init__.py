@@ -37,7 +37,7 @@ SUFFIXES = (*TABLE_SUFFIXES, *JSON_SUFFIXES, ".parquet", *_EXCEL)
 def read_records(path: Path, part: str | None = None, encoding: str | None = None) -> list[Record]:
     """Read a whole file, without its faulty rows. `part` names a workbook's sheet, or a JSON object's list."""
     _check_size(path)
-    if not (records := list(_sound(read_entries(path, part, encoding)))):
+    if not (records := list(_without_faulty(read_entries(path, part, encoding)))):
         raise InputError(f"{path} has no rows. Add at least one.")
     return records
 
@@ -45,11 +45,11 @@ def read_records(path: Path, part: str | None = None, encoding: str | None = Non
 def json_lines(path: Path) -> Iterator[Record]:
     """Stream a file of any size and any name as JSON Lines, without its faulty rows."""
     with open_lines(path) as lines:
-        yield from _sound(read_json_lines(lines, path))
+        yield from _without_faulty(read_json_lines(lines, path))
 
 
 def read_entries(path: Path, part: str | None = None, encoding: str | None = None) -> Iterator[Entry]:
-    """Yield every row in order, sound or not. A file with one of the `STREAMED_SUFFIXES` may be of any size."""
+    """Yield every row in order, faulty ones too. A file with one of the `STREAMED_SUFFIXES` may be of any size."""
     suffix = path.suffix.lower()
     if suffix not in STREAMED_SUFFIXES:
         _check_size(path)
@@ -76,7 +76,7 @@ def _check_size(path: Path) -> None:
     check_size(path, path.stat().st_size if path.is_file() else 0, SIZE_LIMIT)
 
 
-def _sound(entries: Iterable[Entry]) -> Iterator[Record]:
+def _without_faulty(entries: Iterable[Entry]) -> Iterator[Record]:
     faults, kept = [], 0
     for entry in entries:
         if entry.fault:
@@ -88,7 +88,7 @@ def _sound(entries: Iterable[Entry]) -> Iterator[Record]:
 
 
 class _Unfenced:
-    """The lines of a table that was copied from a chat, with blanks for the Markdown fence around it."""
+    """A file's lines, with any Markdown code fence around them blanked, as in a table copied from a chat."""
 
     def __init__(self, lines: Lines) -> None:
         self._lines, self._fence = lines, set[int]()

@@ -20,7 +20,6 @@ _STATED = re.compile(r'"?sep=(.)"?[\r\n]+')  # Excel's hint.
 
 def read_csv(lines: Iterable[str], path: Path) -> Iterator[Entry]:
     """Stream the rows in `lines`, which is iterated more than once."""
-    csv.field_size_limit(max(csv.field_size_limit(), SIZE_LIMIT))
     sample = list(islice(lines, ROWS_SAMPLED))
     stated = _STATED.fullmatch(sample[0])
     skipped = 1 if stated else 0
@@ -36,8 +35,14 @@ def read_csv(lines: Iterable[str], path: Path) -> Iterator[Entry]:
     return entries_of(rows, path, f"Put quotes around any text that holds {separator!r}.")
 
 
+def csv_rows(lines: Iterable[str], **dialect: Any) -> Iterator[list[str]]:
+    """Split lines into rows of cells, which may be of any length. Nothing is guessed."""
+    csv.field_size_limit(max(csv.field_size_limit(), SIZE_LIMIT))
+    return csv.reader(lines, **dialect)
+
+
 def _split(lines: Iterator[str], number: int, dialect: dict[str, Any], path: Path) -> Iterator[GridRow | Entry]:
-    """Yield each row's first line `number` and its cells. After a stray quote, look for a row on the next line."""
+    """Yield each row's line number and cells. After a stray quote, report that line and go on from the next."""
     taken: list[str] = []
     put_back: deque[str] = deque()
 
@@ -51,7 +56,7 @@ def _split(lines: Iterator[str], number: int, dialect: dict[str, Any], path: Pat
     has_header = False
     while True:
         try:
-            for cells in csv.reader(iter(take, None), **dialect):
+            for cells in csv_rows(iter(take, None), **dialect):
                 has_header = has_header or any(cells)
                 yield number, cells
                 number += len(taken)
@@ -79,20 +84,20 @@ def _separator_in(sample: list[str]) -> str:
 
 
 def _regularity(sample: list[str], separator: str) -> int:
-    """How many rows `separator` splits into the number of cells that the first split row has, if it splits most."""
-    widths = [len(cells) for cells in csv.reader(sample, delimiter=separator) if cells]
+    """Count the rows that `separator` splits into as many cells as the first. 0 if it splits under half."""
+    widths = [len(cells) for cells in csv_rows(sample, delimiter=separator) if cells]
     split = [width for width in widths if width > 1]
     return split.count(split[0]) if split and len(split) >= len(widths) / 2 else 0
 
 
 def _has_spaces_before_quotes(sample: list[str], separator: str) -> bool:
-    """Whether it was typed as `a, "b, c"`. In any other file, the spaces that open a cell are the cell's."""
-    rows = csv.reader(sample, delimiter=separator)
+    """Tell whether the file is written as `a, "b, c"`. Only then are leading spaces dropped."""
+    rows = csv_rows(sample, delimiter=separator)
     return any(cell.startswith(" ") and cell.lstrip(" ").startswith('"') for cells in rows for cell in cells)
 
 
 def _is_unquoted_tsv(lines: Iterable[str]) -> bool:
-    """Whether each line is one row, and its quotes are not those of a quoted cell. Most TSV files never quote."""
+    """Tell whether each line is one row, whose quotes are ordinary characters, as in most TSV files."""
     widths, has_bare_quote = set(), False
     for cells in (line.rstrip("\r\n").split("\t") for line in lines if line.strip()):
         widths.add(len(cells))

@@ -33,7 +33,7 @@ def read_parquet(content: bytes, path: Path) -> list[Record]:
 
 
 def dataset_records(dataset: Any) -> Iterator[Record]:
-    """The rows of a `datasets.Dataset`, with each class under its name, and each picture as a `dspy.Image`."""
+    """Yield the rows of a `datasets.Dataset`, with class names for numbers and `dspy.Image`s for pictures."""
     features = dataset.features or {}
     try:
         for record in dataset.with_format(None):
@@ -43,7 +43,7 @@ def dataset_records(dataset: Any) -> Iterator[Record]:
 
 
 def _decoded(cell: Any, feature: Any) -> Any:
-    """`cell` as its `feature` describes it, however deeply that is nested. The class -1 means that it is withheld."""
+    """Decode a cell by its `feature`, however deeply nested. The class -1 means a withheld label."""
     if cell is None:
         return None
     if hasattr(feature, "int2str"):
@@ -58,7 +58,7 @@ def _decoded(cell: Any, feature: Any) -> Any:
 
 
 def frame_records(frame: Any) -> list[Record]:
-    """The rows of a DataFrame. An index with a name is a column too."""
+    """Return the rows of a DataFrame. A named index counts as a column."""
     if any(name is not None and name not in frame.columns for name in frame.index.names):
         frame = frame.reset_index()
     if not frame.columns.is_unique:

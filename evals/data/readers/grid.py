@@ -16,7 +16,7 @@ GridRow = tuple[int, list[str]]  # A line's number, and its cells.
 
 SIZE_LIMIT = 512 << 20
 PREAMBLE = 12  # The lines among which the header must be.
-ROWS_SAMPLED = 1000  # From which a table's form is told.
+ROWS_SAMPLED = 1000  # The first rows, from which a table's format is inferred.
 
 
 class Entry(NamedTuple):
@@ -40,7 +40,7 @@ class Entry(NamedTuple):
 
 
 class Unnamed(str):
-    """Stands, among a row's `cells`, for the heading of a column that has none."""
+    """The key, in an entry's `cells`, of a column that has no heading."""
 
     __slots__ = ()
 
@@ -115,7 +115,7 @@ def _header_place(rows: list[GridRow], origin: object) -> int:
 
 
 def chosen_part(parts: Sequence[str], part: str | None, origin: object) -> str:
-    """`part`, or else the only one: of a workbook's sheets, a JSON object's lists or a data set's splits."""
+    """Return `part`, or else the only part. Parts are sheets, a JSON object's lists, or a data set's splits."""
     if part in parts or (part is None and len(parts) == 1):
         return part or parts[0]
     if not parts:
@@ -130,7 +130,7 @@ def is_usual_header(cells: list[str]) -> bool:
 
 
 def _names_in(cells: list[str]) -> list[str]:
-    """The headings, up to the last that is not blank."""
+    """Return the headings, without the blank ones at the end."""
     names = [with_unix_ends(cell).lstrip("\ufeff").strip() for cell in cells]
     while names[1:] and not names[-1]:
         names.pop()

@@ -16,7 +16,7 @@ _DECODER = json.JSONDecoder()
 
 
 def read_json(lines: Iterable[str], path: Path, part: str | None) -> Iterator[Entry]:
-    """Read what `read_json_lines` does, or one object around the rows, of whose lists `part` names one."""
+    """Read a JSON file. It may also be one object that holds the rows in lists, of which `part` names one."""
     values = list(_values_in(lines, path))
     if len(values) == 1 and isinstance(values[0], dict):
         values = _inner_rows(values[0], path, part) or values
@@ -45,11 +45,11 @@ def _entries(values: Iterator[Any], path: Path) -> Iterator[Entry]:
 
 
 def _values_in(lines: Iterable[str], path: Path) -> Iterator[Any]:
-    """Yield the values that follow one another, and an `Entry` for each line that is broken."""
+    """Yield each JSON value in turn, and an `Entry` for each broken line."""
     blocks = _blocks(lines)
     for number, block in blocks:
         try:
-            yield from _decoded("".join(block))
+            yield from json_values("".join(block))
         except (ValueError, RecursionError):
             if number == 1 and _may_hold_the_rest(block):
                 yield from _whole("".join(chain(block, *(later for _, later in blocks))), path)
@@ -70,14 +70,14 @@ def _blocks(lines: Iterable[str]) -> Iterator[tuple[int, list[str]]]:
 
 
 def _may_hold_the_rest(block: list[str]) -> bool:
-    """Whether a first block that is not whole may open one value that holds all the rows."""
+    """Tell whether an incomplete first block may open one JSON value that holds all the rows."""
     filled = [line.strip() for line in block if line.strip()]
     return filled[0].startswith("[") or filled[0] == "{" or filled[-1].endswith("[")
 
 
 def _whole(text: str, path: Path) -> list[Any]:
     try:
-        return _decoded(text)
+        return json_values(text)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid JSON: {error}. Mend it there.") from error
 
@@ -85,13 +85,14 @@ def _whole(text: str, path: Path) -> list[Any]:
 def _line_by_line(block: list[str], start: int, path: Path) -> Iterator[Any]:
     for number, line in enumerate(block, start):
         try:
-            yield from _decoded(line)
+            yield from json_values(line)
         except (ValueError, RecursionError) as error:
             fault = f"{path} is not valid JSON at line {number}: {getattr(error, 'msg', error)}. Mend it there."
             yield Entry({}, {}, fault, line.strip())
 
 
-def _decoded(text: str) -> list[Any]:
+def json_values(text: str) -> list[Any]:
+    """Decode the JSON values that follow one another in a text."""
     values, position = [], 0
     while (position := _GAP.match(text, position).end()) < len(text):  # type: ignore[union-attr]
         value, position = _DECODER.raw_decode(text, position)
@@ -110,14 +111,14 @@ def _inner_rows(whole: dict[str, Any], path: Path, part: str | None) -> list[Any
 
 
 def _named(rows: list[list[Any]]) -> list[Record]:
-    """Rows that are lists, such as [text, label], under the first one if it has the usual names."""
+    """Turn rows that are lists into records. The first row is the header, if it has the usual names."""
     has_header = is_usual_header(list(map(str, rows[0])))
     header = rows[0] if has_header else [f"column_{place + 1}" for place in range(max(map(len, rows)))]
     return [dict(zip(map(str, header), cells, strict=False)) for cells in rows[has_header:]]
 
 
 def _transposed(columns: dict[str, Any]) -> list[Record]:
-    """The rows of a table saved column by column, as pandas and `datasets` do. Empty if it is no such table."""
+    """Return the rows of a table saved by column, as pandas and `datasets` do. Empty for anything else."""
     cells = [dict(enumerate(column)) if isinstance(column, list) else column for column in columns.values()]
     if not cells or not all(isinstance(column, dict) and column.keys() == cells[0].keys() for column in cells):
         return []

@@ -32,7 +32,7 @@ def read_workbook(content: bytes, path: Path, part: str | None) -> Iterable[Entr
 
 
 def _read_sheets(content: bytes, path: Path) -> tuple[dict[str, Grid], list[str]]:
-    """Each sheet's cells by its title, and the titles of those that are not hidden."""
+    """Return each sheet's cells by its title, and the titles of the visible sheets."""
     import openpyxl
 
     try:
@@ -50,7 +50,7 @@ def _read_sheets(content: bytes, path: Path) -> tuple[dict[str, Grid], list[str]
 
 
 def _grid(sheet: Any) -> Grid:
-    """The rows and columns that hold something. A stray format or a merged range can span a million rows."""
+    """Return only the rows and columns that hold something. Stray formatting can span a million rows."""
     sheet.reset_dimensions()
     cells = (cell for row in sheet.iter_rows() for cell in row if cell.value is not None)
     texts = {(cell.row, cell.column): _shown(cell) for cell in cells}
@@ -63,7 +63,7 @@ def _grid(sheet: Any) -> Grid:
 
 
 def _merged_ranges(sheet: Any) -> list[tuple[int, int, int, int]]:
-    """Each one's left, top, right and bottom. A read-only sheet does not list them."""
+    """Return the left, top, right and bottom of each merged range. A read-only sheet does not list them."""
     from openpyxl.utils import range_boundaries
 
     with sheet._get_source() as source:

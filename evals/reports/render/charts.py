@@ -54,7 +54,7 @@ class Point(NamedTuple):
 
 
 def score_against_cost(points: Sequence[Point], unit: str, is_share: bool = True) -> Figure:
-    """Draw each point at its true cost, in a look of its own. The names stand in a legend, where none can overlap."""
+    """Plot score against cost, with a distinct marker for each point, and the names in a legend."""
     with _axes() as axes:
         if minor := [point for point in points if point.kind == "fewer rows"]:
             _draw(axes, minor, "tried on fewer rows", {"color": GREY, "marker": "."})
@@ -76,7 +76,7 @@ def score_against_cost(points: Sequence[Point], unit: str, is_share: bool = True
 
 
 def gains_by(points: Sequence[Point], factor: str, is_share: bool = True) -> Figure:
-    """Draw a series for each name. A number stands at its true place; in a category, the series stand side by side."""
+    """Plot gains against a factor, with a series for each name. In a category, the series stand side by side."""
     values, names = (list(dict.fromkeys(getattr(point, key) for point in points)) for key in ("x", "name"))
     is_number, scale = all(isinstance(value, int | float) for value in values), 100 if is_share else 1
     with _axes() as axes:
@@ -100,7 +100,7 @@ def gains_by(points: Sequence[Point], factor: str, is_share: bool = True) -> Fig
 
 
 def heat_map(gains: Mapping[tuple[str, str], tuple[float, bool]]) -> Figure:
-    """Each gain by its row and column, and whether noise explains it. Those it does stand in brackets."""
+    """Draw gains, given as {(row, column): (gain, is_noise)}. Those that noise explains are in brackets."""
     rows, columns = (
         {name: place for place, name in enumerate(dict.fromkeys(names))} for names in zip(*gains, strict=True)
     )
@@ -121,7 +121,7 @@ def heat_map(gains: Mapping[tuple[str, str], tuple[float, bool]]) -> Figure:
 def curves(
     series: Mapping[str, Curve] | Iterable[tuple[str, Curve]], others: Curve = (), is_share: bool = True
 ) -> Figure:
-    """Draw each search's best validation score by calls, and any `others` that it tried. Like names share a look."""
+    """Plot each search's best validation score against calls, and any `others` tried. A name has one style."""
     places: dict[str, int] = {}
     with _axes() as axes:
         for name, curve in series.items() if isinstance(series, Mapping) else series:
@@ -143,7 +143,7 @@ def _axes(width: float = 4.6, height: float = 3.3) -> Iterator[Any]:
 
 
 def _look(place: int) -> dict[str, Any]:
-    """Hollow, so that points in one place all show."""
+    """Return a series' colour and marker. Markers are hollow, so that overlapping points all show."""
     colour, marker = _COLOURS[place % len(_COLOURS)], _MARKERS[place % len(_MARKERS)]
     return {"color": colour, "marker": marker, "markersize": 7, "markerfacecolor": "none", "markeredgewidth": 1.3}
 

@@ -51,15 +51,15 @@ class Page:
         raise NotImplementedError
 
     def _summary(self) -> Iterator[Markup]:
-        """What a notebook shows."""
+        """Yield the parts that a notebook shows."""
         raise NotImplementedError
 
     def _details(self) -> Iterator[Markup]:
-        """What a file adds."""
+        """Yield the further parts that an HTML file has."""
         return iter(())
 
     def to_html(self) -> str:
-        """One page, which loads nothing and runs no script."""
+        """Render one page, which loads nothing and runs no script."""
         parts = [Markup("<h1>{}</h1>").format(self._title), *self._summary(), *self._details()]
         return str(_DOCUMENT.format(title=self._title, body=_framed(parts)))
 
@@ -67,7 +67,7 @@ class Page:
         return self.table.to_markdown()
 
     def to_latex(self) -> str:
-        """Its table, as a `tabular` for the booktabs package."""
+        """Render its table as a `tabular` for the booktabs package."""
         return self.table.to_latex()
 
     def to_dataframe(self) -> "pandas.DataFrame":
@@ -99,7 +99,7 @@ def paragraph(text: str) -> Markup:
 
 
 def section(heading: str, *parts: Markup) -> Markup:
-    """Nothing, if it has no parts."""
+    """Render a heading above its parts, or nothing if there are none."""
     return Markup("<h2>{}</h2>{}").format(heading, Markup("\n").join(parts)) if parts else Markup()
 
 

@@ -17,12 +17,12 @@ BLOCK_LINES = 100  # A block is laid out only once it comes into view.
 
 
 def opened(record: Record, remark: str = "") -> Markup:
-    """One row, which opens into its transcript."""
+    """Render one row, which expands into its transcript."""
     return folded(_summary(record), *([paragraph(remark)] if remark else []), *_run(record, ""))
 
 
 def in_lines(records: Iterable[Record]) -> Markup:
-    """A line for each row. A browser lays out thousands of these far sooner than rows that open."""
+    """Render each row as one line. A browser lays out thousands of these far faster than rows that expand."""
 
     def brief(value: Any) -> str:
         return clip(" ".join(to_text(value).split()), BRIEF_LIMIT)
@@ -51,7 +51,7 @@ def moved(gains: Mapping[int, float], records: Callable[[list[int]], Sequence[Se
 
 
 def turn_text(turn: Turn) -> str:
-    """A turn's id, each of its tool calls with the result, and what it said."""
+    """Format a turn: its id, its tool calls with their results, and what it said."""
     lines = [*map(str, turn.tool_calls), turn.error or turn.text]
     return f"[{turn.id}] " + "\n".join(clip(line, TEXT_LIMIT) for line in lines if line)
 

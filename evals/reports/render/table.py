@@ -90,7 +90,7 @@ class Table:
 
 
 def flat(record: Mapping[str, Any]) -> dict[str, Any]:
-    """An interval becomes two columns."""
+    """Split each interval in a record into two columns, low and high."""
     columns: dict[str, Any] = {}
     for name, value in record.items():
         is_interval = name == "ci" or name.endswith("_ci")
@@ -100,7 +100,7 @@ def flat(record: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _typeset(text: str) -> str:
-    """So that LaTeX shows it as it is, with true minus signs."""
+    """Escape text for LaTeX, with true minus signs."""
     from pylatexenc.latexencode import unicode_to_latex
 
     text = unicode_to_latex(printable(text), unknown_char_warning=False).replace("|", r"\textbar{}")
@@ -110,5 +110,5 @@ def _typeset(text: str) -> str:
 
 
 def inert(text: str) -> str:
-    """So that Markdown shows it as it is."""
+    """Escape text for Markdown."""
     return re.sub(r"[\\|`*\[\]<>&$~]|(?<!\w)_|_(?!\w)", r"\\\g<0>", printable(text))
