@@ -126,6 +126,7 @@ def test_every_team_runs_a_benchmark(kind, configure):
 def test_every_benchmark_is_registered_and_in_the_help():
     modules = sorted(path.stem for path in Path(benchmarks.__file__).parent.glob("[a-z]*.py"))
     modules.remove("from_data")
+    modules.remove("from_logs")
     assert modules == list(benchmarks.NAMES) == options.BENCHMARKS.split(", ")
 
 

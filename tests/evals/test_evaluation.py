@@ -167,3 +167,11 @@ def test_a_comparison_stops_when_one_side_is_dead():
 def test_a_spare_field_is_not_taken_for_the_label():
     with pytest.raises(hmaw.InputError, match="which field is the label"):
         evaluate(single("x"), [dspy.Example(id=7, question="q", gold="x").with_inputs("question")])
+
+
+def test_a_gain_on_another_scale_is_not_shown_as_points_for_the_unseen_rows():
+    team, data = single("yes"), rows()
+    next(iter(team.agents.values())).predict.demos = [data[0]]
+    with pytest.warns(UserWarning, match="learned from 1"):
+        report = compare(team, single("no"), data, lambda row, said: 5 * (said.answer == row.answer))
+    assert "On the other 9: +5 (" in str(report)

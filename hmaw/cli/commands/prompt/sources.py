@@ -11,6 +11,7 @@ from hmaw._util.decoding import read_stdin, read_text
 from hmaw.errors import InputError
 from hmaw.evals.data.loading import load
 from hmaw.evals.data.readers import SIZE_LIMIT, SUFFIXES
+from hmaw.evals.data.readers.objects import json_values
 from hmaw.transcript import fields_as_text
 
 STDIN, LIMIT = "-", 8 << 20
@@ -56,18 +57,14 @@ def queries_in(source: str, columns: Sequence[str]) -> list[str]:
 
 def conversation_in(source: str) -> Any:
     """JSON, or JSON Lines with a message on each line."""
-    text = text_of(source).strip()
+    text = text_of(source)
     try:
-        try:
-            return json.loads(text)
-        except json.JSONDecodeError as error:
-            if error.msg != "Extra data":
-                raise
-            return [json.loads(line) for line in text.split("\n") if line.strip()]
+        values = json_values(text)
     except (ValueError, RecursionError) as error:
         raise InputError(
             f"The conversation is neither a file nor JSON ({error}). Give chat messages, or hmaw ask's --json."
         ) from error
+    return values[0] if len(values) == 1 else values
 
 
 def _texts_in(text: str) -> list[str]:
