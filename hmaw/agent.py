@@ -60,7 +60,7 @@ class Agent(Member):
 
     Attributes:
         message_field: The output in which it writes to its teammates, under `protocol`. Its team sets both.
-        states_contract: Whether its prompt describes a lone output. Its team sets this too.
+        states_contract: Whether its prompt describes its output when it has only one. Its team sets this too.
         runs_here: Whether hmaw sends its requests. Another framework sends those of a bridged team.
     """
 
@@ -69,7 +69,7 @@ class Agent(Member):
     states_contract = True
     runs_here = True
     template = False
-    _team_model: dspy.BaseLM | None = None  # Its team's `default_model`, for when it is used outside that team.
+    _team_model: dspy.BaseLM | None = None  # Its team's `default_model`, used when it is called alone.
 
     def __init__(
         self,

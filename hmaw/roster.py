@@ -1,4 +1,4 @@
-"""What a team is for, who may speak to whom, and each member."""
+"""Describe a team for a person: its task, who may speak to whom, and each member."""
 
 import textwrap
 from collections.abc import Iterator

@@ -16,7 +16,7 @@ from hmaw.errors import InputError
 
 Signature: TypeAlias = type[dspy.Signature]
 
-# An agent's call takes the first itself, and every result carries the second.
+# These names are taken: the first by an agent's own arguments, and the second by a result's attributes.
 RESERVED_INPUTS = ("briefing", "config", "demos", "lm", "reads", "self", "signature", "writes")
 RESERVED_OUTPUTS = ("mean_ranks", "tally", "transcript", "usage")
 _GENERIC_OUTPUTS = ("answer", "output", "reply", "response")

@@ -57,7 +57,7 @@ def supervised(call: Callable[[], T], seconds: float = math.inf) -> T:
 def watched(call: Callable[[], T], culprit: str, variable: str) -> T:
     """Run the user's code for at most the seconds in an environment `variable`. Turn its `sys.exit` into an error.
 
-    On a thread of the user's own, nobody waits who could give up.
+    The limit does not apply on a thread that the user started, because no other thread is watching it.
     """
     seconds = seconds_in(variable)
     if (watch := _watch.get()) is None and is_awaited():

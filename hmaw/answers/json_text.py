@@ -16,7 +16,7 @@ _OBJECT_START = re.compile(r"""\{\s*(?:["'\u201c}]|\w+\s*:)""")
 _LIST_START = re.compile(r"(?:^|(?<=:))[ \t]*(?=\[)", re.MULTILINE)
 _KEYWORDS = {"true": True, "false": False, "null": None, "none": None}
 
-# LaTeX that JSON would read as a control character, or not at all. In the doubtful ones, it may be meant.
+# LaTeX that JSON would read as a control character, or not at all. A doubtful one may be a real escape.
 _COMMAND = (
     r"[bf][a-zA-Z]|u(?![\da-fA-F]{4})|[^\"'\\/bfnrtu]|t(?:imes|heta|frac|ilde|riangle|ext[a-z]*\{|herefore)"
     r"|r(?:ight|angle|floor|ceil|ho\b)|n(?:eq\b|abla|otin\b)"

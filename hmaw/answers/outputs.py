@@ -17,8 +17,8 @@ from hmaw.signatures import is_required
 def read_outputs(reply: str, fields: Mapping[str, FieldInfo], message: str | None = None) -> dict[str, Any]:
     """Read each output's value. Raise ValueError, with the reason, if one is missing, mistyped or ambiguous.
 
-    A model's reasoning, and the `message` for its teammates, only go with the answer, and no fault in them fails it.
-    So where one other output is left, the reply may be its bare value, as it may where that output is alone.
+    The model's reasoning and the `message` for its teammates are optional. If there is only one other output, the
+    reply may be that output's bare value.
     """
     asides = [name for name, field in fields.items() if name == message or field.annotation is dspy.Reasoning]
     answers = {name: field for name, field in fields.items() if name not in asides}

@@ -28,7 +28,7 @@ class Conversation(list[Message]):
 
     Attributes:
         tools: The definitions of the tools that the assistant may call. hmaw offers them, and runs none.
-        memo: What has been worked out for each message so far, where this is one of a conversation's `openings`.
+        memo: A cache with an entry for each message, which a conversation's `openings` share.
     """
 
     tools: Sequence[Message] = ()

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from hmaw._util.text import clip
 
 SHORTEST = 200  # Characters.
-SHARE_CUT = 1 / 3  # Of the whole, at each refusal.
+SHARE_CUT = 1 / 3  # The share of the total length that is cut at each refusal.
 NOTE = "[shortened to fit the context]"
 
 

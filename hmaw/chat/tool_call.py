@@ -12,7 +12,7 @@ class ToolCall:
     """One use of a tool. `result` is the text that the agent was given, unless there is an `error`.
 
     Attributes:
-        shortened_to: The characters of it that later requests held, where the model's context had no room for more.
+        shortened_to: The length to which later requests cut the result, if the model's context was too small.
     """
 
     name: str
@@ -23,7 +23,7 @@ class ToolCall:
 
     @property
     def is_open(self) -> bool:
-        """Whether it is for the caller to run, because the tool came with a conversation."""
+        """Whether the caller must run it, because the tool came with a conversation."""
         return self.result is None and self.error is None
 
     @property

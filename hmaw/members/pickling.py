@@ -1,4 +1,4 @@
-"""What a team puts in a pickle: no key, no header and no past request, wherever the team is held."""
+"""Keep keys, headers and past requests out of a team's pickle, and out of the pickle of any module that holds one."""
 
 import copy
 from dataclasses import is_dataclass, replace
@@ -10,7 +10,7 @@ import dspy
 
 from hmaw._util.redaction import without_secrets
 
-_SETTINGS = ("kwargs", "config", "default_kwargs")  # Those of a model, a predictor and an embedder.
+_SETTINGS = ("kwargs", "config", "default_kwargs")  # Where a model, a predictor and an embedder keep their settings.
 
 
 class Keyless:
@@ -30,7 +30,7 @@ class Keyless:
 def guard_holders() -> None:
     """Make `save_program=True` drop the keys of any module that holds a team, or that hmaw optimised.
 
-    DSPy gives the parts of a module no say in how it is saved, so its `save` is wrapped. Others pass through unchanged.
+    A team has no hook into how its holder is pickled, so this wraps `dspy.Module.save`. Other modules are unaffected.
     """
     save = dspy.Module.save
 

@@ -16,7 +16,7 @@ class Pair(NamedTuple):
     Attributes:
         group: A number that the rows of one group share.
         before: The seed's score, as the mean of its samples.
-        after: The challenger's.
+        after: The challenger's score, likewise.
         first_gain: The challenger's lead in the first sample alone.
     """
 
@@ -37,7 +37,7 @@ class OpenTest:
     Attributes:
         subject: A hash of the two teams' prompts and the metric's name, which must not change meanwhile.
         margin: The loss that the challenger may have, in a test of non-inferiority.
-        looks: How many times the test has run out, and spent part of its level on a verdict.
+        looks: How many verdicts the test has given. Each spent part of its significance level.
     """
 
     subject: str
@@ -106,15 +106,15 @@ class Provenance:
     """The rows that optimisers have used on a team.
 
     Attributes:
-        learned: Those that a search could learn from or choose by.
-        tested: Those on which the team was compared with its seed.
-        open_test: That of a promising challenger.
-        check: That of a judge.
+        learned: The rows that a search could learn from or select on.
+        tested: The rows on which the team was compared with its seed.
+        open_test: The unfinished confirmation of a promising challenger.
+        check: For a judge, how it agrees with people's ratings.
         lessons: The lines of instructions that optimisers wrote, as `line_hash` gives them.
         additions: How it differed from its user's own version, when the latest run ended.
         deleted: The hashes of earlier additions that its user took out by hand.
-        learned_before: The rows of earlier runs, so that its file can keep their lines as they are.
-        tested_before: The same, for `tested`.
+        learned_before: `learned`, split by earlier run, so that a team file's old lines do not change.
+        tested_before: Like `learned_before`, for `tested`.
     """
 
     learned: frozenset[str] = frozenset()

@@ -15,7 +15,7 @@ from hmaw._util.text import to_json
 from hmaw.chat.media import MEDIA
 from hmaw.privacy.identifiers import CARD, EMAIL, IP, Span, find
 
-_LEAD = "19"  # Begins a stand-in's digits. No card does, and it keeps the length of one that is held as an integer.
+_LEAD = "19"  # A stand-in's first digits. No card begins so, and unlike zeros they survive in an integer.
 _DATA_URL = re.compile(r"data:[\w.+/-]+;base64,")
 
 # What replaces customers' identifiers in the prompts of a search. None outside one, and where they are to be kept.

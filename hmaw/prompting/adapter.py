@@ -44,8 +44,8 @@ KEYS_HEADING = "Reply with a JSON object that has these keys:"
 class PlainAdapter(dspy.JSONAdapter):
     """One text output is the reply itself. Any other outputs are one JSON object, under a schema where possible.
 
-    The output named `message`, if there is one, is text for teammates under `protocol`. No fault in it fails a reply.
-    Without `contract`, the prompt says nothing of the fields, unless there are several outputs to tell apart.
+    The output named `message`, if there is one, is text for teammates under `protocol`. It may be malformed.
+    With `contract=False`, the prompt describes the fields only if there are several outputs.
     With `template`, an input that the instructions have a placeholder for is sent there, and not in the request.
     """
 

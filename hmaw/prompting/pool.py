@@ -20,9 +20,9 @@ from hmaw.signatures import Signature, build, choices_of, instructions_of
 
 MOST_SHOWN = 1000
 LONG_INPUT = 200  # Characters.
-NEIGHBOURS_POLLED = 10  # For each place on a short list.
+NEIGHBOURS_POLLED = 10  # Neighbours looked up for each choice on a short list.
 
-# Gives the hashes of the row that is being scored and of its group, which no pool may show.
+# Returns the hashes of the row that is being scored and of its group. No pool may show those rows.
 SCORED_ROW = Key[Callable[[], Sequence[str]]]("hmaw_scored_row", tuple)
 
 
@@ -57,11 +57,11 @@ class Pool(dict[str, Any]):
         import numpy as np
 
         records = [to_json(dict(example.items())) for example in examples]
-        if stand_ins := STAND_INS.get():  # Before they are embedded, since a vector tells of its text.
+        if stand_ins := STAND_INS.get():  # Before embedding, because a vector can reveal its text.
             records = [stand_ins.replace(each) for each in records]
         if isinstance(inputs, str) or not (records and inputs and all(each.keys() >= set(inputs) for each in records)):
             raise InputError(f"A pool needs examples that all have the fields listed in inputs; got {inputs!r}.")
-        inputs = _telling(inputs, records)
+        inputs = _compared_inputs(inputs, records)
         texts = [_text(each, inputs) for each in records]
         embedder = embedder_for(texts) if embedder == "auto" else embedder
         vectors = embed(texts, embedder)
@@ -140,7 +140,7 @@ class Pool(dict[str, Any]):
         return f"the {self['count']} nearest of {len(self['examples']):,} examples{offered}"
 
 
-def _telling(inputs: Sequence[str], records: Sequence[Mapping[str, Any]]) -> list[str]:
+def _compared_inputs(inputs: Sequence[str], records: Sequence[Mapping[str, Any]]) -> list[str]:
     """Order the inputs to compare by, the short ones first, since an embedder reads only the start of a text.
 
     A long one that many examples share, such as a policy, is left out. It would drown out the others.

@@ -33,12 +33,12 @@ class CallLog:
     """Calls and their outcomes, in memory or in a file that is made at the first call.
 
     Args:
-        is_shared: Whether other processes may use the file meanwhile. A call that one is making counts as lost.
+        is_shared: Whether other processes may use the file meanwhile. Their unfinished calls count as lost.
     """
 
     def __init__(self, path: Path | None = None, *, is_shared: bool = False) -> None:
         self._path, self._is_shared, self._is_closed = path, is_shared, False
-        self._inherited = 0  # The last place of an earlier run's calls, until the user is told of them.
+        self._inherited = 0  # The place of an earlier run's last call. It is 0 once the user is warned.
         self._connection: sqlite3.Connection | None = None
         self._lock = threading.RLock()
         self._running: dict[int, float] = {}  # Each call's deadline, by its place.
@@ -54,7 +54,7 @@ class CallLog:
                 self._warn_if_inherited(min(same))
                 return min(same, key=lambda place: (place < latest, place)), False
             if lost := [made for place, made, is_open in calls if is_open and not self._is_running(place)]:
-                raise self._unknown(lost[0])  # It may be this call, in other words.
+                raise self._unknown(lost[0])  # The lost call may be this one, worded differently.
             raise_if_stopped()
             place = self._execute("INSERT INTO calls (row, call) VALUES (?, ?)", row, call).lastrowid or 0
             self._running[place] = time.monotonic() + seconds

@@ -1,7 +1,7 @@
 """The record of the tool calls made for each row, so that a row that is run again repeats none.
 
-A call is written down before it is made, and its outcome afterwards. Any tool may be a write, so a recorded result is
-given only to a run that has not since made a later call.
+A call is written down before it is made, and its outcome afterwards. Any tool may change what another returns, so a
+recorded result is not reused by a run that has already made a call recorded after it.
 """
 
 import json

@@ -21,7 +21,7 @@ from hmaw.tools.written_calls import NO_TOOL
 
 LONGEST_NAME = 64
 CUT_OFF = "The call was not made, because its arguments were cut off."
-_takes_tools: WeakKeyDictionary[dspy.BaseLM, bool] = WeakKeyDictionary()  # What each model's server has shown.
+_takes_tools: WeakKeyDictionary[dspy.BaseLM, bool] = WeakKeyDictionary()  # Whether each server took tools.
 
 
 class ChooseTool(dspy.Signature):
@@ -41,13 +41,13 @@ class NoMoreTools(dspy.Signature):
 class ToolLoop(GatedLM):
     """A model that may call `tools` for up to `steps` replies, and must then answer.
 
-    Once it has answered, any further request gets the same results and no further call. So an adapter that asks
-    again, for a reply that it can read, repeats none.
+    Once it has answered, a further request reuses the tools' results. So an adapter that asks again for a readable
+    reply repeats no tool call.
 
-    With no tools to run, it may be `offered` a conversation's. A reply that calls those is the answer, as text.
+    With no `tools`, it may be `offered` those that came with a conversation. It runs none, and returns calls as text.
 
     Attributes:
-        may_do_better: Whether the latest answer was written without its schema, or beside tools that may override it.
+        may_do_better: Whether asking again may help, because tools kept the latest answer from following its schema.
         dictated: The calls that a replay has it make, in place of any that the model would choose.
     """
 

@@ -19,7 +19,7 @@ class Lane:
     """What one parallel branch has seen of a run. It does not depend on how fast the other branches go.
 
     Attributes:
-        turns: How many each agent has taken.
+        turns: The number of turns that each agent has taken.
         twin: Its place among the parallel branches that call the same member.
         latest_call: The place in its row's ledger of the latest tool call.
     """
@@ -37,9 +37,9 @@ class Lane:
         return Lane(Counter(), self.twin, self.latest_call, threading.get_ident())
 
 
-# The stretch of a run that collects turns.
+# The part of the current run that collects turns.
 RECORDING = Key["Recording | None"]("hmaw_recording", None)
-# What is told of each turn as it ends.
+# Called with each turn as it ends.
 WATCHER = Key["Callable[[Turn], None] | None"]("hmaw_watcher", None)
 # The id under which a server will send the reply to this call.
 REPLY_ID = Key[str | None]("hmaw_reply_id", None)
@@ -51,8 +51,8 @@ class Recording:
 
     Attributes:
         names: Each agent's name within the outermost program, by the agent's identity or its lineage.
-        reads: The turns that were handed to this stretch.
-        briefing: What every agent in this stretch is told, after its inputs.
+        reads: The ids of the turns whose results were passed to this part.
+        briefing: What every agent in this part is told, after its inputs.
     """
 
     names: Mapping[Hashable, str]
@@ -175,7 +175,7 @@ class Call:
     reply_id: str | None = field(default_factory=REPLY_ID.get)
 
 
-observers: dict[str, Callable[[Call], None]] = {}  # For the whole process, so that they see a plain thread's calls too.
+observers: dict[str, Callable[[Call], None]] = {}  # Global, so that they see calls on the user's threads too.
 
 
 @contextmanager

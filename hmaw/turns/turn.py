@@ -25,8 +25,8 @@ class Turn:
         truncated: Whether the reply was cut off at its token limit.
         error: Why the turn has no outputs, if it has none.
         final: Whether the result's answer was taken from this turn. In a vote, so is every turn on the winning side.
-        worth: What its usage would have been with an empty cache and a faultless server, if that differs.
-        sample: What tells its requests from those of its agent's other turns that have the same inputs.
+        worth: Its usage with an empty cache and no retries, or None if that is the same as `usage`.
+        sample: A number that keeps the cache from confusing it with its agent's other turns on the same inputs.
     """
 
     agent: str

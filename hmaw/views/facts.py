@@ -1,4 +1,4 @@
-"""What every view of a run says, in words."""
+"""The words and figures that the terminal and the notebook both show."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""A conversation, from chat messages or from a transcript."""
+"""Read what was said, from chat messages or from a transcript, to take notes on it."""
 
 from collections.abc import Mapping
 from typing import Any
