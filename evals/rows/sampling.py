@@ -38,20 +38,20 @@ def class_of(outputs: Sequence[str], example: dspy.Example) -> str:
     return " ".join(map(normalise, labels_for(outputs, example).values()))
 
 
-def grouped(items: Sequence[T], key: Callable[[T], str], rng: random.Random) -> list[list[T]]:
+def by_class(items: Sequence[T], key: Callable[[T], str], rng: random.Random) -> list[list[T]]:
     """Shuffle `items` and divide them by class. If their labels are not classes, they stay in one list."""
     items = rng.sample(items, len(items))
     labels = [key(item) for item in items]
     if not items or not classes_of(labels):
         return [items]
-    groups = defaultdict(list)
+    classes = defaultdict(list)
     for label, item in zip(labels, items, strict=True):
-        groups[label].append(item)
-    return list(groups.values())
+        classes[label].append(item)
+    return list(classes.values())
 
 
 def stratified(outputs: Sequence[str], rows: list[dspy.Example], rng: random.Random) -> list[dspy.Example]:
     """Shuffle rows so that every stretch holds the classes in their overall proportions."""
-    groups = grouped(rows, lambda row: class_of(outputs, row), rng)
-    places = [((rank + rng.random()) / len(group), row) for group in groups for rank, row in enumerate(group)]
+    classes = by_class(rows, lambda row: class_of(outputs, row), rng)
+    places = [((rank + rng.random()) / len(members), row) for members in classes for rank, row in enumerate(members)]
     return [row for _, row in sorted(places, key=lambda place: place[0])]

@@ -9,7 +9,7 @@ import dspy
 from hmaw.errors import InputError
 from hmaw.evals.analysis.objectives import MeanScore, Objective, OwnObjective, objective_for
 from hmaw.evals.rows.examples import labels_for
-from hmaw.evals.rows.sampling import class_of, grouped
+from hmaw.evals.rows.sampling import by_class, class_of
 from hmaw.evals.running.outcome import Outcome
 
 RIGHT_ROWS = 20  # About so many right answers, some of each class, are added to those, because a class may be missing.
@@ -81,7 +81,7 @@ class Goal:
     def _prepare(self, rows: Sequence[dspy.Example]) -> None:
         if not labels_for(self._outputs, rows[0]):
             raise InputError("An objective needs labelled rows. Without labels, write what you want as the metric.")
-        classes = grouped(rows, lambda row: class_of(self._outputs, row), random.Random(0))
+        classes = by_class(rows, lambda row: class_of(self._outputs, row), random.Random(0))
         share = min(1.0, RIGHT_ROWS / len(rows))
         kept = [row for members in classes for row in members[: max(1, round(share * len(members)))]]
         self._right = [self.objective.read(self._answered(row, row)) for row in kept]

@@ -10,7 +10,7 @@ from hmaw._util.text import normalise
 from hmaw.answers.voting import same_answer
 from hmaw.chat.conversation import conversation_input
 from hmaw.chat.media import without_media
-from hmaw.evals.rows.sampling import class_of, grouped
+from hmaw.evals.rows.sampling import by_class, class_of
 from hmaw.evals.running.outcome import Outcome
 from hmaw.models.fitting.context_window import ASSUMED_TOKENS, context_tokens
 from hmaw.optimizers.core.evaluator import PERFECT
@@ -35,7 +35,7 @@ def labelled_sets(
     """Draw `count` sets of examples: the first with one of each class, the next with two, and so on up to `most`."""
     sets: list[Demos] = []
     for per_class in range(1, count + 1) if examples else ():
-        groups = grouped(examples, lambda each: " ".join(map(normalise, each.outputs.values())), search.rng)
+        groups = by_class(examples, lambda each: " ".join(map(normalise, each.outputs.values())), search.rng)
         if most is None and sets and len(groups) >= USUAL_LABELLED:
             break
         size = per_class * (len(groups) if len(groups) > 1 else FEWEST_LABELLED)
@@ -46,7 +46,7 @@ def labelled_sets(
 
 def bootstrapped_set(search: SearchState, group: Group, outcomes: Sequence[Outcome], most: int) -> Demos:
     """Draw a set of the group's own turns, from the runs that succeeded."""
-    classes = grouped(successes(outcomes), lambda run: class_of(search.outputs, run.example), search.rng)
+    classes = by_class(successes(outcomes), lambda run: class_of(search.outputs, run.example), search.rng)
     turns = [own for run in _in_layers(classes) if (own := own_turns(search, group, run))][:most]
     return _finished(search, group[0], [search.rng.choice(own).demo for own in turns])
 
