@@ -101,17 +101,6 @@ def _workspace_path(uri: str) -> str:
     return f"/Users/{user}/{EXPERIMENT}"
 
 
-def prompt_name(team: str, agent: str) -> str:
-    """An agent's name in the prompt registry. In Unity Catalog, dots part the catalog and the schema from a name."""
-    import mlflow
-
-    if mlflow.get_registry_uri().partition(":")[0] != "databricks-uc":
-        return f"{team}.{agent}"
-    if team.count(".") != 2:
-        raise InputError(f"In Unity Catalog, a name is CATALOG.SCHEMA.NAME; got {team!r}.")
-    return f"{team}__{agent.replace('.', '__').replace('-', '_')}"
-
-
 @contextmanager
 def impatient(seconds: int) -> Iterator[None]:
     """Give up on a server that is silent for so long, or that fails twice. The user's own settings stand."""

@@ -43,7 +43,7 @@ class LocalEngine(SharedEngine):
             return self._client
 
     def complete(self, request: lm15.Request) -> lm15.Response:
-        if self.name in weights.CHECKPOINTS:  # Another GGUF may want to think before it answers.
+        if self.name in weights.EMBEDDED_MODELS:  # Another GGUF may want to think before it answers.
             request = with_reply_begun(request)
         return self.start().complete(request)
 

@@ -9,7 +9,7 @@ from hmaw._dspy import build_request
 from hmaw._util.progress import say
 from hmaw.agent import Agent
 from hmaw.errors import BudgetExceeded
-from hmaw.models.embedded.weights import CHECKPOINTS, fetch
+from hmaw.models.embedded.weights import EMBEDDED_MODELS, fetch
 from hmaw.models.fitting.route import route_of
 from hmaw.models.gated import deliver, ungated
 from hmaw.models.limits.gate import Gate
@@ -52,7 +52,7 @@ def fetch_models(models: Iterable[dspy.BaseLM | None], *, announce: bool) -> Non
     for name in dict.fromkeys(
         lm.model for lm in models if isinstance(lm, dspy.LM) and isinstance(lm.engine, LocalEngine)
     ):
-        if announce and name in CHECKPOINTS:
-            model = CHECKPOINTS[name].repo.partition("/")[2]
+        if announce and name in EMBEDDED_MODELS:
+            model = EMBEDDED_MODELS[name].repo.partition("/")[2]
             say(f"Using the embedded {model}. It is small: expect mistakes, and name a stronger model for real work.")
         fetch(name)

@@ -39,12 +39,12 @@ def add_feedback_route(app: FastAPI, keyed: list[Any]) -> None:
     @app.post("/v1/feedback", dependencies=keyed)
     async def feedback(given: Feedback) -> dict[str, str]:
         """Keep a rating and a comment with the trace of a reply. The latest rating of a reply stands."""
-        keeper = next((each for each in observers.values() if isinstance(each, FeedbackKeeper)), None)
-        if keeper is None:
+        keepers: list[FeedbackKeeper] = [each for each in observers.values() if isinstance(each, FeedbackKeeper)]
+        if not keepers:
             raise ApiError(409, "not_recording", "This server records no replies to rate. Start it with --trace.")
         rating = float(given.rating == "up") if isinstance(given.rating, str) else given.rating
         try:
-            trace_id = await anyio.to_thread.run_sync(keeper.add_feedback, given.id, rating, given.comment)
+            trace_id = await anyio.to_thread.run_sync(keepers[0].add_feedback, given.id, rating, given.comment)
         except HmawError as error:
             raise ApiError.of(error) from None
         if trace_id is None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from hmaw._util import mlflow_store as store
+from hmaw._util import mlflow_store
 from hmaw.errors import InputError
 
 TEAM_FILE = "team.json"
@@ -33,7 +33,7 @@ def _download(address: str, folder: Path) -> Path:
 
     parts = address.rstrip("/").split("/")
     source = "/".join([*parts, TEAM_FILE]) if parts[0] == "runs:" and len(parts) == 2 else address
-    with store.asking(f"fetch {address}"):
+    with mlflow_store.asking(f"fetch {address}"):
         found = Path(mlflow.artifacts.download_artifacts(source, dst_path=str(folder)))
     for file in (found, found / "artifacts" / TEAM_FILE, found / TEAM_FILE):
         if file.is_file():

@@ -17,7 +17,7 @@ import dspy
 from pydantic.fields import FieldInfo
 
 from hmaw import teamfile
-from hmaw._util import mlflow_store as store
+from hmaw._util import mlflow_store
 from hmaw.chat.conversation import conversation_input
 from hmaw.errors import InputError
 from hmaw.programs.program import as_team, needs_no_arguments
@@ -60,13 +60,13 @@ def log_model(
     import mlflow
 
     if register is not None:
-        store.check_name(register)
+        mlflow_store.check_name(register)
     team = as_team(team)
     text = teamfile.dumps(team)
     needs = needs_of(team)
-    with store.asking("log the model"), tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings():
+    with mlflow_store.asking("log the model"), tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="mlflow")
-        folder, (client, experiment) = Path(scratch), store.open_experiment()
+        folder, (client, experiment) = Path(scratch), mlflow_store.open_experiment()
         (folder / TEAM_FILE).write_text(text, encoding="utf-8")
         (folder / "hmaw_model.py").write_text(_CODE)
         code, packages = _gather(needs["supplied"], folder / "code")

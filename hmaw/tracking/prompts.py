@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import dspy
 
-from hmaw._util import mlflow_store as store
+from hmaw._util import mlflow_store
 from hmaw.bridges.prompts import Prompt
 from hmaw.errors import InputError, RunError
 from hmaw.programs.program import as_team
@@ -36,8 +36,8 @@ def push_prompts(
     team = as_team(team)
     prompts = _names(team, name)
     texts = {key: agent.text if isinstance(agent, Prompt) else agent.instructions for key, agent in team.agents.items()}
-    with store.asking(f"register {name}'s prompts"):
-        client, _ = store.open_experiment()
+    with mlflow_store.asking(f"register {name}'s prompts"):
+        client, _ = mlflow_store.open_experiment()
         found = {agent: _load(client, f"{prompt}@latest", allow_missing=True) for agent, prompt in prompts.items()}
         is_current = all(latest and _text(latest) == texts[agent].strip() for agent, latest in found.items())
         if not (is_current and _is_one_push(found)):
@@ -61,8 +61,8 @@ def pull_prompts(team: T, name: str, *, version: int | Mapping[str, int] | None 
         raise InputError("Give a version or an alias, not both.")
     if isinstance(version, Mapping) and (strays := [agent for agent in version if agent not in prompts]):
         raise InputError(f"version may name {', '.join(prompts)}; got {strays[0]!r}.")
-    with store.asking(f"fetch {name}'s prompts"):
-        client, _ = store.open_experiment()
+    with mlflow_store.asking(f"fetch {name}'s prompts"):
+        client, _ = mlflow_store.open_experiment()
         if isinstance(version, Mapping):
             found = {agent: _load(client, f"{prompts[agent]}/{number}") for agent, number in version.items()}
         elif version is not None:
@@ -146,14 +146,25 @@ def _whole_push(client: Any, prompts: dict[str, str], numbers: Sequence[int]) ->
 def _names(team: Team, name: str) -> dict[str, str]:
     # Of agents that share one prompt, only the first has an entry.
     owners = prompt_owners(team.agents)
-    store.check_name(name)
-    with store.as_default():
+    mlflow_store.check_name(name)
+    with mlflow_store.as_default():
         prompts = {
-            agent: store.prompt_name(name, store.key_for(agent)) for agent in team.agents if agent in owners.values()
+            agent: _prompt_name(name, mlflow_store.key_for(agent)) for agent in team.agents if agent in owners.values()
         }
     for prompt in prompts.values():
-        store.check_name(prompt)
+        mlflow_store.check_name(prompt)
     return prompts
+
+
+def _prompt_name(team: str, agent: str) -> str:
+    """An agent's name in the prompt registry. In Unity Catalog, dots part the catalog and the schema from a name."""
+    import mlflow
+
+    if mlflow.get_registry_uri().partition(":")[0] != "databricks-uc":
+        return f"{team}.{agent}"
+    if team.count(".") != 2:
+        raise InputError(f"In Unity Catalog, a name is CATALOG.SCHEMA.NAME; got {team!r}.")
+    return f"{team}__{agent.replace('.', '__').replace('-', '_')}"
 
 
 def _load(client: Any, address: str, allow_missing: bool = False) -> Any:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from hmaw._context import Key
-from hmaw._util import mlflow_store as store
+from hmaw._util import mlflow_store
 from hmaw._util.text import clip, to_json, to_text
 from hmaw.privacy.stand_ins import StandIns
 from hmaw.usage import Usage
@@ -119,11 +119,11 @@ class Run:
         """Record the result, and return the run's id if that worked."""
         self._has_ended = True
         status = "KILLED" if is_interrupted else None
-        wait = store.SHORT_WAIT if self._has_failed else store.LONG_WAIT
+        wait = mlflow_store.SHORT_WAIT if self._has_failed else mlflow_store.LONG_WAIT
         if not self._attempt(lambda: self._begin().finish(self._with_stand_ins(closing()), status), wait):
             return None
         if self._writer and self._writer.file_error:
-            cause = store.cause_of(self._writer.file_error)
+            cause = mlflow_store.cause_of(self._writer.file_error)
             warnings.warn(f"MLflow recorded this run, but not all its files: {cause}", stacklevel=3)
         return self.id
 
@@ -131,7 +131,7 @@ class Run:
         if self._writer is None:
             assert self._opening is not None
             entry = self._with_stand_ins(self._opening())
-            self._writer = _Writer(*store.open_experiment(), entry.name, self._parent, self._job, resumes)
+            self._writer = _Writer(*mlflow_store.open_experiment(), entry.name, self._parent, self._job, resumes)
             self.id = self._writer.id
             self._writer.write(entry)
         return self._writer
@@ -146,18 +146,18 @@ class Run:
         params, artifacts, tables = self._stand_ins.replace(parts)
         return replace(entry, params=params, artifacts=artifacts, tables=tables, children=children)
 
-    def _attempt(self, step: Callable[[], object], wait: int = store.SHORT_WAIT) -> bool:
+    def _attempt(self, step: Callable[[], object], wait: int = mlflow_store.SHORT_WAIT) -> bool:
         if not self._is_wanted:
             return False
         try:
-            with store.quiet_and_impatient(wait), warnings.catch_warnings():
+            with mlflow_store.quiet_and_impatient(wait), warnings.catch_warnings():
                 warnings.filterwarnings("ignore", module="mlflow")
                 step()
         except (Exception, KeyboardInterrupt) as error:
             if isinstance(error, KeyboardInterrupt) and not self._has_ended:
                 raise  # Once there is a result, Ctrl-C is for a server that hangs.
             if not self._has_failed:
-                cause = store.cause_of(error)
+                cause = mlflow_store.cause_of(error)
                 warnings.warn(f"MLflow did not record this run, but the result stands: {cause}", stacklevel=4)
             self._has_failed = True
             return False

@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
-from hmaw._util import mlflow_store as store
+from hmaw._util import mlflow_store
 from hmaw._util.text import to_json
 from hmaw.chat.conversation import Conversation
 from hmaw.privacy.stand_ins import StandIns
@@ -35,13 +35,13 @@ def trace(*, keep_identifiers: bool = False) -> Iterator[None]:
         try:
             if "mlflow" not in observers:
                 _import_ahead()
-                stack.enter_context(store.as_default())
-                with store.quiet_and_impatient(store.SHORT_WAIT):
-                    observers["mlflow"] = _Tracer(store.open_experiment()[1], keep_identifiers)
+                stack.enter_context(mlflow_store.as_default())
+                with mlflow_store.quiet_and_impatient(mlflow_store.SHORT_WAIT):
+                    observers["mlflow"] = _Tracer(mlflow_store.open_experiment()[1], keep_identifiers)
                 stack.enter_context(_exporting())
                 stack.callback(observers.pop, "mlflow")
         except Exception as error:
-            warnings.warn(f"MLflow will record no traces: {store.cause_of(error)}", stacklevel=3)
+            warnings.warn(f"MLflow will record no traces: {mlflow_store.cause_of(error)}", stacklevel=3)
         yield
 
 
@@ -53,7 +53,7 @@ def _exporting() -> Iterator[None]:
     """
     import mlflow
 
-    is_own_timeout = store.TIMEOUT not in os.environ
+    is_own_timeout = mlflow_store.TIMEOUT not in os.environ
     failures, most_failures = 0, None
 
     def warn_instead(entry: logging.LogRecord) -> bool:
@@ -64,12 +64,12 @@ def _exporting() -> Iterator[None]:
         if failures == 1:
             _warn_of_lost_trace(Exception(entry.getMessage()))
         if is_own_timeout and most_failures and failures >= most_failures:
-            os.environ[store.TIMEOUT] = "0"
+            os.environ[mlflow_store.TIMEOUT] = "0"
         return False
 
     logger = logging.getLogger("mlflow.tracing.export.mlflow_v3")
     logger.addFilter(warn_instead)
-    with store.impatient(EXPORT_WAIT):
+    with mlflow_store.impatient(EXPORT_WAIT):
         try:
             yield
         finally:
@@ -99,7 +99,7 @@ class _Tracer:
                 "CHAIN",
                 mlflow.get_current_active_span(),
                 whole["inputs"],
-                tags={store.REPLY_TAG: call.reply_id} if call.reply_id else None,
+                tags={mlflow_store.REPLY_TAG: call.reply_id} if call.reply_id else None,
                 experiment_id=self._experiment,
                 start_time_ns=_nanoseconds(call.started),
             )
@@ -118,9 +118,9 @@ class _Tracer:
         from mlflow.entities import AssessmentSource
 
         arrived = time.monotonic()
-        with self._lock, store.asking("keep the feedback"):
-            client, experiment = store.open_experiment()
-            query = {"locations": [experiment], "filter_string": f"tags.`{store.REPLY_TAG}` = '{reply_id}'"}
+        with self._lock, mlflow_store.asking("keep the feedback"):
+            client, experiment = mlflow_store.open_experiment()
+            query = {"locations": [experiment], "filter_string": f"tags.`{mlflow_store.REPLY_TAG}` = '{reply_id}'"}
             search = partial(client.search_traces, **query, max_results=1, include_spans=False)
             if not (found := search()) and self._flushed < arrived:  # A flush takes seconds, so requests share one.
                 self._flushed = time.monotonic()
@@ -138,7 +138,7 @@ class _Tracer:
 
 
 def _warn_of_lost_trace(error: Exception) -> None:
-    warnings.warn(f"MLflow did not record a trace, but the result stands: {store.cause_of(error)}", stacklevel=3)
+    warnings.warn(f"MLflow did not record a trace, but the result stands: {mlflow_store.cause_of(error)}", stacklevel=3)
 
 
 def _offered_tools(call: Call) -> dict[str, Any]:

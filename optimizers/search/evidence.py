@@ -15,7 +15,7 @@ from hmaw.evals.rows.examples import inputs_for, labels_for
 from hmaw.evals.rows.identity import row_key
 from hmaw.evals.rows.ratings import feedback_on
 from hmaw.evals.running.outcome import Outcome
-from hmaw.models.embedded.weights import CHECKPOINTS
+from hmaw.models.embedded.weights import EMBEDDED_MODELS
 from hmaw.optimizers.core.candidate import Candidate
 from hmaw.optimizers.core.replicas import Group
 from hmaw.optimizers.search.feedback import feedback_for
@@ -56,7 +56,7 @@ def limits(search: SearchState, name: str) -> str:
     lm = agent.own_model or dspy.settings.lm
     lines = []
     if lm is not None and agent.runs_here:
-        size = ", a small model of at most 3 billion parameters" if lm.model in CHECKPOINTS else ""
+        size = ", a small model of at most 3 billion parameters" if lm.model in EMBEDDED_MODELS else ""
         lines.append(f"It runs on {lm.model}{size}.")
         if tokens := (lm.kwargs | agent.settings).get("max_tokens"):
             lines.append(f"Its reply is cut off after {tokens} tokens.")

@@ -14,7 +14,7 @@ from hmaw.agent import Agent
 from hmaw.errors import RunError
 from hmaw.evals.running.runner import OUTAGE_AT_START
 from hmaw.models.apis.failures import is_bad_reply, is_row_level
-from hmaw.models.embedded.weights import CHECKPOINTS
+from hmaw.models.embedded.weights import EMBEDDED_MODELS
 from hmaw.models.fitting.context_window import context_tokens
 from hmaw.optimizers.core.evaluator import CandidateEvaluator
 from hmaw.optimizers.search.edits import unwrapped
@@ -91,7 +91,7 @@ class Reflector:
     def __init__(self, model: dspy.BaseLM, evaluator: CandidateEvaluator, guidance: str = "") -> None:
         tokens = context_tokens(model)
         self.room = (tokens - min(REPLY_TOKENS, tokens // 4)) * CHARACTERS_PER_TOKEN
-        self.is_small = model.model in CHECKPOINTS
+        self.is_small = model.model in EMBEDDED_MODELS
         self.notes: set[str] = set()
         self._model = model
         self._evaluator = evaluator

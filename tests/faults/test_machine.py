@@ -88,3 +88,20 @@ def test_processes_share_one_home(commands, launch, run, monkeypatch, tmp_path):
         arguments, result_of = commands[name]
         assert result_of(json_in(process.log)) == result_of(run(*arguments).json())
     assert len({json_in(process.log)["run_id"] for process in processes[-2:]} - {None}) == 2
+
+
+OPEN_LOG = """
+import hmaw
+
+class Log:
+    file = open("log.txt", "w")
+
+Log.file.write("begun")
+team = hmaw.Single("question -> answer")
+"""
+
+
+def test_a_file_that_the_user_s_module_leaves_open_is_flushed_at_exit():
+    Path("mine.py").write_text(OPEN_LOG)
+    subprocess.run([sys.executable, "-m", "hmaw", "show", "mine:team"], capture_output=True, check=True)
+    assert Path("log.txt").read_text() == "begun"

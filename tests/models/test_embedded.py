@@ -59,7 +59,7 @@ def test_the_converted_tokenizer_matches_the_original_and_the_port_needs_the_key
     from huggingface_hub import hf_hub_download
     from tokenizers import Tokenizer
 
-    original = Tokenizer.from_file(hf_hub_download(weights.CHECKPOINTS[MODEL].repo, "tokenizer.json"))
+    original = Tokenizer.from_file(hf_hub_download(weights.EMBEDDED_MODELS[MODEL].repo, "tokenizer.json"))
     client = hmaw.lm(MODEL).engine.start()
     text = "<|im_start|>user\nNaïve café 你好, 1,234.5 km!\n\n    x = f(y)\t🙂<|im_end|>\n" + Path(__file__).read_text()
     assert tokenize(client, text, client._api_key) == original.encode(text).ids

@@ -18,7 +18,7 @@ class HubModel(NamedTuple):
     files: tuple[str, ...] = ("tokenizer_config.json", "model.safetensors")
 
 
-CHECKPOINTS = {
+EMBEDDED_MODELS = {
     "local": HubModel("HuggingFaceTB/SmolLM2-1.7B-Instruct", "Q4_0", "3.4 GB"),
     "local/360m": HubModel("HuggingFaceTB/SmolLM2-360M-Instruct", "Q8_0", "0.7 GB"),
     "local/3b": HubModel(
@@ -37,25 +37,25 @@ def is_local(name: str) -> bool:
 
 def check_name(name: str) -> None:
     """Refuse a name of the wrong form. A file may still be missing: a team that names one must load anywhere."""
-    if name not in CHECKPOINTS and not name.endswith(".gguf"):
+    if name not in EMBEDDED_MODELS and not name.endswith(".gguf"):
         raise InputError(
             f"No local model is named {name!r}. "
-            f"Use {', '.join(CHECKPOINTS)}, local/PATH.gguf or local/OWNER/REPO/FILE.gguf."
+            f"Use {', '.join(EMBEDDED_MODELS)}, local/PATH.gguf or local/OWNER/REPO/FILE.gguf."
         )
 
 
 def identify(name: str) -> str:
     """Return a string that tells a local model's weights from any others, without fetching them."""
-    if name in CHECKPOINTS:
-        return _converted_path(CHECKPOINTS[name]).name
+    if name in EMBEDDED_MODELS:
+        return _converted_path(EMBEDDED_MODELS[name]).name
     path = _path(name)
     return f"{path.resolve()}:{path.stat().st_mtime_ns}" if path.is_file() else name
 
 
 def fetch(name: str) -> Path:
     """Return the GGUF file of the local model `name`, downloading it if need be."""
-    if name in CHECKPOINTS:
-        return converted(CHECKPOINTS[name])
+    if name in EMBEDDED_MODELS:
+        return converted(EMBEDDED_MODELS[name])
     if (path := _path(name)).is_file():
         return path
     if on_the_hub := re.fullmatch(r"local/(\w[\w.-]*/[\w.-]+)/(.+)", name):
