@@ -1,4 +1,4 @@
-"""`explain`."""
+"""Find the agents at fault: evaluate a team, and then replay its failed rows."""
 
 import math
 import os
@@ -16,13 +16,13 @@ from hmaw.errors import InputError
 from hmaw.evals.blame.budget import Budget
 from hmaw.evals.blame.causes import cause_in_transcript
 from hmaw.evals.blame.experiments import Experiments
-from hmaw.evals.blame.tracing import Tracing
+from hmaw.evals.blame.tracing import trace
 from hmaw.evals.blame.worth import Ablation, Worth
 from hmaw.evals.evaluation import evaluate
 from hmaw.evals.metrics import Metric
 from hmaw.evals.metrics.grading import calls_of
 from hmaw.evals.metrics.labelled import metric_for
-from hmaw.evals.reports.comparison import Evaluation
+from hmaw.evals.reports.evaluation import Evaluation
 from hmaw.evals.reports.explanation import Explanation, explanation_entry
 from hmaw.evals.reports.sections import failures_of
 from hmaw.evals.reports.tracking import opening_entry, run_params
@@ -146,6 +146,6 @@ def _diagnose(experiments: Experiments, evaluation: Evaluation, reflector: dspy.
     budget.allow(WORTH_SHARE)
     ablation.advance()
     budget.allow(1)
-    causes = Tracing(experiments, readings, reflector).causes()
+    causes = trace(experiments, readings, reflector)
     ablation.advance()
     return Explanation.of(evaluation, causes, {name: ablation.worth_of(name) for name in agents}, was_replayed=True)

@@ -1,7 +1,7 @@
 """Have a model, the reflector, rewrite the turn at which it thinks that a run went wrong."""
 
+import json
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 import dspy
@@ -11,18 +11,21 @@ from hmaw.agent import Agent
 from hmaw.answers import read_value
 from hmaw.chat.conversation import Conversation
 from hmaw.chat.media import without_media
+from hmaw.chat.tool_call import ToolCall
 from hmaw.evals.blame.choices import labels_of, values_of, words_in
 from hmaw.evals.blame.transcripts import Reading
 from hmaw.evals.rows.customer import customer_of
 from hmaw.evals.rows.examples import offered_inputs
+from hmaw.evals.rows.workspace import tools_of
 from hmaw.models.apis.failures import is_bad_reply, is_row_level
 from hmaw.signatures import Signature
 from hmaw.transcript import Turn
+from hmaw.turns.replay import Calls
 
 NONE = "none"
 
 
-class Correct(dspy.Signature):
+class CorrectText(dspy.Signature):
     """A team of agents got a row wrong. Find the first turn, before the answer, in which an agent did its own job
     badly. Judge each agent only by its instructions and by what it was given.
 
@@ -37,24 +40,34 @@ class Correct(dspy.Signature):
     correction: str = dspy.OutputField(desc='the whole new output, or nothing for "none"')
 
 
+class CorrectCalls(dspy.Signature):
+    """A team of agents held a conversation with a customer, and the outcome was wrong. Find the first turn in which an
+    agent called the wrong tool, gave a wrong argument, or did not call a tool when it should have. Judge each agent
+    only by its instructions and by what had been said until then.
+
+    Then list all the calls that the turn should have made. If every turn used its tools well, choose "none"."""
+
+    agents: str = dspy.InputField(desc="What each agent is told to do.")
+    tools: str = dspy.InputField()
+    run: str = dspy.InputField(desc="The row, each turn in order, and how the outcome was scored.")
+    turn: str = dspy.OutputField()
+    calls: str = dspy.OutputField(desc='a JSON list, such as [{"tool": "its name", "arguments": {...}}], or []')
+
+
 class Correction(NamedTuple):
-    """New `outputs` for a `turn`. With no turn, it says that none was at fault."""
+    """The `new` outputs or tool calls for a `turn`. With no turn, it says that none was at fault."""
 
     turn: Turn | None
-    outputs: Mapping[str, Any] = {}
+    new: Mapping[str, Any] | Calls
 
 
-def correct(
+def correct_text(
     model: dspy.BaseLM, agents: Mapping[str, Agent], reading: Reading, turns: Sequence[Turn]
 ) -> Correction | None:
-    """Ask which of `turns` was at fault. None if the reply is of no use, or the run is too long for the model."""
-    by_id = {turn.id: turn for turn in turns}
-    inputs = {"agents": jobs_of(agents, reading), "run": story_of(reading)}
-    if (reply := reflect(model, _signature_for(tuple(by_id)), inputs)) is None:
-        return None
-    if reply.turn == NONE:
-        return Correction(None)
-    turn = by_id[reply.turn]
+    """Ask which of `turns` was at fault, and what it should have said. Return None if the reply is of no use."""
+    turn, reply = _ask(model, CorrectText, agents, reading, turns)
+    if reply is None or turn is None:
+        return None if reply is None else Correction(None, {})
     if _hands_down_answer(reply.correction, turn, reading):
         return None
     name = written_outputs(agents[turn.agent], turn)[-1]
@@ -64,47 +77,70 @@ def correct(
         return None
 
 
-def reflect(model: dspy.BaseLM, signature: Signature, inputs: Mapping[str, str]) -> dspy.Prediction | None:
-    """Ask the reflector. None says that its reply was lost, or could not be read."""
+def correct_calls(
+    model: dspy.BaseLM, agents: Mapping[str, Agent], reading: Reading, turns: Sequence[Turn]
+) -> Correction | None:
+    """Ask which of `turns` called the wrong tools. Only a workspace's tools may be named: any other acts for real."""
+    row, turns = reading.outcome.example, [turn for turn in turns if type(agents.get(turn.agent)) is Agent]
+    tools = {tool.name: tool for tool in tools_of(row)} if callable(getattr(row, "_tools", ())) else {}
+    if not (turns and tools):
+        return None
+    listing = "\n".join(f"{name}({to_text(tool.args)}): {tool.desc or ''}" for name, tool in tools.items())
+    turn, reply = _ask(model, CorrectCalls, agents, reading, turns, tools=listing)
+    if reply is None or turn is None:
+        return None
     try:
-        return Agent(signature, name="reflector", model=model)(**inputs)
-    except (dspy.AdapterParseError, dspy.LMError) as failure:
-        if is_bad_reply(failure) or is_row_level(failure):
-            return None
-        raise
+        calls = [ToolCall(tools[call["tool"]].name, dict(call["arguments"])) for call in json.loads(reply.calls)]
+    except (LookupError, TypeError, ValueError):
+        return None
+    return Correction(turn, Calls(calls))
 
 
 def written_outputs(agent: Agent, turn: Turn) -> list[str]:
-    """The outputs of a turn that are no choices, apart from its chain of thought."""
+    """List the outputs of a turn that are neither choices nor its chain of thought."""
     fields = agent.signature.output_fields
-    return [
-        name
-        for name in turn.outputs
-        if name in fields.keys() - {"reasoning"} and not values_of(fields[name].annotation)
-    ]
+    names = [name for name in turn.outputs if name in fields and name != "reasoning"]
+    return [name for name in names if not values_of(fields[name].annotation)]
+
+
+def _ask(
+    model: dspy.BaseLM,
+    signature: Signature,
+    agents: Mapping[str, Agent],
+    reading: Reading,
+    turns: Sequence[Turn],
+    **inputs: str,
+) -> tuple[Turn | None, dspy.Prediction | None]:
+    """Return the turn that the reflector picks, and its reply. There is none if that was lost or unreadable."""
+    by_id = {turn.id: turn for turn in turns}
+    reflector = Agent(
+        signature.with_updated_fields("turn", type_=Literal[(*by_id, NONE)]), name="reflector", model=model
+    )
+    try:
+        reply = reflector(agents=_jobs_of(agents, reading), run=_story_of(reading), **inputs)
+    except (dspy.AdapterParseError, dspy.LMError) as failure:
+        if is_bad_reply(failure) or is_row_level(failure):
+            return None, None
+        raise
+    return by_id.get(reply.turn), reply
 
 
 def _hands_down_answer(correction: str, turn: Turn, reading: Reading) -> bool:
-    """Whether it gives the answer away, where the turn itself took no side. That would mend any row."""
+    """Whether a correction gives away the answer, which would mend any row. A turn that argued for one may."""
     if reading.stances[turn.id] is False:
         return False
     unknown = words_in(labels_of(reading.outcome.example)) - words_in([*turn.inputs.values(), *turn.outputs.values()])
     return bool(reading.argues_for_right(correction)) or len(unknown & words_in(correction)) > len(unknown) / 2
 
 
-@lru_cache(maxsize=256)
-def _signature_for(turn_ids: tuple[str, ...]) -> Signature:
-    return Correct.with_updated_fields("turn", type_=Literal[(*turn_ids, NONE)])
-
-
-def jobs_of(agents: Mapping[str, Agent], reading: Reading) -> str:
+def _jobs_of(agents: Mapping[str, Agent], reading: Reading) -> str:
     names = dict.fromkeys(turn.agent for turn in reading.outcome.transcript if turn.agent in agents)
     prompts = {name: [agents[name].role, agents[name].task, agents[name].instructions] for name in names}
     return "\n\n".join("\n".join(filter(None, [f"[{name}]", *parts])) for name, parts in prompts.items())
 
 
-def story_of(reading: Reading) -> str:
-    """The row, the turns and the verdict. An input that has been shown already is not shown again."""
+def _story_of(reading: Reading) -> str:
+    """Write out the row, the turns and the score. An input that has been shown already is not shown again."""
     outcome = reading.outcome
     inputs = offered_inputs(outcome.example)
     parts, shown = [_lines(inputs)], set(map(to_text, inputs.values()))

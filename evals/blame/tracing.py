@@ -1,99 +1,116 @@
-"""Trace all of an evaluation's failures, spending the replays where transcripts show least."""
+"""Trace an evaluation's failures, spending each replay where it is likeliest to change a verdict."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from itertools import cycle, islice, zip_longest
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
+from statistics import fmean
 
 import dspy
+import numpy as np
 
-from hmaw.evals.blame.causes import Cause, Inquiry, cause_in_transcript
-from hmaw.evals.blame.experiments import MOST_PAIRS, Experiments, Trial
+from hmaw._util.progress import counter
+from hmaw.evals.blame.causes import Cause, agents_in, cause_in_transcript
+from hmaw.evals.blame.experiments import Experiments
+from hmaw.evals.blame.hypotheses import Trial
+from hmaw.evals.blame.inference import Belief, fit
+from hmaw.evals.blame.inquiry import Inquiry
 from hmaw.evals.blame.transcripts import Reading
 
-EXAMPLES = 3  # Of each cause that transcripts show, so many rows are replayed first, to show what mends them.
-PROBED_SHARE, FEWEST_PROBED, MOST_PROBED = 0.3, 3, 12  # The failed rows that are run again to find the samplers.
-PROBED_AGAIN = 5  # The mended rows that are, where none was found.
-LUCK_SHARE = 0.25  # Of the calls, kept to tell mends from luck where agents sample.
-RUNS_PER_ROW = 4  # A guess, by which rows are begun together.
+NAMED, SURE, SETTLED = 0.6, 0.9, 0.98  # The probabilities at which a verdict is given, proved, and tested no further.
+PROOF_SHARE = 0.1  # What it is worth to prove a verdict by the row's own replays, beside reaching it at all.
+FIRST_EXAMPLE = 0.3  # What the first example of a cause is worth, in bits. Each further one is worth less.
+ROUND_SHARE, SMALLEST_ROUND = 1 / 3, 4  # Of the rows in doubt, those that are replayed at once.
 
 
-class Tracing:
-    """The causes of the failed rows that `readings` are of. Those are in a random order."""
+class Verdict:
+    """The likeliest cause of one row, as things stand.
 
-    def __init__(self, experiments: Experiments, readings: Sequence[Reading], reflector: dspy.BaseLM) -> None:
-        self._experiments, self._reflector = experiments, reflector
-        self._readings = _by_priority(readings)
-        self._found: dict[Reading, Cause] = {}
-        self._trusted, self._lucky = set[tuple[str, ...]](), set[tuple[str, ...]]()
+    Attributes:
+        probability: That its agents are the ones at fault, by the replays of all rows.
+        family: Its name among the causes of other rows.
+        is_example: Whether it is sure, and the row has the replays to show for it.
+    """
 
-    def causes(self) -> list[Cause]:
-        experiments = self._experiments
-        shared = [each.outcome for each in self._readings if len({turn.agent for turn in each.outcome.transcript}) > 1]
-        probed = min(MOST_PROBED, max(FEWEST_PROBED, round(PROBED_SHARE * len(shared))))
-        experiments.find_samplers(shared[:probed], experiments.agents)
-        self._trace()
-        if not experiments.samplers and self._finds_samplers_behind_mends():
-            self._found.clear()
-            self._trace()
-        experiments.budget.allow(1)
-        return [self._found.get(each) or cause_in_transcript(each, "untested") for each in self._readings]
+    def __init__(self, belief: Belief, usual_alibis: Mapping[str, bool]) -> None:
+        self.belief, self._inquiry = belief, belief.inquiry
+        hypotheses, self._cause = self._inquiry.hypotheses, self._inquiry.by_elimination(usual_alibis)
+        self._agents = [agents_in(each.turns) if each.remedies else self._cause.agents for each in hypotheses]
+        masks = [np.array([each == agents for each in self._agents]) for agents in dict.fromkeys(self._agents)]
+        is_named = max(masks, key=lambda mask: belief.pooled @ mask)
+        self.probability, self._probability_alone = belief.pooled @ is_named, belief.alone @ is_named
+        place = np.argmax(belief.pooled * is_named)
+        best, self.family = hypotheses[place], belief.families[place]
+        self._missing = self._inquiry.missing_trials(best)
+        self.is_example = self.probability >= SURE and not self._missing
+        if best.remedies:
+            mended = None if self._missing else best.remedies[0].mends[0]
+            turns = [turn for turn in best.turns if not mended or any(turn.id in r.overrides for r in best.remedies)]
+            self._cause = Cause(self._inquiry.outcome, best.kind, turns, None, mended, len(best.remedies) > 1)
 
-    def _trace(self) -> None:
-        while self._inquire() and self._rule_out_luck():
-            pass
+    def next_trial(self, examples: Mapping[Hashable, int]) -> tuple[float, Trial] | None:
+        """Choose the replay that is worth most for its calls. `examples` counts those of each family."""
+        belief, trials = self.belief, self._inquiry.trials
+        bits = np.zeros(len(trials))
+        if self.probability < SURE:
+            bits += belief.information(belief.pooled, self._agents)
+        if self._probability_alone < SETTLED:
+            bits += PROOF_SHARE * belief.information(belief.alone, self._agents)
+        for trial in self._missing:
+            bits[trials.index(trial)] += FIRST_EXAMPLE / (1 + examples[self.family]) ** 2 / len(self._missing)
+        worths = zip(bits / self._inquiry.calls, trials, strict=True)
+        offers = [(worth, trial) for worth, trial in worths if worth and trial.is_open]
+        return max(offers, key=lambda offer: offer[0], default=None)
 
-    def _finds_samplers_behind_mends(self) -> bool:
-        """A few rows can miss an agent that samples, so look again where its luck would have passed for a mend."""
-        trials = [cause.trial for cause in self._found.values() if cause.trial and cause.trial.displaced]
-        trials = list(islice(cycle(trials), PROBED_AGAIN))
-        later = {turn.agent for trial in trials for turn in trial.displaced}
-        self._experiments.find_samplers([trial.outcome for trial in trials], later)
-        return bool(self._experiments.samplers)
-
-    def _inquire(self) -> bool:
-        """Trace further rows, and return whether the budget reached any."""
-
-        def cause_of(reading: Reading) -> Cause:
-            return Inquiry(self._experiments, reading, self._reflector, self._lucky).cause()
-
-        self._experiments.budget.allow(1 - LUCK_SHARE if self._experiments.samplers else 1)
-        waiting = [reading for reading in self._readings if reading not in self._found]
-        causes = self._experiments.each("Replaying failed rows", cause_of, waiting, RUNS_PER_ROW)
-        self._found.update(zip(waiting, causes, strict=False))
-        return bool(causes)
-
-    def _rule_out_luck(self) -> bool:
-        """Test each agent whose mends may be luck, and take back those that are. Return whether the budget lasted."""
-        self._experiments.budget.allow(1)
-        doubtful = defaultdict[tuple[str, ...], dict[Reading, Trial]](dict)
-        for reading, cause in self._found.items():
-            if cause.trial and cause.agents == cause_in_transcript(reading, "unclear").agents:
-                self._trusted.add(cause.agents)  # Luck in a replay cannot sway the transcript.
-            elif cause.trial and cause.trial.resampled:
-                doubtful[cause.agents][reading] = cause.trial
-        suspects = sorted(doubtful.keys() - self._trusted, key=lambda agents: (-len(doubtful[agents]), agents))
-        trials = [list(doubtful[agents].values()) for agents in suspects]
-        verdicts = self._experiments.each("Telling mends from luck", self._experiments.beats_luck, trials, MOST_PAIRS)
-        for agents, beats_luck in zip_longest(suspects, verdicts):
-            if beats_luck:
-                self._trusted.add(agents)
-                continue
-            if beats_luck is False:
-                self._lucky.add(agents)
-            for reading in doubtful[agents]:
-                del self._found[reading]
-        return len(verdicts) == len(suspects)
+    def cause(self, examples: Mapping[Hashable, int]) -> Cause:
+        """Give the cause with its basis. One that is not sure needs this row or another to have the replays for it."""
+        cause = self._cause
+        shown = cause_in_transcript(self._inquiry.reading, "untested" if self.next_trial(examples) else "unclear")
+        if self.probability < NAMED:
+            return shown
+        if cause.basis or not cause.agents:
+            return cause
+        if self.is_example and self._probability_alone >= SURE:
+            return replace(cause, basis="replay")
+        if cause.agents == shown.agents:
+            return replace(cause, basis="transcript") if cause.mended else shown
+        has_grounds = self.probability >= SURE or examples[self.family] or not self._missing
+        return replace(cause, basis="inferred") if has_grounds else shown
 
 
-def _by_priority(readings: Sequence[Reading]) -> list[Reading]:
-    """First a few examples of each cause that transcripts show, then the rows where they show none, then the rest."""
-    seen = Counter[str]()
+def trace(experiments: Experiments, readings: Sequence[Reading], reflector: dspy.BaseLM) -> list[Cause]:
+    """Find the cause of each failed row in `readings`, by rounds of replays, while any is of use and calls last."""
+    beliefs = [Belief(Inquiry(experiments, reading, reflector)) for reading in readings]
 
-    def rank(reading: Reading) -> int:
-        if not reading.origins:
-            return 1
-        turn, finding = reading.origins[0]
-        seen[cause := f"{turn.agent} {finding}"] += 1
-        return 0 if seen[cause] <= EXAMPLES else 2
+    def run(step: tuple[Belief, Trial]) -> None:
+        belief, trial = step
+        belief.inquiry.run(trial)
+        belief.read_trials()
 
-    return sorted(readings, key=rank)
+    has_budget, reported = True, 0
+    with counter("Tracing failed rows", len(beliefs), experiments.shown) as advance:
+        while True:
+            fit(beliefs)
+            usual_alibis = _usual_alibis(beliefs)
+            verdicts = [Verdict(belief, usual_alibis) for belief in beliefs]
+            examples = Counter(verdict.family for verdict in verdicts if verdict.is_example)
+            while reported < sum(verdict.probability >= SURE for verdict in verdicts):
+                reported += 1
+                advance()
+            if not (steps := _next_round(verdicts, examples) if has_budget else []):
+                return [verdict.cause(examples) for verdict in verdicts]
+            has_budget = len(experiments.each(run, steps)) == len(steps)
+
+
+def _next_round(verdicts: Sequence[Verdict], examples: Mapping[Hashable, int]) -> list[tuple[Belief, Trial]]:
+    offers = [(*offer, verdict.belief) for verdict in verdicts if (offer := verdict.next_trial(examples))]
+    offers.sort(key=lambda offer: -offer[0])
+    return [(belief, trial) for _, trial, belief in offers[: max(SMALLEST_ROUND, int(ROUND_SHARE * len(offers)))]]
+
+
+def _usual_alibis(beliefs: Sequence[Belief]) -> dict[str, bool]:
+    """Say for each turn whether it was cleared in most of the rows where it was left out in vain."""
+    alibis = defaultdict(list)
+    for belief in beliefs:
+        for turn_id, is_clear in belief.inquiry.alibis.items():
+            alibis[turn_id].append(is_clear)
+    return {turn_id: fmean(own) > 0.5 for turn_id, own in alibis.items()}

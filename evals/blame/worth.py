@@ -5,6 +5,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from hmaw import stats
+from hmaw._util.progress import counter
 from hmaw.evals.blame.choices import choices_for
 from hmaw.evals.blame.experiments import Experiments
 from hmaw.evals.rows.identity import group_hash
@@ -34,7 +35,8 @@ class Ablation:
     def advance(self) -> None:
         """Replay further rows, as far as the budget goes."""
         rest, runs = self._outcomes[len(self._losses) :], len(self._experiments.agents)
-        self._losses += self._experiments.each("Leaving each agent out", self._losses_in, rest, runs)
+        with counter("Leaving each agent out", len(rest), self._experiments.shown) as advance:
+            self._losses += self._experiments.each(self._losses_in, rest, runs, advance)
 
     def worth_of(self, agent: str) -> Worth:
         own = [losses[agent] for losses in self._losses if agent in losses]

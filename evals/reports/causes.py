@@ -1,6 +1,7 @@
 """Failed rows that have one cause, with a few examples, as text, HTML and plain data."""
 
 import textwrap
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -39,16 +40,18 @@ class CauseGroup:
 
     @property
     def evidence(self) -> str:
-        """What replay showed."""
-        cause = self.causes[0]
-        mended = [each.mended for each in self.causes if each.mended]
-        if not mended:
-            return "The transcripts show this." if cause.agents and cause.kind != "answer" else ""
+        """How many of the rows were proved, inferred and read from transcripts."""
+        cause, bases = self.causes[0], Counter(each.basis for each in self.causes)
         what = "it" if not cause.agents[1:] else "any one of them" if cause.each_is_enough else "them together"
-        text = f"In a replay, changing {what} raised the score of {len(mended)} of these rows."
-        if short := sum((run.score or 0) < self.top for run in mended):
-            text += f" In {short} it still fell short, so another agent is at fault there too."
-        return text + " The transcripts show the rest." * (len(mended) < len(self.causes))
+        proof = "no earlier change raised the score" if cause.kind == "answer" else f"changing {what} raised the score"
+        short = sum((each.mended.score or 0) < self.top for each in self.causes if each.mended)
+        sentences = {
+            f"Replays prove {bases['replay']}: {proof}.": bases["replay"],
+            f"After the change, {short} still fell short, so another agent is at fault there too.": short,
+            f"Inferred, not proved: {bases['inferred']}.": bases["inferred"],
+            f"The transcripts show {bases['transcript']}.": bases["transcript"],
+        }
+        return " ".join(sentence for sentence, count in sentences.items() if count)
 
     def to_dict(self) -> dict[str, Any]:
         cause = self.causes[0]
@@ -57,10 +60,11 @@ class CauseGroup:
             "kind": cause.kind,
             "each_is_enough": cause.each_is_enough,
             "rows": len(self.causes),
-            "mended": sum(each.mended is not None for each in self.causes),
+            "bases": dict(Counter(each.basis for each in self.causes if each.basis)),
             "examples": [
                 {
                     "turns": [turn.id for turn in each.turns],
+                    "basis": each.basis,
                     "run": row_record(each.outcome, place),
                     "mended": each.mended and row_record(each.mended, place),
                 }
@@ -115,18 +119,23 @@ def _facts(cause: Cause) -> Iterator[tuple[str, str]]:
     yield "The answer", _scored(outcome)
     if labels or outcome.feedback:
         yield ("The label", fields_as_text(labels)) if labels else ("Feedback", outcome.feedback)
-    if cause.trial and (mended := cause.mended):
-        said = {turn.id: turn.text for turn in mended.transcript}
-        changed = [turn for turn in cause.turns if turn.id in cause.trial.overrides]
-        if cause.kind in ("choice", "correction", "chance"):
-            yield from ((f"Had {turn.agent} said", said.get(turn.id, "")) for turn in changed if turn.id in said)
-            yield "The answer then", _scored(mended)
-        elif cause.kind == "tools":
-            (turn,) = [each for each in mended.transcript if each.id == changed[0].id]
+    if cause.mended:
+        yield from _mend_of(cause, cause.mended)
+
+
+def _mend_of(cause: Cause, mended: Outcome) -> Iterator[tuple[str, str]]:
+    if cause.kind == "harm":
+        yield f"Without {', '.join(cause.agents[:1] if cause.each_is_enough else cause.agents)}", _scored(mended)
+        return
+    before = {turn.id: str(turn) for turn in cause.turns}
+    for turn in mended.transcript:
+        if turn.id not in before or str(turn) == before[turn.id]:
+            continue
+        if cause.kind == "tools":
             yield f"Had {turn.agent} called", "; ".join(map(str, turn.tool_calls)) or "nothing"
-            yield "The answer then", _scored(mended)
-        else:
-            yield f"Without {', '.join(dict.fromkeys(turn.agent for turn in changed))}", _scored(mended)
+        elif turn.text != _answer_of(mended):
+            yield f"Had {turn.agent} said", turn.text
+    yield "Asked again" if cause.kind == "chance" else "The answer then", _scored(mended)
 
 
 def _answer_of(outcome: Outcome) -> str:

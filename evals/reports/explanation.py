@@ -13,7 +13,7 @@ from hmaw._util.mlflow_store import key_for
 from hmaw.evals.blame.causes import Cause
 from hmaw.evals.blame.worth import Worth
 from hmaw.evals.reports.causes import CauseGroup
-from hmaw.evals.reports.comparison import Evaluation, groups_of
+from hmaw.evals.reports.evaluation import Evaluation, groups_of
 from hmaw.evals.reports.render.page import Page, paragraph, section
 from hmaw.evals.reports.render.table import Table
 from hmaw.evals.reports.scores import gain_text, score_text
@@ -24,6 +24,7 @@ from hmaw.usage import Usage
 from hmaw.views.diagram import Diagram
 
 METHOD = "Failed rows were run again with one turn changed. A failure began at the first agent whose change mends it."
+INFERRED = "An inferred row is not proved by its own replays: its cause is the likeliest, given those of all rows."
 BRIDGED = (
     "Another framework runs this team, so hmaw could not change a turn and replay it. The blame is only what the "
     "transcripts show: no mend was tested, and no agent was left out."
@@ -36,13 +37,15 @@ class Blame:
 
     Attributes:
         caused: The number of failed rows that began at it. A row that took several agents counts for each.
-        share: That, as a share of the failed rows. None where none failed.
+        inferred: How many of those were inferred with the help of other rows, and not proved by their own replays.
+        share: `caused`, as a share of the failed rows. None where none failed.
         worth: The score that the team loses without it, which is below 0 if it does harm. None where it cannot be
             left out (`is_needed`), or was not.
         worth_rows: The number of rows on which that was measured.
     """
 
     caused: int
+    inferred: int
     share: float | None
     share_ci: stats.Interval | None
     worth: float | None
@@ -54,9 +57,10 @@ class Blame:
     def of(cls, agent: str, causes: Sequence[Cause], worth: Worth) -> "Blame":
         began = [float(agent in cause.agents) for cause in causes]
         if not began:
-            return cls(0, None, None, *worth)
+            return cls(0, 0, None, None, *worth)
         interval = stats.mean_interval(began, groups_of([cause.outcome for cause in causes]))
-        return cls(int(sum(began)), fmean(began), interval, *worth)
+        inferred = sum(agent in cause.agents and cause.basis == "inferred" for cause in causes)
+        return cls(int(sum(began)), inferred, fmean(began), interval, *worth)
 
 
 @dataclass(kw_only=True)
@@ -66,7 +70,7 @@ class Explanation(Page):
     Attributes:
         evaluation: The team's score, and its rows.
         agents: By name, in the order in which they speak.
-        causes: One for each failed row, with its `outcome`, its `kind`, its `agents`, and the run that was `mended`.
+        causes: One for each failed row, with its `outcome`, `kind`, `agents` and `basis`, and the run that `mended` it.
         was_replayed: False for a team that another framework runs.
         run_id: The MLflow run, if one was recorded.
     """
@@ -89,12 +93,12 @@ class Explanation(Page):
 
     @property
     def unclear(self) -> int:
-        """The number of failed rows that were replayed, and traced to no agent."""
+        """The number of failed rows for which every useful replay was run, and singled out no agent."""
         return sum(cause.kind == "unclear" for cause in self.causes)
 
     @property
     def untested(self) -> int:
-        """The number of failed rows that were not replayed, and whose transcripts show no cause."""
+        """The number of failed rows that the budget left without an agent."""
         return sum(cause.kind == "untested" for cause in self.causes)
 
     @property
@@ -129,6 +133,9 @@ class Explanation(Page):
 
     @property
     def table(self) -> Table:
+        def caused_text(blame: Blame) -> str:
+            return f"{blame.caused}, with {blame.inferred} inferred" if blame.inferred else str(blame.caused)
+
         def share_text(blame: Blame) -> str:
             if blame.share is None or blame.share_ci is None:
                 return ""
@@ -142,7 +149,7 @@ class Explanation(Page):
 
         columns: dict[str, Callable[[str], Any]] = {
             "Agent": str,
-            "Failures that began there": lambda name: self.agents[name].caused,
+            "Failures that began there": lambda name: caused_text(self.agents[name]),
             "Share": lambda name: share_text(self.agents[name]),
             "What it adds to the score": lambda name: worth_text(self.agents[name]),
         }
@@ -206,6 +213,7 @@ class Explanation(Page):
         notes = [
             "Brackets hold 95% intervals.",
             "What an agent adds is the score that the team loses without it." * self._has_worth,
+            INFERRED * any(blame.inferred for blame in self.agents.values()),
             counts and f"Failed rows with no agent: {counts}.",
             "A row that took several agents counts for each." * any(cause.agents[1:] for cause in self.causes),
             "" if self.was_replayed else BRIDGED,

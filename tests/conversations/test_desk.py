@@ -163,7 +163,7 @@ def test_explain_finds_a_fault_in_triage_and_one_in_a_tool_call(desk, configure)
 
 
 def test_with_no_mend_neither_of_two_specialists_is_blamed(desk, configure):
-    configure(desk_model(miscalls=True))
+    configure(desk_model(miscalls=True), temperature=0)
     reflector = ScriptedLM({"turn": "orders#2", "calls": '[{"tool": "erase", "arguments": {}}]'})
     assert explain(desk.team, desk.benchmark.rows[2:3], reflection_model=reflector, max_calls=200).unclear == 1
 

@@ -67,7 +67,7 @@ def test_a_planted_fault_is_traced_within_twice_the_calls_of_an_evaluation(confi
 
 @pytest.mark.parametrize(("enough", "each_is_enough"), [(1, False), (2, True)])
 def test_two_agents_are_both_needed_for_a_mend_or_each_enough(configure, enough, each_is_enough):
-    configure(planted("analyst", "solver", enough=enough))
+    configure(planted("analyst", "solver", enough=enough), temperature=0)
     report = explain(tagged(hmaw.Centralized(SIGNATURE, rounds=1)), ROWS, max_calls=400)
     assert {cause.agents for cause in report.causes} == {("analyst", "solver")}
     assert {cause.each_is_enough for cause in report.causes} == {each_is_enough}
@@ -87,8 +87,28 @@ def test_a_worker_s_luck_is_not_laid_on_its_advisers(configure):
     assert caused(report) == {"worker": len(report.causes)}
 
 
-def test_an_agent_s_worth_is_what_the_team_loses_without_it(configure):
+def test_a_fault_is_told_from_slips_within_twice_the_calls_of_an_evaluation(configure):
+    configure(planted("manager", slip=0.3))
+    rows = [dspy.Example(item=f"item {n}", colour=COLOURS[n % 3]).with_inputs("item") for n in range(24)]
+    report = explain(tagged(hmaw.Hierarchy(SIGNATURE)), rows, concurrency=1)
+    blamed = {int(cause.outcome.example.item.split()[1]): cause.agents for cause in report.causes}
+    assert blamed == {number: ("worker",) if number % 4 else ("manager",) for number in blamed}
+    assert caused(report).keys() == {"manager", "worker"}
+
+
+def test_rows_that_the_calls_do_not_reach_are_inferred_and_said_to_be(configure):
     configure(planted("ceo"))
+    rows = [dspy.Example(item=f"item {n}", colour=COLOURS[n % 3]).with_inputs("item") for n in range(0, 48, 4)]
+    report = explain(tagged(hmaw.Hierarchy(SIGNATURE)), rows)
+    inferred = [cause for cause in report.causes if cause.basis == "inferred"]
+    assert caused(report) == {"ceo": 12}
+    assert 0 < len(inferred) == report.agents["ceo"].inferred
+    assert all(cause.mended for cause in report.causes if cause.basis == "replay")
+    assert f"Inferred, not proved: {len(inferred)}." in str(report)
+
+
+def test_an_agent_s_worth_is_what_the_team_loses_without_it(configure):
+    configure(planted("ceo"), temperature=0)
     report = explain(tagged(hmaw.Hierarchy(SIGNATURE, depth=2)), ROWS, max_calls=200)
     assert report.agents["ceo"].worth == -0.25
     assert report.agents["worker"].worth is None
@@ -122,7 +142,7 @@ def test_a_router_gets_its_share_where_a_new_route_earns_only_partial_credit(con
     rows = [dspy.Example(item=f"item {n}", call=f"{TOOLS[n % 8]}(a b)").with_inputs("item") for n in range(16)]
     report = explain(Desk(), rows, credit)
     assert caused(report) == {"router": 4, "caller": 6}
-    assert "raised the score of 2 of these rows. In 2 it still fell short" in str(report)
+    assert "Replays prove 2: changing it raised the score. After the change, 2 still fell short" in str(report)
     assert report.agents["router"].worth is None
 
 
@@ -139,7 +159,7 @@ def needing_a_tip(chat):
 
 
 def test_advice_that_is_lacking_is_found_by_a_correction(configure):
-    configure(needing_a_tip)
+    configure(needing_a_tip, temperature=0)
     reflector = ScriptedLM({"turn": "ceo#1", "correction": "Look twice."})
     report = explain(hmaw.Hierarchy(SIGNATURE, depth=2), ROWS, reflection_model=reflector, max_calls=200)
     assert caused(report) == {"ceo": 6}
@@ -147,7 +167,7 @@ def test_advice_that_is_lacking_is_found_by_a_correction(configure):
 
 
 def test_a_correction_that_hands_down_the_answer_proves_nothing(configure):
-    configure(needing_a_tip)
+    configure(needing_a_tip, temperature=0)
     reflector = ScriptedLM(lambda chat: {"turn": "ceo#1", "correction": f"Say {COLOURS[number_in(chat) % 3]}."})
     report = explain(hmaw.Hierarchy(SIGNATURE, depth=2), ROWS, reflection_model=reflector, max_calls=200)
     assert caused(report) == {"worker": 6}
