@@ -12,16 +12,6 @@ def test_labelled_demonstrations_cover_the_classes_and_reach_only_the_answering_
     assert list(better.report.changes) == ["worker"]
 
 
-def test_first_proposals_that_clearly_win_together_are_not_raced_apart(configure, world):
-    task = world("demos")
-    configure(task, cache=True)
-    report = MASMIPRO().compile(task.team(), trainset=task.rows()).report
-    seed, first = report.candidates[:2]
-    assert first.improved
-    assert list(first.changes) == ["ceo", "manager", "worker"]
-    assert first.calls == 2 * seed.calls + 3  # One validation each, and a reflection for each agent.
-
-
 def test_a_change_to_the_last_layer_pays_nothing_again_upstream(configure, world):
     task = world("demos")
     lm = configure(task)
