@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from hmaw._stored_names import MOVED
+
 ROOT = Path(__file__).parents[1]
 FILES = {
     ".".join(["hmaw", *path.relative_to(ROOT).with_suffix("").parts])
@@ -21,19 +23,16 @@ FILES = {
 
 @cache
 def imports(module):
-    """What it imports when it runs, inside its functions too."""
-
-    def within(parent):
-        for node in ast.iter_child_nodes(parent):
-            if isinstance(node, ast.Import):
-                yield from (alias.name for alias in node.names)
-            elif isinstance(node, ast.ImportFrom):
-                names = (f"{node.module}.{alias.name}" for alias in node.names)
-                yield from (name if name in FILES else node.module for name in names)
-            elif not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
-                yield from within(node)
-
-    return set(within(ast.parse(FILES[module].read_text(encoding="utf-8"))))
+    """All that it imports, inside its functions and only for types too."""
+    found = set()
+    for node in ast.walk(ast.parse(FILES[module].read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            found |= {alias.name for alias in node.names}
+        elif isinstance(node, ast.ImportFrom):
+            assert not node.level, f"{module} has a relative import."
+            names = (f"{node.module}.{alias.name}" for alias in node.names)
+            found |= {name if name in FILES else node.module for name in names}
+    return found
 
 
 def is_in(module, *packages):
@@ -69,8 +68,36 @@ def test_models_know_nothing_of_agents_or_teams():
     }
 
 
-def test_no_imports_form_a_cycle():
-    graphlib.TopologicalSorter({module: imports(module) & FILES.keys() for module in FILES}).prepare()
+def cycle_in(package, imported):
+    """A circle among a package's children, if there is one. Each folder and each file is one, `__init__` included."""
+
+    def child(module):
+        return f"{module}.__init__".removeprefix(f"{package}.").partition(".")[0]
+
+    inside = {module for module in imported if f"{module}.".startswith(f"{package}.")}
+    graph = graphlib.TopologicalSorter()
+    for module in inside:
+        graph.add(child(module), *{child(name) for name in imported[module] & inside} - {child(module)})
+    try:
+        graph.prepare()
+    except graphlib.CycleError as error:
+        return error.args[1]
+    return None
+
+
+@pytest.mark.parametrize("package", sorted(module for module, path in FILES.items() if path.stem == "__init__"))
+def test_a_package_s_children_import_each_other_in_no_circle(package):
+    assert cycle_in(package, {module: imports(module) for module in FILES}) is None
+
+
+def test_a_circle_of_folders_is_found_where_no_files_form_one():
+    imported = {"p.a.x": {"p.b.x"}, "p.b.x": set(), "p.b.y": {"p.a.y"}, "p.a.y": set()}
+    assert set(cycle_in("p", imported)) == {"a", "b"}
+
+
+def test_each_stored_name_is_of_a_module_that_has_moved():
+    assert not {f"hmaw.{old}" for old in MOVED} & FILES.keys()
+    assert {f"hmaw.{new}" for new in MOVED.values()} <= FILES.keys()
 
 
 def test_one_file_touches_dspy_s_internals():
