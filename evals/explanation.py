@@ -30,9 +30,10 @@ from hmaw.evals.rows.customer import customer_of, expected_calls
 from hmaw.evals.rows.examples import as_examples
 from hmaw.evals.rows.workspace import warn_of_real_tools
 from hmaw.evals.running import checkpoint as checkpoints
-from hmaw.evals.running.runner import CONCURRENCY, is_replayable
+from hmaw.evals.running.runner import CONCURRENCY
 from hmaw.models.factory import as_lm
 from hmaw.models.limits.gate import Gate
+from hmaw.programs.predictors import is_replayable
 from hmaw.programs.warmup import check_models, models_of
 from hmaw.tracking.runs import Run
 

@@ -19,7 +19,7 @@ from hmaw.members.provenance import Provenance
 from hmaw.signatures import Signature, bind
 from hmaw.tools.lending import reserved_for
 from hmaw.transcript import Result, Transcript
-from hmaw.turns.recording import Call, Recording, observed, renumbered
+from hmaw.turns.recording import Recording, TeamCall, observed, renumbered
 
 T = TypeVar("T")
 
@@ -180,6 +180,7 @@ def _check_agents(count: int) -> None:
 
 
 # The body is wrapped, not `__call__`, because `dspy.GEPA` swaps in a `forward` of its own that returns a tuple.
+# A pickle of a user's own team may hold these wrappers' code, so the functions that they call must keep their names.
 
 
 def _recorded(body: Callable[..., Any]) -> Callable[..., Any]:
@@ -213,7 +214,7 @@ def _blocking(aforward: Callable[..., Any]) -> Callable[..., Any]:
     return forward
 
 
-def _result(team: Team, outputs: Any, call: Call) -> Result:
+def _result(team: Team, outputs: Any, call: TeamCall) -> Result:
     if not isinstance(outputs, dspy.Prediction):
         raise InputError(f"{type(team).__name__} must return a dspy.Prediction; got {type(outputs).__name__}.")
     call.outputs = dict(outputs.items())

@@ -7,13 +7,12 @@ from typing import Any
 
 import dspy
 
-from hmaw._util.text import fields_as_text
 from hmaw.answers.voting import Tally
 from hmaw.turns.summary import Contribution, contributions_to, final_turns, parse_rate_of, usage_of
-from hmaw.turns.turn import Turn, describe_failure
+from hmaw.turns.turn import Turn
 from hmaw.usage import Usage
 
-__all__ = ["Result", "Transcript", "Turn", "describe_failure", "fields_as_text"]
+__all__ = ["Result", "Transcript", "Turn"]
 
 
 class Transcript(tuple[Turn, ...]):

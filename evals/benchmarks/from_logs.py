@@ -8,7 +8,7 @@ import dspy
 
 from hmaw._util.text import to_text
 from hmaw.chat.conversation import Conversation, calls_in, reply_text
-from hmaw.chat.formats import Message
+from hmaw.chat.formats import ChatMessage
 from hmaw.chat.lines import SYSTEM_ROLES, system_text
 from hmaw.errors import InputError, check_choice
 from hmaw.evals.benchmark import Benchmark
@@ -103,7 +103,7 @@ def shared_system(logs: Iterable[Log]) -> str:
     return texts.pop() if len(texts) == 1 else ""
 
 
-def last_request(log: Log, assistant: Assistant, tools: list[Message]) -> dict[str, Any]:
+def last_request(log: Log, assistant: Assistant, tools: list[ChatMessage]) -> dict[str, Any]:
     """Return the inputs that ask for a reply to a log's last user or tool message."""
     messages = _replayed(log, assistant)
     ends = [place for place, each in enumerate(messages, 1) if each["role"] in _ASKERS]
@@ -130,7 +130,7 @@ def _rows(logs: list[Log], assistant: Assistant, turns: str) -> list[dspy.Exampl
     return rows
 
 
-def _rows_of(log: Log, assistant: Assistant, turns: str, tools: list[Message]) -> Iterator[dspy.Example]:
+def _rows_of(log: Log, assistant: Assistant, turns: str, tools: list[ChatMessage]) -> Iterator[dspy.Example]:
     values, messages = _placeholder_values(log, assistant), _replayed(log, assistant)
     places = [
         place
@@ -155,13 +155,13 @@ def _rows_of(log: Log, assistant: Assistant, turns: str, tools: list[Message]) -
         yield Row.of(example, _label=None, _number=log.number, _group=log.group, _id=f"{log.number}.{place}")
 
 
-def _replayed(log: Log, assistant: Assistant) -> list[Message]:
+def _replayed(log: Log, assistant: Assistant) -> list[ChatMessage]:
     """Return a log's messages, without the system messages that the assistant's own prompt replaces."""
     is_replaced = assistant.system_prompt and not log.is_served
     return [each for each in log.messages if not (is_replaced and each["role"] in SYSTEM_ROLES)]
 
 
-def _conversation(log: Log, messages: list[Message], inferred: list[Message]) -> Conversation:
+def _conversation(log: Log, messages: list[ChatMessage], inferred: list[ChatMessage]) -> Conversation:
     return Conversation.of(messages, structured(log.columns.get("tools")) or inferred)
 
 
@@ -174,7 +174,7 @@ def _placeholder_values(log: Log, assistant: Assistant) -> dict[str, str]:
     return {name: values[name] for name in names}
 
 
-def inferred_tools(logs: Iterable[Log]) -> list[Message]:
+def inferred_tools(logs: Iterable[Log]) -> list[ChatMessage]:
     """Infer definitions, from their calls, of the tools that the logs call but do not define."""
     tools: dict[str, dict[str, Any]] = {}
     for message in (message for log in logs if not log.columns.get("tools") for message in log.messages):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from hmaw._util.text import clip, to_text
+from hmaw._util.text import clip, fields_as_text, to_text
 from hmaw.errors import InputError, RunError
 from hmaw.evals.ci.baselines import Baseline
 from hmaw.evals.ci.conditions import Finding, above_floor, no_worse, why_members_failed
@@ -16,7 +16,6 @@ from hmaw.evals.reports.export import row_record
 from hmaw.evals.reports.render.table import Table
 from hmaw.evals.reports.wording import rows_text
 from hmaw.evals.running.outcome import Outcome
-from hmaw.transcript import fields_as_text
 
 ROWS_LISTED = 10
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from hmaw._util.text import to_text
-from hmaw.chat.formats import Message, is_chat, messages_in
+from hmaw.chat.formats import ChatMessage, is_chat, messages_in
 from hmaw.chat.lines import SYSTEM_ROLES
 from hmaw.errors import InputError
 from hmaw.evals.data.columns import CHATS
@@ -32,7 +32,7 @@ class Log:
     """
 
     number: int
-    messages: list[Message]
+    messages: list[ChatMessage]
     group: str
     columns: dict[str, Any] = field(default_factory=dict)
     is_served: bool = False
@@ -72,7 +72,7 @@ def chat_column(table: DataTable) -> str | None:
     return names[0] if len(names) == 1 else None
 
 
-def logged_messages(row: Mapping[str, Any], name: str) -> list[Message]:
+def logged_messages(row: Mapping[str, Any], name: str) -> list[ChatMessage]:
     """Read the messages in a row's column `name`, adding the row's system text, rating and comment."""
     cell = structured(row.get(name))
     if not (isinstance(cell, list | dict) and cell):
@@ -95,7 +95,7 @@ def _record(trace: Trace) -> dict[str, Any]:
     return trace.inputs | remarks | {"messages": [*messages, *replies]}
 
 
-def _rate_last_reply(messages: list[Message], row: Mapping[str, Any]) -> None:
+def _rate_last_reply(messages: list[ChatMessage], row: Mapping[str, Any]) -> None:
     """Attach a row's rating, comment and expected reply to the assistant's last message."""
     remarks = {
         RATING: next((row[name] for name in _RATINGS if name in row), None),
@@ -106,6 +106,6 @@ def _rate_last_reply(messages: list[Message], row: Mapping[str, Any]) -> None:
         message.update({name: value for name, value in remarks.items() if message.get(name) is None})
 
 
-def _opening_of(messages: list[Message]) -> str:
+def _opening_of(messages: list[ChatMessage]) -> str:
     """Fingerprint the first exchange, which all logs of one growing conversation share."""
     return fingerprint([each["content"] for each in messages if each["role"] not in SYSTEM_ROLES][:2])

@@ -8,7 +8,7 @@ from typing import Any
 import dspy
 
 from hmaw._dspy import input_keys
-from hmaw._util.text import to_text
+from hmaw._util.text import fields_as_text, to_text
 from hmaw.agent import configured_model
 from hmaw.chat.media import TextWithMedia, without_media
 from hmaw.errors import InputError
@@ -20,7 +20,6 @@ from hmaw.members.member import named_members
 from hmaw.models.embedded.weights import is_local
 from hmaw.programs.warmup import models_of
 from hmaw.teams import Single
-from hmaw.transcript import fields_as_text
 
 AGREES = "The answer means the same as the reference, however it is worded."
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from markupsafe import Markup
 
-from hmaw._util.text import clip, to_text
+from hmaw._util.text import clip, fields_as_text, to_text
 from hmaw.chat.media import without_media
 from hmaw.evals.blame.causes import KINDS, Cause
 from hmaw.evals.reports.export import inputs_of, row_record
@@ -17,7 +17,6 @@ from hmaw.evals.reports.render.rows import TEXT_LIMIT, opened
 from hmaw.evals.rows.customer import customer_of
 from hmaw.evals.rows.examples import labels_for, number_of
 from hmaw.evals.running.outcome import Outcome
-from hmaw.transcript import fields_as_text
 
 EXAMPLES, EXAMPLES_IN_TEXT = 3, 2
 ROWS_LISTED = 100  # Of each cause, with their transcripts.

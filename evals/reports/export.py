@@ -10,13 +10,12 @@ import dspy
 
 from hmaw._dspy import input_keys
 from hmaw._util.files import check_writable, write_atomically
-from hmaw._util.text import to_json
+from hmaw._util.text import fields_as_text, to_json
 from hmaw.errors import InputError
 from hmaw.evals.reports.render.spreadsheet import as_csv
 from hmaw.evals.rows.examples import id_of, labels_for
 from hmaw.evals.running.outcome import Outcome
 from hmaw.evals.running.unreadable import is_unread
-from hmaw.transcript import fields_as_text
 
 _NOT_IN_CSV = ("worth", "outputs", "runs", "transcript")
 

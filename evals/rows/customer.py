@@ -16,8 +16,9 @@ from hmaw.errors import InputError, RunError, check_count
 from hmaw.models.factory import as_lm
 from hmaw.programs.predictors import calls_per_query
 from hmaw.tools.lending import without_tools
-from hmaw.transcript import Result, Turn, describe_failure
+from hmaw.transcript import Result, Turn
 from hmaw.turns.recording import WATCHER, outside_run
+from hmaw.turns.turn import describe_failure
 
 MAX_TURNS = 20
 USUAL_TURNS = 4  # A guess at how many messages a model adds to its script, until a conversation has been measured.

@@ -7,9 +7,9 @@ import dspy
 
 from hmaw.errors import BudgetExceeded, HmawError, RunError
 from hmaw.evals.running.outcome import Outcome
-from hmaw.evals.running.runner import Prepared, Runner, is_replayable, replayable
+from hmaw.evals.running.runner import Prepared, Runner, replayable
 from hmaw.models.stores import journal
-from hmaw.programs.predictors import agents_of
+from hmaw.programs.predictors import agents_of, is_replayable
 from hmaw.turns.replay import Abstained, Override, Replay
 
 

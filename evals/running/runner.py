@@ -12,7 +12,7 @@ import dspy
 
 from hmaw._util.concurrency import fan_out
 from hmaw._util.deadlines import supervised, watched
-from hmaw._util.text import clip
+from hmaw._util.text import clip, fields_as_text
 from hmaw.errors import (
     BudgetExceeded,
     HmawError,
@@ -34,14 +34,22 @@ from hmaw.models.apis.failures import is_retryable, is_row_level
 from hmaw.models.gated import forget, through, with_gated_models
 from hmaw.models.limits.gate import Gate
 from hmaw.models.stores import journal
-from hmaw.programs.predictors import agents_of, has_plain_predictors, plain_predictors, tracing, transcript_of
+from hmaw.programs.predictors import (
+    agents_of,
+    has_plain_predictors,
+    is_replayable,
+    plain_predictors,
+    tracing,
+    transcript_of,
+)
 from hmaw.programs.program import copy_sharing
 from hmaw.programs.tools import with_guarded_tools
 from hmaw.tools import ledger
 from hmaw.tools.call_log import UnknownOutcome
 from hmaw.tools.lending import reserved_for
-from hmaw.transcript import Result, Transcript, describe_failure, fields_as_text
+from hmaw.transcript import Result, Transcript
 from hmaw.turns.replay import Abstained, Override, Replay, make_replayable
+from hmaw.turns.turn import describe_failure
 
 T = TypeVar("T")
 
@@ -296,11 +304,6 @@ class Runner:
             raise failure
         self._last_loss = failure
         return describe_failure(failure)
-
-
-def is_replayable(program: dspy.Module) -> bool:
-    """Whether hmaw takes all its turns, and no other framework does."""
-    return all(agent.runs_here for agent in agents_of(program).values())
 
 
 def replayable(program: dspy.Module) -> dspy.Module:

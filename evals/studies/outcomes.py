@@ -9,7 +9,7 @@ from typing import Any
 import dspy
 from pydantic import TypeAdapter
 
-from hmaw._util.text import clip, to_json
+from hmaw._util.text import clip, fields_as_text, to_json
 from hmaw.answers.voting import Tally
 from hmaw.evals.reports.export import row_record
 from hmaw.evals.reports.render.rows import TEXT_LIMIT
@@ -19,7 +19,7 @@ from hmaw.evals.rows.identity import group_hash
 from hmaw.evals.running.outcome import Outcome
 from hmaw.prompting.protocols import Message
 from hmaw.signatures import Signature
-from hmaw.transcript import Result, Transcript, Turn, fields_as_text
+from hmaw.transcript import Result, Transcript, Turn
 from hmaw.usage import Usage
 
 Record = dict[str, Any]

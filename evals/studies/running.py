@@ -9,7 +9,7 @@ from hmaw.evals.studies.cell import Cell, Record
 from hmaw.models.limits.gate import Gate
 from hmaw.tools.call_log import CallLog
 from hmaw.tools.ledger import Ledger
-from hmaw.transcript import describe_failure
+from hmaw.turns.turn import describe_failure
 
 Ended = tuple[Cell, Record | str]  # Its record, or why it has none.
 

@@ -8,13 +8,12 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from functools import partial
 from typing import Any
 
-from hmaw._util.text import to_text
+from hmaw._util.text import fields_as_text, to_text
 from hmaw.bridges.external import External, current_recorder, require
 from hmaw.bridges.recorder import ModelCall, Recorder
 from hmaw.bridges.turns import assistant_message
 from hmaw.errors import InputError
 from hmaw.signatures import Signature
-from hmaw.transcript import fields_as_text
 
 MANAGER = "selector"
 _INNER = ("_team", "_wrapped_agent")  # Where an agent keeps a team or another agent.

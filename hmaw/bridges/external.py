@@ -12,6 +12,7 @@ import dspy
 import pydantic
 from pydantic.fields import FieldInfo
 
+from hmaw._util.text import fields_as_text
 from hmaw._util.thread_pool import Loop
 from hmaw.answers import read_value
 from hmaw.bridges.faults import is_own_doing, model_failure
@@ -22,8 +23,9 @@ from hmaw.members.member import record_run
 from hmaw.models.limits import gate
 from hmaw.signatures import Signature
 from hmaw.team import Team
-from hmaw.transcript import Turn, describe_failure, fields_as_text
+from hmaw.transcript import Turn
 from hmaw.turns.recording import Recording
+from hmaw.turns.turn import describe_failure
 from hmaw.usage import Usage
 
 _LOOP = Loop()  # For every async framework.

@@ -6,12 +6,12 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
+from hmaw._util.text import fields_as_text
 from hmaw.bridges.external import External, current_recorder, require
 from hmaw.bridges.prompts import longest_fixed_part
 from hmaw.bridges.recorder import ModelCall, Recorder
 from hmaw.errors import InputError
 from hmaw.signatures import Signature, as_signature
-from hmaw.transcript import fields_as_text
 
 _INPUTS, _OUTPUTS = ("question", "query", "input"), ("answer", "output", "response", "result")
 

@@ -19,8 +19,8 @@ from hmaw.errors import HmawError, RunError
 from hmaw.models.limits import gate
 from hmaw.models.prices import list_price
 from hmaw.models.sending.quotes import outside_quote
-from hmaw.transcript import describe_failure
 from hmaw.turns.recording import Recording
+from hmaw.turns.turn import describe_failure
 from hmaw.usage import Usage
 
 Messages = str | Iterable[Any]  # OpenAI's, or one from the user.

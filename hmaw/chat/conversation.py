@@ -10,7 +10,7 @@ from pydantic_core import core_schema
 
 from hmaw._context import Key
 from hmaw._util.text import clip, to_text
-from hmaw.chat.formats import Message, image_url, messages_in, tools_in
+from hmaw.chat.formats import ChatMessage, image_url, messages_in, tools_in
 from hmaw.chat.lines import SYSTEM_ROLES, Line, as_text, read_message, system_text
 from hmaw.chat.tool_call import ToolCall
 from hmaw.errors import InputError
@@ -23,7 +23,7 @@ NOTHING = "(empty)"  # Stands for a text that is empty, which Anthropic refuses.
 LAST_SPEAKER = Key[str]("hmaw_last_speaker", "")
 
 
-class Conversation(list[Message]):
+class Conversation(list[ChatMessage]):
     """OpenAI's chat messages, up to the assistant's next turn.
 
     Attributes:
@@ -31,11 +31,11 @@ class Conversation(list[Message]):
         memo: A cache with an entry for each message, which a conversation's `openings` share.
     """
 
-    tools: Sequence[Message] = ()
+    tools: Sequence[ChatMessage] = ()
     memo: list[str] | None = None
 
     @classmethod
-    def of(cls, messages: Any, tools: Sequence[Message] = ()) -> Self:
+    def of(cls, messages: Any, tools: Sequence[ChatMessage] = ()) -> Self:
         """Convert `messages`, in any form of chat, and check that they can be sent. A text is from the user."""
         if isinstance(messages, cls) and not tools:
             return messages
@@ -92,14 +92,14 @@ def conversation_input(signature: Signature) -> str | None:
     return next((name for name, field in signature.input_fields.items() if field.annotation is Conversation), None)
 
 
-def _without_extras(message: Message) -> Message:
+def _without_extras(message: ChatMessage) -> ChatMessage:
     """Drop the keys that a log added. A tool's result that answers no call id becomes a user's message."""
     if message["role"] == "tool" and "tool_call_id" not in message:
         return {"role": "user", "content": message["content"]}
     return {key: message[key] for key in _SENT if key in message}
 
 
-def _without_empty_text(message: Message) -> Message | None:
+def _without_empty_text(message: ChatMessage) -> ChatMessage | None:
     """Drop empty text from a message. Return None for a reply with no text and no tool call."""
     content = message["content"]
     if isinstance(content, list):
@@ -111,7 +111,7 @@ def _without_empty_text(message: Message) -> Message | None:
     return None if message["role"] == "assistant" else message | {"content": NOTHING}
 
 
-def _with_distinct_ids(messages: Iterable[Message]) -> list[Message]:
+def _with_distinct_ids(messages: Iterable[ChatMessage]) -> list[ChatMessage]:
     """Number each later use of a tool call's id, and give its result the same. Anthropic refuses a repeat."""
     uses, awaited, renamed = Counter[str](), defaultdict[str, list[str]](list), []
     for message in messages:
@@ -150,7 +150,7 @@ def with_calls(text: str, calls: Sequence[ToolCall]) -> str:
     return "\n".join(filter(None, [text, *(call.request for call in calls)]))
 
 
-def _read(messages: list[Message], tools: Sequence[Message] = ()) -> lm15.Request:
+def _read(messages: list[ChatMessage], tools: Sequence[ChatMessage] = ()) -> lm15.Request:
     try:
         return lm15.request_from_openai_chat({"model": "-", "messages": messages} | ({"tools": tools} if tools else {}))
     except (AttributeError, LookupError, TypeError, ValueError, lm15.LM15Error) as error:

@@ -11,7 +11,7 @@ from typing import Any
 from hmaw._util.text import clip, to_text
 from hmaw.errors import InputError
 
-Message = dict[str, Any]
+ChatMessage = dict[str, Any]
 
 _CALL = "call"  # The role of an item that is one of the assistant's tool calls.
 _SPELLINGS = {
@@ -43,7 +43,7 @@ def is_chat(value: Any) -> bool:
     return "user" in roles or "assistant" in roles
 
 
-def messages_in(value: Any) -> list[Message]:
+def messages_in(value: Any) -> list[ChatMessage]:
     """Convert a conversation. Each tool call has an id, and a message keeps any keys that a log has added to it."""
     chat = _Chat()
     for item in _items_in(value):
@@ -51,7 +51,7 @@ def messages_in(value: Any) -> list[Message]:
     return chat.messages
 
 
-def tools_in(definitions: Any) -> list[Message]:
+def tools_in(definitions: Any) -> list[ChatMessage]:
     """Convert tools' definitions to those of Chat Completions."""
     if not (isinstance(definitions, list) and all(isinstance(each, Mapping) for each in definitions)):
         raise InputError(f"Tools are a list of definitions; got {_shown(definitions)}.")
@@ -76,11 +76,11 @@ class _Chat:
     """Collects messages, and pairs each tool's result that has no id with the first call that awaits one."""
 
     def __init__(self) -> None:
-        self.messages: list[Message] = []
+        self.messages: list[ChatMessage] = []
         self._awaited: list[str] = []
         self._calls = 0
 
-    def add(self, item: Message) -> None:
+    def add(self, item: ChatMessage) -> None:
         role, content = _role_of(item), _first(item, *_CONTENTS)
         if role == _CALL:
             return self._add_calls(item if "name" in item else _decoded(content))
@@ -95,7 +95,7 @@ class _Chat:
             return self._add_result(item)
         return self._add_message(item, role, content)
 
-    def _add_message(self, item: Message, role: str, content: Any) -> None:
+    def _add_message(self, item: ChatMessage, role: str, content: Any) -> None:
         given = content if isinstance(content, list) else [content] if _is_part(content) else None
         parts, calls, results = _sorted_parts(given or [])
         for result in results:
@@ -118,7 +118,7 @@ class _Chat:
         self.messages[-1]["tool_calls"] = [*earlier, *calls]
         self._awaited = [call["id"] for call in (*earlier, *calls)]
 
-    def _call(self, given: Any) -> Message:
+    def _call(self, given: Any) -> ChatMessage:
         self._calls += 1
         is_nested = isinstance(given, Mapping) and isinstance(given.get("function"), Mapping)
         function = given["function"] if is_nested else given
@@ -142,14 +142,14 @@ class _Chat:
         self.messages.append({"role": "tool", "content": content} | ({"tool_call_id": str(key)} if key else {}))
 
 
-def _items_in(value: Any) -> list[Message]:
+def _items_in(value: Any) -> list[ChatMessage]:
     """List the conversation's items as dictionaries. Anything that is no message goes under the key `item`."""
     if isinstance(value, Mapping):
         value = value["messages"] if isinstance(value.get("messages"), list) else [value]
     return [item for given in (value if isinstance(value, list | tuple) else [value]) for item in _unwrapped(given)]
 
 
-def _unwrapped(given: Any) -> list[Message]:
+def _unwrapped(given: Any) -> list[ChatMessage]:
     given = given.model_dump() if hasattr(given, "model_dump") and not isinstance(given, type) else given
     if isinstance(given, list | tuple) and len(given) == 2 and str(given[0]) in _ROLES:  # ("human", "Hi.")
         return [{"role": given[0], "content": given[1]}]
@@ -167,22 +167,22 @@ def _unwrapped(given: Any) -> list[Message]:
     return [item]
 
 
-def _role_of(item: Message) -> str | None:
+def _role_of(item: ChatMessage) -> str | None:
     named = _first(item, "role", "from")
     if named is None and (item.keys() & {"content", "arguments"}):  # LangChain's, or a call of Responses.
         named = re.sub("Message(Chunk)?$", "", str(item.get("type")))
     return _ROLES.get(str(named).strip().lower())
 
 
-def _why_unknown(item: Message) -> str:
+def _why_unknown(item: ChatMessage) -> str:
     if (named := _first(item, "role", "from", "type")) is None:
         return f"A message is an object with a role and content; got {_shown(item.get('item', item))}."
     return f"hmaw does not know the role or type {_shown(named)}. A message is from system, user, assistant or tool."
 
 
-def _sorted_parts(given: list[Any]) -> tuple[list[Message], list[Any], list[Any]]:
+def _sorted_parts(given: list[Any]) -> tuple[list[ChatMessage], list[Any], list[Any]]:
     """Sort a message's parts into content, tool calls and tool results."""
-    said, calls, results = list[Message](), list[Any](), list[Any]()
+    said, calls, results = list[ChatMessage](), list[Any](), list[Any]()
     for part in given:
         kind = _kind_of(part)
         if not isinstance(part, Mapping):
@@ -218,7 +218,7 @@ def _is_part(value: Any) -> bool:
     return _kind_of(value) in _KINDS and ("type" in value or len(value) == 1)
 
 
-def _tool(given: Mapping[str, Any]) -> Message:
+def _tool(given: Mapping[str, Any]) -> ChatMessage:
     parameters = _first(given, "parameters", "input_schema") or {"type": "object", "properties": {}}
     described = {"description": given["description"]} if given.get("description") else {}
     return {"type": "function", "function": {"name": given["name"], **described, "parameters": parameters}}

@@ -65,7 +65,7 @@ def _explain(error: Exception) -> tuple[str, int]:
     from hmaw._util.text import clip
     from hmaw.models.apis.failures import Refused
     from hmaw.models.apis.providers import provider_of
-    from hmaw.transcript import describe_failure
+    from hmaw.turns.turn import describe_failure
 
     if isinstance(error, Refused):
         return f"{error.reason}\nTry another model.", FAILED

@@ -15,7 +15,8 @@ from hmaw.members.member import members_of, named_members
 from hmaw.members.tree import walk
 from hmaw.signatures import choices_of, description_of
 from hmaw.tools.lending import as_tools
-from hmaw.transcript import Transcript, Turn, describe_failure
+from hmaw.transcript import Transcript, Turn
+from hmaw.turns.turn import describe_failure
 
 
 def agents_of(program: dspy.Module) -> dict[str, Agent]:
@@ -67,6 +68,11 @@ def plain_predictors(program: dspy.Module) -> dict[str, dspy.Predict]:
 
 def has_plain_predictors(program: dspy.Module) -> bool:
     return any(isinstance(agent, _View) for agent in agents_of(program).values())
+
+
+def is_replayable(program: dspy.Module) -> bool:
+    """Whether hmaw sends all of a program's requests, and so can replay them. A bridged framework sends its own."""
+    return all(agent.runs_here for agent in agents_of(program).values())
 
 
 def calls_per_query(program: dspy.Module) -> int:

@@ -3,6 +3,11 @@
 import re
 from collections.abc import Mapping
 
+# A placeholder of any common engine. An optimiser must keep these, whoever fills them.
+ANY_PLACEHOLDER = re.compile(
+    r"\{\{[^{}\n]+\}\}|\$?\{[A-Za-z_][\w.\[\]-]*(?:![rsa])?(?::[^{}\s]*)?\}|\{%.+?%\}|%\(\w+\)s"
+)
+# One that hmaw fills.
 _PLACEHOLDER = re.compile(r"\{\{ *([^\W\d]\w*) *\}\}|\{([^\W\d]\w*)\}")
 # Front matter, or a statement, a comment, a section or an expression of Jinja, Mustache or Handlebars.
 _UNFILLED = re.compile(

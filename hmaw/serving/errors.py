@@ -11,7 +11,7 @@ from starlette.responses import Response
 from hmaw._util.redaction import redact
 from hmaw._util.text import printable
 from hmaw.errors import BudgetExceeded, HmawError, Overdue
-from hmaw.transcript import describe_failure
+from hmaw.turns.turn import describe_failure
 
 log = logging.getLogger("hmaw.serving")
 

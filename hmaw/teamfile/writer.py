@@ -10,7 +10,7 @@ from hmaw._util.text import to_json
 from hmaw.agent import STRATEGIES, Agent
 from hmaw.errors import InputError
 from hmaw.members.provenance import Provenance, provenance_of
-from hmaw.programs.predictors import agents_within
+from hmaw.programs.predictors import agents_within, is_replayable
 from hmaw.programs.program import Program, unwrapped
 from hmaw.prompting import notes
 from hmaw.prompting.protocols import Protocol
@@ -55,7 +55,7 @@ class Writer:
     def document(self, team: Team) -> TeamFile:
         subject = unwrapped(team)
         agents = agents_within(subject)
-        if not all(agent.runs_here for agent in agents.values()):
+        if not is_replayable(subject):
             raise InputError("A team of another framework has no team file. Keep its prompts, or its export().")
         if getattr(vars(subject).get("forward"), "__name__", "forward") != "forward":
             raise InputError(

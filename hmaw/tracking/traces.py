@@ -16,7 +16,7 @@ from hmaw._util.text import to_json
 from hmaw.chat.conversation import Conversation
 from hmaw.privacy.stand_ins import StandIns
 from hmaw.transcript import Turn
-from hmaw.turns.recording import Call, observers
+from hmaw.turns.recording import TeamCall, observers
 
 EXPORT_WAIT = 5  # Seconds with no byte from the server.
 MOST_FAILURES = 3  # At the end of a block, after which the traces that are still waiting are given up.
@@ -86,7 +86,7 @@ class _Tracer:
         self._lock = threading.Lock()
         self._flushed = -math.inf
 
-    def __call__(self, call: Call) -> None:
+    def __call__(self, call: TeamCall) -> None:
         import mlflow
 
         try:
@@ -141,7 +141,7 @@ def _warn_of_lost_trace(error: Exception) -> None:
     warnings.warn(f"MLflow did not record a trace, but the result stands: {mlflow_store.cause_of(error)}", stacklevel=3)
 
 
-def _offered_tools(call: Call) -> dict[str, Any]:
+def _offered_tools(call: TeamCall) -> dict[str, Any]:
     conversations = [value for value in call.inputs.values() if isinstance(value, Conversation)]
     return {"tools": conversations[0].tools} if conversations and conversations[0].tools else {}
 

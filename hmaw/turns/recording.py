@@ -162,7 +162,7 @@ def renumbered(turns: Sequence[Turn]) -> Sequence[Turn]:
 
 
 @dataclass
-class Call:
+class TeamCall:
     """One outermost call of a team. `started` is in seconds since the epoch."""
 
     team: str
@@ -175,13 +175,13 @@ class Call:
     reply_id: str | None = field(default_factory=REPLY_ID.get)
 
 
-observers: dict[str, Callable[[Call], None]] = {}  # Global, so that they see calls on the user's threads too.
+observers: dict[str, Callable[[TeamCall], None]] = {}  # Global, so that they see calls on the user's threads too.
 
 
 @contextmanager
-def observed(team: str, inputs: dict[str, Any]) -> Iterator[Call]:
+def observed(team: str, inputs: dict[str, Any]) -> Iterator[TeamCall]:
     """Tell the `observers` of this call once it has ended, however it ends, unless it is a part of another."""
-    call, is_outermost = Call(team, inputs, time.time()), RECORDING.get() is None
+    call, is_outermost = TeamCall(team, inputs, time.time()), RECORDING.get() is None
     try:
         yield call
     except BaseException as failure:

@@ -17,7 +17,7 @@ from hmaw.models.apis.failures import is_bad_reply, is_row_level
 from hmaw.models.factory import as_lm
 from hmaw.models.gated import GatedLM
 from hmaw.models.limits.gate import Gate
-from hmaw.transcript import describe_failure
+from hmaw.turns.turn import describe_failure
 from hmaw.usage import Usage
 
 Prompts: TypeAlias = Sequence[str] | Mapping[str, str]

@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
+from hmaw._util.text import fields_as_text
 from hmaw.chat.lines import Line, read_message
 from hmaw.errors import InputError
-from hmaw.transcript import Result, Turn, fields_as_text
+from hmaw.transcript import Result, Turn
 
 
 def lines_of(conversation: Any) -> list[Line]:

@@ -12,7 +12,7 @@ from hmaw.models.stores.freshness import fresh_replies
 from hmaw.optimizers.core.run import OptimizationRun
 from hmaw.optimizers.reports.optimization import Optimization
 from hmaw.programs.predictors import agents_of
-from hmaw.transcript import describe_failure
+from hmaw.turns.turn import describe_failure
 
 
 def change_of_model(given: dspy.Module, team: dspy.Module) -> str:

@@ -6,10 +6,10 @@ import dspy
 
 from hmaw.agent import Agent
 from hmaw.evals.rows.customer import customer_of
-from hmaw.evals.running.runner import Runner, is_replayable
+from hmaw.evals.running.runner import Runner
 from hmaw.members.member import named_members
 from hmaw.models.limits.gate import Gate
-from hmaw.programs.predictors import agents_of, calls_per_query
+from hmaw.programs.predictors import agents_of, calls_per_query, is_replayable
 from hmaw.teams import KINDS
 from hmaw.teams.assistant import Assistant
 from hmaw.tools.lending import LENT_TOOLS

@@ -14,13 +14,13 @@ from hmaw.evals.reports.comparison import Comparison
 from hmaw.evals.reports.evaluation import Evaluation, groups_of
 from hmaw.evals.rows.identity import RowKey, row_key
 from hmaw.evals.running.outcome import Outcome
-from hmaw.evals.running.runner import Runner, is_replayable
+from hmaw.evals.running.runner import Runner
 from hmaw.members.provenance import Pair
 from hmaw.optimizers.core.candidate import copy_of
 from hmaw.optimizers.core.evaluator import Rows, mean_score
 from hmaw.optimizers.core.run import OptimizationRun
 from hmaw.optimizers.core.splits import group_key
-from hmaw.programs.predictors import agents_of
+from hmaw.programs.predictors import agents_of, is_replayable
 from hmaw.stats import Interval, mean_interval
 from hmaw.usage import Usage
 

@@ -18,11 +18,11 @@ from hmaw.evals.rows.examples import inputs_for
 from hmaw.evals.rows.identity import RowKey, row_key
 from hmaw.evals.running.outcome import Outcome
 from hmaw.evals.running.replay import Replayer
-from hmaw.evals.running.runner import Runner, is_replayable
+from hmaw.evals.running.runner import Runner
 from hmaw.models.limits.gate import Gate
 from hmaw.optimizers.core.candidate import Candidate, owners_in
 from hmaw.optimizers.core.goal import Goal
-from hmaw.programs.predictors import calls_per_query
+from hmaw.programs.predictors import calls_per_query, is_replayable
 from hmaw.transcript import Turn
 from hmaw.turns.replay import Override
 from hmaw.usage import dollars

@@ -21,7 +21,7 @@ from hmaw.optimizers.core.plan import CONFIRMATION_SHARE, Plan
 from hmaw.optimizers.core.sequential import FIRST_BATCH
 from hmaw.optimizers.core.splits import Splits
 from hmaw.stats import gain_error
-from hmaw.transcript import describe_failure
+from hmaw.turns.turn import describe_failure
 from hmaw.usage import Usage
 
 CLEAR_STDERRS = 2.8  # A true gain of so many standard errors has an interval above zero four times in five.

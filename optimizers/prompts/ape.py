@@ -8,8 +8,8 @@ from hmaw.optimizers.core.evaluator import gain
 from hmaw.optimizers.prompts.base import PromptOptimizer
 from hmaw.optimizers.proposers.rewriting import Rewriter
 from hmaw.optimizers.search.interface import Search, state_of
-from hmaw.optimizers.search.screening import PLACEHOLDER
 from hmaw.optimizers.search.state import SearchState
+from hmaw.prompting.templates import ANY_PLACEHOLDER
 
 RESAMPLED = 2  # The best instructions so far, which a round takes turns to reword.
 LONGEST_REPLACED = 60  # Words. Longer instructions are the user's own work, and what is inferred follows them.
@@ -49,7 +49,7 @@ class APE(PromptOptimizer):
         evaluator, seed = search.evaluator, search.seed
         agents = tuple(name for group in search.answering_groups or search.groups[-1:] for name in group)
         own = seed[agents[-1]].instructions
-        is_kept = len(own.split()) > LONGEST_REPLACED or PLACEHOLDER.search(own) or self.locked
+        is_kept = len(own.split()) > LONGEST_REPLACED or ANY_PLACEHOLDER.search(own) or self.locked
         rewriter = Rewriter(search, kept=own if is_kept else "", is_told_flaws=True)
         # A small budget scores on fewer rows, so that there are still several instructions to choose from.
         size = max(1, min(self.scoring_rows, search.runs_left // FEWEST_SCORINGS, len(search.train) // 2))

@@ -18,12 +18,12 @@ from hmaw.evals.rows.examples import labels_for
 from hmaw.evals.rows.identity import RowKey, row_key
 from hmaw.evals.rows.sampling import class_of, classes_of
 from hmaw.evals.running.outcome import Outcome
-from hmaw.evals.running.runner import is_replayable
 from hmaw.optimizers.core.evaluator import PERFECT, Rows, is_failure
 from hmaw.optimizers.core.replicas import Group, title_of
 from hmaw.optimizers.search import evidence
 from hmaw.optimizers.search.reflector import Case, Reply, Request
 from hmaw.optimizers.search.state import SearchState
+from hmaw.programs.predictors import is_replayable
 from hmaw.transcript import Turn
 from hmaw.turns.replay import text_outputs
 

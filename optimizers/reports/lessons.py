@@ -6,14 +6,13 @@ from dataclasses import dataclass
 import dspy
 from markupsafe import Markup
 
-from hmaw._util.text import clip
+from hmaw._util.text import clip, fields_as_text
 from hmaw.agent import Agent
 from hmaw.chat.media import without_media
 from hmaw.evals.reports.export import inputs_of
 from hmaw.evals.reports.render.page import folded, paragraph, section, verbatim
 from hmaw.evals.rows.examples import label_names, labels_for
 from hmaw.programs.predictors import agents_of
-from hmaw.transcript import fields_as_text
 
 TITLE_SHOWN = 100  # Characters of a lesson, before it is unfolded.
 TEXT_SHOWN = 1000  # Characters of a case or a demonstration.

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import dspy
 
-from hmaw._util.text import clip, to_text
+from hmaw._util.text import clip, fields_as_text, to_text
 from hmaw.agent import Agent
 from hmaw.chat.media import without_media
 from hmaw.evals.blame import FINDINGS, best_of
@@ -24,7 +24,7 @@ from hmaw.optimizers.search.state import SearchState
 from hmaw.prompting.messages import heading
 from hmaw.signatures import describe_outputs
 from hmaw.tools.lending import as_tools
-from hmaw.transcript import Transcript, Turn, fields_as_text
+from hmaw.transcript import Transcript, Turn
 
 T = TypeVar("T")
 

@@ -7,6 +7,7 @@ from functools import cached_property
 
 from hmaw._util.text import clip, sentences
 from hmaw.optimizers.search.passages import passage_around
+from hmaw.prompting.templates import ANY_PLACEHOLDER
 from hmaw.teamfile.undoing import Deleted
 
 COPIED_WORDS = 12  # So many of a row's words in a row make a copy.
@@ -16,7 +17,6 @@ REFUSALS_TOLD = 3
 COPIED = "copied from a row"
 DELETED = "deleted by the user"
 QUOTATION = re.compile('["\u201c]([^"\u201c\u201d]*)["\u201d]')
-PLACEHOLDER = re.compile(r"\{\{[^{}\n]+\}\}|\$?\{[A-Za-z_][\w.\[\]-]*(?:![rsa])?(?::[^{}\s]*)?\}|\{%.+?%\}|%\(\w+\)s")
 
 
 class Screen:
@@ -124,7 +124,7 @@ def _has_other_placeholders(before: str, after: str) -> bool:
 
     In a text that is no template, a word in single braces is only a way to show a form.
     """
-    old, new = PLACEHOLDER.findall(before), PLACEHOLDER.findall(after)
+    old, new = ANY_PLACEHOLDER.findall(before), ANY_PLACEHOLDER.findall(after)
     if not old:
         return any(each.startswith(("{{", "{%")) for each in new)
     old_statements, new_statements = ([each for each in found if each.startswith("{%")] for found in (old, new))

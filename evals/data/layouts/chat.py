@@ -4,7 +4,7 @@ import warnings
 
 from hmaw._util.text import clip, normalise, to_text
 from hmaw.answers import without_thoughts
-from hmaw.chat.formats import Message, is_chat, messages_in
+from hmaw.chat.formats import ChatMessage, is_chat, messages_in
 from hmaw.chat.lines import as_text, read_message
 from hmaw.errors import InputError
 from hmaw.evals.data.columns import CHATS, INPUTS
@@ -46,7 +46,7 @@ def read(table: DataTable, has_history: bool) -> None:
                 row[name] = messages or row.get(name)
 
 
-def _read_input(table: DataTable, name: str, chats: list[list[Message]]) -> None:
+def _read_input(table: DataTable, name: str, chats: list[list[ChatMessage]]) -> None:
     replies = [_reply_in(messages) for messages in chats]
     if sum(map(bool, replies)) <= len(replies) / 2:
         if not table.labels and any(messages and messages[-1]["role"] == "assistant" for messages in chats):
@@ -74,7 +74,7 @@ def _read_input(table: DataTable, name: str, chats: list[list[Message]]) -> None
         row[name] = as_text(map(read_message, messages))
 
 
-def _split(table: DataTable, name: str, chats: list[list[Message]], label: str | None = None) -> None:
+def _split(table: DataTable, name: str, chats: list[list[ChatMessage]], label: str | None = None) -> None:
     """Remove the last reply from each conversation. It becomes the label, unless `label` names another."""
     replies = [
         _reply_in(messages) if messages and _is_to_learn(messages[-1], reward) else ""
@@ -95,12 +95,12 @@ def _is_in_replies(table: DataTable, label: str, replies: list[str]) -> bool:
     return sum(said) >= 0.9 * sum(map(bool, replies))
 
 
-def _reply_in(messages: list[Message]) -> str:
+def _reply_in(messages: list[ChatMessage]) -> str:
     is_reply = messages and messages[-1]["role"] == "assistant" and not messages[-1].get("is_call")
     return without_thoughts(read_message(messages[-1]).text) if is_reply else ""
 
 
-def _request_in(messages: list[Message], opening: list[Message] | None = None) -> list[Message] | str:
+def _request_in(messages: list[ChatMessage], opening: list[ChatMessage] | None = None) -> list[ChatMessage] | str:
     """Return the messages before the assistant's last reply. A single text message is returned as plain text."""
     turns = [*(opening or ()), *({"role": each["role"], "content": each["content"]} for each in messages)]
     while turns and turns[-1]["role"] == "assistant":
@@ -110,7 +110,7 @@ def _request_in(messages: list[Message], opening: list[Message] | None = None) -
     return turns[0]["content"] if len(turns) == 1 and isinstance(turns[0]["content"], str) else turns
 
 
-def _is_to_learn(reply: Message, reward: float | None) -> bool:
+def _is_to_learn(reply: ChatMessage, reward: float | None) -> bool:
     return not reply["is_excluded"] and (reward is None or reward >= NEUTRAL)
 
 
@@ -131,7 +131,7 @@ def _refuse_unknown_chats(table: DataTable) -> None:
             )
 
 
-def _messages(table: DataTable, name: str) -> list[list[Message]]:
+def _messages(table: DataTable, name: str) -> list[list[ChatMessage]]:
     """Return each row's messages, or an empty list. A cell that cannot be read is blanked, with a warning."""
     chats, faults = [], []
     for number, row in enumerate(table.rows, 1):
@@ -148,11 +148,11 @@ def _messages(table: DataTable, name: str) -> list[list[Message]]:
     return chats
 
 
-def _flattened(table: DataTable, name: str) -> list[list[Message]]:
+def _flattened(table: DataTable, name: str) -> list[list[ChatMessage]]:
     return [list(map(_as_text_or_images, messages)) for messages in _messages(table, name)]
 
 
-def _as_text_or_images(message: Message) -> Message:
+def _as_text_or_images(message: ChatMessage) -> ChatMessage:
     """Flatten a message to text, with its tool calls. One that has images keeps its parts."""
     flat = {"role": message["role"], "is_call": "tool_calls" in message, "is_excluded": is_excluded(message)}
     parts = message["content"] if isinstance(message["content"], list) else []

@@ -5,9 +5,9 @@ from typing import Any
 
 from markupsafe import Markup
 
-from hmaw._util.text import clip, to_text
+from hmaw._util.text import clip, fields_as_text, to_text
 from hmaw.evals.reports.render.page import folded, paragraph, verbatim
-from hmaw.transcript import Turn, fields_as_text
+from hmaw.transcript import Turn
 
 Record = Mapping[str, Any]
 

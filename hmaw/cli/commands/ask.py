@@ -40,12 +40,12 @@ def ask(
     from hmaw._util.deadlines import supervised
     from hmaw._util.decoding import read_stdin
     from hmaw._util.progress import say
+    from hmaw._util.text import fields_as_text
     from hmaw.cli import display
     from hmaw.cli.builders.teams import Teams
     from hmaw.programs.tools import with_guarded_tools
     from hmaw.programs.warmup import warm_up
     from hmaw.teams import Hierarchy, Reflective
-    from hmaw.transcript import fields_as_text
     from hmaw.turns.recording import watch
     from hmaw.views import facts, terminal
 

@@ -9,12 +9,12 @@ from typing import Any, TypeVar
 
 import dspy
 
-from hmaw._util.text import to_text
+from hmaw._util.text import fields_as_text, to_text
 from hmaw.agent import Agent
 from hmaw.members.member import Member, record_run
 from hmaw.models.apis.failures import is_bad_reply, is_row_level
 from hmaw.team import Team
-from hmaw.transcript import Result, Transcript, fields_as_text
+from hmaw.transcript import Result, Transcript
 from hmaw.turns.replay import Abstained
 
 T = TypeVar("T")

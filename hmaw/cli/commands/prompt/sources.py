@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from hmaw._util.decoding import read_stdin, read_text
+from hmaw._util.text import fields_as_text
 from hmaw.errors import InputError
 from hmaw.evals.data.loading import load
 from hmaw.evals.data.readers import SIZE_LIMIT, SUFFIXES
 from hmaw.evals.data.readers.objects import json_values
-from hmaw.transcript import fields_as_text
 
 STDIN, LIMIT = "-", 8 << 20
 
