@@ -39,7 +39,7 @@ def add_feedback_route(app: FastAPI, keyed: list[Any]) -> None:
     @app.post("/v1/feedback", dependencies=keyed)
     async def feedback(given: Feedback) -> dict[str, str]:
         """Keep a rating and a comment with the trace of a reply. The latest rating of a reply stands."""
-        keepers: list[FeedbackKeeper] = [each for each in observers.values() if isinstance(each, FeedbackKeeper)]
+        keepers = [each for each in list[object](observers.values()) if isinstance(each, FeedbackKeeper)]
         if not keepers:
             raise ApiError(409, "not_recording", "This server records no replies to rate. Start it with --trace.")
         rating = float(given.rating == "up") if isinstance(given.rating, str) else given.rating
