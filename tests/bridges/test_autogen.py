@@ -50,7 +50,8 @@ def test_a_group_chat_led_by_a_manager(stage, client, proves):
     ]
     assert "scout#1" in transcript[-1].reads
     proves(team, "scout", lambda exported, item: asyncio.run(exported.run(task=item)).messages[-1].content)
-    assert (chat._initialized, members[0]._system_messages[0].content) == (False, "You are the scout.")
+    assert chat._initialized is False
+    assert members[0]._system_messages[0].content == "You are the scout."
     assert asyncio.run(members[0].model_context.get_messages()) == []
 
 
@@ -68,10 +69,8 @@ def test_tools_and_the_closing_word_in_a_team_that_has_run_before(stage, client,
     stage.rule = lambda sent: stage.tool("look", item="it") if sent.tools else "DONE"
     asyncio.run(chat.run(task="item 6"))
     result = AutoGen(chat, "item -> colour")("item 2")
-    assert (result.colour, list(map(str, result.transcript[0].tool_calls))) == (
-        "blue",
-        ['look({"item": "it"}) -> blue'],
-    )
+    assert result.colour == "blue"
+    assert list(map(str, result.transcript[0].tool_calls)) == ['look({"item": "it"}) -> blue']
     assert "item 6" not in stage.server.requests[-1].text
 
 

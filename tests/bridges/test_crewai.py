@@ -34,11 +34,9 @@ def test_a_sequential_crew(llm, proves):
     assert (first.agent, first.text, second.reads) == ("Field_scout", "grey", ("Field_scout#1",))
     assert llm.get_token_usage_summary().total_tokens == 0
     proves(team, "Field scout", lambda exported, item: exported.kickoff(inputs={"thing": item}).raw)
-    assert (crew.agents[0].backstory, crew.tasks[0].output, crew.tasks[0].description) == (
-        "You scout.",
-        None,
-        "Consider {thing}.",
-    )
+    assert crew.agents[0].backstory == "You scout."
+    assert crew.tasks[0].output is None
+    assert crew.tasks[0].description == "Consider {thing}."
 
 
 def test_tools_and_braces_in_a_crew_that_has_run_before(llm, stage):
@@ -53,10 +51,8 @@ def test_tools_and_braces_in_a_crew_that_has_run_before(llm, stage):
     team = CrewAI(crew, "item -> colour")
     team.agents["Namer"].instructions = "Reply with {colour}."
     result = team("item 2")
-    assert (result.colour, list(map(str, result.transcript[0].tool_calls))) == (
-        "blue",
-        ['look({"item": "it"}) -> blue'],
-    )
+    assert result.colour == "blue"
+    assert list(map(str, result.transcript[0].tool_calls)) == ['look({"item": "it"}) -> blue']
     assert "item 6" not in stage.server.requests[-1].text
     with pytest.raises(hmaw.InputError, match="placeholders, which are: thing"):
         CrewAI(crew, "a, b -> colour")("x", "y")

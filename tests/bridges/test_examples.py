@@ -19,5 +19,6 @@ def test_it_runs(package, monkeypatch):
         monkeypatch.setenv("OPENAI_BASE_URL", server.url)
         monkeypatch.setenv("OPENAI_API_KEY", "test-key")
         exec(EXAMPLES[package], names := {})
-    assert (names["result"].answer, names["result"].usage.calls) == ("Light scatters.", len(server.requests))
+    assert names["result"].answer == "Light scatters."
+    assert names["result"].usage.calls == len(server.requests)
     assert names["result"].usage.cost > 0

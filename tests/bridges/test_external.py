@@ -43,12 +43,10 @@ def test_a_system_that_reports_its_calls(stage, proves):
     run = pipeline(stage.url)
     team = External({"scout": "You scout.", "namer": "You name."}, run, SIGNATURE, reports_calls=True)
     first, second = team("item 3").transcript
-    assert (first.inputs, first.text, second.agent, second.reads) == (
-        {"input": "item 3"},
-        "grey",
-        "namer",
-        ("scout#1",),
-    )
+    assert first.inputs == {"input": "item 3"}
+    assert first.text == "grey"
+    assert second.agent == "namer"
+    assert second.reads == ("scout#1",)
     proves(team, "scout", run)
 
 
@@ -62,7 +60,8 @@ def test_a_system_that_reports_nothing_is_charged_for_each_run(world, configure,
 
     lm = configure(task)
     better = optimizer().compile(External(PROMPTS, run, SIGNATURE, calls_per_query=3), trainset=task.rows())
-    assert (better.report.accepted, runs[0]) == (True, PROMPTS)
+    assert better.report.accepted is True
+    assert runs[0] == PROMPTS
     assert better.prompts["scout"].startswith("You scout.\n\nLook closely")
     assert better.report.usage.calls == 3 * len(runs) + len(lm.requests)
 
@@ -156,7 +155,8 @@ def test_the_command_line_writes_and_reads_plain_prompts(run, serving, world, mo
     assert json.loads(Path("p.json").read_text())["namer"].startswith("You name.\n\nExamples:")
     assert [run("ask", "item 1", *team, *more).out for more in ([], ["--prompts", "p.json"])] == ["black\n", "green\n"]
     result = run("eval", data, *team, "--prompts", "p.json", "--against", "shop:team", "--json", "--no-track")
-    assert (result.json()["gain"], "on its own models" in result.err) == (1, True)
+    assert result.json()["gain"] == 1
+    assert "on its own models" in result.err
     for flags, fault in [
         (("--team", "shop:other"), "External"),
         (("--team", "shop:absent"), "Cannot load"),
@@ -164,4 +164,5 @@ def test_the_command_line_writes_and_reads_plain_prompts(run, serving, world, mo
         ((*team, "--prompts", data), "Cannot use"),
     ]:
         result = run("ask", "item 1", *flags)
-        assert (result.code, fault in result.err) == (2, True)
+        assert result.code == 2
+        assert fault in result.err

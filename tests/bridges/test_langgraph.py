@@ -107,11 +107,9 @@ def test_prompts_in_a_compiled_graph_s_context(llm, proves):
 
     saver, builder = InMemorySaver(), StateGraph(MessagesState, Context).add_node(solve).add_edge(START, "solve")
     kept = bridge_for(builder.compile(checkpointer=saver), dspy.Signature(SIGNATURE))
-    assert (kept.prompts, kept("item 3").colour, list(saver.list(None))) == (
-        {"system_prompt": "You solve."},
-        "grey",
-        [],
-    )
+    assert kept.prompts == {"system_prompt": "You solve."}
+    assert kept("item 3").colour == "grey"
+    assert list(saver.list(None)) == []
     team = LangGraph(builder.compile(), SIGNATURE)
     proves(
         team, "system_prompt", lambda graph, item: asyncio.run(graph.ainvoke({"messages": item}))["messages"][-1].text
@@ -126,11 +124,9 @@ def test_a_tool_loop_is_one_turn(llm, stage):
     stage.rule = lambda chat: None if chat.tool_results else stage.tool("look", item="item 2")
     result = LangGraph(lambda prompt="You look.": create_agent(llm, [look], system_prompt=prompt), SIGNATURE)("item 2")
     (turn,) = result.transcript
-    assert (result.colour, turn.usage.calls, list(map(str, turn.tool_calls))) == (
-        "blue",
-        2,
-        ['look({"item": "item 2"}) -> blue'],
-    )
+    assert result.colour == "blue"
+    assert turn.usage.calls == 2
+    assert list(map(str, turn.tool_calls)) == ['look({"item": "item 2"}) -> blue']
 
 
 def test_a_graph_that_never_ends_is_wrong_and_one_with_no_prompts_is_refused():
@@ -156,6 +152,8 @@ def test_a_message_as_the_answer_and_a_reply_that_breaks_its_schema(llm, stage):
         return StateGraph(State).add_node(name).add_edge(START, "name")
 
     team = LangGraph(build, SIGNATURE)
-    assert (list(team.prompts), team("item 3").colour) == (["system"], "grey")
+    assert list(team.prompts) == ["system"]
+    assert team("item 3").colour == "grey"
     report = evaluate(LangGraph(partial(build, typed=True), SIGNATURE), stage.task.rows(1))
-    assert (report.score, report.errors) == (0, 0)
+    assert report.score == 0
+    assert report.errors == 0

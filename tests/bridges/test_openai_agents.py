@@ -65,7 +65,9 @@ def test_an_agent_as_a_tool_needs_a_function_that_builds_it(stage, client):
     team.prompts = {"expert": "You know."}
     with hmaw.limits(concurrency=1):
         boss, expert = team("item 3").transcript
-    assert (boss.usage.calls, boss.tool_calls[0].result, expert.text) == (2, "grey", "grey")
+    assert boss.usage.calls == 2
+    assert boss.tool_calls[0].result == "grey"
+    assert expert.text == "grey"
     assert stage.server.requests[1].system == "You know."
     with pytest.raises(hmaw.InputError, match="function that builds"):
         AgentsSDK(build())

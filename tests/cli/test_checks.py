@@ -36,7 +36,8 @@ def test_a_dry_run_shows_the_first_row_and_the_request_that_is_then_sent(command
         "Row 1 is read as:\n  input question: Where?\n  label answer: Ghent or Gent\n  metric: exact_match" in dry.err
     )
     real = command("Gent", *arguments, "--json")
-    assert (dry.requests, real.json()["score"]) == ([], 1)
+    assert dry.requests == []
+    assert real.json()["score"] == 1
     assert dry.json()["request"]["messages"] == real.requests[0].messages
 
 
@@ -59,7 +60,8 @@ def test_optimize_s_dry_run_prints_the_request(command, world):
 def test_labels_that_no_answer_could_match_are_named(command, flags, warning):
     Path("strict.py").write_text("def same(example, prediction): return example.label == prediction.label")
     result = command("1", "eval", table("text,label", "a,1", "b,2", "c,many"), "--team", "single", *flags)
-    assert (result.code, result.err.count(warning)) == (0, 1)
+    assert result.code == 0
+    assert result.err.count(warning) == 1
     assert result.err.index(warning) < result.err.index("calls.")
 
 
@@ -68,7 +70,9 @@ def test_a_dry_run_keeps_a_metric_from_asking_the_model(command):
     with LoopbackServer("no") as server:
         Path("asking.py").write_text(f"{source}MODEL = hmaw.lm('m', api_base='{server.url}')")
         result = command("1", "eval", table("text,label", "a,1"), "--metric", "asking:asks", "--dry-run")
-    assert (result.code, server.requests, "Warning" in result.err) == (0, [], False)
+    assert result.code == 0
+    assert server.requests == []
+    assert "Warning" not in result.err
 
 
 def test_several_labels_are_several_outputs(command, run):

@@ -22,9 +22,12 @@ def test_ask_puts_the_answer_on_stdout_and_the_layers_on_stderr(run, by_title):
         result = run("ask", "Why?", *on(server))
         again = run("ask", "Why?", *on(server), "--json").json()
         fresh = run("ask", "Why?", *on(server), "--json", "--no-cache").json()
-    assert (result.code, result.out) == (0, "from the Worker\n")
+    assert result.code == 0
+    assert result.out == "from the Worker\n"
     assert result.err.index("from the CEO") < result.err.index("from the Manager")
-    assert (again["answer"], again["usage"]["calls"], again["usage"]["cache_hits"]) == ("from the Worker", 0, 3)
+    assert again["answer"] == "from the Worker"
+    assert again["usage"]["calls"] == 0
+    assert again["usage"]["cache_hits"] == 3
     assert [turn["agent"] for turn in again["transcript"]] == ["ceo", "manager", "worker"]
     assert fresh["usage"]["calls"] == 3
 
@@ -45,7 +48,9 @@ def test_ask_flags_reach_the_model(run, monkeypatch):
     abbot, monk = server.requests
     assert "You are the Abbot" in abbot.system
     assert "Add them." in monk.system
-    assert (abbot.body["max_tokens"], monk.body["max_tokens"], monk.body["temperature"]) == (7, 50, 0.5)
+    assert abbot.body["max_tokens"] == 7
+    assert monk.body["max_tokens"] == 50
+    assert monk.body["temperature"] == 0.5
     assert monk.body["chat_template_kwargs"] == {"enable_thinking": False}
 
 
@@ -65,7 +70,10 @@ def test_eval_tells_the_team_the_labels_and_records_a_run(run, world):
     with LoopbackServer(task) as server:
         result = run("eval", task.csv(count=12), *on(server), "--json")
     report = result.json()
-    assert (report["score"], report["n"], report["errors"], report["usage"]["calls"]) == (4 / 12, 12, 0, 36)
+    assert report["score"] == 4 / 12
+    assert report["n"] == 12
+    assert report["errors"] == 0
+    assert report["usage"]["calls"] == 36
     assert report["ci"][0] < report["score"] < report["ci"][1]
     assert all("one of: blue, green, grey, red" in chat.system for chat in server.requests)
     assert f"MLflow run {report['run_id']}. Open it with: mlflow ui --backend-store-uri sqlite:///" in result.err
@@ -99,12 +107,10 @@ def test_optimize_writes_the_seed_when_nothing_is_confirmed(run, world):
     with LoopbackServer(task) as server, LoopbackServer(task) as other:
         flags = "--reflection-model", "big", "--reflection-api-base", other.url, "--max-calls", 400, "--json"
         report = run("optimize", task.csv(), "--out", "team.json", *on(server), *flags, "--no-track").json()
-    assert (report["accepted"], report["gain"], report["gain_ci"], report["stop_reason"]) == (
-        False,
-        0,
-        [0, 0],
-        "budget",
-    )
+    assert report["accepted"] is False
+    assert report["gain"] == 0
+    assert report["gain_ci"] == [0, 0]
+    assert report["stop_reason"] == "budget"
     assert report["usage"]["calls"] == len(server.requests) + len(other.requests) <= 400
     assert {chat.body["model"] for chat in other.requests} == {"big"}
     assert hmaw.load("team.json").agents["worker"].demos == []
@@ -122,7 +128,8 @@ def test_model_overrides_a_file_s_default_but_not_an_agent_s_own(run):
 
 def assert_one_message(result, code, text):
     message = result.err[result.err.index("Error: ") :]
-    assert (result.code, result.out) == (code, "")
+    assert result.code == code
+    assert result.out == ""
     assert text in message
     assert len(message.splitlines()) <= 2
     assert Path("out.json").read_text() == "precious"
@@ -187,4 +194,6 @@ def test_ctrl_c_ends_a_run_that_is_waiting_for_the_model():
                 message = process.communicate(timeout=30)[1]
             finally:
                 over.set()
-    assert (process.returncode, "Traceback" in message, Path("out.json").exists()) == (130, False, False)
+    assert process.returncode == 130
+    assert "Traceback" not in message
+    assert not Path("out.json").exists()

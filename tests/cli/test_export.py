@@ -46,7 +46,8 @@ def test_a_replay_sends_identical_requests(run, make):
     inputs = dict.fromkeys(team.signature.input_fields, "Why {{context}}?\n\n  Größe")
     with LoopbackServer(script) as server:
         flags = "--model", "m", "--api-base", server.url, "--temperature", 0.3, "--no-thinking"
-        assert (run("export", "team.json", "--out", "e.json", *flags).code, server.requests) == (0, [])
+        assert run("export", "team.json", "--out", "e.json", *flags).code == 0
+        assert server.requests == []
         query = json.dumps(inputs) if len(inputs) > 1 else inputs["question"]
         outputs = run("ask", query, "--team", "team.json", "--json", *flags).json()["outputs"]
         ours = [chat.body for chat in server.requests]
@@ -73,7 +74,9 @@ def test_a_replay_sends_identical_requests(run, make):
 def test_what_cannot_be_exported_is_named(run, own_module, flags, missing):
     result = run("export", *flags, "--out", "e.json")
     export = json.loads(Path("e.json").read_text(encoding="utf-8"))
-    assert (result.code, missing in result.err, export["replayable"]) == (0, True, False)
+    assert result.code == 0
+    assert missing in result.err
+    assert export["replayable"] is False
     assert export["steps"][-1]["messages"][0]["role"] == "system"
 
 

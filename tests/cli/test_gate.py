@@ -34,7 +34,8 @@ def gate(run):
 @pytest.mark.parametrize(("floor", "code"), [("0.75", 0), ("76%", 3), ("75", 2), ("high", 2)])
 def test_a_floor(gate, floor, code):
     result = gate(wrong_on(0, 1, 2), "--fail-under", floor)
-    assert (result.code, bool(result.requests)) == (code, code != 2)
+    assert result.code == code
+    assert bool(result.requests) == (code != 2)
 
 
 def test_a_loss_fails_only_beyond_noise_on_rows_found_by_their_inputs(gate):
@@ -44,7 +45,9 @@ def test_a_loss_fails_only_beyond_noise_on_rows_found_by_their_inputs(gate):
     assert Path("pr.md").read_text().startswith("## Passed")
 
     result = gate(wrong_on(0, 1, 2, 3, 4, 5, 20), *flags, "--json", rows=[20, *range(11, -1, -1)])
-    assert (result.code, result.json()["gate"]["passed"], result.json()["n"]) == (3, False, 12)
+    assert result.code == 3
+    assert result.json()["gate"]["passed"] is False
+    assert result.json()["n"] == 12
     assert "lacks 1 of the 13 rows" in result.err
     summary = Path("pr.md").read_text()
     assert summary.startswith("## Failed\n\n- Worse than the baseline")
@@ -57,7 +60,8 @@ def test_a_gate_with_nothing_to_compare_is_refused_before_it_spends(gate, agains
     Path("other.jsonl").write_text(json.dumps({"inputs": {"question": "else"}, "score": 1}))
     Path("data.jsonl").write_text(json.dumps({"question": "1", "answer": "yes"}))
     result = gate("yes", "--fail-if-worse", *against)
-    assert (result.code, result.requests) == (2, [])
+    assert result.code == 2
+    assert result.requests == []
 
 
 @pytest.mark.parametrize(
@@ -65,7 +69,8 @@ def test_a_gate_with_nothing_to_compare_is_refused_before_it_spends(gate, agains
 )
 def test_a_run_that_lost_rows_never_passes(gate, script, flags):
     result = gate(script, "--fail-under", 0.5, *flags)
-    assert (result.code, "No verdict" in result.out) == (1, True)
+    assert result.code == 1
+    assert "No verdict" in result.out
 
 
 def test_repeats_tell_flaky_rows_from_broken_ones(gate):
@@ -76,9 +81,13 @@ def test_repeats_tell_flaky_rows_from_broken_ones(gate):
         return "no" if chat.last == "0" or (chat.last, asked[chat.last]) == ("1", 2) else "yes"
 
     report = gate(script, "--repeats", 3, "--out", "o.jsonl", "--json", rows=range(4)).json()
-    assert (report["n"], report["flaky"], report["broken"], set(asked.values())) == (4, 1, 1, {3})
+    assert report["n"] == 4
+    assert report["flaky"] == 1
+    assert report["broken"] == 1
+    assert set(asked.values()) == {3}
     flaky = json.loads(Path("o.jsonl").read_text().splitlines()[1])
-    assert (flaky["scores"], flaky["prediction"]) == ([1, 0, 1], "no")
+    assert flaky["scores"] == [1, 0, 1]
+    assert flaky["prediction"] == "no"
 
 
 def test_every_run_of_a_repeated_baseline_is_scored_again(gate, run, serving):

@@ -33,7 +33,9 @@ def test_a_run_that_keeps_nothing_leaves_the_team_and_its_report(optimize, flags
     for name in ("o.json", "r.md"):
         Path(name).write_text("good")
     result = optimize("--report", "r.md", *flags)
-    assert (result.code, Path("o.json").read_text(), Path("r.md").read_text()) == (0, "good", "good")
+    assert result.code == 0
+    assert Path("o.json").read_text() == "good"
+    assert Path("r.md").read_text() == "good"
     assert "Left o.json as it was" in result.out + result.err
     assert "Left r.md as it was" in result.err
     assert "Not kept" in Path("r.not-kept.md").read_text()
@@ -81,7 +83,8 @@ def test_a_study_whose_cells_fail_leaves_its_report(run):
     Path("r.md").write_text("good")
     with LoopbackServer(Fault(401)) as server:
         result = run("study", "study.yaml", "--report", "r.md", *on(server))
-    assert (result.code, Path("r.md").read_text()) == (1, "good")
+    assert result.code == 1
+    assert Path("r.md").read_text() == "good"
     assert "Left r.md as it was, because 1 of 1 cells have no result" in result.err
 
 
@@ -113,7 +116,8 @@ def test_a_pool_from_a_run_that_lost_rows_is_written_beside_the_team(run, world)
         flags = "--out", "o.json", "--json", "--model", "m", "--api-base", server.url
         result = run("compile", world("nobody").csv(count=12), *flags)
     assert "Left o.json as it was, because 3 of 12 rows were lost" in result.err
-    assert (Path("o.json").read_text(), len(hmaw.load(result.json()["out"]).pool)) == ("good", 2)
+    assert Path("o.json").read_text() == "good"
+    assert len(hmaw.load(result.json()["out"]).pool) == 2
 
 
 def test_a_team_whose_notes_did_not_change_replaces_nothing(run):

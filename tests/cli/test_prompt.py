@@ -36,7 +36,8 @@ def test_generate_from_an_argument_a_file_or_standard_input(prompt):
     Path("own.csv").write_text("User prompt;Opt prompt\ncat;Purr.\n")
     for source in ("会计助手", "need.txt", "-"):
         result = prompt("generate", source, "--meta-prompt", "Write.", "--examples", "own.csv", stdin="会计助手")
-        assert (result.out, result.sent) == ("reply 4\n", [["Write.", "cat", "Purr.", "会计助手"]])
+        assert result.out == "reply 4\n"
+        assert result.sent == [["Write.", "cat", "Purr.", "会计助手"]]
 
 
 @pytest.mark.parametrize(
@@ -60,7 +61,8 @@ def test_compare_on_a_file_of_queries(prompt, name, content):
 def test_a_dialogue_ends_at_exit_or_the_end_of_input(prompt, typed):
     result = prompt("compare", "a", "b", stdin=typed)
     assert result.sent == [[name, *said] for name in "ab" for said in (["one"], ["one", "reply 2", "two"])]
-    assert (result.code, result.out.count("reply 4")) == (0, 2)
+    assert result.code == 0
+    assert result.out.count("reply 4") == 2
 
 
 def test_notes_are_printed_appended_saved_and_removed(prompt):
@@ -90,5 +92,7 @@ def test_notes_are_printed_appended_saved_and_removed(prompt):
 )
 def test_bad_input_is_refused_before_any_call(prompt, arguments, text):
     result = prompt(*arguments.split())
-    assert (result.code, result.out, result.sent) == (2, "", [])
+    assert result.code == 2
+    assert result.out == ""
+    assert result.sent == []
     assert text in result.err

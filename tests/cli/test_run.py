@@ -61,7 +61,8 @@ def test_it_keeps_the_order_and_the_columns_and_marks_what_failed(answer):
     Path("rows.csv").write_text("\r\n".join(lines), encoding="utf-16")
     answer.model.faults["3"] = Fault(400)
     result = answer("rows.csv", "--json")
-    assert (result.code, result.json()["failed"]) == (0, 3)
+    assert result.code == 0
+    assert result.json()["failed"] == 3
     rows = written()
     assert rows[0] == {"Id": "007", "Question": "1", "Answer": "=été", "predicted_answer": "2", "error": ""}
     assert [(row["predicted_answer"], bool(row["error"])) for row in rows[1:4]] == [("", True)] * 3
@@ -71,7 +72,8 @@ def test_it_keeps_the_order_and_the_columns_and_marks_what_failed(answer):
 
 def test_it_goes_on_after_an_outage_and_a_torn_row(answer):
     answer.model.faults["9"] = Fault(401)
-    assert (answer(numbers(12)).code, len(written())) == (1, 9)
+    assert answer(numbers(12)).code == 1
+    assert len(written()) == 9
     with open("out.csv", "a") as file:
         file.write('"8","1')
     answer.model.faults.clear()
@@ -83,13 +85,15 @@ def test_it_goes_on_after_an_outage_and_a_torn_row(answer):
 
 @pytest.mark.parametrize("change", ["task", "data", "output"])
 def test_it_never_resumes_another_job_and_replaces_a_file_only_when_complete(answer, change):
-    assert (answer(numbers(6), "--max-calls", 2).code, len(written())) == (1, 2)
+    assert answer(numbers(6), "--max-calls", 2).code == 1
+    assert len(written()) == 2
     flags = ["--task", "Double it."] if change == "task" else []
     if change == "output":
         Path("out.csv").write_text("mine, and longer than all that the run had written of its own")
     before = Path("out.csv").read_bytes()
     answer(numbers(7 if change == "data" else 6), "--max-calls", 3, *flags)
-    assert (Path("out.csv").read_bytes(), len(written("out.partial.csv"))) == (before, 3)
+    assert Path("out.csv").read_bytes() == before
+    assert len(written("out.partial.csv")) == 3
     assert answer("rows.csv", *flags).code == 0
     assert (len(written()), Path("out.partial.csv").exists()) == (7 if change == "data" else 6, False)
 
@@ -97,7 +101,8 @@ def test_it_never_resumes_another_job_and_replaces_a_file_only_when_complete(ans
 def test_a_run_whose_rows_fail_leaves_a_good_file(answer):
     Path("out.csv").write_text("good")
     result = answer(numbers(2), "--signature", "question -> answer: Literal['x', 'y']")
-    assert (result.code, Path("out.csv").read_text()) == (1, "good")
+    assert result.code == 1
+    assert Path("out.csv").read_text() == "good"
     assert [row["answer"] for row in written("out.partial.csv")] == ["", ""]
 
 
@@ -115,7 +120,9 @@ def test_a_saved_team_reads_its_layout_and_keeps_its_types(answer):
 def test_options_are_numbered_as_the_output_is(answer):
     Path("rows.jsonl").write_text(json.dumps({"question": "?", "choices": ["tin", "oak"]}))
     result = answer("rows.jsonl", "--signature", "question, choices -> answer: Literal['0', '1']", "--dry-run")
-    assert ('{"0": "tin", "1": "oak"}' in result.out, answer.requests, Path("out.csv").exists()) == (True, [], False)
+    assert '{"0": "tin", "1": "oak"}' in result.out
+    assert answer.requests == []
+    assert not Path("out.csv").exists()
 
 
 @pytest.mark.parametrize(
@@ -123,7 +130,9 @@ def test_options_are_numbered_as_the_output_is(answer):
 )
 def test_a_bad_file_or_destination_is_refused_before_it_spends(answer, content, out):
     Path("rows.csv").write_text(content)
-    assert (answer("rows.csv", out=out).code, answer.requests, Path("rows.csv").read_text()) == (2, [], content)
+    assert answer("rows.csv", out=out).code == 2
+    assert answer.requests == []
+    assert Path("rows.csv").read_text() == content
 
 
 def test_every_cell_comes_back_as_it_came(answer):

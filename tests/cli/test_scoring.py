@@ -27,7 +27,9 @@ def asked(server):
 def test_score(run):
     command = "score", "gsm8k", "--data", "sums.jsonl", "--predictions", "outputs.jsonl"
     report = run(*command, "--json").json()
-    assert (report["score"], report["scores"][:4], report["usage"]["calls"]) == (2 / 24, [1, 0, 1, 0], 0)
+    assert report["score"] == 2 / 24
+    assert report["scores"][:4] == [1, 0, 1, 0]
+    assert report["usage"]["calls"] == 0
     assert "8.3%" in run(*command, "--out", "rows.csv").out
     assert len(Path("rows.csv").read_text(encoding="utf-8").split("A right solution")) == 23
 
@@ -57,7 +59,9 @@ def test_rows_with_no_label_go_to_a_judge_on_its_own_server(run):
     Path("prompts.csv").write_text("prompt\nWhy?\nHow?\n")
     with LoopbackServer(lambda chat: chat.system) as server, LoopbackServer("first") as judge:
         report = run("eval", *flags, *on(server), "--judge-model", "j", "--judge-api-base", judge.url).json()
-    assert (report["score"], report["details"]["agreement"], report["usage"]["calls"]) == (0.5, 0, 8)
+    assert report["score"] == 0.5
+    assert report["details"]["agreement"] == 0
+    assert report["usage"]["calls"] == 8
     assert [(chat.body["model"], "Be brief." in chat.last) for chat in judge.requests] == 4 * [("j", True)]
     assert [chat.system for chat in server.requests].count("Be brief.") == 2  # The baseline.
 
@@ -77,7 +81,8 @@ def test_ways_to_judge(run, flags, seen, calls):
 
     with LoopbackServer(reply) as server:
         report = run("eval", "prompts.csv", "--team", "single", *flags, *on(server)).json()
-    assert (report["score"], report["usage"]["calls"]) == (0.5, calls)
+    assert report["score"] == 0.5
+    assert report["usage"]["calls"] == calls
     assert any(seen in chat.text for chat in server.requests)
     assert any("logprobs" in chat.body for chat in server.requests) == ("--judge-logprobs" in flags)
 
@@ -85,7 +90,8 @@ def test_ways_to_judge(run, flags, seen, calls):
 def test_a_metric_by_name_and_the_unsafe_flag(run):
     Path("squares.csv").write_text("question,answer\n" + "".join(f"q{n},{n * n}.0\n" for n in range(24)))
     command = "score", "squares.csv", "--predictions", "outputs.jsonl", "--json"
-    assert (run(*command).json()["score"], os.environ["HMAW_UNSAFE_NO_SANDBOX"]) == (0, "")
+    assert run(*command).json()["score"] == 0
+    assert os.environ["HMAW_UNSAFE_NO_SANDBOX"] == ""
     assert run(*command, "--metric", "number", "--unsafe-no-sandbox").json()["score"] == 1
     assert os.environ["HMAW_UNSAFE_NO_SANDBOX"] == "1"
 
@@ -109,5 +115,6 @@ def test_a_metric_by_name_and_the_unsafe_flag(run):
 )
 def test_bad_input_exits_with_2(run, arguments, text):
     result = run(*arguments.split())
-    assert (result.code, result.out) == (2, "")
+    assert result.code == 2
+    assert result.out == ""
     assert text in result.err

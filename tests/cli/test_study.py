@@ -30,14 +30,17 @@ def test_a_study_runs_from_its_file(run, world):
     with LoopbackServer(task) as server:
         command = "study", "study.yaml", "--model", "a,b", "--api-base", server.url, "--no-track"
         plan = run(*command, "--dry-run", "--json").json()
-        assert (len(plan["cells"]), server.requests) == (12, [])
+        assert len(plan["cells"]) == 12
+        assert server.requests == []
         result = run(*command, "--small", "--report", "r.html", "--report", "r.md")
-        assert (result.code, len(server.requests)) == (0, 2 * 2 * (1 + 2 + 3))
+        assert result.code == 0
+        assert len(server.requests) == 2 * 2 * (1 + 2 + 3)
         assert {chat.body.get("temperature") for chat in server.requests} == {None, 0.3}
         assert run(*command, "--small", "--json").json()["usage"]["calls"] == 0
         assert run(*command, "--max-calls", 5).code == 1
     assert "With no optimiser, a gain is over one." in result.out
-    assert (Path("r.md").read_text().count("\n"), "<h1>Colours" in Path("r.html").read_text()) == (8, True)
+    assert Path("r.md").read_text().count("\n") == 8
+    assert "<h1>Colours" in Path("r.html").read_text()
 
 
 @pytest.mark.parametrize(
@@ -54,7 +57,8 @@ def test_a_study_runs_from_its_file(run, world):
 def test_a_mistake_is_named_with_its_line(run, old, new, message):
     Path("study.yaml").write_text(FILE.replace(old, new))
     result = run("study", "study.yaml", "--dry-run")
-    assert (result.code, message in result.err) == (2, True), result.err
+    assert result.code == 2, result.err
+    assert message in result.err, result.err
 
 
 @pytest.mark.parametrize("name", options.STUDIES.split(", "))

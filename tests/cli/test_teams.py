@@ -34,7 +34,8 @@ def test_the_help_names_every_team_and_benchmark():
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_team_is_shown_by_name(run, kind):
     result = run("show", kind)
-    assert (result.code, result.out.split()[0]) == (0, KINDS[kind].__name__)
+    assert result.code == 0
+    assert result.out.split()[0] == KINDS[kind].__name__
 
 
 def test_a_vote_s_tally_and_each_agent_s_part(run):
@@ -60,7 +61,8 @@ def test_a_yaml_team_takes_the_data_s_signature_and_is_saved_as_json(run, world)
     with LoopbackServer(task) as server:
         flags = task.csv(), "--team", "pair.yaml", "--optimizer", "gepa", "--no-track", *on(server)
         refused = run("optimize", *flags, "--out", "pair.yaml")
-        assert (refused.code, len(server.requests)) == (2, 0)
+        assert refused.code == 2
+        assert len(server.requests) == 0
         assert run("optimize", *flags, "--out", "pair.json", "--json").json()["accepted"]
     assert hmaw.load("pair.json").signature.signature == "item -> colour"
 
@@ -91,7 +93,8 @@ def test_a_tool_by_name_and_in_a_file(run, sums):
 def test_a_wrong_flag_is_named_before_anything_is_sent(run, sums, flags, message):
     with LoopbackServer("Hello.") as server:
         result = run("ask", "Why?", *flags, *on(server))
-    assert (result.code, server.requests) == (2, [])
+    assert result.code == 2
+    assert server.requests == []
     assert message in result.err
 
 
@@ -108,7 +111,8 @@ def test_compile_fills_a_nested_pool_with_the_rows_that_were_solved(run, world, 
     Path("panel.yaml").write_text("kind: independent\nagents:\n  expert: {kind: medprompt, size: 2}\n  lay: Guess.\n")
     with LoopbackServer({"plan": "It looks it.", "colour": "red"}) as server:
         flags = world("").csv(count=12), "--team", "panel.yaml", *on(server), "--out", "panel.json"
-        assert (run("compile", *flags, "--max-calls", 3).code, Path("panel.json").exists()) == (1, False)
+        assert run("compile", *flags, "--max-calls", 3).code == 1
+        assert not Path("panel.json").exists()
         assert run("compile", *flags, "--json").json()["pools"] == {"expert": 3}
         assert run("ask", "item 99", "--team", "panel.json").out == "red\n"
     assert max(len(chat.messages) for chat in server.requests) == 2 + 2 * 3

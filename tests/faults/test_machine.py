@@ -33,7 +33,8 @@ def test_a_dead_mlflow_server_costs_only_a_warning(name, commands, run, free_por
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{free_port()}")
     monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
     result = run(*tracked(arguments), *["--trace"][: name == "ask"])
-    assert (result.code, "Warning: MLflow" in result.err) == (0, True), result.err
+    assert result.code == 0, result.err
+    assert "Warning: MLflow" in result.err, result.err
     assert result_of(result.json()) == result_of(run(*arguments).json())
 
 

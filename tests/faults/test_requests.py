@@ -53,7 +53,8 @@ def test_with_one_request_in_five_failing_a_served_team_answers_alike(server, se
 
     expected = answers()
     server.fail(*PASSING, rate=0.2)
-    assert (answers(), server.dealt.total() > 10) == (expected, True)
+    assert answers() == expected
+    assert server.dealt.total() > 10
 
 
 @COMMANDS
@@ -72,9 +73,11 @@ def test_a_lasting_fault_ends_in_its_cause_and_is_not_replayed(fault, name, comm
     arguments, _ = commands[name]
     server.fail(fault)
     failed = run(*arguments, "--request-timeout", patience(fault))
-    assert ("HMAW_DEBUG" in failed.err, failed.code in (0, 1)) == (False, True), failed.err
+    assert "HMAW_DEBUG" not in failed.err, failed.err
+    assert failed.code in (0, 1), failed.err
     if name == "ask":
-        assert (failed.code, LASTING[fault][0] in failed.err) == (1, True), failed.err
+        assert failed.code == 1, failed.err
+        assert LASTING[fault][0] in failed.err, failed.err
     server.fail()
     mended = run(*arguments).json()
     outcomes = {
@@ -93,14 +96,16 @@ def test_a_served_team_names_a_lasting_fault_and_recovers(server, served):
         server.fail(fault)
         with pytest.raises(openai.APIStatusError) as refusal:
             team.ask("item 3")
-        assert (refusal.value.status_code, team.held()) == (status, 0), fault
+        assert refusal.value.status_code == status, fault
+        assert team.held() == 0, fault
     server.fail()
     assert team.ask("item 3").choices[0].message.content == "grey"
 
 
 def test_an_empty_account_is_not_taken_for_a_rate_limit(commands, server, run):
     server.fail("no credit")
-    assert ("credit" in run(*commands["ask"][0]).err, len(server.requests)) == (True, 1)
+    assert "credit" in run(*commands["ask"][0]).err
+    assert len(server.requests) == 1
 
 
 def test_a_reply_that_the_server_cut_off_is_marked_and_not_replayed(commands, server, run):
@@ -117,7 +122,8 @@ def test_half_an_emoji_harms_nothing(name, commands, server, run):
     server.fail("half an emoji", rate=0.5)
     pages = () if name == "ask" else ("--report", "report.html")
     result = run(*commands[name][0], *pages)
-    assert (result.code, bool(server.dealt)) == (0, True), result.err
+    assert result.code == 0, result.err
+    assert bool(server.dealt), result.err
 
 
 @COMMANDS
@@ -126,4 +132,6 @@ def test_max_cost_is_refused_after_one_reply_of_unknown_price(cause, name, comma
     server.fail(*["no usage"][: cause == "no usage"])
     model = "gpt-4o-mini" if cause == "no usage" else "mine"
     result = run(*commands[name][0], "--model", model, "--max-cost", 5)
-    assert (result.code > 0, "price is unknown" in result.err, len(server.requests)) == (True, True, 1)
+    assert result.code > 0
+    assert "price is unknown" in result.err
+    assert len(server.requests) == 1

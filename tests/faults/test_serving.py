@@ -77,7 +77,8 @@ def test_with_a_dead_mlflow_server_and_a_full_disk_it_answers(serve, free_port, 
     process = serve("--cache", "--trace", disk="full")
     assert answers(process) == RIGHT
     said = last_words(process)
-    assert ("Warning: MLflow" in said, "Traceback" in said) == (True, False), said
+    assert "Warning: MLflow" in said, said
+    assert "Traceback" not in said, said
 
 
 def test_two_servers_share_a_home_and_one_that_is_killed_loses_only_the_request_in_flight(serve, server, monkeypatch):
@@ -92,5 +93,7 @@ def test_two_servers_share_a_home_and_one_that_is_killed_loses_only_the_request_
 def test_under_max_cost_it_stops_paying_after_one_reply_of_unknown_price(serve, server):
     process = serve("--model", "mine", "--max-cost", "5")
     first, second = (ask(process, item) for item in ITEMS[:2])
-    assert (first.status_code, second.status_code, len(server.requests)) == (200, 500, 1)
+    assert first.status_code == 200
+    assert second.status_code == 500
+    assert len(server.requests) == 1
     assert "price is unknown" in last_words(process)

@@ -115,7 +115,8 @@ def test_long_rows_at_high_concurrency_stay_under_the_ceiling(run):
             "--no-track",
         )
         report = run("eval", "rows.csv", "--team", "single", "--signature", "question -> answer", "--json", *flags)
-    assert (report.json()["stop_reason"], report.json()["n"] > 40) == ("budget", True)
+    assert report.json()["stop_reason"] == "budget"
+    assert report.json()["n"] > 40
     assert 0.01 < bill(server, 0.15, 0.6, 1) <= 0.02
     assert server.peak_concurrency > 1
 
@@ -126,7 +127,8 @@ def test_a_dear_reflector_is_reserved_at_its_own_price(run, world):
         models = "--model", "gpt-4o-mini", "--api-base", cheap.url, "--reflection-api-base", dear.url
         flags = "--signature", "item -> colour", "--reflection-model", "gpt-4o", "--max-cost", 0.05, "--out", "o.json"
         result = run("optimize", task.csv(), "--optimizer", "gepa", "--no-track", *models, *flags)
-    assert (result.code, bool(dear.requests)) == (0, True), result.err
+    assert result.code == 0, result.err
+    assert bool(dear.requests), result.err
     assert bill(cheap, 0.15, 0.6, 3) + bill(dear, 2.5, 10, 4000) <= 0.05
 
 

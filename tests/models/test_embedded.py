@@ -28,7 +28,8 @@ def command(*arguments):
 def test_ask_optimise_save_and_load():
     asked, _ = command("ask", "What is the capital of France?", "--model", MODEL, "--max-tokens", "60")
     assert "Paris" in json.dumps([turn["outputs"] for turn in asked["transcript"]])
-    assert (asked["usage"]["calls"], asked["usage"]["cost"]) == (3, 0)
+    assert asked["usage"]["calls"] == 3
+    assert asked["usage"]["cost"] == 0
 
     report, _ = command(
         "optimize", "sample", "--model", MODEL, "--size", "2", "--max-calls", "56", "--out", "team.json"

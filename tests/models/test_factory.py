@@ -24,8 +24,11 @@ def test_thinking_off_and_unknown_settings_reach_the_server():
         )
         asyncio.run(lm.acall("hi"))
     body = server.requests[0].body
-    assert (body["chat_template_kwargs"], body["reasoning_effort"]) == ({"enable_thinking": False}, "none")
-    assert (body["max_tokens"], body["min_p"], body["x"]) == (9, 0.1, 1)
+    assert body["chat_template_kwargs"] == {"enable_thinking": False}
+    assert body["reasoning_effort"] == "none"
+    assert body["max_tokens"] == 9
+    assert body["min_p"] == 0.1
+    assert body["x"] == 1
 
 
 @pytest.mark.parametrize("variable", ["HMAW_API_KEY", "OPENAI_API_KEY"])

@@ -120,7 +120,8 @@ def test_limits_nest_and_reach_plain_dspy_calls_in_dspy_s_threads(configure):
         assert dspy.settings.lm("hello", n=2) == ["<answer>\nok\n</answer>"] * 2
         with hmaw.limits() as inner:
             dspy.Predict("q -> answer").batch([{"q": "1"}, {"q": "2"}], disable_progress_bar=True)
-    assert (outer.usage.calls, inner.usage.calls) == (4, 2)
+    assert outer.usage.calls == 4
+    assert inner.usage.calls == 2
 
 
 def test_a_model_with_only_an_async_engine():
@@ -131,4 +132,5 @@ def test_a_model_with_only_an_async_engine():
 def test_the_model_keeps_its_history_and_its_settings(configure):
     lm = configure("ok", num_retries=2)
     hmaw.Single("q -> answer")(q="?")
-    assert (len(lm.history), lm.num_retries) == (1, 2)
+    assert len(lm.history) == 1
+    assert lm.num_retries == 2

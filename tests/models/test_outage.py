@@ -74,7 +74,9 @@ def test_a_damaged_cache_costs_a_warning_that_names_the_file(start, run, tmp_pat
         if not start:
             cache._open.cache_clear()
         again = run(*command)
-    assert (again.code, again.out.strip(), len(server.requests)) == (0, "yes", 2), again.err
+    assert again.code == 0, again.err
+    assert again.out.strip() == "yes", again.err
+    assert len(server.requests) == 2, again.err
     assert re.search(r"Warning: .*replies.\d+.cache\.db", again.err)
 
 

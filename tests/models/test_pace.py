@@ -67,4 +67,5 @@ def test_concurrency_backs_off_on_429_and_recovers():
 def test_identical_requests_in_flight_are_sent_once(configure):
     lm = configure("ok", latency=0.05, cache=True)
     results = fan_out([partial(hmaw.Single("q -> answer"), q="?")] * 8)
-    assert (len(lm.requests), {result.answer for result in results}) == (1, {"ok"})
+    assert len(lm.requests) == 1
+    assert {result.answer for result in results} == {"ok"}

@@ -54,11 +54,9 @@ def test_typed_outputs(kind, start):
     assert hmaw.Single(Order, model=mock.lm())(text="?").lines == [Line(item="pen", minimum=2)]
     assert kind is Azure or '"properties": {"item"' in json.dumps(mock.bodies[0])  # DSPy cannot tell its model.
     rows = hmaw.Single("text -> lines: list[dict]", model=mock.lm())(text="?").lines
-    assert (rows, "properties" in json.dumps(mock.bodies[1]), mock.refusals) == (
-        [{"item": "pen", "minimum": 2}],
-        False,
-        [],
-    )
+    assert rows == [{"item": "pen", "minimum": 2}]
+    assert "properties" not in json.dumps(mock.bodies[1])
+    assert mock.refusals == []
 
 
 @EVERY
@@ -74,7 +72,8 @@ def test_a_tool_after_reasoning(kind, start):
 
     mock = start(kind, script)
     team = hmaw.Single(QA, model=mock.lm(), tools=[dspy.Tool(add, name="sums.add")])
-    assert (team(question="2 + 3?").answer, len(mock.refusals)) == ("5", kind is Vllm)
+    assert team(question="2 + 3?").answer == "5"
+    assert len(mock.refusals) == (kind is Vllm)
 
 
 @EVERY
@@ -104,7 +103,9 @@ def test_a_bad_key_or_an_empty_balance_stops_the_run_at_once(kind, fault, cause,
     mock = start(kind, "yes")
     mock.fault = lambda text: fault
     result = evaluate(run, mock, "--concurrency", 1)
-    assert (result.code, cause in result.err, len(mock.bodies)) == (1, True, 1), result.err
+    assert result.code == 1, result.err
+    assert cause in result.err, result.err
+    assert len(mock.bodies) == 1, result.err
     assert fault != "bad key" or mock.key_variable in result.err
 
 
@@ -120,7 +121,8 @@ def test_a_small_optimisation(kind, start, run, world):
     mock = start(kind, script)
     flags = "--signature", "item -> colour", "--team", "single", "--max-calls", 90, "--out", "team.json", "--no-track"
     result = run("optimize", task.csv(count=40), "--optimizer", "gepa", "--json", *flags, *mock.flags)
-    assert (result.code, mock.refusals) == (0, []), result.err
+    assert result.code == 0, result.err
+    assert mock.refusals == [], result.err
     assert result.json()["accepted"], result.err
     assert hmaw.load("team.json")(item="item 2").colour == "blue"
 
@@ -131,7 +133,9 @@ def test_the_constant_part_is_cached_and_the_saving_is_reported(kind, start):
     team = hmaw.Single(QA, model=mock.lm(), instructions="Keep to the policy. " * 300)
     team(question="First?")
     usage = team(question="Second?").usage
-    assert (usage.cached_tokens >= 1200, usage.cost > 0, usage.saving > 0) == (True, True, True)
+    assert usage.cached_tokens >= 1200
+    assert usage.cost > 0
+    assert usage.saving > 0
     assert re.search(r"\(1,2\d\d cached\).*saved \$0\.00", str(usage))
 
 
@@ -139,4 +143,7 @@ def test_the_constant_part_is_cached_and_the_saving_is_reported(kind, start):
 def test_a_small_ceiling_holds_and_buys_something(kind, start, run):
     mock = start(kind, "yes")
     report = evaluate(run, mock, "--max-cost", 0.004).json()
-    assert (report["n"] > 0, report["score"], report["usage"]["cost"] <= 0.004, mock.refusals) == (True, 1, True, [])
+    assert report["n"] > 0
+    assert report["score"] == 1
+    assert report["usage"]["cost"] <= 0.004
+    assert mock.refusals == []

@@ -73,7 +73,8 @@ def test_a_gateway_that_speaks_chat_completions_gets_them_with_its_headers_and_c
         team.solver.demos = DEMOS
         assert team(question="?").usage.cost > 0
     marked = ["cache_control" in json.dumps(message) for message in gateway.bodies[0]["messages"]]
-    assert (seen, marked) == (["a"], [False] * 4 + [True, False])
+    assert seen == ["a"]
+    assert marked == [False] * 4 + [True, False]
 
 
 def test_a_fixed_block_is_marked_for_caching_and_a_retrieved_tail_is_not():
@@ -171,7 +172,8 @@ def test_responses_are_not_stored_and_a_dropped_seed_is_named(start):
     mock = start(Responses, "yes")
     with pytest.warns(UserWarning, match="was not sent seed"):
         assert ask(mock.lm(seed=1, reasoning_effort="low")).answer == "yes"
-    assert (mock.bodies[0]["store"], mock.bodies[0]["reasoning"]) == (False, {"effort": "low"})
+    assert mock.bodies[0]["store"] is False
+    assert mock.bodies[0]["reasoning"] == {"effort": "low"}
 
 
 def test_a_reasoning_model_with_a_low_limit_is_saved_and_loaded(start):
@@ -188,7 +190,8 @@ def test_a_reasoning_model_with_a_low_limit_is_saved_and_loaded(start):
 def test_reasoning_that_uses_up_any_limit_is_named(start, monkeypatch, run):
     monkeypatch.setattr("hmaw.models.fitting.shaping.REASONING_ROOM", 10)
     result = run("ask", "?", "--team", "single", "--max-tokens", 20, *start(Responses, "yes").flags)
-    assert (result.code, "reasoning used up" in result.err) == (1, True), result.err
+    assert result.code == 1, result.err
+    assert "reasoning used up" in result.err, result.err
 
 
 def test_openrouter_s_broken_reply_is_sent_again_and_its_cost_is_used(start):
@@ -243,7 +246,8 @@ def test_a_second_model_s_bad_key_is_found_before_the_run_spends(role, start, wo
     }
     with dspy.context(lm=solver.lm()), pytest.raises(dspy.LMAuthError):
         runs[role]()
-    assert (len(solver.bodies), len(second.bodies)) == (1, 1)
+    assert len(solver.bodies) == 1
+    assert len(second.bodies) == 1
 
 
 def test_a_plan_allows_for_reasoning_and_for_the_judge_and_the_reflector(world):
@@ -259,7 +263,8 @@ def test_a_plan_allows_for_reasoning_and_for_the_judge_and_the_reflector(world):
     assert cost("openai/gpt-5-mini") > 2 * cost("openai/gpt-5-mini", thinking=False)
     assert cost(judge="openai/gpt-4o") > 3 * cost(judge="openai/gpt-4o-mini")
     assert cost(reflector="openai/gpt-4o") > 2 * cost(reflector="openai/gpt-4o-mini")
-    assert (cost(judge="openai/unlisted"), cost(judge=hmaw.lm("openai/unlisted", price=(1, 1))) > 0) == (None, True)
+    assert cost(judge="openai/unlisted") is None
+    assert cost(judge=hmaw.lm("openai/unlisted", price=(1, 1))) > 0
 
 
 @pytest.mark.filterwarnings("ignore:The conversations call")

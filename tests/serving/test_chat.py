@@ -23,9 +23,13 @@ def test_an_answer_comes_with_the_whole_team_s_usage(served, configure, by_title
     server = served(hmaw.Hierarchy(QA), name="desk")
     reply = server.ask(n=1, stop=None, user="u", logprobs=False, response_format={"type": "text"})
     (choice,) = reply.choices
-    assert (reply.model, choice.message.content, choice.finish_reason) == ("desk", "from the Worker", "stop")
+    assert reply.model == "desk"
+    assert choice.message.content == "from the Worker"
+    assert choice.finish_reason == "stop"
     read = sum(len(chat.text.split()) for chat in lm.requests)
-    assert (reply.usage.prompt_tokens, reply.usage.completion_tokens, reply.usage.total_tokens) == (read, 9, read + 9)
+    assert reply.usage.prompt_tokens == read
+    assert reply.usage.completion_tokens == 9
+    assert reply.usage.total_tokens == read + 9
     assert [model.id for model in server.client.models.list()] == [server.client.models.retrieve("desk").id]
 
 
@@ -75,7 +79,8 @@ def test_sampling_reaches_agents_without_their_own_and_max_tokens_only_the_answe
     server = served(team)
     (choice,) = server.ask(temperature=0.1, max_completion_tokens=2, presence_penalty=0).choices
     server.ask()
-    assert (choice.message.content, choice.finish_reason) == ("one two", "length")
+    assert choice.message.content == "one two"
+    assert choice.finish_reason == "length"
     settings = [(chat.body.get("temperature"), chat.body.get("max_tokens")) for chat in lm.requests]
     assert settings == [(0.9, None), (0.1, 2), (0.9, None), (None, None)]
 
@@ -87,7 +92,8 @@ def test_only_the_final_answer_is_streamed(served, configure, reply):
         server = served(hmaw.Hierarchy(QA))
         chunks, whole = list(server.ask(stream=True, stream_options={"include_usage": True})), server.ask()
     assert pieces(chunks) == ["Because", " it", " is", " so."]
-    assert (chunks[0].choices[0].delta.role, chunks[-2].choices[0].finish_reason) == ("assistant", "stop")
+    assert chunks[0].choices[0].delta.role == "assistant"
+    assert chunks[-2].choices[0].finish_reason == "stop"
     assert (chunks[-1].usage, whole.choices[0].message.content) == (whole.usage, "Because it is so.")
 
 
@@ -168,7 +174,8 @@ def test_what_cannot_be_honoured_is_refused_before_any_call(served, configure):
     }.items():
         with pytest.raises(openai.BadRequestError) as refusal:
             server.ask(**{param: value})
-        assert (refusal.value.param, refusal.value.type) == (param, "invalid_request_error")
+        assert refusal.value.param == param
+        assert refusal.value.type == "invalid_request_error"
     image = {"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:,"}}]}
     for messages in ([], [image], [{"role": "assistant", "content": "Hi"}], [{"role": "tool", "content": "1"}], [{}]):
         with pytest.raises(openai.BadRequestError) as refusal:
@@ -192,7 +199,8 @@ def test_a_failed_run_has_its_own_status(served, configure, stream, reply, statu
     configure(reply, num_retries=0)
     with pytest.raises(openai.APIStatusError) as failure:
         served(hmaw.Single(QA)).ask(stream=stream)
-    assert (failure.value.status_code, failure.value.code) == (status, code)
+    assert failure.value.status_code == status
+    assert failure.value.code == code
 
 
 @pytest.mark.parametrize("stream", [False, True])

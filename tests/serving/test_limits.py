@@ -80,7 +80,8 @@ def test_a_full_queue_is_refused_and_the_rest_are_answered(served, held, eventua
             server.ask(stream=True)
         held.go.set()
         assert [reply.result().choices[0].message.content for reply in waiting] == ["done"] * 3
-    assert (held.peak_concurrency, server.held()) == (1, 0)
+    assert held.peak_concurrency == 1
+    assert server.held() == 0
 
 
 @pytest.mark.parametrize("ending", ["timeout", "leaves", "leaves a stream"])
@@ -125,7 +126,8 @@ def test_requests_share_nothing_even_in_a_team_that_keeps_state(served, configur
             replies = list(pool.map(served(team).ask, names))
         assert [reply.choices[0].message.content for reply in replies] == names
         assert {reply.usage.completion_tokens for reply in replies} == {3}
-    assert (lm.history, len(dspy.settings.trace)) == ([], traced)
+    assert lm.history == []
+    assert len(dspy.settings.trace) == traced
 
 
 @pytest.mark.parametrize("cache", [False, True])
@@ -155,12 +157,15 @@ def test_the_typed_route_checks_and_describes_the_signature(served, configure, o
     configure({"total": 7})
     http, item = served(own_module.Desk(), transcripts=True).http, {"name": "pen", "count": 3}
     reply = http.post("/v1/run", json={"item": item}).json()
-    assert (reply["outputs"], reply["usage"]["calls"], "transcript" in reply) == ({"total": 21}, 1, False)
+    assert reply["outputs"] == {"total": 21}
+    assert reply["usage"]["calls"] == 1
+    assert "transcript" not in reply
     assert http.post("/v1/run?transcript=true", json={"item": item}).json()["transcript"][0]["agent"] == "clerk"
     for body, param in [({}, "item"), ({"item": item, "discount": -1}, "discount"), ({"item": item, "lm": 1}, "lm")]:
         assert http.post("/v1/run", json=body).json()["error"]["param"] == param
     schemas = http.get("/openapi.json").json()["components"]["schemas"]
-    assert (schemas["Inputs"]["required"], schemas["Outputs"]["properties"]["total"]["type"]) == (["item"], "integer")
+    assert schemas["Inputs"]["required"] == ["item"]
+    assert schemas["Outputs"]["properties"]["total"]["type"] == "integer"
     assert list(schemas["Item"]["properties"]) == ["name", "count"]
 
 
@@ -176,10 +181,12 @@ def test_a_client_cannot_have_a_file_read_as_an_image(served, configure, tmp_pat
 
 def test_the_command_refuses_an_open_address_and_a_taken_port(run):
     result = run("serve", "single", "--host", "0.0.0.0")
-    assert (result.code, "HMAW_SERVE_KEY" in result.err) == (2, True)
+    assert result.code == 2
+    assert "HMAW_SERVE_KEY" in result.err
     with LoopbackServer("") as other:
         result = run("serve", "single", "--port", httpx.URL(other.url).port)
-    assert (result.code, "Choose another --port" in result.err) == (2, True)
+    assert result.code == 2
+    assert "Choose another --port" in result.err
 
 
 def test_the_command_serves_a_user_s_own_team_and_drains_on_sigterm(launch, eventually, own_module):
@@ -201,7 +208,8 @@ def test_the_command_serves_a_user_s_own_team_and_drains_on_sigterm(launch, even
         process.send_signal(signal.SIGTERM)
         eventually(lambda: pool.submit(httpx.get, f"{url}/health").exception())
         go.set()
-        assert (reply.result().json()["outputs"], process.wait(60)) == ({"total": 21}, 0)
+        assert reply.result().json()["outputs"] == {"total": 21}
+        assert process.wait(60) == 0
     assert process.log.read_text().count("\n") == 1
 
 

@@ -33,8 +33,11 @@ def load(text, encoding="utf-8", **supplies):
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
 def test_a_few_lines_make_a_team(encoding, newline):
     reader, router = load(DESK.replace("\n", newline), encoding).agents.values()
-    assert (reader.instructions, reader.settings, router.settings) == ("no", {"temperature": 0.9}, {"temperature": 0.2})
-    assert (router.task, router.strategy) == ("Route a café's tickets.", dspy.ChainOfThought)
+    assert reader.instructions == "no"
+    assert reader.settings == {"temperature": 0.9}
+    assert router.settings == {"temperature": 0.2}
+    assert router.task == "Route a café's tickets."
+    assert router.strategy == dspy.ChainOfThought
     assert router.demos == [dspy.Example(ticket="007", queue="repairs")]
 
 

@@ -100,7 +100,8 @@ def test_what_an_optimiser_compiles_is_saved_loaded_served_logged_and_pushed(lib
             loaded = hmaw.load("librarian.json", **supplied)
         assert (type(loaded), loaded.k, loaded.provenance) == (library.Librarian, 2, better.provenance)
         assert sent_by(loaded) == sent_by(better)
-    assert (library.librarian.k, library.librarian(question="Q1").answer) == (1, "unsure")
+    assert library.librarian.k == 1
+    assert library.librarian(question="Q1").answer == "unsure"
 
     server = served(loaded, transcripts=True)
     del upstream.requests[:]
@@ -129,10 +130,12 @@ def test_the_command_line_takes_a_program(library, upstream, run):
     model = "--model", "m", "--api-base", upstream.url
     flags = "--optimizer", "gepa", "--max-calls", 300, "--out", "t.json", "--no-track", "--json"
     report = run("optimize", "rows.jsonl", "--team", "library:librarian", *model, *flags).json()
-    assert (report["accepted"], list(report["changes"])) == (True, AGENTS[2:])
+    assert report["accepted"] is True
+    assert list(report["changes"]) == AGENTS[2:]
     assert report["usage"]["calls"] == len(upstream.requests)
     asked = run("ask", "Q50", "--team", "t.json", "--module", "library", "--no-cache", "--json").json()
-    assert (asked["answer"], asked["usage"]["calls"]) == ("A50", 3)
+    assert asked["answer"] == "A50"
+    assert asked["usage"]["calls"] == 3
     assert "be exact" in run("show", "t.json", "--module", "library").out
     assert "needs your class Librarian" in run("ask", "Q1", "--team", "t.json").err
 
@@ -144,7 +147,8 @@ def test_the_command_that_is_suggested_for_a_saved_team_runs(command, team, libr
     model = "--model", "m", "--api-base", upstream.url
     done = run(*command, "rows.jsonl", "--team", *team, *model, "--max-calls", 150, "--out", "my team.json")
     suggested = shlex.split(done.out.partition("Try: hmaw ")[2].splitlines()[0].replace("...", "Q2"))
-    assert (suggested[:3], run(*suggested).code) == (["ask", "--team", "my team.json"], 0)
+    assert suggested[:3] == ["ask", "--team", "my team.json"]
+    assert run(*suggested).code == 0
 
 
 @pytest.mark.parametrize("kind", [dspy.Predict, dspy.ChainOfThought, dspy.ReAct])
@@ -155,7 +159,8 @@ def test_one_of_dspy_s_own_modules_needs_no_class(kind, library):
     predictor.demos = [dspy.Example(question="One?", **({} if kind is dspy.ReAct else {"answer": 1}))]
     hmaw.save(program, "p.json")
     loaded = hmaw.load("p.json", tools=[library.look_up])
-    assert (type(loaded), loaded.dump_state()) == (kind, program.dump_state())
+    assert type(loaded) is kind
+    assert loaded.dump_state() == program.dump_state()
 
 
 def test_a_frozen_part_keeps_its_prompt_and_code_that_has_changed_is_refused(library):

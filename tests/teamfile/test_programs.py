@@ -148,11 +148,9 @@ def test_show_gives_each_agent_s_difference_and_plain_instructions(run):
         "",
     ]
     changes = run("show", "a.json", "b.json", "--json").json()
-    assert (changes["team"], changes["agents"]["ceo"], list(changes["agents"]["worker"])) == (
-        {},
-        {},
-        ["instructions", "demos"],
-    )
+    assert changes["team"] == {}
+    assert changes["agents"]["ceo"] == {}
+    assert list(changes["agents"]["worker"]) == ["instructions", "demos"]
     assert "manager  only in hierarchy" in run("show", "a.json", "hierarchy").out
     assert run("show", "b.json", "--agent", "worker").out == "Keep this.\n[b]New line.\n"
     assert run("show", "b.json", "--instructions").out.endswith("\n\n# worker\n\nKeep this.\n[b]New line.\n")
@@ -171,11 +169,14 @@ def test_a_model_from_set_lm_is_kept_in_dspy_s_state(monkeypatch):
         return fresh
 
     local = reloaded(hmaw.lm("local", thinking=False)).agents["ceo"].own_model
-    assert (local.engine.name, local.engine.thinking, local.kwargs["max_tokens"]) == ("local", False, 256)
+    assert local.engine.name == "local"
+    assert local.engine.thinking is False
+    assert local.kwargs["max_tokens"] == 256
     with LoopbackServer("yes", api_key=KEY) as server:
         for options in ({}, {"allow_unsafe_lm_state": True}):
             team = reloaded(hmaw.lm("m", api_base=server.url, api_key=KEY, min_p=0.1, cache=False), **options)
-            assert (team("Why?").answer, server.requests[-1].body["min_p"]) == ("yes", 0.1)
+            assert team("Why?").answer == "yes"
+            assert server.requests[-1].body["min_p"] == 0.1
             assert asyncio.run(team.agents["ceo"].own_model.acall("Why?")) == ["yes"]
     remote = hmaw.lm("m", api_base="https://models.example/v1")
     assert reloaded(remote).agents["ceo"].own_model.engine._api_key == "none"

@@ -58,7 +58,8 @@ def test_types_constraints_settings_and_demonstrations_survive(configure):
     loaded = hmaw.load("team.json", classes=[Line, Tone])
     assert loaded(text="scan") == expected
     assert lm.requests[4:] == lm.requests[:4]
-    assert (loaded.agents["monk"].frozen, loaded.agents["monk"].demos) == (True, monk.demos)
+    assert loaded.agents["monk"].frozen is True
+    assert loaded.agents["monk"].demos == monk.demos
     assert saved(loaded) == first
     with pytest.raises(hmaw.InputError, match=r"needs your class Line.*classes=\[Line\]"):
         hmaw.load("team.json")
@@ -208,4 +209,5 @@ def test_a_team_s_arguments_and_a_nested_default_model_survive():
     inner.default_model = hmaw.lm("local/360m")
     saved(Wrapper(inner, token_budget=3))
     loaded = hmaw.load("team.json", classes=[Wrapper])
-    assert (loaded.token_budget, loaded.inner.default_model.model) == (3, "local/360m")
+    assert loaded.token_budget == 3
+    assert loaded.inner.default_model.model == "local/360m"

@@ -46,7 +46,8 @@ def test_from_optimize_through_a_real_mlflow_server_to_a_served_model(
         flags = "--size", 2, "--model", "m", "--api-base", upstream.url, "--register", "colours", "--json"
         optimised = run("optimize", task.csv(), "--out", "team.json", *flags)
         report = optimised.json()
-        assert (report["accepted"], report["model_uri"]) == (True, "models:/colours/1")
+        assert report["accepted"] is True
+        assert report["model_uri"] == "models:/colours/1"
         port = free_port()
         launch("mlflow", "models", "serve", "-m", "models:/colours/1", "--env-manager", "local", "--port", port)
 
@@ -63,7 +64,8 @@ def test_from_optimize_through_a_real_mlflow_server_to_a_served_model(
         reply = httpx.post(f"http://127.0.0.1:{port}/invocations", json=rows, timeout=60)
     assert reply.json() == {"predictions": [{"colour": "green"}, {"colour": "blue"}]}
     assert files_with("hmaw-team", "artifacts")
-    assert (files_with(KEY, tmp_path), KEY in optimised.out + optimised.err) == ([], False)
+    assert files_with(KEY, tmp_path) == []
+    assert KEY not in optimised.out + optimised.err
 
 
 def test_a_user_s_own_team_loads_in_a_fresh_process_on_another_model(configure, own_module, tmp_path):
@@ -71,7 +73,8 @@ def test_a_user_s_own_team_loads_in_a_fresh_process_on_another_model(configure, 
         configure(hmaw.lm("first", api_base=upstream.url, api_key=KEY))
         address = log_model(own_module.Desk())
         assert upstream.requests == []
-        assert (files_with(KEY, tmp_path), mlflow.is_tracking_uri_set()) == ([], False)
+        assert files_with(KEY, tmp_path) == []
+        assert mlflow.is_tracking_uri_set() is False
         assert type(hmaw.load(address, modules=[own_module])) is own_module.Desk
         for file in Path().glob("desk*.py"):
             file.unlink()
@@ -84,7 +87,8 @@ print(json.dumps([model.predict([{{"item": item}}]), model.metadata.get_output_s
         printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert printed.returncode == 0, printed.stderr
     assert json.loads(printed.stdout) == [[{"total": 21}], [{"type": "long", "name": "total", "required": True}]]
-    assert (upstream.requests[0].body["model"], upstream.requests[0].tools) == ("second", ["price"])
+    assert upstream.requests[0].body["model"] == "second"
+    assert upstream.requests[0].tools == ["price"]
     (requirements,) = Path("home").rglob("requirements.txt")
     (wheel,) = [requirements.parent / line for line in requirements.read_text().split() if "hmaw" in line]
     install = "pip", "install", "-q", "--no-index", "--no-deps", "--no-compile", "--target", "site", wheel
@@ -153,7 +157,9 @@ def test_each_call_is_one_trace_with_a_span_for_each_turn_even_side_by_side(conf
     team("untraced")
 
     found = {each.data.spans[0].inputs["question"]: each for each in traces()}
-    assert (len(traces()), found.pop("q9").info.state, files_with(KEY, "home")) == (7, "ERROR", [])
+    assert len(traces()) == 7
+    assert found.pop("q9").info.state == "ERROR"
+    assert files_with(KEY, "home") == []
     assert sorted(found) == [f"q{number}" for number in range(6)]
     for question, each in found.items():
         root, *spans = each.data.spans

@@ -52,7 +52,8 @@ def test_from_python_nothing_is_recorded_outside_a_run_and_each_call_inside_one(
         assert mlflow.active_run().info.run_id == parent.info.run_id
     runs = [mlflow.get_run(report.run_id).data for report in reports]
     assert {run.tags["mlflow.parentRunId"] for run in runs} == {parent.info.run_id}
-    assert (runs[0].metrics["score"], runs[1].metrics["gain"]) == (0.5, 0)
+    assert runs[0].metrics["score"] == 0.5
+    assert runs[1].metrics["gain"] == 0
 
 
 def test_a_dead_mlflow_server_costs_only_a_warning(configure, world, monkeypatch):
@@ -62,7 +63,8 @@ def test_a_dead_mlflow_server_costs_only_a_warning(configure, world, monkeypatch
     configure(task)
     with pytest.warns(UserWarning, match="MLflow did not record"):
         report = evaluate(task.team(), task.rows(4), track=True)
-    assert (report.score, report.run_id) == (0.5, None)
+    assert report.score == 0.5
+    assert report.run_id is None
 
 
 def test_a_run_shows_while_it_searches_and_goes_on_when_it_is_resumed(configure, world):
@@ -82,7 +84,8 @@ def test_a_run_shows_while_it_searches_and_goes_on_when_it_is_resumed(configure,
     with pytest.raises(dspy.LMAuthError):
         MASGEPA(track=True, concurrency=1).compile(task.team(), trainset=task.rows())
     (live,) = seen
-    assert (live.info.status, live.data.params["optimizer"]) == ("RUNNING", "MASGEPA")
+    assert live.info.status == "RUNNING"
+    assert live.data.params["optimizer"] == "MASGEPA"
     assert 0 < live.data.metrics["validation_score"] < 1
     assert [run.info.status for run in runs()[1]] == ["FAILED"]
 
