@@ -7,10 +7,11 @@ import dspy
 
 from hmaw.errors import BudgetExceeded, HmawError, RunError
 from hmaw.evals.running.outcome import Outcome
-from hmaw.evals.running.runner import Prepared, Runner, replayable
+from hmaw.evals.running.runner import Prepared, Runner
 from hmaw.models.stores import journal
-from hmaw.programs.predictors import agents_of, is_replayable
-from hmaw.turns.replay import Abstained, Override, Replay
+from hmaw.programs.predictors import agents_of, has_plain_predictors, is_replayable, plain_predictors
+from hmaw.programs.program import copy_sharing
+from hmaw.turns.replay import Abstained, Override, Replay, make_replayable
 
 
 class Replayer:
@@ -48,3 +49,15 @@ def _prepare(program: dspy.Module) -> tuple[Prepared | None, list[dspy.Predict]]
     """Return the program ready to replay, or None if it cannot be, and its agents' predictors."""
     predictors = [agent.predict for agent in agents_of(program).values()]
     return Prepared(replayable(program)) if is_replayable(program) else None, predictors
+
+
+def replayable(program: dspy.Module) -> dspy.Module:
+    """Return `program`, or a copy of it whose plain predictors a replay can override."""
+    if not has_plain_predictors(program):
+        return program
+    program = copy_sharing(program)
+    plain = {id(predictor) for predictor in plain_predictors(program).values()}
+    for name, agent in agents_of(program).items():
+        if id(agent.predict) in plain:
+            make_replayable(agent.predict, name)
+    return program

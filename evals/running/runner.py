@@ -2,10 +2,10 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any, TypeVar
 
 import dspy
@@ -33,22 +33,17 @@ from hmaw.members.member import record_run
 from hmaw.models.apis.failures import is_retryable, is_row_level
 from hmaw.models.gated import forget, through, with_gated_models
 from hmaw.models.limits.gate import Gate
-from hmaw.models.stores import journal
 from hmaw.programs.predictors import (
     agents_of,
     has_plain_predictors,
-    is_replayable,
-    plain_predictors,
     tracing,
     transcript_of,
 )
-from hmaw.programs.program import copy_sharing
 from hmaw.programs.tools import with_guarded_tools
 from hmaw.tools import ledger
 from hmaw.tools.call_log import UnknownOutcome
 from hmaw.tools.lending import reserved_for
 from hmaw.transcript import Result, Transcript
-from hmaw.turns.replay import Abstained, Override, Replay, make_replayable
 from hmaw.turns.turn import describe_failure
 
 T = TypeVar("T")
@@ -102,8 +97,6 @@ class Runner:
         self._metric_calls = calls_of(metric)
         self._outages: dict[int, _OutageDetector] = defaultdict(partial(_OutageDetector, int(proven)))
         self._last_loss: Exception | None = None
-        # Getting a program ready walks all that it holds, and it is replayed many times.
-        self._replayable = lru_cache(maxsize=4)(lambda program: Prepared(replayable(program)))
         self._ledger = ledger.Ledger()  # Records tool calls when the caller has no ledger.
         self._most_calls = 0  # The most that any row has taken.
         self._customer_model: dspy.BaseLM | None = None  # The first program's, so that all meet the same customers.
@@ -148,30 +141,6 @@ class Runner:
             keep(place, self.attempt(prepared[program], row))
 
         self._each([partial(run_job, place) for place in range(len(jobs))], 1, lambda: None)
-
-    def replay(self, program: dspy.Module, outcome: Outcome, overrides: Mapping[str, Override]) -> Outcome | None:
-        """Run `outcome`'s row again with some turns overridden, under the journal that was applied when it first ran.
-
-        None says that this shows nothing: the team is bridged, missed an override, crashed, or cannot do without a
-        turn that abstained; or the row was lost, or the budget is `exhausted`.
-        `program` must not change between replays.
-        """
-        if journal.current() is None:
-            raise RunError("A replay needs the journal of the first run, or it would pay for every turn again.")
-        if self.exhausted or not is_replayable(program):
-            return None
-        predictors = [agent.predict for agent in agents_of(program).values()]
-        prepared, replay = self._replayable(program), Replay(predictors, outcome.transcript, overrides)
-        try:
-            with replay.applied():
-                replayed = self.attempt(prepared, outcome.example)
-        except BudgetExceeded as error:
-            self.exhausted = error
-            return None
-        except HmawError:
-            return None
-        is_clear = replay.is_complete and replayed.score is not None and replayed.error != Abstained.reason
-        return replayed if is_clear else None
 
     def attempt(self, prepared: Prepared, row: dspy.Example, side: int = 0) -> Outcome:
         """Run and score one row. Each `side` of a comparison is watched for an outage separately."""
@@ -304,18 +273,6 @@ class Runner:
             raise failure
         self._last_loss = failure
         return describe_failure(failure)
-
-
-def replayable(program: dspy.Module) -> dspy.Module:
-    """`program`, or a copy of it whose plain predictors a replay can override."""
-    if not has_plain_predictors(program):
-        return program
-    program = copy_sharing(program)
-    plain = {id(predictor) for predictor in plain_predictors(program).values()}
-    for name, agent in agents_of(program).items():
-        if id(agent.predict) in plain:
-            make_replayable(agent.predict, name)
-    return program
 
 
 @contextmanager

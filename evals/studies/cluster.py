@@ -5,7 +5,6 @@ import logging
 import os
 import threading
 import uuid
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -35,13 +34,12 @@ def run_on_ray(cells: Sequence[Cell], limits: gate.Gate, address: str, folder: P
         here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
         # Beside the driver, so that losing a worker's machine cannot lose the ledger.
         actor = ray.remote(GateActor).options(num_cpus=0, max_concurrency=WAITING, label_selector=here).remote(*options)
-        task, tries = ray.remote(_measure).options(max_retries=0), Counter[str]()
-        running: dict[Any, tuple[Cell, str]] = {}
+        task = ray.remote(_measure).options(max_retries=0)
+        running: dict[Any, tuple[Cell, str, int]] = {}
 
-        def submit(cell: Cell) -> None:
-            tries[cell.key] += 1
+        def submit(cell: Cell, tries: int = 1) -> None:
             holder = uuid.uuid4().hex
-            running[task.remote(cell, actor, holder, limits.concurrency, limits.limits_cost)] = cell, holder
+            running[task.remote(cell, actor, holder, limits.concurrency, limits.limits_cost)] = cell, holder, tries
 
         try:
             for cell in cells:
@@ -51,7 +49,7 @@ def run_on_ray(cells: Sequence[Cell], limits: gate.Gate, address: str, folder: P
                     yield cell, error_text(error)
             while running:
                 (ended,), _ = ray.wait(list(running))
-                cell, holder = running.pop(ended)
+                cell, holder, tries = running.pop(ended)
                 ray.get(actor.forget.remote(holder))
                 limits.usage = ray.get(actor.usage.remote())
                 try:
@@ -59,10 +57,10 @@ def run_on_ray(cells: Sequence[Cell], limits: gate.Gate, address: str, folder: P
                 except ray.exceptions.RayTaskError as error:
                     yield cell, error_text(error.cause)
                 except ray.exceptions.RayError as error:
-                    if tries[cell.key] == ATTEMPTS:
+                    if tries == ATTEMPTS:
                         yield cell, f"Ray failed it {ATTEMPTS} times. {_reason_for(error)}"
                     else:
-                        submit(cell)
+                        submit(cell, tries + 1)
         finally:
             for waiting in running:
                 ray.cancel(waiting, force=True)

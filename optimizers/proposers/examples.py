@@ -16,7 +16,7 @@ from pydantic.fields import FieldInfo
 from hmaw.evals.blame.choices import words_in
 from hmaw.evals.rows.examples import inputs_for, labels_for, right_answer
 from hmaw.evals.rows.identity import RowKey, row_key
-from hmaw.evals.running.runner import replayable
+from hmaw.evals.running.replay import replayable
 from hmaw.members.member import record_run
 from hmaw.models.limits.interception import Withheld, intercepting, withhold
 from hmaw.optimizers.core.replicas import Group
