@@ -92,7 +92,7 @@ def _line_by_line(block: list[str], start: int, path: Path) -> Iterator[Any]:
 
 
 def json_values(text: str) -> list[Any]:
-    """Decode the JSON values that follow one another in a text."""
+    """Decode the JSON values that follow one another in `text`."""
     values, position = [], 0
     while (position := _GAP.match(text, position).end()) < len(text):  # type: ignore[union-attr]
         value, position = _DECODER.raw_decode(text, position)
