@@ -43,7 +43,7 @@ WORTH_SHARE = 0.15  # Of the replays' calls, to leave agents out. That also gets
 
 
 class Plan(NamedTuple):
-    """The calls that an explanation may take, where each agent takes its most turns."""
+    """The most calls that an explanation may take."""
 
     evaluation_calls: int
     replay_calls: int
@@ -119,7 +119,7 @@ def explain(
 
 
 def _evaluate(team: dspy.Module, rows: list[dspy.Example], metric: Metric, budget: Budget, shown: bool) -> Evaluation:
-    """Evaluate within its share of the `budget`, and size the rest by what that took."""
+    """Evaluate the team on its share of the `budget`, and size the replays' share by the calls that this took."""
     gate, has_ceiling = budget.gate, budget.gate.max_calls is not None
     budget.allow(1 / EVALUATIONS)
     limits = {"concurrency": gate.concurrency, "max_calls": gate.max_calls, "max_cost": gate.max_cost or None}

@@ -28,7 +28,7 @@ class Budget:
 
     @property
     def usage(self) -> Usage:
-        """The whole cost, with all that the runs which this one resumes have paid."""
+        """The whole cost, including that of the runs which this one resumes."""
         return self.gate.usage - self._journal.reused + self._journal.spent
 
     def allow(self, share: float) -> None:
@@ -45,5 +45,5 @@ class Budget:
             raise BudgetExceeded("This step's share of the calls is spent.")
 
     def jobs_that_fit(self, runs: int) -> int:
-        """How many jobs of so many `runs` to begin at once. There is always one."""
+        """Count the jobs that this step can still pay for, if each takes `runs` of the team. It is at least 1."""
         return max(1, int((self._end - self.gate.nominal_calls) / (runs * self.calls_per_run)))

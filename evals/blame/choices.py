@@ -17,7 +17,7 @@ _WORD = re.compile(r"[^\W_]+")
 
 
 def choices_for(agent: Agent, turn: Turn, outcome: Outcome) -> dict[str, list[Any]]:
-    """For each output of `turn` that is a choice, all its values, the likeliest for `outcome`'s row first.
+    """List the values of each output of `turn` that is a choice, the likeliest for `outcome`'s row first.
 
     A value is likelier the more of its words are in the row's label, then the feedback, then the turn's inputs.
     """
@@ -34,7 +34,7 @@ def choices_for(agent: Agent, turn: Turn, outcome: Outcome) -> dict[str, list[An
 
 
 def values_of(kind: Any) -> list[Any]:
-    """The values of a Literal, an Enum, a bool or a union of those; for a list of them, each alone. Else none."""
+    """List the values of a Literal, an Enum, a bool or a union of those. A list type gives lists of one value."""
     origin, parts = get_origin(kind), get_args(kind)
     if origin is Literal:
         return list(parts)
@@ -48,7 +48,7 @@ def values_of(kind: Any) -> list[Any]:
 
 
 def labels_of(row: dspy.Example) -> list[Any]:
-    """The values of a row that its team is not shown. Where it marks no inputs, there is no telling, and so none."""
+    """List the values of a row that its team is not shown. A row that marks no inputs has none."""
     inputs = offered_inputs(row)
     return [row[name] for name in row if name not in inputs]
 
@@ -58,5 +58,5 @@ def words_in(value: Any) -> set[str]:
 
 
 def phrase_of(value: Any) -> str:
-    """The words of a value's text in lower case, each between spaces. An underscore parts two words."""
+    """Write a value as lower-case words, each between spaces. An underscore separates words too."""
     return f" {' '.join(_WORD.findall(to_text(value).casefold()))} "

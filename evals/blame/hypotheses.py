@@ -57,9 +57,10 @@ class Trial:
 
 @dataclass(frozen=True, eq=False)
 class Hypothesis:
-    """A possible cause: that each of the `remedies` would mend the row. With none, it says that no change would.
+    """A possible cause, which says that each of its `remedies` would mend the row. With none, no change would.
 
     Attributes:
+        weight: How likely it is before any replay, beside the row's other hypotheses.
         is_toss_up: Whether the remedy works only half of the time, as a new sample does on a hard row.
     """
 
@@ -128,12 +129,12 @@ class Hypotheses(list[Hypothesis]):
 
     def _add_advice(self) -> None:
         """Add that an adviser's words were harmful or lacking, and that several advisers did the harm."""
-        alone = [Trial("harm", turns) for turns in _by_agent(self.advice)]
-        for trial in alone:
+        singles = [Trial("harm", turns) for turns in _by_agent(self.advice)]
+        for trial in singles:
             self._add(trial, USUAL)
             self._add(Trial("correction", trial.turns), LESS_USUAL)
-        groups = list[Sequence[Trial]](combinations(alone, 2) if len(alone) <= MOST_PAIRED else ())
-        groups += [alone] if len(alone) > 2 else []
+        groups = list[Sequence[Trial]](combinations(singles, 2) if len(singles) <= MOST_PAIRED else ())
+        groups += [singles] if len(singles) > 2 else []
         for group in groups:
             turns = [turn for turn in self.advice if any(turn in trial.turns for trial in group)]
             self._add(Trial("harm", turns), RARE / len(groups))

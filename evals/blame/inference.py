@@ -21,11 +21,11 @@ Array = NDArray[np.float64]
 # since a fit can bring them so near each other that luck passes for a cure.
 CURED, TOSS_UP, LUCKY = 0.85, 0.5, 0.08
 LIKELY, EVEN, MAYBE = 0.85, 0.5, 0.3  # The chances that a change cures a cause for which it is not the remedy.
-EXACT = 4  # A replay in which luck had no part counts as so many.
-STRAY = 1  # So many rows may seem to have any cause by luck, and are not counted.
-PRIOR_ROWS = 3  # The hypotheses' own weights count as so many like rows, and so do all failed rows together.
+EXACT = 4  # A replay in which luck had no part counts as this many ordinary ones.
+STRAY = 1  # Taken off each cause's count of rows, since luck alone makes about one row look like any cause.
+PRIOR_ROWS = 3  # In a prior, the starting weights count as this many like rows. So do all failed rows together.
 FEWEST_BITS = 0.005  # A replay that would tell less is not run.
-SWEEPS = 3  # Of the model's updates, after each round of replays.
+SWEEPS = 3  # The updates of every row, after each round of replays.
 
 
 class Belief:
@@ -33,6 +33,8 @@ class Belief:
 
     Attributes:
         look: The agents that the row passed through, and what its transcript shows. Like rows share these.
+        families: Each hypothesis's name among other rows: its kind and its agents.
+        details: The same with more detail, such as the two routes that a router mixed up.
         alone: The probabilities, by this row's replays alone.
         pooled: The probabilities, by the other rows' replays too.
     """
@@ -64,7 +66,7 @@ class Belief:
         self.is_tested = any(trial.tries for trial in trials)
 
     def information(self, probabilities: Array, verdicts: Sequence[Hashable]) -> Array:
-        """Work out the bits that one more replay of each trial would tell of the verdict. Each hypothesis has one."""
+        """Compute each trial's information gain, in bits, about which of the hypotheses' `verdicts` is true."""
         joint = np.array([[each == verdict for each in verdicts] for verdict in dict.fromkeys(verdicts)])
         joint = joint * (probabilities + 1e-12)
         chances = joint.sum(axis=1)
@@ -73,12 +75,12 @@ class Belief:
         return np.where(bits < FEWEST_BITS, 0, bits)
 
     def pool(self, rows: Mapping[Hashable, float]) -> None:
-        """Take the prior from the counts of other `rows`: of like ones for a family, and of all for its members."""
+        """Update `pooled`, with a prior from how many other `rows` have each family and each detail."""
 
         def count(keys: Sequence[Hashable], own: Array, stray: float = 0) -> Array:
             return np.maximum(0, [rows.get(key, 0) for key in keys] - own * self.is_tested - stray)
 
-        weights, own = self._is_kin @ self._weights, self._is_kin @ self.pooled  # Each of the hypothesis's family.
+        weights, own = self._is_kin @ self._weights, self._is_kin @ self.pooled  # Summed over each family.
         in_like = count([(family, self.look) for family in self.families], own, STRAY)
         in_all = count(self.families, own, STRAY)
         share_in_all = in_all / (PRIOR_ROWS + (in_all / self._is_kin.sum(axis=1)).sum())
@@ -110,12 +112,11 @@ class Belief:
         return MAYBE if is_downstream and trial.kind != "chance" else 0  # It may make up for the fault.
 
     def _family_of(self, hypothesis: Hypothesis) -> Hashable:
-        """Name a cause as other rows would. Whichever agent answers, its faults are of one family."""
+        """Name a hypothesis's family. Faults in the answer share one, whichever agent gave it."""
         is_answer = hypothesis.turns == self.inquiry.reading.answering
         return hypothesis.kind, len(hypothesis.remedies), () if is_answer else agents_in(hypothesis.turns)
 
     def _detail_of(self, hypothesis: Hypothesis) -> Hashable:
-        """Tell apart the causes of one family, such as the pairs of routes that a router mixes up."""
         swaps = [(each.turns[0].outputs[name], each.choice) for each in hypothesis.remedies for name in each.choice]
         return self._family_of(hypothesis), to_text(swaps), hypothesis.is_toss_up
 

@@ -24,7 +24,7 @@ class Inquiry:
     """One failed row, its possible causes, and the trials that test them.
 
     Attributes:
-        alibis: For each written turn that was changed in vain, by its id, whether that cleared it.
+        alibis: For each turn of advice that has been tested, by its id, whether the test cleared it.
     """
 
     def __init__(self, experiments: Experiments, reading: Reading, reflector: dspy.BaseLM) -> None:
@@ -52,10 +52,10 @@ class Inquiry:
         """List the trials that must still be run, or must still mend the row, to prove `hypothesis` on it."""
         if hypothesis.remedies:
             return [trial for trial in hypothesis.remedies if not trial.has_mended]
-        alone = [trial for trial in self.trials if trial.kind != "chance" and len(agents_in(trial.turns)) == 1]
+        singles = [trial for trial in self.trials if trial.kind != "chance" and len(agents_in(trial.turns)) == 1]
         # An agent that samples may give another answer by chance, so an adviser gets two tries at an alibi.
-        doubted = [trial for trial in alone if trial.kind == "harm" and not self.alibis.get(trial.turns[0].id)]
-        return [trial for trial in alone if trial.is_open and trial.tries < 1 + (trial in doubted)]
+        doubted = [trial for trial in singles if trial.kind == "harm" and not self.alibis.get(trial.turns[0].id)]
+        return [trial for trial in singles if trial.is_open and trial.tries < 1 + (trial in doubted)]
 
     def by_elimination(self, usual_alibis: Mapping[str, bool]) -> Cause:
         """Name the cause if no change mends the row. The answer is at fault only if each earlier turn is cleared.
@@ -95,7 +95,7 @@ class Inquiry:
 
     @cached_property
     def calls(self) -> list[int]:
-        """Each trial's likely calls: one for each later turn that is no peer of the changed one, and one to make it."""
+        """Estimate each trial's calls: the later turns, other than peers, and any call that makes the change."""
         transcript = self.outcome.transcript
         inputs = {turn.id: to_text(turn.inputs) for turn in transcript}
 
@@ -129,7 +129,7 @@ class Inquiry:
         return [turn.id for turn in new if turn.agent in self._experiments.samplers]
 
     def _ways_to_make(self, trial: Trial) -> Iterable[Mapping[str, Override]]:
-        """List the overrides that make a change, of which the first that the team can run with is used."""
+        """List the ways to make a change, as overrides. The first that the team can run with is used."""
         ids = [turn.id for turn in trial.turns]
         if trial.kind == "harm":
             return [dict.fromkeys(ids, Silence.ABSTAIN), dict.fromkeys(ids, Silence.BLANK)]
@@ -145,9 +145,8 @@ class Inquiry:
     def _ask_reflector(self, kind: str) -> Correction | None:
         if kind not in self._corrections:
             self._experiments.budget.check()
-            correct, turns = (
-                (correct_calls, self.reading.answering) if kind == "tools" else (correct_text, self.hypotheses.advice)
-            )
+            correct = correct_calls if kind == "tools" else correct_text
+            turns = self.reading.answering if kind == "tools" else self.hypotheses.advice
             with self._experiments.budget.gate.applied():
                 self._corrections[kind] = correct(self._reflector, self._experiments.agents, self.reading, turns)
         return self._corrections[kind]

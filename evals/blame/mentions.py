@@ -35,7 +35,7 @@ def _mentions(answer: Any, text: str) -> list[tuple[int, int]]:
 
 
 def _is_affirmed(text: str, span: tuple[int, int], starts: list[int]) -> bool:
-    """A denial in a mention's clause is about it, unless it stands before a later one: "red and not blue"."""
+    """Whether a mention is not denied in its clause. In "red and not blue", the denial is only of blue."""
     start, end = span
     before = _CLAUSE_END.split(text[max(0, start - LONGEST_MENTION) : start])[-1]
     after = _CLAUSE_END.split(text[end : end + LONGEST_MENTION])[0]

@@ -40,20 +40,20 @@ class Precedents:
         self._habits = {(turn_id, name): _Habit(name, own) for (turn_id, name), own in runs.items()}
 
     def judge(self, turn: Turn, outcome: Outcome) -> bool | None:
-        """Whether `turn` kept its habits. None if it has none that tell."""
+        """Say whether `turn` did as it does in like rows that went well. Return None if there is no reliable habit."""
         habits = [self._habits[turn.id, name] for name in said_in(turn) if (turn.id, name) in self._habits]
         verdicts = {habit.is_kept(turn, outcome) for habit in habits}
         return False if False in verdicts else True if True in verdicts else None
 
     def expected(self, turn: Turn, outcome: Outcome) -> dict[str, Any]:
-        """The outputs that `turn` gave in like rows that went well, where those are decisions."""
+        """Return the decisions that `turn` made in like rows that went well."""
         habits = {name: self._habits.get((turn.id, name)) for name in turn.outputs}
         texts = {name: (habit, habit.expected(turn, outcome)) for name, habit in habits.items() if habit}
         return {name: habit.values[text] for name, (habit, text) in texts.items() if text is not None}
 
 
 def said_in(turn: Turn) -> dict[str, Any]:
-    """A turn's outputs, and the names of the tools that it called."""
+    """Return a turn's outputs, and the names of the tools that it called."""
     tools = sorted({call.name for call in turn.tool_calls})
     return {name: value for name, value in turn.outputs.items() if name != "logprobs"} | (
         {TOOLS: ",".join(tools)} if tools else {}
@@ -61,7 +61,7 @@ def said_in(turn: Turn) -> dict[str, Any]:
 
 
 def decisions_in(turn: Turn) -> dict[str, str]:
-    """What a turn said in so few words that it may steer the team, as a route or a hand-off does."""
+    """Return a turn's decisions: the outputs that are short enough to be a route or a hand-off."""
     texts = {name: to_text(value) for name, value in said_in(turn).items()}
     return {name: text for name, text in texts.items() if name == TOOLS or _DECISION.fullmatch(text)}
 
@@ -103,7 +103,7 @@ class _Habit:
 
     @cached_property
     def _cues(self) -> dict[Callable[[Turn, Outcome], set[str]], "_Cues"]:
-        """The reliable ones, by where their words come from: the labels, and then the turns' inputs."""
+        """The reliable cues, by the function that gives their words: the labels' first, then the inputs'."""
         decided = [(run, text) for run in self._runs if (text := decisions_in(run.turn).get(self._name)) is not None]
         if len({text for run, text in decided if run.went_well}) < 2:
             return {}
@@ -139,7 +139,7 @@ class _Cues:
         return self._guess(words) if words.isdisjoint(self._unproven) else None
 
     def _guess(self, words: set[str], leaving_out: str | None = None) -> str | None:
-        """The decision with the strongest cue, if that has twice the runs of any other's."""
+        """Return the decision with the strongest cue, if that cue has twice the runs of any other decision's."""
         strength = Counter[str]()
         for word in words & self._decisions.keys():
             counts = self._decisions[word] - Counter([leaving_out] if leaving_out else [])

@@ -17,9 +17,9 @@ from hmaw.evals.blame.inquiry import Inquiry
 from hmaw.evals.blame.transcripts import Reading
 
 NAMED, SURE, SETTLED = 0.6, 0.9, 0.98  # The probabilities at which a verdict is given, proved, and tested no further.
-PROOF_SHARE = 0.1  # What it is worth to prove a verdict by the row's own replays, beside reaching it at all.
+PROOF_SHARE = 0.1  # The value of proving a verdict by the row's own replays, as a share of that of reaching it.
 FIRST_EXAMPLE = 0.3  # What the first example of a cause is worth, in bits. Each further one is worth less.
-ROUND_SHARE, SMALLEST_ROUND = 1 / 3, 4  # Of the rows in doubt, those that are replayed at once.
+ROUND_SHARE, SMALLEST_ROUND = 1 / 3, 4  # The share of the open rows that one round replays, and the fewest.
 
 
 class Verdict:
@@ -62,7 +62,7 @@ class Verdict:
         return max(offers, key=lambda offer: offer[0], default=None)
 
     def cause(self, examples: Mapping[Hashable, int]) -> Cause:
-        """Give the cause with its basis. One that is not sure needs this row or another to have the replays for it."""
+        """Return the cause with its basis. An unsure one is inferred only if some row's replays bear it out."""
         cause = self._cause
         shown = cause_in_transcript(self._inquiry.reading, "untested" if self.next_trial(examples) else "unclear")
         if self.probability < NAMED:
@@ -108,7 +108,7 @@ def _next_round(verdicts: Sequence[Verdict], examples: Mapping[Hashable, int]) -
 
 
 def _usual_alibis(beliefs: Sequence[Belief]) -> dict[str, bool]:
-    """Say for each turn whether it was cleared in most of the rows where it was left out in vain."""
+    """Say for each turn whether it was cleared in most of the rows where it was tested."""
     alibis = defaultdict(list)
     for belief in beliefs:
         for turn_id, is_clear in belief.inquiry.alibis.items():

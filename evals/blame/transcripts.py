@@ -64,13 +64,13 @@ class Reading:
 
     @cached_property
     def stances(self) -> dict[str, bool | None]:
-        """Whether each turn argued for the right answer, or where it did not argue, its proof."""
+        """Whether each turn argued for the right answer. A turn that argued for none has its value in `proofs`."""
         argued = {turn_id: says_right for turn_id, says_right in self._says_right.items() if says_right is not None}
         return self.proofs | argued | {turn.id: self.proofs[turn.id] for turn in self.answering}
 
     @cached_property
     def findings(self) -> list[tuple[Turn, str]]:
-        """Turns, each with a key of `FINDINGS`."""
+        """The turns that played a part in the failure, each with a key of `FINDINGS`."""
         turns = self.outcome.transcript
         heard = {read for turn in turns for read in turn.reads}
         spoilt = set[str]()  # The turns that were wrong, or that follow from one that was.
@@ -85,7 +85,7 @@ class Reading:
 
     @cached_property
     def origins(self) -> list[tuple[Turn, str]]:
-        """The finding with which the failure began, and those of peers that were asked the same, as voters are."""
+        """The findings with which the failure began: the first, and those of turns with the same inputs, like votes."""
         if self.outcome.prediction is None:
             return [(turn, "unreadable") for turn in self.answering]
         found = [(turn, finding) for turn, finding in self.findings if finding in _ORIGINS]
@@ -145,7 +145,7 @@ class Reading:
         return bool(names := self.right or self._wrong) and turn.outputs.keys() >= names.keys()
 
     def _own_answer_is_right(self, turn: Turn) -> bool | None:
-        """None where it gave no answer to the question, or one that only the metric could judge."""
+        """Judge a turn's own answer. Return None if it gave none, or one that only the metric could judge."""
         if not (self._gives_answer(turn) and self._has_same_question(turn)):
             return None
         if self.right and all(is_accepted(turn.outputs[name], label) for name, label in self.right.items()):
@@ -156,7 +156,7 @@ class Reading:
         return False if is_team_s or is_exact else None
 
     def _has_same_question(self, turn: Turn) -> bool:
-        """An early reply in a conversation, for one, does not answer its last message."""
+        """Whether a turn was asked what the answering turn was. An early reply in a conversation was not."""
         asked = self.answering[-1].inputs if self.answering else {}
         shared = (turn.inputs.keys() & asked.keys()) - {"briefing"}
         return all(to_text(turn.inputs[name]) == to_text(asked[name]) for name in shared)
@@ -169,12 +169,12 @@ class Reading:
 def findings(
     outcome: Outcome, others: Iterable[Outcome], outputs: Sequence[str], precedents: Precedents | None = None
 ) -> list[tuple[str, str]]:
-    """Pairs of an agent and a key of `FINDINGS`, for a failed run. The arguments are `Reading`'s."""
+    """List a failed run's findings, each as an agent and a key of `FINDINGS`. The arguments are `Reading`'s."""
     return [(turn.agent, finding) for turn, finding in Reading(outcome, others, outputs, precedents).findings]
 
 
 def best_of(others: Iterable[Outcome], outcome: Outcome) -> Outcome | None:
-    """The best run of the same row, if it did better."""
+    """Return the best of the other runs of a row, if it did better than `outcome`."""
     best = max(others, key=lambda other: other.score or 0, default=outcome)
     return best if (best.score or 0) > (outcome.score or 0) else None
 

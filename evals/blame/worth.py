@@ -17,7 +17,7 @@ MOST_UNCLEAR = 0.1  # The share of an agent's rows that may be lost, before it c
 
 
 class Worth(NamedTuple):
-    """The mean `loss` over some `rows`. It is None if none was replayed, or if the team `needs` the agent to run."""
+    """The score lost without an agent, over some `rows`. It is None if untested, or if the team `needs` the agent."""
 
     loss: float | None = None
     ci: stats.Interval | None = None
@@ -48,13 +48,13 @@ class Ablation:
         return Worth(fmean(losses), stats.gain_interval(losses, groups), len(losses))
 
     def _losses_in(self, outcome: Outcome) -> dict[str, float | None]:
-        """By the agents that took part in a run."""
+        """Measure the score that one run loses without each of its agents."""
         agents = dict.fromkeys(turn.agent for turn in outcome.transcript if turn.agent in self._experiments.agents)
         runs = {agent: self._without(agent, outcome) for agent in agents}
         return {agent: (outcome.score or 0) - (run.score or 0) if run else None for agent, run in runs.items()}
 
     def _without(self, name: str, outcome: Outcome) -> Outcome | None:
-        """The agent abstains. If the team needs a turn of it, and it only advises, it says nothing."""
+        """Replay with the agent abstaining. If the team cannot run so, blank its text, unless it answers or chooses."""
         if run := self._experiments.replay(outcome, {name: Silence.ABSTAIN}):
             return run
         agent, turns = self._experiments.agents[name], outcome.transcript.by(name)

@@ -1,8 +1,7 @@
 """Failed rows that have one cause, with a few examples, as text, HTML and plain data."""
 
 import textwrap
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,42 +14,44 @@ from hmaw.evals.reports.export import inputs_of, row_record
 from hmaw.evals.reports.render.page import folded, paragraph
 from hmaw.evals.reports.render.rows import TEXT_LIMIT, opened
 from hmaw.evals.rows.customer import customer_of
-from hmaw.evals.rows.examples import labels_for, number_of
+from hmaw.evals.rows.examples import labels_for
 from hmaw.evals.running.outcome import Outcome
 
 EXAMPLES, EXAMPLES_IN_TEXT = 3, 2
 ROWS_LISTED = 100  # Of each cause, with their transcripts.
 TURNS_SHOWN = 4  # The last ones, where no earlier turn is singled out.
 LINE_LIMIT = 200  # Characters of one fact, in text.
+BASES = {"replay": "Proved by replay", "inferred": "Inferred", "transcript": "Shown by the transcript"}
 
 
 @dataclass(frozen=True)
 class CauseGroup:
-    """`causes` have the same agents and kind. `top` is the score of a row that did not fail."""
+    """Failed rows whose `causes` have the same agents and kind.
+
+    Attributes:
+        top: The score of a row that did not fail.
+        numbers: Each row's number, by its outcome's identity.
+    """
 
     causes: Sequence[Cause]
     top: float
+    numbers: Mapping[int, int]
 
     @property
     def heading(self) -> str:
         cause, count = self.causes[0], len(self.causes)
         who = f"Each of {', '.join(cause.agents)}" if cause.agents[1:] else "".join(cause.agents)
-        return f"{who} {KINDS[cause.kind]}: {count} row{'s' * (count != 1)}".strip()
+        fix = " (changing any one is enough)" if cause.each_is_enough else " (all must change)"
+        is_joint = cause.agents[1:] and cause.kind == "harm"
+        return f"{who} {KINDS[cause.kind]}{fix if is_joint else ''}: {count} row{'s' * (count != 1)}".strip()
 
     @property
     def evidence(self) -> str:
         """How many of the rows were proved, inferred and read from transcripts."""
-        cause, bases = self.causes[0], Counter(each.basis for each in self.causes)
-        what = "it" if not cause.agents[1:] else "any one of them" if cause.each_is_enough else "them together"
-        proof = "no earlier change raised the score" if cause.kind == "answer" else f"changing {what} raised the score"
-        short = sum((each.mended.score or 0) < self.top for each in self.causes if each.mended)
-        sentences = {
-            f"Replays prove {bases['replay']}: {proof}.": bases["replay"],
-            f"After the change, {short} still fell short, so another agent is at fault there too.": short,
-            f"Inferred, not proved: {bases['inferred']}.": bases["inferred"],
-            f"The transcripts show {bases['transcript']}.": bases["transcript"],
-        }
-        return " ".join(sentence for sentence, count in sentences.items() if count)
+        counts = [f"{BASES[basis]}: {len(causes)}." for basis, causes in self._by_basis.items() if basis]
+        if short := sum((each.mended.score or 0) < self.top for each in self.causes if each.mended):
+            counts.append(f"After the mend, {short} still fell short, so another agent is at fault there too.")
+        return " ".join(counts)
 
     def to_dict(self) -> dict[str, Any]:
         cause = self.causes[0]
@@ -59,7 +60,11 @@ class CauseGroup:
             "kind": cause.kind,
             "each_is_enough": cause.each_is_enough,
             "rows": len(self.causes),
-            "bases": dict(Counter(each.basis for each in self.causes if each.basis)),
+            "rows_by_basis": {
+                basis: [self.numbers[id(each.outcome)] for each in causes]
+                for basis, causes in self._by_basis.items()
+                if basis
+            },
             "examples": [
                 {
                     "turns": [turn.id for turn in each.turns],
@@ -73,7 +78,7 @@ class CauseGroup:
 
     def to_html(self) -> Markup:
         def facts(cause: Cause) -> Markup:
-            pairs = ((name, clip(text, TEXT_LIMIT)) for name, text in _facts(cause))
+            pairs = ((name, clip(text, TEXT_LIMIT)) for name, text in _facts(cause, self.numbers))
             return Markup("<dl>{}</dl>").format(
                 Markup().join(Markup("<dt>{}</dt><dd>{}</dd>").format(*p) for p in pairs)
             )
@@ -83,12 +88,15 @@ class CauseGroup:
         return Markup("<h3>{}</h3>").format(self.heading) + Markup().join([paragraph(self.evidence), first, *more])
 
     def rows_html(self) -> Markup:
-        rows = [opened(row_record(cause.outcome, 0)) for cause in self.causes[:ROWS_LISTED]]
-        rest = [paragraph(f"These are the first {ROWS_LISTED}.")] if self.causes[ROWS_LISTED:] else []
-        return folded(self.heading, *rows, *rest)
+        parts = []
+        for basis, causes in self._by_basis.items():
+            title = BASES[basis] if basis else "Rows"
+            parts.append(paragraph(f"{title}, the first {ROWS_LISTED}:" if causes[ROWS_LISTED:] else f"{title}:"))
+            parts += [opened(row_record(cause.outcome, 0)) for cause in causes[:ROWS_LISTED]]
+        return folded(self.heading, *parts)
 
     def __str__(self) -> str:
-        examples = [list(_facts(cause)) for cause in self._examples[:EXAMPLES_IN_TEXT]]
+        examples = [list(_facts(cause, self.numbers)) for cause in self._examples[:EXAMPLES_IN_TEXT]]
         width = max(len(name) for facts in examples for name, _ in facts)
         blocks = [
             "\n".join(f"{name:<{width}}  {clip(' '.join(text.split()), LINE_LIMIT)}" for name, text in facts)
@@ -97,18 +105,26 @@ class CauseGroup:
         return f"{self.heading}. {self.evidence}".strip() + "\n" + textwrap.indent("\n\n".join(blocks), "    ")
 
     @property
+    def _by_basis(self) -> dict[str | None, list[Cause]]:
+        groups = {basis: [each for each in self.causes if each.basis == basis] for basis in (*BASES, None)}
+        return {basis: causes for basis, causes in groups.items() if causes}
+
+    @property
     def _examples(self) -> list[Cause]:
-        """Those that a replay mended best."""
-        return sorted(self.causes, key=lambda each: (not each.mended, -((each.mended or each.outcome).score or 0)))[
-            :EXAMPLES
-        ]
+        """The rows to show: the proved ones first, and of those the best mended."""
+
+        def rank(cause: Cause) -> tuple[bool, bool, float]:
+            return cause.basis != "replay", not cause.mended, -((cause.mended or cause.outcome).score or 0)
+
+        return sorted(self.causes, key=rank)[:EXAMPLES]
 
 
-def _facts(cause: Cause) -> Iterator[tuple[str, str]]:
-    """The row, what was said and done in it, and what mended it."""
+def _facts(cause: Cause, numbers: Mapping[int, int]) -> Iterator[tuple[str, str]]:
+    """List the row, what was said and done in it, and what mended it."""
     outcome, row = cause.outcome, cause.outcome.example
     labels = labels_for(outcome.prediction or ["answer"], row)
-    yield f"Row {number_of(row) or ''}".strip(), fields_as_text(without_media(inputs_of(row, labels), {}))
+    title = f"Row {numbers[id(outcome)]}" + " (inferred)" * (cause.basis == "inferred")
+    yield title, fields_as_text(without_media(inputs_of(row, labels), {}))
     is_earlier_in_doubt = cause.kind in ("answer", "unclear", "untested")
     shown = outcome.transcript[-TURNS_SHOWN:] if is_earlier_in_doubt else cause.turns
     for turn in outcome.transcript:
@@ -133,12 +149,13 @@ def _mend_of(cause: Cause, mended: Outcome) -> Iterator[tuple[str, str]]:
         if cause.kind == "tools":
             yield f"Had {turn.agent} called", "; ".join(map(str, turn.tool_calls)) or "nothing"
         elif turn.text != _answer_of(mended):
-            yield f"Had {turn.agent} said", turn.text
+            outputs = {name: value for name, value in turn.outputs.items() if name != "logprobs" and value != ""}
+            yield f"Had {turn.agent} said", fields_as_text(outputs)
     yield "Asked again" if cause.kind == "chance" else "The answer then", _scored(mended)
 
 
 def _answer_of(outcome: Outcome) -> str:
-    """Its outputs. A conversation is left out, since its turns are shown."""
+    """Write out a run's outputs. A conversation is left out, since its turns are shown."""
     if outcome.prediction is None:
         return to_text(outcome.error)
     left_out = "conversation" if customer_of(outcome.example) else None

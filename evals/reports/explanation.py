@@ -16,15 +16,16 @@ from hmaw.evals.reports.causes import CauseGroup
 from hmaw.evals.reports.evaluation import Evaluation, groups_of
 from hmaw.evals.reports.render.page import Page, paragraph, section
 from hmaw.evals.reports.render.table import Table
-from hmaw.evals.reports.scores import gain_text, score_text
+from hmaw.evals.reports.scores import gain_text, score_text, share_text
 from hmaw.evals.reports.tracking import evaluation_entry, with_interval
 from hmaw.evals.reports.wording import rows_text, seen_text
+from hmaw.evals.rows.examples import number_of
 from hmaw.tracking.runs import Entry
 from hmaw.usage import Usage
 from hmaw.views.diagram import Diagram
 
 METHOD = "Failed rows were run again with one turn changed. A failure began at the first agent whose change mends it."
-INFERRED = "An inferred row is not proved by its own replays: its cause is the likeliest, given those of all rows."
+INFERRED = "An inferred row had too few replays of its own for a proof, so the replays of like rows decided its cause."
 BRIDGED = (
     "Another framework runs this team, so hmaw could not change a turn and replay it. The blame is only what the "
     "transcripts show: no mend was tested, and no agent was left out."
@@ -134,12 +135,10 @@ class Explanation(Page):
     @property
     def table(self) -> Table:
         def caused_text(blame: Blame) -> str:
-            return f"{blame.caused}, with {blame.inferred} inferred" if blame.inferred else str(blame.caused)
+            return f"{blame.caused}, of which {blame.inferred} inferred" if blame.inferred else str(blame.caused)
 
-        def share_text(blame: Blame) -> str:
-            if blame.share is None or blame.share_ci is None:
-                return ""
-            return f"{blame.share:.0%} ({100 * blame.share_ci[0]:.0f} to {100 * blame.share_ci[1]:.0f})"
+        def share_of(blame: Blame) -> str:
+            return "" if blame.share is None or not blame.share_ci else share_text(blame.share, blame.share_ci, 0)
 
         def worth_text(blame: Blame) -> str:
             if blame.worth is None or blame.worth_ci is None:
@@ -150,7 +149,7 @@ class Explanation(Page):
         columns: dict[str, Callable[[str], Any]] = {
             "Agent": str,
             "Failures that began there": lambda name: caused_text(self.agents[name]),
-            "Share": lambda name: share_text(self.agents[name]),
+            "Share": lambda name: share_of(self.agents[name]),
             "What it adds to the score": lambda name: worth_text(self.agents[name]),
         }
         return Table.of(self.agents, columns, [{"agent": name, **asdict(each)} for name, each in self.agents.items()])
@@ -187,7 +186,8 @@ class Explanation(Page):
         for cause in self.causes:
             groups[cause.agents, cause.kind, cause.each_is_enough].append(cause)
         ordered = sorted(groups.values(), key=lambda causes: (not causes[0].agents, -len(causes)))
-        return [CauseGroup(causes, self.evaluation.top) for causes in ordered]
+        numbers = {id(row): number_of(row.example) or place for place, row in enumerate(self.evaluation.rows, 1)}
+        return [CauseGroup(causes, self.evaluation.top, numbers) for causes in ordered]
 
     @property
     def _headline(self) -> str:
@@ -238,7 +238,7 @@ class Explanation(Page):
 
 
 def explanation_entry(report: Explanation) -> Entry:
-    """What MLflow is told."""
+    """Build the MLflow record of an explanation."""
     evaluated = evaluation_entry(report.evaluation)
     metrics = {
         **evaluated.metrics,

@@ -131,7 +131,7 @@ class Replay:
 
 
 def first_id_of(turn: Turn) -> str:
-    """The id that an agent's turn had in the run that is being replayed, where parallel branches may have moved it."""
+    """Return the id that a turn had in the first run, since parallel branches may number turns in another order."""
     replay = REPLAY.get()
     return replay.first_ids.get(_identity(turn), turn.id) if replay else turn.id
 
@@ -153,7 +153,7 @@ def make_replayable(predictor: dspy.Predict, name: str) -> None:
 
 
 def text_outputs(signature: Signature) -> list[str]:
-    """The outputs that are free text, a chain of thought included."""
+    """List the outputs that are free text, including a chain of thought."""
     return [name for name, field in signature.output_fields.items() if field.annotation in (str, dspy.Reasoning)]
 
 
@@ -176,7 +176,7 @@ def _inputs_in(arguments: dict[str, Any], signature: Signature) -> dict[str, Any
 
 
 def _traced(predictor: dspy.Predict, inputs: dict[str, Any]) -> dspy.Prediction:
-    """An empty prediction, which is in DSPy's trace as if `predictor` had made it."""
+    """Make an empty prediction, and add it to DSPy's trace as if `predictor` had made it."""
     outputs = dspy.Prediction()
     if dspy.settings.trace is not None:
         dspy.settings.trace.append((predictor, inputs, outputs))

@@ -104,7 +104,7 @@ def test_rows_that_the_calls_do_not_reach_are_inferred_and_said_to_be(configure)
     assert caused(report) == {"ceo": 12}
     assert 0 < len(inferred) == report.agents["ceo"].inferred
     assert all(cause.mended for cause in report.causes if cause.basis == "replay")
-    assert f"Inferred, not proved: {len(inferred)}." in str(report)
+    assert f"Proved by replay: {12 - len(inferred)}. Inferred: {len(inferred)}." in str(report)
 
 
 def test_an_agent_s_worth_is_what_the_team_loses_without_it(configure):
@@ -142,7 +142,7 @@ def test_a_router_gets_its_share_where_a_new_route_earns_only_partial_credit(con
     rows = [dspy.Example(item=f"item {n}", call=f"{TOOLS[n % 8]}(a b)").with_inputs("item") for n in range(16)]
     report = explain(Desk(), rows, credit)
     assert caused(report) == {"router": 4, "caller": 6}
-    assert "Replays prove 2: changing it raised the score. After the change, 2 still fell short" in str(report)
+    assert "Proved by replay: 2. Shown by the transcript: 2. After the mend, 2 still fell short" in str(report)
     assert report.agents["router"].worth is None
 
 

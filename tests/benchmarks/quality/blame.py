@@ -198,7 +198,7 @@ def measure(world, budget):
     counts = Counter(culprits=len(world.culprits), failed=len(truths))
     counts["found"] = sum(report.agents[name].caused > most_on_faultless for name in world.culprits)
     for truth, cause in truths:
-        is_right, basis = cause.agents == (truth,), getattr(cause, "basis", None)
+        is_right, basis = cause.agents == (truth,), cause.basis
         counts.update({"right": is_right, basis: 1, f"right by {basis}": is_right})
         counts.update(faultless=bool(set(cause.agents) - erring), untraced=not cause.agents)
     return counts, report.usage.calls / report.evaluation.usage.calls
