@@ -25,7 +25,10 @@ from hmaw.usage import Usage
 from hmaw.views.diagram import Diagram
 
 METHOD = "Failed rows were run again with one turn changed. A failure began at the first agent whose change mends it."
-INFERRED = "An inferred row had too few replays of its own for a proof, so the replays of like rows decided its cause."
+INFERRED = (
+    "An inferred row had too few replays of its own for a proof, so those of like rows helped to decide its cause. "
+    "A higher --max-calls proves more."
+)
 BRIDGED = (
     "Another framework runs this team, so hmaw could not change a turn and replay it. The blame is only what the "
     "transcripts show: no mend was tested, and no agent was left out."

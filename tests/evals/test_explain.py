@@ -98,13 +98,14 @@ def test_a_fault_is_told_from_slips_within_twice_the_calls_of_an_evaluation(conf
 
 def test_rows_that_the_calls_do_not_reach_are_inferred_and_said_to_be(configure):
     configure(planted("ceo"))
-    rows = [dspy.Example(item=f"item {n}", colour=COLOURS[n % 3]).with_inputs("item") for n in range(0, 48, 4)]
+    rows = [dspy.Example(item=f"item {n}", colour=COLOURS[n % 3]).with_inputs("item") for n in range(0, 32, 2)]
     report = explain(tagged(hmaw.Hierarchy(SIGNATURE)), rows)
     inferred = [cause for cause in report.causes if cause.basis == "inferred"]
-    assert caused(report) == {"ceo": 12}
-    assert 0 < len(inferred) == report.agents["ceo"].inferred
+    assert caused(report) == {"ceo": 8}
+    assert 0 < len(inferred) < 8
+    assert report.agents["ceo"].inferred == len(inferred)
     assert all(cause.mended for cause in report.causes if cause.basis == "replay")
-    assert f"Proved by replay: {12 - len(inferred)}. Inferred: {len(inferred)}." in str(report)
+    assert f"Proved by replay: {8 - len(inferred)}. Inferred: {len(inferred)}." in str(report)
 
 
 def test_an_agent_s_worth_is_what_the_team_loses_without_it(configure):
