@@ -38,7 +38,7 @@ from hmaw.models.stores import freshness
 from hmaw.models.stores.freshness import Replies, fresh_replies
 from hmaw.programs.warmup import check_models, models_of, warm_up
 from hmaw.tools import ledger
-from hmaw.tracking.runs import Run
+from hmaw.tracking.runs import TrackedRun
 
 LONG_RUN = 10  # A run of at least this many rows first checks that each of its models answers.
 
@@ -83,11 +83,11 @@ def evaluate(
     gate = Gate(concurrency=concurrency, max_calls=max_calls, max_cost=max_cost)
     run = partial(_run, {"team": team}, rows, metric, summarise, repeats, gate, progress)
     with replies_for(rows, is_strict=False) as replies:
-        report: Evaluation = run(Run(track, keep_identifiers))
+        report: Evaluation = run(TrackedRun(track, keep_identifiers))
 
     def rerun() -> Evaluation:
         with dspy.context(lm=lm), replies_for(rows, stamp=replies.stamp), warnings.catch_warnings(action="ignore"):
-            return run(Run(False))
+            return run(TrackedRun(False))
 
     if replies.has_older and report.rescorer:
         report.rescorer = replace(report.rescorer, rerun=rerun)
@@ -115,7 +115,7 @@ def compare(
     rows, teams = as_examples(data), {"team": team, "against": against}
     gate = Gate(concurrency=concurrency, max_calls=max_calls, max_cost=max_cost)
     with replies_for(rows):
-        return _run(teams, rows, metric, Comparison.of, repeats, gate, progress, Run(track, keep_identifiers))
+        return _run(teams, rows, metric, Comparison.of, repeats, gate, progress, TrackedRun(track, keep_identifiers))
 
 
 def replies_for(
@@ -133,7 +133,7 @@ def _run(
     repeats: int,
     gate: Gate,
     progress: bool | None,
-    tracked: Run,
+    tracked: TrackedRun,
 ) -> Report:
     for name, team in teams.items():
         if not isinstance(team, dspy.Module):

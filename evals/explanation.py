@@ -35,7 +35,7 @@ from hmaw.models.factory import as_lm
 from hmaw.models.limits.gate import Gate
 from hmaw.programs.predictors import is_replayable
 from hmaw.programs.warmup import check_models, models_of
-from hmaw.tracking.runs import Run
+from hmaw.tracking.runs import TrackedRun
 
 EVALUATIONS = 2  # The default budget, as a multiple of the calls that the evaluation took.
 CONVERSATION_EVALUATIONS = 5  # The same, for conversations. They have more choices, and more that follows each.
@@ -101,7 +101,7 @@ def explain(
     with (
         dspy.context(lm=default),
         checkpoints.opened(path, team, rows, {"job": "explain"}) as saved,
-        Run(track).recording(
+        TrackedRun(track).recording(
             partial(opening_entry, "explain", {"team": team}, rows, params), saved.name, bool(saved.journal)
         ) as run,
     ):

@@ -20,7 +20,7 @@ from hmaw.models.limits.gate import Gate
 from hmaw.programs.predictors import agents_of
 from hmaw.programs.warmup import models_of
 from hmaw.team import Team
-from hmaw.tracking.runs import DESCRIBED_ROWS, TRACKED_PARAMS, Data, Entry
+from hmaw.tracking.runs import DESCRIBED_ROWS, TRACKED_PARAMS, Entry, GivenRows
 
 ROW_COLUMNS = ("id", "inputs", "label", "prediction", "score", "feedback", "error", "input_tokens", "output_tokens")
 
@@ -42,7 +42,7 @@ def opening_entry(
     records = [without_media(dict(row.items()), {}) for row in rows[:DESCRIBED_ROWS]]
     label = next((label for label in label_names(rows[0]) if label in rows[0]), None)
     context = "training" if name == "optimize" else "eval"
-    data = Data(Path(source).name if source else "rows", context, records, len(rows), label)
+    data = GivenRows(Path(source).name if source else "rows", context, records, len(rows), label)
     return Entry(name, params=params, prompts=prompts, data=data)
 
 

@@ -139,7 +139,7 @@ class Study:
             long_cells = [cell for cell in unanswered if len(cell.train) + len(cell.test) >= LONG_RUN]
             check_models((lm for cell in long_cells for lm in cell.models()), limits)
         baseline = self.baseline or next(iter(self._teams))
-        tracked = runs.Run(track, self.keep_identifiers)
+        tracked = runs.TrackedRun(track, self.keep_identifiers)
         with tracked.recording(lambda: opening_entry(self.title, baseline, limits)) as run:
             ready = (cell.with_outputs(kept.outputs_for(cell)) for cell in waiting)
             endings = (

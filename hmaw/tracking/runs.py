@@ -26,7 +26,7 @@ TRACKED_PARAMS = Key[Mapping[str, Any]]("hmaw_params", {})
 
 
 @dataclass(frozen=True)
-class Data:
+class GivenRows:
     """The rows that a run is given.
 
     Attributes:
@@ -62,13 +62,13 @@ class Entry:
     artifacts: Mapping[str, Any] = field(default_factory=dict)
     curves: Mapping[str, Sequence[tuple[int, float]]] = field(default_factory=dict)
     tables: Mapping[str, Records] = field(default_factory=dict)
-    data: Data | None = None
+    data: GivenRows | None = None
     children: Sequence["Entry"] = ()
     has_failed: bool = False
     prompts: Mapping[str, Any] = field(default_factory=dict)
 
 
-class Run:
+class TrackedRun:
     """One MLflow run. A failure to write it costs one warning, and never the result.
 
     Where the caller has an active MLflow run, this is its child: parameters cannot be written twice, so two
@@ -91,7 +91,9 @@ class Run:
         self._stand_ins = None if keep_identifiers else StandIns()
 
     @contextmanager
-    def recording(self, opening: Callable[[], Entry], job: str | None = None, resumes: bool = False) -> Iterator["Run"]:
+    def recording(
+        self, opening: Callable[[], Entry], job: str | None = None, resumes: bool = False
+    ) -> Iterator["TrackedRun"]:
         """Begin the run, and mark it as failed or killed if the block does not `finish` it.
 
         Args:
@@ -235,7 +237,7 @@ class _Writer:
         for path, records in entry.tables.items():
             self._client.log_table(self.id, _frame(records), path)
 
-    def _log_data(self, data: Data) -> None:
+    def _log_data(self, data: GivenRows) -> None:
         import mlflow
         from mlflow.entities import Dataset, DatasetInput, InputTag
 

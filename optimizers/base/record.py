@@ -25,7 +25,7 @@ from hmaw.optimizers.reports.optimization import Optimization
 from hmaw.optimizers.reports.tracking import optimization_entry
 from hmaw.programs.predictors import agents_of
 from hmaw.programs.warmup import models_of
-from hmaw.tracking.runs import TRACKED_PARAMS, Run
+from hmaw.tracking.runs import TRACKED_PARAMS, TrackedRun
 
 _MODEL_PARAMS = {"reflection_model": "reflector", "teacher_model": "teacher", "incumbent_model": "incumbent"}
 
@@ -53,7 +53,7 @@ class Record:
         files = {"seed.json": self._seed_file} if self._seed_file else {}
         opening = partial(opening_entry, "optimize", {"seed": self._job.team}, self._job.rows, self._params, files)
         saved = self._run.checkpoint
-        self._tracked = Run(track, keep_identifiers)
+        self._tracked = TrackedRun(track, keep_identifiers)
         with self._tracked.recording(opening, saved.name, resumes=bool(saved.journal.spent.calls)):
             self._run.evaluator.log = self._tracked.log
             yield
