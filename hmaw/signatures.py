@@ -10,6 +10,7 @@ from typing import Any, Literal, TypeAlias, get_args, get_origin
 import dspy
 from pydantic import TypeAdapter
 from pydantic.fields import FieldInfo
+from pydantic_core import PydanticUndefined
 
 from hmaw._dspy import default_instructions
 from hmaw.errors import InputError
@@ -42,8 +43,15 @@ def as_signature(signature: str | Signature) -> Signature:
 
 def build(fields: Mapping[str, FieldInfo], instructions: str = "") -> Signature:
     """Make a signature from copies of `fields`."""
-    copies = {name: (field.annotation, copy.deepcopy(field)) for name, field in fields.items()}
+    copies = {name: (field.annotation, _copy_of(field)) for name, field in fields.items()}
     return dspy.Signature(copies, instructions or None)
+
+
+def _copy_of(field: FieldInfo) -> FieldInfo:
+    """Copy a field without Pydantic's link to the one that it was made from. That chain would grow with each edit."""
+    earlier = getattr(field, "_original_assignment", None)
+    left_out: dict[int, Any] = {id(earlier): PydanticUndefined} if isinstance(earlier, FieldInfo) else {}
+    return copy.deepcopy(field, left_out)
 
 
 def instructions_of(signature: Signature) -> str:

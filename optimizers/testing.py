@@ -3,7 +3,7 @@
 import random
 import re
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import dspy
 
@@ -20,6 +20,16 @@ CURE = "Look closely"
 MAX_CALLS = 300
 ROWS = 30
 _ITEM = re.compile(r"item (\d+)")
+
+
+class _Run(NamedTuple):
+    student: dspy.Module
+    state_before: dict[str, Any]
+    result: dspy.Module
+    requests: list[Chat]
+
+
+_plain_runs: dict[type, _Run] = {}
 
 
 class OptimizerContract:
@@ -40,13 +50,10 @@ class OptimizerContract:
         return hmaw.Hierarchy(SIGNATURE, depth=2)
 
     def test_the_student_is_unchanged_and_the_report_counts_every_request(self, tmp_path: Path) -> None:
-        lm = ScriptedLM(_answer)
-        student = self.student()
-        before = student.dump_state()
-        result = self._compile(lm, tmp_path, student)
-        assert result is not student
-        assert student.dump_state() == before
-        assert result.report.usage.calls == len(lm.requests) > 0
+        run = self._plain_run(tmp_path)
+        assert run.result is not run.student
+        assert run.student.dump_state() == run.state_before
+        assert run.result.report.usage.calls == len(run.requests) > 0
 
     def test_max_calls_is_a_ceiling_even_with_retries(self, tmp_path: Path) -> None:
         faults = random.Random(0)
@@ -55,12 +62,12 @@ class OptimizerContract:
         assert len(lm.requests) <= MAX_CALLS // 2
 
     def test_the_rows_that_confirm_are_first_seen_after_all_others(self, tmp_path: Path) -> None:
-        lm = ScriptedLM(_answer)
-        report = self._compile(lm, tmp_path).report
+        run = self._plain_run(tmp_path)
+        report = run.result.report
         assert report.after is not None, "The optimiser found no challenger to confirm."
         confirming = {_ITEM.findall(row.example.item)[0] for row in report.after.rows}
-        first = next(place for place, chat in enumerate(lm.requests) if confirming & set(_ITEM.findall(chat.text)))
-        assert {_ITEM.findall(chat.last)[-1] for chat in lm.requests[first:]} == confirming
+        first = next(place for place, chat in enumerate(run.requests) if confirming & set(_ITEM.findall(chat.text)))
+        assert {_ITEM.findall(chat.last)[-1] for chat in run.requests[first:]} == confirming
 
     def test_no_gain_is_claimed_where_there_is_none(self, tmp_path: Path) -> None:
         report = self._compile(ScriptedLM(lambda chat: _answer(chat, can_learn=False)), tmp_path).report
@@ -76,7 +83,7 @@ class OptimizerContract:
         assert second.report.usage.calls == 0
 
     def test_an_outage_is_an_error_and_the_run_then_resumes(self, tmp_path: Path) -> None:
-        expected = self._compile(ScriptedLM(_answer), tmp_path, concurrency=1)
+        expected = self._plain_run(tmp_path).result
         last_answered = expected.report.usage.calls // 4
         is_down = True
         lm: ScriptedLM = ScriptedLM(
@@ -95,9 +102,19 @@ class OptimizerContract:
         assert len(lm.requests) - sent == expected.report.usage.calls - last_answered
 
     def test_the_result_can_be_saved_and_loaded(self, tmp_path: Path) -> None:
-        result = self._compile(ScriptedLM(_answer), tmp_path)
+        result = self._plain_run(tmp_path).result
         hmaw.save(result, tmp_path / "team.json")
         assert hmaw.load(tmp_path / "team.json").dump_state() == result.dump_state()
+
+    def _plain_run(self, folder: Path) -> _Run:
+        """Optimise with no faults, once for all the tests that only read the result."""
+        if type(self) not in _plain_runs:
+            lm = ScriptedLM(_answer)
+            student = self.student()
+            state = student.dump_state()
+            result = self._compile(lm, folder, student)
+            _plain_runs[type(self)] = _Run(student, state, result, lm.requests)
+        return _plain_runs[type(self)]
 
     def _compile(self, lm: ScriptedLM, folder: Path, student: dspy.Module | None = None, **options: Any) -> dspy.Module:
         rows = [

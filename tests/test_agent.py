@@ -155,3 +155,10 @@ def test_cut_off_json_is_not_repaired_into_an_answer(configure):
     configure({"value": ["a", "b", "c"]}, max_tokens=3)
     with pytest.raises(dspy.AdapterParseError, match="cut off"):
         hmaw.Agent(typed(list[str]))(text="x")
+
+
+def test_instructions_can_be_rewritten_any_number_of_times():
+    agent = hmaw.Agent("question -> answer")
+    for number in range(300):
+        agent.instructions = f"Version {number}."
+    assert agent.deepcopy().instructions == "Version 299."

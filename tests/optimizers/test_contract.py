@@ -74,12 +74,14 @@ def test_an_optimiser_from_outside_is_named_on_the_command_line_and_in_a_study(r
     Path("reminders.py").write_text(EXAMPLE)
     task = world("worker")
     Path("study.yaml").write_text(
-        f"benchmarks: {{items: {{data: {task.csv()}}}}}\nteams: [hierarchy]\n"
+        f"benchmarks: {{items: {{data: {task.csv(count=48)}}}}}\nteams: {{pair: {{kind: hierarchy, depth: 2}}}}\n"
         "optimizers: {ours: {kind: 'reminders:Reminders', max_calls: 300}}\n"
     )
     with LoopbackServer(task) as server:
         model = ["--model", "m", "--api-base", server.url, "--no-track", "--json"]
-        optimised = run("optimize", "items.csv", "--optimizer", "reminders:Reminders", "--out", "t.json", *model)
+        optimised = run(
+            "optimize", "items.csv", "--size", 2, "--optimizer", "reminders:Reminders", "--out", "t.json", *model
+        )
         studied = run("study", "study.yaml", *model)
     assert optimised.json()["verdict"] == "confirmed"
     assert "Look closely" in Path("t.json").read_text()

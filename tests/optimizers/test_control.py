@@ -36,14 +36,29 @@ def command(task, server, *more):
     return "optimize", task.csv(), "--signature", "item -> colour", "--max-calls", 450, "--out", "t.json", *flags, *more
 
 
-def test_a_dry_run_says_what_the_budget_buys_and_sends_nothing(run, steady):
+@pytest.fixture(scope="module")
+def finished():
+    return []
+
+
+@pytest.fixture
+def undisturbed(finished, run, steady):
+    """The report of the command when nothing goes wrong. It runs once for all the tests."""
+    if not finished:
+        with LoopbackServer(steady.script) as server:
+            finished.append(run(*command(steady, server, "--no-cache")).json())
+        assert finished[0]["usage"]["calls"] == len(server.requests)
+        Path("t.json").unlink()
+    return finished[0]
+
+
+def test_a_dry_run_says_what_the_budget_buys_and_sends_nothing(run, steady, undisturbed):
     with LoopbackServer(steady.script) as server:
         plan = run(*command(steady, server, "--dry-run")).json()
         assert (server.requests, Path("t.json").exists()) == ([], False)
-        report = run(*command(steady, server)).json()
     assert plan["search_calls"] + 6 * plan["confirmation_rows"] == plan["max_calls"] == 450
-    assert report["candidates"][0]["rows"] == plan["validation_rows"]
-    assert report["after"]["n"] < plan["holdout_rows"] < plan["rows_for_3_points"]
+    assert undisturbed["candidates"][0]["rows"] == plan["validation_rows"]
+    assert undisturbed["after"]["n"] < plan["holdout_rows"] < plan["rows_for_3_points"]
     assert "candidates" in run("optimize", "sample", "--dry-run").out
     refused = run("optimize", "sample", "--dry-run", "--max-calls", 30)
     assert (refused.code, "too small" in refused.err, run("optimize", "sample").code) == (2, True, 2)
@@ -140,16 +155,17 @@ def test_ctrl_c_keeps_the_best_so_far(presses, launch, steady, eventually):
 
 
 @pytest.mark.parametrize("killed_at", ["the search", "the confirmation"])
-def test_after_kill_9_it_resumes_and_pays_again_only_for_requests_in_flight(killed_at, run, launch, steady):
+def test_after_kill_9_it_resumes_and_pays_again_only_for_requests_in_flight(
+    killed_at, run, launch, steady, undisturbed
+):
     def script(chat):
         if len(server.requests) >= last and process.poll() is None:
             process.kill()
             process.wait()
         return steady.script(chat)
 
-    with LoopbackServer(steady.script) as clean:
-        expected = run(*command(steady, clean, "--no-cache")).json()
-    last = len(clean.requests) // 3 if killed_at == "the search" else len(clean.requests) - 20
+    expected, needed = undisturbed, undisturbed["usage"]["calls"]
+    last = needed // 3 if killed_at == "the search" else needed - 20
     with LoopbackServer(script) as server:
         process = launch("hmaw", *command(steady, server, "--no-cache", "--concurrency", 4))
         assert process.wait(120) == -signal.SIGKILL
