@@ -13,7 +13,12 @@ from pathlib import Path
 from unittest.mock import patch
 
 HERE = Path(__file__).resolve().parent
-WRITERS = {"programs": "test_saved_programs.py", "compiled": "test_compiled_programs.py", "files": "test_files.py"}
+WRITERS = {
+    "programs": "test_saved_programs.py",
+    "compiled": "test_compiled_programs.py",
+    "files": "test_files.py",
+    "own": "test_own_classes.py",
+}
 
 
 def main(number):
