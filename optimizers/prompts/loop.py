@@ -225,9 +225,7 @@ class Loop:
         lessons = {each: [proposal.lesson for proposal in chosen if proposal.text] for each, chosen in sets.items()}
         spare = max(0, search.runs_left - len(prompted) - len(search.validation))
         mended = search.not_demonstrated(self._mended)[: min(spare, len(search.validation))]
-        # First blocks usually all help. Beside demonstrations they may add nothing, which only a race can show.
-        has_favourite = not prompted and all(proposal.text for proposal in proposals)
-        winner = search.race(sets, prompted, mended, lessons, has_favourite)
+        winner = search.race(sets, prompted, mended, lessons)
         if winner is None:
             return False
         newly = [row for row in prompted if sum(search.gains_over(winner, parent, [row])) > 0]

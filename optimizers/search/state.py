@@ -22,9 +22,7 @@ from hmaw.optimizers.search.ownership import Ownership
 from hmaw.optimizers.search.reflector import Reflector
 from hmaw.optimizers.search.screening import Screen
 from hmaw.programs.predictors import agents_of
-from hmaw.stats import gain_p_value
 
-FAVOURITE_LEVEL = 0.1  # Of the paired test by which a favourite wins without a race.
 PROMPTED_WEIGHT = 0.5  # Of a gain on a row that the proposer saw. It says less about new rows.
 
 
@@ -148,7 +146,6 @@ class SearchState:
         prompted: Rows = (),
         mended: Rows = (),
         lessons: Mapping[Candidate, Sequence[Lesson]] | None = None,
-        has_favourite: bool = False,
     ) -> Candidate | None:
         """Race challengers against the best, and return the one that takes its place, if any does.
 
@@ -156,7 +153,6 @@ class SearchState:
             challengers: The most promising first, since a tight budget drops the last.
             prompted: The failed rows from which they were written. They are tried first.
             mended: The rows that earlier winners mended. They count beside the validation rows.
-            has_favourite: Whether the first challenger runs alone at first. If it clearly wins, no other is run.
         """
         best = self.best
         fair = [each for each in dict.fromkeys(challengers) if not (self.has_tried(each) or self._gives_away(each))]
@@ -167,8 +163,6 @@ class SearchState:
         self.evaluator.require(min(costs.values()))
         entrants = [each for each in fair if costs[each] <= self.evaluator.calls_left]
         try:
-            if has_favourite and self._wins_clearly(entrants[0], rows):
-                entrants = entrants[:1]
             finalists = challenge(self.evaluator, entrants, best.candidate, rows, len(prompted))
         except BudgetExceeded:
             # A ceiling on cost or time has cut the race short. With nothing else to confirm, its leader goes on.
@@ -178,13 +172,6 @@ class SearchState:
         result = f"a change to {title_of(winner.differences(best.candidate))} wins" if winner else "none is better"
         self.note(f"{len(entrants)} raced on up to {len(rows)} rows, and {result}")
         return winner
-
-    def _wins_clearly(self, challenger: Candidate, rows: Rows) -> bool:
-        best = self.best.candidate
-        if not challenge(self.evaluator, [challenger], best, rows):
-            return False
-        is_clear = gain_p_value(self.gains_over(challenger, best, rows)) <= FAVOURITE_LEVEL
-        return is_clear and self._accepts(challenger, best, rows)
 
     def validate(self, candidate: Candidate, label: str, parent: Trial) -> Trial:
         """Score `candidate` on all the validation rows. It becomes the best if it beats it."""

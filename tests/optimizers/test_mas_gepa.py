@@ -185,14 +185,3 @@ def test_the_paper_keeps_a_winner_on_validation_but_does_not_call_it_confirmed(m
     assert (better.report.accepted, better.report.verdict, better.report.after) == (True, "unconfirmed", None)
     assert "Try" in better.solver.instructions
     assert "No gain is confirmed" in str(better.report)
-
-
-def test_first_blocks_that_clearly_win_together_are_not_raced_apart(configure, world):
-    task = world("worker")
-    configure(task, cache=True)
-    reflector = ScriptedLM("Look closely.")
-    report = MASGEPA(reflection_model=reflector).compile(task.team(), trainset=task.rows()).report
-    seed, first = report.candidates[:2]
-    assert list(first.changes) == ["ceo", "manager", "worker"]
-    assert first.calls == 2 * seed.calls + 3  # One validation each, and a reflection for each agent.
-    assert list(report.changes) == ["worker"]
