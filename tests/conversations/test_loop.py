@@ -29,6 +29,8 @@ def script(chat):
 
 def test_the_whole_loop(run, launch, free_port, eventually):
     Path("policy.txt").write_text(POLICY)
+    Path("home").mkdir()
+    tracking_uri()  # It copies an empty store there, which spares the server making the tables.
 
     def serve(*arguments):
         port = free_port()

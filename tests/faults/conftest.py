@@ -17,7 +17,7 @@ from hmaw.testing.script import Player
 FLAGS = "--json", "--no-track"
 STUDY = """
 benchmarks: {colours: {data: items.csv, signature: item -> colour}}
-teams: [single, hierarchy]
+teams: {single: {kind: single}, pair: {kind: hierarchy, depth: 2}}
 test_rows: 12
 """
 
@@ -136,7 +136,7 @@ def server(world):
 @pytest.fixture
 def commands(server):
     """Each command's arguments, and the part of its JSON that faults must not change."""
-    data = "items.csv", "--signature", "item -> colour", *FLAGS, *server.flags
+    data = "items.csv", "--signature", "item -> colour", "--size", "2", *FLAGS, *server.flags
     return {
         "ask": (("ask", "item 3", "--json", *server.flags), lambda out: out["answer"]),
         "eval": (("eval", *data), lambda out: [out[key] for key in ("score", "n", "errors", "unreadable")]),

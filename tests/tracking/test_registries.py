@@ -36,6 +36,8 @@ def test_from_optimize_through_a_real_mlflow_server_to_a_served_model(
     run, world, launch, free_port, eventually, monkeypatch, tmp_path
 ):
     task, port = world("demos"), free_port()
+    Path("home").mkdir()
+    Path(tracking_uri().removeprefix("sqlite:///")).rename("server.db")  # An empty store, with its tables made.
     store = "--backend-store-uri", "sqlite:///server.db", "--artifacts-destination", tmp_path / "artifacts"
     launch("mlflow", "server", *store, "--port", port, "--workers", 1, MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false")
     eventually(lambda: httpx.get(f"http://127.0.0.1:{port}/health").is_success)
