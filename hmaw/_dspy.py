@@ -7,6 +7,7 @@ Two uses cannot be moved here. `PlainAdapter` overrides private hooks of DSPy's 
 import traceback
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cache, lru_cache
 from typing import Any
 
 import dspy
@@ -15,7 +16,7 @@ from dspy._vendor.lm15 import serde
 from dspy._vendor.lm15.providers.base import HttpResponse
 from dspy._vendor.lm15.transports import StdlibTransport
 from dspy._vendor.lm15.types import EFFORT_THINKING_BUDGETS as THINKING_BUDGETS
-from dspy.adapters.base import Prompt, prompt_to_openai_messages
+from dspy.adapters.base import Prompt, _plan_signature, prompt_to_openai_messages
 from dspy.adapters.json_adapter import _get_structured_outputs_response_format as strict_output_model
 from dspy.adapters.types.base_type import parts_from_text
 from dspy.adapters.utils import format_field_value
@@ -150,6 +151,20 @@ def chat_messages(
     """Return what `adapter` would send, as OpenAI's chat messages."""
     shown = adapter._call_preprocess(lm, dict(settings), signature, inputs)
     return prompt_to_openai_messages(adapter.format(shown, demos, inputs))
+
+
+@lru_cache(maxsize=1024)
+def with_reasoning_renamed(signature: type[dspy.Signature]) -> type[dspy.Signature]:
+    """Give a chain of thought's `reasoning` the name that the model sees.
+
+    For any adapter but its own, DSPy would build this signature on every call, which costs as much as the call.
+    """
+    for name in signature.output_fields:
+        if (shown := dspy.Reasoning._fallback_field_name(signature, name)) != name:
+            signature = _plan_signature(signature, name, shown, None)
+            del signature.fields[shown].json_schema_extra["__dspy_reasoning_fallback"]
+            signature.delete = cache(signature.delete)  # DSPy deletes the field for a model that reasons by itself.
+    return signature
 
 
 def lineage_of(predictor: dspy.Predict) -> str:

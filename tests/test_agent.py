@@ -8,6 +8,7 @@ import pydantic
 import pytest
 
 import hmaw
+from hmaw.prompting.adapter import PlainAdapter
 from hmaw.testing import ScriptedLM
 
 
@@ -108,6 +109,19 @@ def test_chain_of_thought_and_its_demonstrations(configure):
     assert (result.reasoning, result.answer) == ("add them", "4")
     assert lm.requests[0].messages == agent.messages(question="2+2?")
     assert lm.requests[0].messages[2]["content"] == '{"plan": "count", "answer": "2"}'
+
+
+@pytest.mark.parametrize("reasons_natively", [False, True])
+def test_chain_of_thought_builds_no_signature_after_its_first_call(configure, monkeypatch, reasons_natively):
+    configure({"plan": "add them", "answer": 4})
+    monkeypatch.setattr(ScriptedLM, "supports_reasoning", reasons_natively)
+    shown, format_prompt = [], PlainAdapter.format
+    monkeypatch.setattr(PlainAdapter, "format", lambda *given: shown.append(given[1]) or format_prompt(*given))
+    agent = hmaw.Agent("question -> answer: int", strategy=dspy.ChainOfThought)
+    agent(question="2+2?")
+    agent(question="3+1?")
+    assert list(shown[0].output_fields) == (["answer"] if reasons_natively else ["plan", "answer"])
+    assert shown[1] is shown[0]
 
 
 def test_a_configured_adapter_is_left_in_charge(configure):

@@ -20,6 +20,7 @@ from hmaw._dspy import (
     Prompt,
     attributes,
     strict_output_model,
+    with_reasoning_renamed,
 )
 from hmaw._util.text import to_json, to_text
 from hmaw.answers import without_thoughts
@@ -86,6 +87,12 @@ class PlainAdapter(dspy.JSONAdapter):
             return read_outputs(text, signature.output_fields, self._message)
         except ValueError as error:
             raise unreadable(signature, text, str(error)) from None
+
+    def _call_preprocess(
+        self, lm: dspy.BaseLM, lm_kwargs: dict[str, Any], signature: Signature, inputs: dict[str, Any]
+    ) -> Any:
+        shown = with_reasoning_renamed(signature)  # type: ignore[arg-type]
+        return super()._call_preprocess(lm, lm_kwargs, shown, inputs)
 
     def _call_postprocess(self, shown: Signature, signature: Signature, responses: list[lm15.Response]) -> Any:
         for response in responses:
