@@ -2,8 +2,8 @@
 
 import math
 import random
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from statistics import NormalDist, fmean, pstdev
 from typing import Any, TypeAlias
 
@@ -41,14 +41,18 @@ class Objective:
         members = defaultdict(list)
         for item, group in zip(items, groups, strict=True):
             members[group].append(item)
-        whole, rng = list(members.values()), random.Random(0)
-        draws = ([item for group in rng.choices(whole, k=len(whole)) for item in group] for _ in range(RESAMPLES))
-        values, centre = [self.value(draw) for draw in draws], self.value(items)
+        whole = list(members.values())
+        values, centre = list(self._resampled(whole)), self.value(items)
         reach = NormalDist().inv_cdf(0.975) * pstdev(values)
         if 0 <= min(values) <= max(values) <= 1:
             reach = max(reach, 1 / len(whole))  # A few rows that agree do not show that every row would.
             return max(0.0, centre - reach), min(1.0, centre + reach)
         return centre - reach, centre + reach
+
+    def _resampled(self, groups: Sequence[Sequence[Any]]) -> Iterator[float]:
+        """Yield the value of each bootstrap sample of the groups."""
+        for draw in _draws(groups):
+            yield self.value([item for group in draw for item in group])
 
     def gains(self, after: Sequence[Outcome], before: Sequence[Outcome]) -> list[float]:
         """Divide the gain among the rows, as values whose mean is the gain, so that a paired test can use them.
@@ -95,6 +99,17 @@ class MacroF1(Objective):
     def value(self, items: Sequence[Choice]) -> float:
         return macro_f1(items)
 
+    def _resampled(self, groups: Sequence[Sequence[Choice]]) -> Iterator[float]:
+        """Count how often each kind of group is drawn. Many rows have only a few kinds, and numbers count quickly."""
+        kinds = list(dict.fromkeys(map(tuple, groups)))
+        numbers = {kind: number for number, kind in enumerate(kinds)}
+        for draw in _draws([numbers[tuple(group)] for group in groups]):
+            counts = Counter[Choice]()
+            for number, times in Counter(draw).items():
+                for choice in kinds[number]:
+                    counts[choice] += times
+            yield macro_f1(counts)
+
 
 class ClassFigure(MacroF1):
     """One class's precision, recall or F1. It is 0 on rows that lack the class."""
@@ -133,6 +148,12 @@ class CustomObjective(Objective):
         if not math.isfinite(value):
             raise InputError(f"The objective {self.name} returned {value}. It must give a number for any rows.")
         return value
+
+
+def _draws(groups: Sequence[Any]) -> Iterator[list[Any]]:
+    """Yield seeded bootstrap samples of the groups."""
+    rng = random.Random(0)
+    return (rng.choices(groups, k=len(groups)) for _ in range(RESAMPLES))
 
 
 def objective_for(given: str | OwnObjective, outputs: Sequence[str], rows: Sequence[dspy.Example]) -> Objective:
