@@ -119,15 +119,18 @@ def gain_p_value(differences: Sequence[float], groups: Groups = None) -> float:
     This is the exact sign test where all differences have one size, and a seeded sign-flip test otherwise.
     """
     import numpy as np
-    from scipy import stats
+    from scipy.special import betainc
 
     moved = np.array([total for total in totals(differences, groups)[0] if total])
     if not moved.size:
         return 1.0
     if np.ptp(np.abs(moved)) == 0:
-        return float(stats.binomtest(int((moved > 0).sum()), moved.size, alternative="greater").pvalue)
+        wins = int((moved > 0).sum())
+        return float(betainc(wins, moved.size - wins + 1, 0.5)) if wins else 1.0  # The binomial's upper tail.
+    from scipy.stats import monte_carlo_test  # It takes half a second to import.
+
     rng = np.random.default_rng(0)
-    test = stats.monte_carlo_test(
+    test = monte_carlo_test(
         moved,
         lambda size: moved * (2 * rng.integers(2, size=size, dtype=np.int8) - 1),
         lambda sample, axis: sample.sum(axis).round(9),  # So that equal sums tie, in whatever order they were added.

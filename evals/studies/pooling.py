@@ -43,9 +43,6 @@ def p_value(samples: Iterable[Sample], is_gain: bool | None = None) -> float:
 
     If `is_gain` is given and the differences point the other way, the p-value is 1.
     """
-    from scipy.optimize import brentq
-    from scipy.stats import norm, t
-
     tasks = _by_benchmark(samples)
     rows = list(map(_flat, tasks))
     gain = fmean(fmean(values) for values, _ in rows)
@@ -58,11 +55,14 @@ def p_value(samples: Iterable[Sample], is_gain: bool | None = None) -> float:
     error, freedom = _seed_error(tasks)
     if not error:
         return by_rows
+    from scipy.optimize import brentq
+    from scipy.special import ndtri, stdtrit
+
     row_error = math.hypot(*(stats.gain_error(*each) for each in rows)) / len(tasks)
 
     def overshoot(level: float) -> float:
         """How far past zero the interval at this level reaches."""
-        return math.hypot(norm.isf(level / 2) * row_error, t.isf(level / 2, freedom) * error) - abs(gain)
+        return math.hypot(ndtri(level / 2) * row_error, stdtrit(freedom, level / 2) * error) - abs(gain)
 
     if overshoot(max(by_rows, _TINY)) <= 0:
         return by_rows
@@ -86,14 +86,14 @@ def _pooled(
     tasks: Sequence[Sequence[Sample]], interval_of: Callable[[Sequence[Sample]], stats.Interval], lowest: float
 ) -> tuple[float, stats.Interval]:
     """Return the mean over benchmarks, and its interval. That is clipped if all values are from `lowest` to 1."""
-    from scipy.stats import t
+    from scipy.special import stdtrit
 
     values = [_flat(task)[0] for task in tasks]
     means, intervals = list(map(fmean, values)), list(map(interval_of, tasks))
     error, freedom = _seed_error(tasks)
     mean, (low, high) = means[0], intervals[0]
     if error or tasks[1:]:
-        mean, for_seeds = fmean(means), float(t.ppf(0.975, freedom)) * error
+        mean, for_seeds = fmean(means), float(stdtrit(freedom, 0.975)) * error
         reaches = ([each - ends[side] for each, ends in zip(means, intervals, strict=True)] for side in (0, 1))
         below, above = (math.hypot(math.hypot(*for_rows) / len(tasks), for_seeds) for for_rows in reaches)
         low, high = mean - below, mean + above
