@@ -12,7 +12,7 @@ import tempfile
 
 os.environ.update(LITELLM_LOCAL_MODEL_COST_MAP="True", LANGSMITH_TRACING="false")
 
-from tests.benchmarks.speed import calls, commands, searches
+from tests.benchmarks.speed import calls, commands, searches, twins
 
 PARTS = {
     "path": calls.critical_path,
@@ -20,7 +20,7 @@ PARTS = {
     "cpu": calls.cpu,
     "optimisers": searches.optimisers,
     "start": commands.start,
-    "rows": commands.rows,
+    "twins": twins.twins,
     "file": commands.large_file,
 }
 

@@ -1,4 +1,4 @@
-"""The command line: how soon it starts, and how it scales."""
+"""The command line: how soon it starts, and how it takes a large file."""
 
 import os
 import random
@@ -14,6 +14,12 @@ from tests.benchmarks.speed.model import NAME, model
 
 HMAW = str(Path(sys.executable).with_name("hmaw"))
 STOCK = "import dspy, sys; dspy.LM(sys.argv[1], 'chat', api_base=sys.argv[2], api_key='none', cache=False)('Why?')"
+# A child's peak memory starts at its parent's, so a small process stands between the benchmark and the command.
+METER = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+print(*resource.getrusage(resource.RUSAGE_CHILDREN))
+"""
 
 
 def run(*command):
@@ -40,32 +46,14 @@ def start():
     table("Starting", ["", "Seconds"], [[name, f"{seconds:.2f}"] for name, seconds in times.items()])
 
 
-def measured(*arguments):
-    """A command's seconds, its peak memory in MB and its requests, with the cache on, at no latency."""
-    import psutil
-
-    with model() as server:
-        started, peak = time.monotonic(), 0
-        flags = "--team", "single", "--model", NAME, "--api-base", server.url, "--no-track"
-        process = psutil.Popen([HMAW, *arguments, *flags], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-        while process.poll() is None:
-            peak = max(peak, process.memory_info().rss)
-            time.sleep(0.05)
-        seconds = time.monotonic() - started
-    assert process.returncode == 0
-    return seconds, peak / 1e6, len(server.log)
-
-
-def rows():
-    """`hmaw eval` of one agent."""
-    results = []
-    for count in (10_000, 100_000):
-        path = Path(os.environ["HMAW_HOME"], "rows.csv")
-        path.write_text("question,answer\n" + "".join(f"Is {row} below {count}?,yes\n" for row in range(count)))
-        seconds, peak, requests = measured("eval", path)
-        assert requests == count
-        results.append([f"{count:,}", f"{seconds:.0f}", f"{1000 * seconds / count:.2f}", f"{peak:.0f}"])
-    table("Evaluating many rows", ["Rows", "Seconds", "ms a row", "Peak MB"], results)
+def measured(command, home, text=""):
+    """Run a command with `text` as its standard input. Return its CPU seconds, and its peak memory in MB."""
+    environment = os.environ | {"HMAW_HOME": str(home)}
+    metered = [sys.executable, "-c", METER, *command]
+    done = subprocess.run(metered, input=text, env=environment, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    user, system, peak = map(float, done.stdout.split()[:3])
+    return user + system, peak / (2**20 if sys.platform == "darwin" else 2**10)
 
 
 def large_file():
@@ -75,6 +63,8 @@ def large_file():
     lines = (f"{' '.join(rng.choices(words, k=92))},{rng.choice(['yes', 'no'])}\n" for _ in range(100_000))
     path.write_text("question,answer\n" + "".join(lines))
     options = "--optimizer", "gepa", "--max-calls", "200", "--out", path.with_name("team.json")
-    seconds, peak, requests = measured("optimize", path, *options)
-    result = [f"{path.stat().st_size / 1e6:.0f}", requests, f"{seconds:.0f}", f"{peak:.0f}"]
-    table("Optimising on a large file", ["File, MB", "Calls", "Seconds", "Peak MB"], [result])
+    with model() as server:
+        flags = "--team", "single", "--model", NAME, "--api-base", server.url, "--no-track"
+        seconds, peak = measured([HMAW, "optimize", path, *options, *flags], path.parent)
+    result = [f"{path.stat().st_size / 1e6:.0f}", len(server.log), f"{seconds:.0f}", f"{peak:.0f}"]
+    table("Optimising on a large file", ["File, MB", "Calls", "CPU seconds", "Peak MB"], [result])
