@@ -41,7 +41,7 @@ def test_confirmation_uses_rows_that_the_search_never_saw(optimizer, configure, 
     task = world("worker")
     lm = configure(task)
     with pytest.warns(UserWarning, match="Left out 80 rows that repeat"):
-        report = optimizer().compile(task.team(), trainset=task.rows() + task.rows()).report
+        report = optimizer().compile(task.team(depth=2), trainset=task.rows() + task.rows()).report
     held_out = {row.example.item for row in report.after.rows}
     search = lm.requests[: -report.before.usage.calls - report.after.usage.calls]
     assert len(held_out) == report.after.n >= 16
@@ -52,9 +52,9 @@ def test_confirmation_uses_rows_that_the_search_never_saw(optimizer, configure, 
 def test_a_given_validation_set_chooses_but_never_confirms(optimizer, configure, world):
     task = world("worker")
     lm, rows = configure(task), task.rows()
-    report = optimizer().compile(task.team(), trainset=rows[10:], valset=rows[:10]).report
+    report = optimizer().compile(task.team(depth=2), trainset=rows[10:], valset=rows[:10]).report
     validation = {row.item for row in rows[:10]}
-    assert {item for chat in lm.requests[:30] for item in items_in(chat.last)} == validation
+    assert {item for chat in lm.requests[:20] for item in items_in(chat.last)} == validation
     assert not validation & {row.example.item for row in report.after.rows}
 
 
@@ -69,10 +69,10 @@ def test_a_gain_that_holds_only_on_the_validation_rows_is_not_kept(optimizer, co
 
     searched = {row.item for row in Benchmark(rows, "item -> colour").split().train}
     configure(overfits)
-    result = optimizer().compile(task.team(), trainset=rows)
+    result = optimizer().compile(task.team(depth=2), trainset=rows)
     assert (result.report.accepted, result.report.verdict) == (False, "no_gain")
     assert result.report.gain < 0
-    assert result.dump_state() == task.team().dump_state()
+    assert result.dump_state() == task.team(depth=2).dump_state()
     assert "Look closely" in result.report.challenger.agents["worker"].instructions
 
 
@@ -96,9 +96,9 @@ def test_noise_is_seldom_kept(optimizer, configure, world):
 def test_with_no_headroom_the_seed_comes_back(optimizer, configure, world):
     task = world("nobody")
     configure(task, cache=True)
-    result = optimizer(max_calls=300).compile(task.team(), trainset=task.rows())
+    result = optimizer(max_calls=200).compile(task.team(depth=2), trainset=task.rows())
     assert (result.report.verdict, result.report.gain, result.report.changes) == ("no_gain", 0, {})
-    assert result.dump_state() == task.team().dump_state()
+    assert result.dump_state() == task.team(depth=2).dump_state()
 
 
 @pytest.mark.parametrize("max_calls", [67, 100, 170])
@@ -123,7 +123,7 @@ def test_a_second_run_takes_the_same_path_and_pays_only_for_its_confirmation(opt
 def test_a_frozen_agent_is_left_alone(optimizer, configure, world):
     task = world("ceo")
     configure(task, cache=True)
-    team = task.team()
+    team = task.team(depth=2)
     team.agents["ceo"].frozen = True
     result = optimizer().compile(team, trainset=task.rows())
     assert (result.report.accepted, result.agents["ceo"].frozen) == (False, True)
@@ -132,11 +132,11 @@ def test_a_frozen_agent_is_left_alone(optimizer, configure, world):
 def test_the_reflection_model_only_proposes_and_its_outage_is_an_error(optimizer, configure, world):
     task = world("worker")
     lm, reflector = configure(task), ScriptedLM(task)
-    report = optimizer(reflection_model=reflector).compile(task.team(), trainset=task.rows()).report
+    report = optimizer(reflection_model=reflector).compile(task.team(depth=2), trainset=task.rows()).report
     assert all("new_instructions" in chat.system for chat in reflector.requests)
     assert report.usage.calls == len(lm.requests) + len(reflector.requests) > len(lm.requests)
     with pytest.raises(dspy.LMAuthError):
-        optimizer(reflection_model=ScriptedLM(Fault(401))).compile(task.team(), trainset=task.rows())
+        optimizer(reflection_model=ScriptedLM(Fault(401))).compile(task.team(depth=2), trainset=task.rows())
 
 
 @pytest.mark.parametrize(
@@ -156,9 +156,9 @@ def test_one_lost_proposal_does_not_end_the_search_but_a_dead_proposer_does(opti
     configure(task, cache=True)
     flaky = ScriptedLM(lambda chat: Fault(400) if chat.body is flaky.requests[0].body else task(chat))
     with pytest.warns(UserWarning, match="proposal for .* was lost"):
-        assert optimizer(reflection_model=flaky).compile(task.team(), trainset=task.rows()).report.accepted
+        assert optimizer(reflection_model=flaky).compile(task.team(depth=2), trainset=task.rows()).report.accepted
     with pytest.warns(UserWarning, match="was lost"), pytest.raises(dspy.LMServerError):
-        optimizer(reflection_model=ScriptedLM(Fault(503))).compile(task.team(), trainset=task.rows())
+        optimizer(reflection_model=ScriptedLM(Fault(503))).compile(task.team(depth=2), trainset=task.rows())
 
 
 def test_with_no_configured_model_an_agent_s_own_proposes(optimizer, world):
