@@ -48,7 +48,7 @@ def start():
 
 def measured(command, home, text=""):
     """Run a command with `text` as its standard input. Return its CPU seconds, and its peak memory in MB."""
-    environment = os.environ | {"HMAW_HOME": str(home)}
+    environment = os.environ | {"HMAW_HOME": str(home), "LITELLM_LOCAL_MODEL_COST_MAP": "True"}
     metered = [sys.executable, "-c", METER, *command]
     done = subprocess.run(metered, input=text, env=environment, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
