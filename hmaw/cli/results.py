@@ -156,4 +156,4 @@ def _name_of_result(report: Optimization) -> str:
         return "that team"
     if not report.accepted:
         return "the seed team"
-    return {"no_worse": "the shorter team", "unconfirmed": "the new team"}.get(report.verdict, "the better team")
+    return {"no_worse": "the cheaper team", "unconfirmed": "the new team"}.get(report.verdict, "the better team")

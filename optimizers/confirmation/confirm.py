@@ -28,6 +28,7 @@ from hmaw.optimizers.core.run import OptimizationRun
 from hmaw.optimizers.core.sequential import SequentialTest
 from hmaw.optimizers.core.splits import group_key
 from hmaw.programs.predictors import agents_of, calls_per_query
+from hmaw.stats import are_shares
 
 MOST_DRAWS = 4
 JUDGE_CHECKS = 30  # The calls that are kept for checking a judge, where rows are rated.
@@ -102,6 +103,8 @@ def confirm(
         number = tries.number(subject, scores)
         test.significance = level * share_of(number)
         p_value, interval = test.close()
+        if are_shares([found.team.score, found.against.score]):  # Under an objective, one row can add far over 1.
+            interval = max(-1.0, interval[0]), min(1.0, interval[1])
         run.tested += [outcome.example for outcome in samples.sides()[0]]
         run.open_tests[subject] = OpenTest(subject, test.significance, test.margin, test.looks, tuple(test.pairs))
         result = Confirmation(**vars(found), rows_needed=test.rows_needed)

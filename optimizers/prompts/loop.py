@@ -265,7 +265,7 @@ class Loop:
                 seed_s = getattr(search.seed[group[0]], kind.name)
                 yield Proposal.setting(group, kind.name, seed_s), f"its new {kind.name.replace('_', ' ')}"
             for proposal in self._demos.pools.cheaper(group) if self._demos else ():
-                yield proposal, "so much from its pool"
+                yield proposal, "some of what its pool shows"
 
     def _rows_to_keep(self) -> Rows:
         return distinct([*self._search.not_demonstrated(self._mended), *self._search.validation])

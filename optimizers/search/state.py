@@ -170,7 +170,8 @@ class SearchState:
             raise
         winner = self._choose(finalists, entrants, rows, prompted, lessons or {})
         result = f"a change to {title_of(winner.differences(best.candidate))} wins" if winner else "none is better"
-        self.note(f"{len(entrants)} raced on up to {len(rows)} rows, and {result}")
+        raced = "1 candidate" if len(entrants) == 1 else f"{len(entrants)} candidates"
+        self.note(f"{raced} raced on up to {len(rows)} rows, and {result}")
         return winner
 
     def validate(self, candidate: Candidate, label: str, parent: Trial) -> Trial:

@@ -75,6 +75,13 @@ def test_an_objective_decides_the_search_and_the_confirmation(objective):
     assert f"The scores are {figure.name}" in str(report)
 
 
+def test_the_interval_of_a_gain_in_recall_ends_at_100_points(configure):
+    configure(lambda chat: script(chat) if "Be careful" in chat.system else "ok")
+    result = TwoIdeas(max_calls=1400, objective="recall:fraud").compile(hmaw.Single(SIGNATURE), trainset=ROWS)
+    assert result.report.gain == pytest.approx(1)
+    assert 0 < result.report.gain_ci[0] < result.report.gain_ci[1] == 1
+
+
 def test_a_guard_keeps_its_figure_above_the_floor():
     assert optimised(guard={"recall:fraud": 0.6})[0] == "Be careful."
     kept, report = optimised(objective="macro-f1", guard={"precision:fraud": 0.6})

@@ -151,6 +151,14 @@ def test_the_command_that_is_suggested_for_a_saved_team_runs(command, team, libr
     assert run(*suggested).code == 0
 
 
+def test_the_command_that_is_suggested_gives_each_of_several_inputs(run):
+    Path("rows.csv").write_text("shop,question,answer\n" + "".join(f"S,Q{place},A\n" for place in range(20)))
+    with LoopbackServer("A") as server:
+        flags = "--input", "shop", "--input", "question", "--model", "m", "--api-base", server.url, "--no-track"
+        done = run("optimize", "rows.csv", "--team", "single", *flags, "--out", "team.json")
+        assert run(*shlex.split(done.out.partition("Try: hmaw ")[2])).code == 0
+
+
 @pytest.mark.parametrize("kind", [dspy.Predict, dspy.ChainOfThought, dspy.ReAct])
 def test_one_of_dspy_s_own_modules_needs_no_class(kind, library):
     program = kind("question -> answer: int", *([[library.look_up]] if kind is dspy.ReAct else []))

@@ -22,7 +22,7 @@ from hmaw.errors import InputError, check_count
 from hmaw.models.embedded.weights import is_local
 from hmaw.programs.program import Program, needs_no_arguments
 from hmaw.prompting.templates import why_unfillable
-from hmaw.signatures import Signature, as_signature, build, choices_of
+from hmaw.signatures import Signature, as_signature, build, choices_of, is_required
 from hmaw.team import Team
 from hmaw.teamfile import yaml_nodes
 from hmaw.teamfile.download import is_address
@@ -150,7 +150,9 @@ class Teams(TeamFlags):
             modules += [source.partition(":")[0]] if _is_attribute(source) else []
         for flag, values in (("--module", modules), ("--tool", self.tools or ())):
             flags += [word for value in dict.fromkeys(values) for word in (flag, value)]
-        return f'hmaw ask {shlex.join(flags)} "..."'
+        required = [name for name, field in team.signature.input_fields.items() if is_required(field)]
+        query = shlex.quote(json.dumps(dict.fromkeys(required, "..."))) if len(required) > 1 else '"..."'
+        return f"hmaw ask {shlex.join(flags)} {query}"
 
     @property
     def typed_signature(self) -> Signature | None:

@@ -32,7 +32,8 @@ def export_team(
                 raise InputError(f"{out} exists, and is not an export. Name another file.")
     document = export(Teams.of(shape, model).for_queries(team))
     write_atomically(out, json.dumps(document, indent=2, ensure_ascii=False) + "\n")
-    say(f"Wrote {out}, with the requests of {len(document['steps'])} agent(s).")
+    agents = len(document["steps"])
+    say(f"Wrote {out}, with the requests of {agents} {'agent' if agents == 1 else 'agents'}.")
     if not document["replayable"]:
         say("They do not make up the whole team. Not exported:")
         say("\n".join(f"- {each}" for each in document["not_exported"]))
