@@ -130,7 +130,8 @@ def _facts(cause: Cause, numbers: Mapping[int, int]) -> Iterator[tuple[str, str]
     for turn in outcome.transcript:
         yield from ((f"{turn.agent} called", str(call)) for call in turn.tool_calls)
         if turn in shown and (turn.error or turn.text) and turn.text != _answer_of(outcome):
-            yield f"{turn.agent} said", turn.error or turn.text
+            names_agent = bool(outcome.transcript.by(turn.text))
+            yield f"{turn.agent} {'chose' if names_agent else 'said'}", turn.error or turn.text
     yield "The answer", _scored(outcome)
     if labels or outcome.feedback:
         yield ("The label", fields_as_text(labels)) if labels else ("Feedback", outcome.feedback)

@@ -26,11 +26,11 @@ _MODEL_FAILURES = {
     "ContextWindowExceededError": ("The prompt is too long", "Shorten the input, or use another model.", 1),
     "LMUnsupportedModelError": (
         "Not found",
-        "Check --model, and that any --api-base ends as its server expects: /v1.",
+        "Check that name in --model or the like, and that any --api-base ends as its server expects: /v1.",
         1,
     ),
     "LMConfigurationError": ("The settings are wrong", _CHECK_MODEL, 2),
-    "LMError": ("The request failed", "Check --model and --api-base, and that the model accepts these settings.", 1),
+    "LMError": ("The request failed", "Check that model's name and address, and that it accepts these settings.", 1),
 }
 
 

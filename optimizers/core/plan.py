@@ -90,6 +90,8 @@ class Plan:
     def shortfall(self) -> str:
         """Say how little the confirmation can show, and whether rows or calls are lacking."""
         remedy = "Add rows" if self.confirmation_rows == self.holdout_rows else "Raise max_calls"
+        if self.teacher_calls:  # The holdout has only the rows that the teacher's calls reach.
+            remedy = "Raise max_calls, or add rows"
         return (
             f"Only {self.confirmation_rows} rows can confirm the result, so a gain of under about "
             f"{100 * (self.detectable_gain or 1):.0f} points will seldom be kept. {remedy}."

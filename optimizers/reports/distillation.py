@@ -86,7 +86,7 @@ class Distillation:
                 f"{score_text(found.against)}: {gain_text(found.gain, found.gain_ci)}."
             )
         verdicts = {
-            "no_worse": f"It is within {points} of the teacher.",
+            "no_worse": f"It is no more than {points} behind the teacher.",
             "worse": f"It is over {points} behind the teacher.",
             "unsettled": f"These rows do not settle whether it is within {points} of the teacher.",
         }

@@ -103,6 +103,8 @@ class Tournament:
             later = [end for end in rungs if end > len(rung[anchor])]
             ranked = self._ranked(each for each in rung if self.is_allowed(each))
             close = [each for each in ranked if each != anchor and board.interval(each, ranked[0])[1] >= -self._margin]
+            if later:  # Single agents are cheap, and a team must beat the best, so the budget drops them last.
+                close.sort(key=lambda each: type(each.team) is not Single)
             alive, spare = [anchor], evaluator.calls_left / max(1, len(later))
             for each in (anchor, *close) if later else ():
                 spare -= (cost := evaluator.cost(each, board.rows[: later[0]]))

@@ -153,6 +153,22 @@ def test_a_cheaper_model_is_chosen_if_it_keeps_up_or_alone_keeps_the_ceiling(cei
     assert search.compile(hmaw.Single("item -> colour", model=big), trainset=task.rows()).solver.own_model is small
 
 
+def test_a_strong_single_agent_that_starts_unluckily_is_not_dropped_for_lack_of_calls(world):
+    task, alone = world(""), itertools.count()
+
+    def strong(chat):
+        colour = task.colour(re.findall(r"item \d+", chat.last)[0])
+        if chat.last.startswith("item") and "You are" not in chat.system and next(alone) < 2:
+            return "black"
+        return {"plan": "Think.", "colour": colour} if "has these keys" in chat.system else colour
+
+    weak = ScriptedLM("black", model="weak")
+    options = NARROW | {"models": [weak, ScriptedLM(strong, model="strong")], "tuner": None, "concurrency": 1}
+    best = TeamSearch(max_calls=400, **options).compile(hmaw.Single(SIGNATURE, model=weak), trainset=task.rows(100))
+    rows = {design.name: design.n for design in best.report.designs}
+    assert rows["single (on strong)"] >= max(count for name, count in rows.items() if "single" not in name)
+
+
 def test_a_cascade_s_fitting_keeps_what_it_had_when_a_ceiling_comes(configure, world):
     task = world("")
     configure(lambda chat: task.colour(chat.last), price=0.01, cache=True)
