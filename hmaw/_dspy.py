@@ -153,8 +153,18 @@ def chat_messages(
     return prompt_to_openai_messages(adapter.format(shown, demos, inputs))
 
 
+class JSONAdapter(dspy.JSONAdapter):
+    """DSPy's adapter, but it builds a chain of thought's signature only once."""
+
+    def _call_preprocess(
+        self, lm: dspy.BaseLM, lm_kwargs: dict[str, Any], signature: type[dspy.Signature], inputs: dict[str, Any]
+    ) -> Any:
+        shown = _with_reasoning_renamed(signature)  # type: ignore[arg-type]
+        return super()._call_preprocess(lm, lm_kwargs, shown, inputs)
+
+
 @lru_cache(maxsize=1024)
-def with_reasoning_renamed(signature: type[dspy.Signature]) -> type[dspy.Signature]:
+def _with_reasoning_renamed(signature: type[dspy.Signature]) -> type[dspy.Signature]:
     """Give a chain of thought's `reasoning` the name that the model sees.
 
     For any adapter but its own, DSPy would build this signature on every call, which costs as much as the call.

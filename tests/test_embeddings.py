@@ -48,7 +48,7 @@ def test_a_provider_s_vectors_are_cached_on_disk(provider):
             embeddings.embed(["one more"], "openai/e")
     assert (gate.usage.calls, gate.usage.input_tokens) == (2, 2)
     embeddings._index.cache_clear()
-    embeddings.replies._open.cache_clear()
+    embeddings.cache._open.cache_clear()
     assert first == embeddings.nearest("xxxx", ["x", "xxxxx", "xx"], "openai/e") == [1, 2, 0]
     assert sorted(provider.texts) == ["x", "xx", "xxxx", "xxxxx"]
 

@@ -17,10 +17,10 @@ from pydantic.fields import FieldInfo
 
 from hmaw._dspy import (
     EngineChunk,
+    JSONAdapter,
     Prompt,
     attributes,
     strict_output_model,
-    with_reasoning_renamed,
 )
 from hmaw._util.text import to_json, to_text
 from hmaw.answers import without_thoughts
@@ -42,7 +42,7 @@ from hmaw.signatures import (
 KEYS_HEADING = "Reply with a JSON object that has these keys:"
 
 
-class PlainAdapter(dspy.JSONAdapter):
+class PlainAdapter(JSONAdapter):
     """One text output is the reply itself. Any other outputs are one JSON object, under a schema where possible.
 
     The output named `message`, if there is one, is text for teammates under `protocol`. It may be malformed.
@@ -87,12 +87,6 @@ class PlainAdapter(dspy.JSONAdapter):
             return read_outputs(text, signature.output_fields, self._message)
         except ValueError as error:
             raise unreadable(signature, text, str(error)) from None
-
-    def _call_preprocess(
-        self, lm: dspy.BaseLM, lm_kwargs: dict[str, Any], signature: Signature, inputs: dict[str, Any]
-    ) -> Any:
-        shown = with_reasoning_renamed(signature)  # type: ignore[arg-type]
-        return super()._call_preprocess(lm, lm_kwargs, shown, inputs)
 
     def _call_postprocess(self, shown: Signature, signature: Signature, responses: list[lm15.Response]) -> Any:
         for response in responses:
