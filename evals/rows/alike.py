@@ -4,9 +4,11 @@ A word weighs more the rarer it is in the data, so a template, a signature or "F
 """
 
 import re
+import sys
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence, Sized
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -33,7 +35,7 @@ def alike_sets(texts: Sequence[str], answers: Sequence[str]) -> list[list[int]]:
     """Return the indices in each set of two or more near-duplicate texts that have the same answer."""
     import numpy as np
 
-    words = [set(_WORD.findall(unicodedata.normalize("NFKC", text).casefold())) for text in texts]
+    words = list(map(_distinct_words, texts))
     numbers = {answer: number for number, answer in enumerate(sorted(set(answers)))}
     answer_ids = np.array([numbers[answer] for answer in answers])
 
@@ -50,7 +52,7 @@ def alike_sets(texts: Sequence[str], answers: Sequence[str]) -> list[list[int]]:
     sets = list(sets_among(np.arange(len(texts)), _vectors(words), 0)) if texts else []
     # Where most rows are one template with one of a few keywords, those are the kinds of input that the team will meet.
     is_templated = sum(len(members) for members in sets if len(members) > FEW) > len(texts) / 2
-    texts_with = Counter(word for text in words for word in text)
+    texts_with = Counter(chain.from_iterable(words) if is_templated else ())
 
     def share_a_message(members: list[int]) -> bool:
         """Whether most of them share several words that are rare elsewhere, and not just a keyword."""
@@ -61,7 +63,12 @@ def alike_sets(texts: Sequence[str], answers: Sequence[str]) -> list[list[int]]:
     return [members for members in sets if len(members) <= FEW or not is_templated or share_a_message(members)]
 
 
-def _vectors(texts: Sequence[set[str]]) -> "csr_array":
+def _distinct_words(text: str) -> tuple[str, ...]:
+    """Return a text's words once each. A tuple of interned strings takes a twentieth of the memory of a set."""
+    return tuple(map(sys.intern, set(_WORD.findall(unicodedata.normalize("NFKC", text).casefold()))))
+
+
+def _vectors(texts: Sequence[tuple[str, ...]]) -> "csr_array":
     """Return unit vectors of the texts' words, weighted by rarity (IDF), without words that only one text has.
 
     Common words that always stand together, as a signature's do, count as one. A number that only one text has is
@@ -78,8 +85,11 @@ def _vectors(texts: Sequence[set[str]]) -> "csr_array":
     common = dict.fromkeys(places for places in shared if len(places) > _largest_set(texts))
     columns = [*common, *(places for places in shared if len(places) <= _largest_set(texts))]
     counts = np.array([len(places) for places in columns], int)
-    rows = np.array([place for places in columns for place in places], int)
-    cells = np.repeat(np.log(len(texts) / counts), counts), (rows, np.repeat(np.arange(len(columns)), counts))
+    rows = np.fromiter(chain.from_iterable(columns), np.int32)
+    cells = (
+        np.repeat(np.log(len(texts) / counts), counts),
+        (rows, np.repeat(np.arange(len(columns), dtype=np.int32), counts)),
+    )
     vectors = csr_array(cells, shape=(len(texts), max(1, len(columns))))
     lone = np.array([sum(len(texts_with[word]) == 1 and not _DIGIT.search(word) for word in text) for text in texts])
     rarest = vectors.max(axis=1).toarray().ravel()
@@ -118,10 +128,10 @@ def _close_pairs(vectors: "csr_array", answer_ids: Array) -> Iterator[Array]:
     if len(filled) < 2:
         return
     rng = np.random.default_rng(0)
-    hashes = []
+    hashes, squares = [], vectors.data**2
     for _ in range(ROUNDS):
         draws = rng.exponential(size=vectors.shape[1])[vectors.indices]
-        race = draws / vectors.data**2
+        race = draws / squares
         winning = np.repeat(np.minimum.reduceat(race, vectors.indptr[filled]), np.diff(vectors.indptr)[filled])
         hashes.append(np.maximum.reduceat(np.where(race == winning, vectors.indices, -1), vectors.indptr[filled]))
     for number in range(ROUNDS):

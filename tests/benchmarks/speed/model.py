@@ -13,7 +13,9 @@ REPLY |= {"settled": True, "ranking": [1, 2], "findings": "f", "critique": "c", 
 
 
 def anything(chat):
-    return REPLY if "response_format" in chat.body else "<answer>yes</answer>"
+    if "response_format" not in chat.body:
+        return "<answer>yes</answer>"
+    return REPLY | ({"hand_to": "adviser"} if "adviser" in str(chat.body["response_format"]) else {})
 
 
 @contextmanager
