@@ -52,7 +52,9 @@ def alike_sets(texts: Sequence[str], answers: Sequence[str]) -> list[list[int]]:
     sets = list(sets_among(np.arange(len(texts)), _vectors(words), 0)) if texts else []
     # Where most rows are one template with one of a few keywords, those are the kinds of input that the team will meet.
     is_templated = sum(len(members) for members in sets if len(members) > FEW) > len(texts) / 2
-    texts_with = Counter(chain.from_iterable(words) if is_templated else ())
+    if not is_templated:
+        return sets
+    texts_with = Counter(chain.from_iterable(words))
 
     def share_a_message(members: list[int]) -> bool:
         """Whether most of them share several words that are rare elsewhere, and not just a keyword."""
@@ -60,11 +62,11 @@ def alike_sets(texts: Sequence[str], answers: Sequence[str]) -> list[list[int]]:
         shared = [word for word, count in within.items() if count > len(members) / 2]
         return sum(texts_with[word] < len(texts) / 4 for word in shared) >= MESSAGE_WORDS
 
-    return [members for members in sets if len(members) <= FEW or not is_templated or share_a_message(members)]
+    return [members for members in sets if len(members) <= FEW or share_a_message(members)]
 
 
 def _distinct_words(text: str) -> tuple[str, ...]:
-    """Return a text's words once each. A tuple of interned strings takes a twentieth of the memory of a set."""
+    """Return a text's words once each. A tuple of interned strings takes far less memory than a set."""
     return tuple(map(sys.intern, set(_WORD.findall(unicodedata.normalize("NFKC", text).casefold()))))
 
 
