@@ -138,6 +138,10 @@ class CandidateEvaluator:
                 total += costs.most if nearest is None else costs.after(runs[nearest], changes[nearest])
         return total
 
+    def can_run(self, candidate: Candidate, rows: Rows) -> bool:
+        """Whether the calls that are left pay for the rows that `candidate` has not run."""
+        return self.cost(candidate, rows) <= max(0, self.calls_left)
+
     def calls_after(self, ran: Candidate, outcome: Outcome, changed: Sequence[str]) -> int:
         return self._costs(ran).after(outcome, changed)
 

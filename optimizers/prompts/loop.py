@@ -14,13 +14,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 
-import dspy
-
 from hmaw.errors import BudgetExceeded, OutOfTime
-from hmaw.evals.rows.identity import RowKey, row_key
 from hmaw.evals.rows.sampling import class_of
 from hmaw.evals.running.outcome import Outcome
-from hmaw.optimizers.core.evaluator import Rows, is_failure
+from hmaw.optimizers.core.evaluator import Rows
 from hmaw.optimizers.core.replicas import Group, title_of
 from hmaw.optimizers.proposers.blocks import BlockWriter, Proposer
 from hmaw.optimizers.proposers.demonstrator import Demonstrator, DemoOptions
@@ -29,12 +26,10 @@ from hmaw.optimizers.proposers.examples import Examples
 from hmaw.optimizers.proposers.labels import AgentLabels
 from hmaw.optimizers.proposers.proposal import Proposal, applied, combinations
 from hmaw.optimizers.proposers.tool_descriptions import ToolWriter
+from hmaw.optimizers.search.failures import Failures
 from hmaw.optimizers.search.state import SearchState, distinct
 from hmaw.stats import gain_p_value
 
-FAILURES_SOUGHT = 6  # A round runs further rows until it has so many. It studies up to twice as many.
-MISTAKES_SHOWN = 4  # Of the seed, beside the rows that the first blocks are written from.
-STUDIES = 3  # The most rounds that one failed row prompts.
 SILENT_ROUNDS = 3  # In a row, with nothing new to try, after which the search stops.
 AMPLE_VALIDATIONS = 6  # With calls left for so many, two are kept for dropping what adds nothing.
 FEWEST_TO_CUT = 20  # Rows. On fewer, a change that helps would too often tie with none.
@@ -63,12 +58,12 @@ class Loop:
         self._most_agents = agents
         self._has_reflector = proposer is None
         self._labels = AgentLabels(search, self._has_reflector)
+        self._failures = Failures(search, self._labels.note_successes)
         self._examples = Examples(search, self._labels)
         self._blocks = BlockWriter(search, self._examples, proposer, minibatch)
         self._tools = ToolWriter(search)
         self._demos = demos and Demonstrator(search, self._examples, demos)
         self._asked = Counter[Group]()
-        self._studied = Counter[RowKey]()
         self._mended: Rows = []
 
     def run(self, patience: int | None) -> str:
@@ -95,7 +90,7 @@ class Loop:
         taught = [group for group in search.groups if self._examples.of(group)]
         others = [group for group in self._by_priority(search.best.outcomes) if group not in taught]
         groups = taught + others[: max(0, self._most_agents - len(taught))]
-        mistakes = self._validation_failures()[:MISTAKES_SHOWN]
+        mistakes = self._failures.on_validation()
         cases = {group: self._cases_for(group, mistakes) for group in reversed(groups)}
         blocks = [] if self._has_reflector and search.reflector.is_small else self._blocks.propose(cases)
         if not self._race([*shown, *blocks]):
@@ -116,7 +111,7 @@ class Loop:
             best, tried = search.best, len(search.trials)
             try:
                 if not self._run_round():
-                    return "exhausted" if self._known_failures() else "perfect" if search.is_perfect else "no_mistakes"
+                    return self._why_nothing_is_left()
             except BudgetExceeded as error:
                 if search.evaluator.runner.exhausted or isinstance(error, OutOfTime):
                     raise
@@ -127,10 +122,15 @@ class Loop:
             silent = silent + 1 if len(search.trials) == tried else 0
         return "silence" if silent == SILENT_ROUNDS else "stagnation"
 
+    def _why_nothing_is_left(self) -> str:
+        if self._failures.on(self._search.learnable):
+            return "exhausted"
+        return "perfect" if self._search.is_perfect else "no_mistakes"
+
     def _run_round(self) -> bool:
         """Return whether there was a failure to learn from."""
         search = self._search
-        failures = self._find_failures()
+        failures = self._failures.for_round()
         if not failures:
             return False
         rows = [failure.example for failure in failures]
@@ -139,7 +139,7 @@ class Loop:
         race_calls = race_rows * search.evaluator.calls_per_row(search.best.candidate)
         search.evaluator.require(len(groups) + race_rows)  # A change to the last agent alone costs a call a row.
         self._asked.update(groups)
-        self._studied.update(map(row_key, rows))
+        self._failures.note_studied(rows)
         with search.evaluator.keeping(len(groups) + race_calls):
             self._labels.correct(groups, failures)
         cases = {group: self._cases_for(group, failures) for group in groups}
@@ -149,52 +149,6 @@ class Loop:
             proposals += self._demos.later(groups, [*rows, *self._mended]) if self._demos else []
         self._race(proposals, rows)
         return True
-
-    def _find_failures(self) -> list[Outcome]:
-        """Run the best team on fresh rows, and return its failures, the least studied first.
-
-        Where the budget or the rows allow too few, some of its failures on the validation rows make up the number.
-        """
-        search = self._search
-        size = len(search.validation)
-        fresh = [row for row in search.not_demonstrated(search.train) if not self._has_run(row)]
-        fresh.sort(key=lambda row: bool(search.evaluator.runs_on(row)))
-        floor = 2 * search.runs_left // 3  # A third of what is left may go on a longer look.
-        while fresh and sum(not self._studies_of(each) for each in self._open_failures()) < FAILURES_SOUGHT:
-            count = min(size, 4 * FAILURES_SOUGHT, (search.runs_left - size - 1) // 2)
-            if count < 1 or (search.runs_left <= floor and (self._open_failures() or self._validation_failures())):
-                break
-            self._labels.note_successes(search.run(search.best.candidate, fresh[:count], "Looking for mistakes"))
-            del fresh[:count]
-        failures = sorted(self._open_failures(), key=self._studies_of)
-        failures = failures[: max(1, min(2 * FAILURES_SOUGHT, search.runs_left - size - 2))]
-        failures += self._validation_failures()[: max(0, FAILURES_SOUGHT - len(failures))]
-        if fresh and not failures and not search.is_perfect:
-            raise BudgetExceeded("The search has spent its share of max_calls.")
-        return failures
-
-    def _validation_failures(self) -> list[Outcome]:
-        """Return at most half of the best team's failures there, so that the others can still show a gain."""
-        failures = [] if self._search.is_fixed else self._open_failures(self._search.validation)
-        failures.sort(key=self._studies_of)
-        return failures[: (len(failures) + 1) // 2]
-
-    def _studies_of(self, failure: Outcome) -> int:
-        """Return the number of rounds that this failure's row has prompted."""
-        return self._studied[row_key(failure.example)]
-
-    def _has_run(self, row: dspy.Example) -> bool:
-        return self._search.best.candidate in self._search.evaluator.runs_on(row)
-
-    def _known_failures(self, rows: Rows | None = None) -> list[Outcome]:
-        search = self._search
-        outcomes = search.evaluator.outcomes_of(search.best.candidate, search.learnable if rows is None else rows)
-        return list(filter(is_failure, outcomes))
-
-    def _open_failures(self, rows: Rows | None = None) -> list[Outcome]:
-        """The best team's failures that may still teach something, by default on the training rows."""
-        failures = self._known_failures(self._search.train if rows is None else rows)
-        return [failure for failure in failures if self._studies_of(failure) < STUDIES]
 
     def _by_priority(self, outcomes: Sequence[Outcome]) -> list[Group]:
         """Rank the groups that took part by their blame. Blame is a guess, so those that were asked less move up."""
@@ -236,11 +190,6 @@ class Loop:
             with search.evaluator.keeping(0):
                 if search.cut(applied(parent, others), self._rows_to_keep(), search.best.candidate):
                     kept = others
-        won = {(proposal.group, proposal.kind) for proposal in kept}
-        others = [proposal for proposal in proposals if (proposal.group, proposal.kind) not in won]
-        helpful = [each for each in others if sum(search.gains_over(applied(parent, [each]), parent, prompted)) > 0]
-        with search.evaluator.keeping(0):
-            self._race(helpful, prompted)  # They lost to the winner, but may add to it.
         return True
 
     def _drop_needless(self) -> None:

@@ -37,6 +37,7 @@ EXAMPLES_SHARE, CASES_SHARE = 0.25, 0.5  # Of the reflector's room.
 KEPT_WORDS = 0.8  # The least share of its words that a block's faithful rewrite keeps.
 FEW_LINES, FEW_CASES = 5, 3
 ATTEMPTS_TOLD = 3
+UNKNOWN_INPUT = "(as in the cases)"  # What a teammate would have written on a row that was never run.
 
 
 class WriteBlock(dspy.Signature):
@@ -140,7 +141,8 @@ class BlockWriter:
         commented = [Solved(row, inputs_for(search.team, row), {}) for row in rows if comment_of(row)]
         chosen = commented[: MOST_EXAMPLES // 2] + covering(own, MOST_EXAMPLES)
         room = int(EXAMPLES_SHARE * search.reflector.room)
-        batch = next(evidence.batches(chosen, partial(_as_case, search.agents[group[0]]), room, MOST_EXAMPLES), [])
+        show = partial(_as_case, search.agents[group[0]], _inputs_read(search, group))
+        batch = next(evidence.batches(chosen, show, room, MOST_EXAMPLES), [])
         read.update(row_key(example.row) for example, _ in batch)
         return [case for _, case in sorted(batch, key=lambda pair: str(pair[0].outputs))]
 
@@ -158,11 +160,11 @@ class BlockWriter:
     def _described(self, name: str, trial: Trial) -> str:
         search, parent = self._search, self._search.trials[trial.parent or 0].candidate
         gains = search.gains_over(trial.candidate, parent, [*search.train, *search.validation])
-        result = f"did better on {sum(gain > 0 for gain in gains)} rows and worse on {sum(gain < 0 for gain in gains)}"
+        result = f"did better on {sum(gain > 0 for gain in gains)} and worse on {sum(gain < 0 for gain in gains)}"
         added = " ".join(_new_lines(parent[name].instructions, trial.candidate[name].instructions).split())
         fate = "Kept" if trial.improved else "Not kept"
         company = ", beside changes to teammates" if len(trial.candidate.differences(parent)) > 1 else ""
-        return f"- {fate}{company}. It {result}, of {len(gains)}: {clip(added, 400)}"
+        return f"- {fate}{company}. Of {len(gains)} rows, it {result}. It added: {clip(added, evidence.LONGEST_ASIDE)}"
 
     def _ask_user(self, proposer: Proposer, group: Group, failures: Sequence[Outcome]) -> Reply:
         with through(self._search.evaluator.gate):
@@ -239,11 +241,18 @@ def _team_s_example(search: SearchState, row: dspy.Example) -> Solved:
     return Solved(row, inputs_for(search.team, row), labels)
 
 
-def _as_case(agent: Agent, example: Solved) -> Case:
+def _inputs_read(search: SearchState, group: Group) -> list[str]:
+    """Name the inputs that the group's requests really hold."""
+    turns = filter(None, (search.credit.first_turn(group, run) for run in search.best.outcomes))
+    return list(dict.fromkeys(name for turn in turns for name in turn.inputs))
+
+
+def _as_case(agent: Agent, inputs_read: Sequence[str], example: Solved) -> Case:
     """Lay out an example as the agent's own requests and replies are. A small model follows no other layout as well."""
     is_own = bool(example.outputs) and example.outputs.keys() <= agent.signature.output_fields.keys()
     if is_own and type(agent) is Agent:
-        return evidence.under_headings(example.inputs | {"your_reply": reply_for(agent.signature, example.outputs)})
+        inputs = dict.fromkeys(inputs_read, UNKNOWN_INPUT) | example.inputs
+        return evidence.under_headings(inputs | {"your_reply": reply_for(agent.signature, example.outputs)})
     case = evidence.under_headings(example.inputs | example.outputs)
     return case if example.outputs else Case(f"{case.text}\n{feedback_on(example.row)}", case.attachments)
 

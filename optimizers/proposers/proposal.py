@@ -51,12 +51,9 @@ def applied(parent: Candidate, proposals: Iterable[Proposal]) -> Candidate:
 
 
 def combinations(proposals: Sequence[Proposal]) -> list[list[Proposal]]:
-    """List the sets to race, the most promising first: all together, each kind, each group's, and each alone."""
+    """List the sets to race, the most promising first: all together, each kind, and each alone."""
     whole = [each for each in proposals if not each.is_alternative]
     by_kind = [[each for each in whole if each.kind == kind] for kind in dict.fromkeys(each.kind for each in whole)]
     if sum(each.kind == Pools.name for each in whole) > 1:
         return [whole, *by_kind]  # A router's pool mends too few rows for a short race to tell it from none.
-    by_group = [[each for each in whole if each.group == group] for group in dict.fromkeys(e.group for e in whole)]
-    alternatives = [each for each in proposals if each.is_alternative]
-    # An alternative is applied last, so it takes the place of the proposal that it stands in for.
-    return [whole, *by_kind, whole + alternatives, *by_group, *([each] for each in proposals)]
+    return [whole, *by_kind, *([each] for each in proposals)]

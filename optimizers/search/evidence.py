@@ -28,7 +28,7 @@ from hmaw.transcript import Transcript, Turn
 
 T = TypeVar("T")
 
-TEAMMATE_LIMIT = 1500  # Characters of a teammate's turn, or of its instructions.
+LONGEST_ASIDE = 1500  # Characters of a teammate's turn or instructions, or of an earlier attempt.
 TURNS_SHOWN = 4  # Of the agent's own in one case, and of those after it.
 LONGEST_REPEAT = 200  # Characters of an input that several of its turns read.
 NEIGHBOURS_SHOWN = 6
@@ -73,7 +73,7 @@ def scoring(search: SearchState) -> str:
     metric = metric.func if isinstance(metric, partial) else metric
     summary = " ".join((metric.__doc__ or "").strip().partition("\n\n")[0].split())
     scored = f"Only the team's final {', '.join(search.outputs) or 'answer'} is scored, from 0 to 1."
-    return f"{scored} The metric: {clip(summary, TEAMMATE_LIMIT)}" if summary else scored
+    return f"{scored} The metric: {clip(summary, LONGEST_ASIDE)}" if summary else scored
 
 
 def shown(fields: Mapping[str, Any]) -> Case:
@@ -126,25 +126,25 @@ def case(search: SearchState, group: Group, outcome: Outcome, with_blame: bool =
     attachments: dict[str, dspy.Type] = {}
     earlier: dict[str, str] = {}
     for turn in own[:-TURNS_SHOWN]:  # In a long conversation, the call at fault may have come early.
-        lines += [f"Earlier, {agent} used {clip(str(call), TEAMMATE_LIMIT)}" for call in turn.tool_calls]
+        lines += [f"Earlier, {agent} used {clip(str(call), LONGEST_ASIDE)}" for call in turn.tool_calls]
     for turn in own[-TURNS_SHOWN:]:
         inputs = turn.inputs or inputs_for(search.team, outcome.example)  # DSPy does not trace a turn that failed.
         lines.append(f"{agent} read:\n{_shown(_without_repeats(inputs, earlier), attachments)}")
         lines += [f"{agent} used {call}" for call in turn.tool_calls]
         lines.append(f"{agent} wrote: {_said(turn)}")
     later = [turn for turn in transcript[transcript.index(own[0]) :] if turn.agent != agent]
-    lines += [f"Then {turn.agent} wrote: {clip(_said(turn), TEAMMATE_LIMIT)}" for turn in later[-TURNS_SHOWN:]]
+    lines += [f"Then {turn.agent} wrote: {clip(_said(turn), LONGEST_ASIDE)}" for turn in later[-TURNS_SHOWN:]]
     lines += _result(search, agent, outcome)
     if found and len(own) < len(transcript):
         lines.append(f"{agent} {FINDINGS[found[0][1]][1]}.")
     better = with_blame and best_of(search.evaluator.every_run_on(outcome.example), outcome)
     if better and (theirs := better.transcript.by(agent)) and theirs[-1].outputs != own[-1].outputs:
-        lines.append(f"In a run that went better, {agent} wrote: {clip(_said(theirs[-1]), TEAMMATE_LIMIT)}")
+        lines.append(f"In a run that went better, {agent} wrote: {clip(_said(theirs[-1]), LONGEST_ASIDE)}")
     taught = search.evaluator.taught.get(row_key(outcome.example))
     if taught and (taught.score or 0) > (outcome.score or 0):
         turns = (taught.transcript.by(agent) or taught.transcript)[-TURNS_SHOWN:]
         lines += [
-            f"In a teacher's better run, {turn.agent} wrote: {clip(_said(turn), TEAMMATE_LIMIT)}" for turn in turns
+            f"In a teacher's better run, {turn.agent} wrote: {clip(_said(turn), LONGEST_ASIDE)}" for turn in turns
         ]
     return Case("\n".join(lines), attachments)
 
@@ -155,7 +155,7 @@ def _result(search: SearchState, agent: str, outcome: Outcome) -> list[str]:
     if outcome.prediction is not None:
         answer = fields_as_text(dict(outcome.prediction.items()))
         if answer != outcome.transcript.by(agent)[-1].text:
-            lines.append(f"The team's answer: {clip(answer, TEAMMATE_LIMIT)}")
+            lines.append(f"The team's answer: {clip(answer, LONGEST_ASIDE)}")
     feedback = feedback_for(search, agent, outcome)
     lines.append(f"Score: {outcome.score:g}. {feedback}".strip())
     labels = labels_for(search.outputs, outcome.example)
@@ -176,7 +176,7 @@ def _neighbours(search: SearchState, parent: Candidate, group: Group) -> str:
             if other in search.agents and source != reader:
                 told = (parent.get(other) or search.agents[other]).instructions
                 relation = f"{reader} reads {source}"
-                said = "They are told the same." if other in own else f"{other} is told: {clip(told, TEAMMATE_LIMIT)}"
+                said = "They are told the same." if other in own else f"{other} is told: {clip(told, LONGEST_ASIDE)}"
                 lines[relation] = f"{relation}. {said}"
     return "\n".join(list(lines.values())[-NEIGHBOURS_SHOWN:]) or "(none)"
 

@@ -159,9 +159,8 @@ class SearchState:
         if not fair:
             return None
         rows = distinct([*prompted, *self.rng.sample(self.validation, len(self.validation)), *mended])
-        costs = {each: self.evaluator.cost(each, rows) for each in fair}
-        self.evaluator.require(min(costs.values()))
-        entrants = [each for each in fair if costs[each] <= self.evaluator.calls_left]
+        self.evaluator.require(min(self.evaluator.cost(each, rows) for each in fair))
+        entrants = [each for each in fair if self.evaluator.can_run(each, rows)]
         try:
             finalists = challenge(self.evaluator, entrants, best.candidate, rows, len(prompted))
         except BudgetExceeded:

@@ -80,7 +80,7 @@ def test_the_reflector_is_told_the_model_its_limits_the_scoring_and_what_was_tri
     request = reflector.requests[-1].last
     assert "It runs on tiny. Its reply is cut off after 12 tokens." in request
     assert "The metric: One point for the right colour." in request
-    assert re.search(r"- Not kept. It did better on 0 rows and worse on 0, of \d+: Try 0.", request)
+    assert re.search(r"- Not kept. Of \d+ rows, it did better on 0 and worse on 0. It added: Try 0.", request)
 
 
 def test_a_long_right_answer_is_not_copied_into_the_block(configure):

@@ -13,6 +13,7 @@ from unittest.mock import patch
 import dspy
 
 import hmaw
+from hmaw._util.text import fields_as_text
 from hmaw.evals import evaluate
 from tests.benchmarks.quality.real.peers import VALIDATION_ROWS
 
@@ -75,7 +76,7 @@ def _corrections(team, failures, run):
     found = defaultdict(list)
     for failure in failures:
         for turn in reversed(failure.transcript):
-            with _hinting(turn.agent, f"Hint: the team's right answer is {failure.example.labels().toDict()}."):
+            with _hinting(turn.agent, f"Hint: the team's right answer is: {fields_as_text(failure.example.labels())}"):
                 (hinted,) = run(team, [failure.example]).rows
             if hinted.score > failure.score:
                 label = hinted.transcript.by(turn.agent)[0].outputs
