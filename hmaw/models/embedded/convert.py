@@ -14,6 +14,7 @@ from rich.console import Console
 from rich.progress import track
 
 from hmaw.models.embedded.convert_bert import convert_bert
+from hmaw.models.embedded.gguf_file import gguf_file
 
 # By `model_type`: llama.cpp's names for the architecture, and for the rule that splits text before merging.
 FAMILIES = {"llama": (gguf.MODEL_ARCH.LLAMA, "smollm"), "smollm3": (gguf.MODEL_ARCH.SMOLLM3, "llama-bpe")}
@@ -26,11 +27,15 @@ def convert(source: Path, target: Path, quantisation: str) -> None:
         convert_bert(source, target)
         return
     architecture, pre_tokenizer = FAMILIES[config["model_type"]]
-    writer = gguf.GGUFWriter(target, gguf.MODEL_ARCH_NAMES[architecture])
-    _add_shape(writer, config)
-    _add_tokenizer(writer, config, json.loads((source / "tokenizer.json").read_bytes()), pre_tokenizer)
-    writer.add_chat_template(_chat_template(source))
+    with gguf_file(target, architecture, config) as writer:
+        _add_attention(writer, config)
+        _add_tokenizer(writer, config, json.loads((source / "tokenizer.json").read_bytes()), pre_tokenizer)
+        writer.add_chat_template(_chat_template(source))
+        _add_tensors(writer, config, source, quantisation)
 
+
+def _add_tensors(writer: gguf.GGUFWriter, config: dict[str, Any], source: Path, quantisation: str) -> None:
+    architecture, _ = FAMILIES[config["model_type"]]
     names = gguf.get_tensor_name_map(architecture, config["num_hidden_layers"])
     rotary_heads = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
     for name, weights in chain.from_iterable(map(_read_tensors, sorted(source.glob("model*.safetensors")))):
@@ -43,18 +48,8 @@ def convert(source: Path, target: Path, quantisation: str) -> None:
         ]
         writer.add_tensor(names.get_name(name, try_suffixes=(".weight",)), gguf.quantize(weights, kind), raw_dtype=kind)
 
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
 
-
-def _add_shape(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
-    writer.add_context_length(config["max_position_embeddings"])
-    writer.add_embedding_length(config["hidden_size"])
-    writer.add_feed_forward_length(config["intermediate_size"])
-    writer.add_block_count(config["num_hidden_layers"])
-    writer.add_head_count(config["num_attention_heads"])
+def _add_attention(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
     writer.add_head_count_kv(config["num_key_value_heads"])
     writer.add_rope_dimension_count(config["hidden_size"] // config["num_attention_heads"])
     writer.add_rope_freq_base(config["rope_theta"])

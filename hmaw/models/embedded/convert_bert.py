@@ -6,6 +6,8 @@ from pathlib import Path
 import gguf
 from safetensors.numpy import load_file
 
+from hmaw.models.embedded.gguf_file import gguf_file
+
 UNUSED = ("pooler.", "embeddings.position_ids")
 
 
@@ -15,25 +17,15 @@ def convert_bert(source: Path, target: Path) -> None:
     It is given token ids, which the model's own tokenizer makes, so its vocabulary is only a list of numbers.
     """
     config = json.loads((source / "config.json").read_bytes())
-    writer = gguf.GGUFWriter(target, gguf.MODEL_ARCH_NAMES[gguf.MODEL_ARCH.BERT])
-    writer.add_context_length(config["max_position_embeddings"])
-    writer.add_embedding_length(config["hidden_size"])
-    writer.add_feed_forward_length(config["intermediate_size"])
-    writer.add_block_count(config["num_hidden_layers"])
-    writer.add_head_count(config["num_attention_heads"])
-    writer.add_layer_norm_eps(config["layer_norm_eps"])
-    writer.add_causal_attention(False)
-    writer.add_pooling_type(gguf.PoolingType.MEAN)
-    writer.add_tokenizer_model("bert")
-    writer.add_token_list([str(number) for number in range(config["vocab_size"])])
-    writer.add_token_type_count(config["type_vocab_size"])
+    with gguf_file(target, gguf.MODEL_ARCH.BERT, config) as writer:
+        writer.add_layer_norm_eps(config["layer_norm_eps"])
+        writer.add_causal_attention(False)
+        writer.add_pooling_type(gguf.PoolingType.MEAN)
+        writer.add_tokenizer_model("bert")
+        writer.add_token_list([str(number) for number in range(config["vocab_size"])])
+        writer.add_token_type_count(config["type_vocab_size"])
 
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.BERT, config["num_hidden_layers"])
-    for name, weights in load_file(source / "model.safetensors").items():
-        if not name.startswith(UNUSED):
-            writer.add_tensor(names.get_name(name, try_suffixes=(".weight", ".bias")), weights)
-
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+        names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.BERT, config["num_hidden_layers"])
+        for name, weights in load_file(source / "model.safetensors").items():
+            if not name.startswith(UNUSED):
+                writer.add_tensor(names.get_name(name, try_suffixes=(".weight", ".bias")), weights)
