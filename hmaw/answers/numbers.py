@@ -73,6 +73,8 @@ _REMARK = re.compile(
     rf"|(?<=[.!])\s+[*_]*(?:step \d+(?: of |/)\d+|{_CONFIDENCE})[.*_]*\s*\Z",
     re.IGNORECASE,
 )
+# A source's number, as in "12 apples [1]." After a verb such as "is", a number in brackets is the answer itself.
+_CITATION = re.compile(r"(?<=[\w.%*])(?<!\bis)(?<!\bare)(?<!\bwas) ?(?:\[\^?\d\d?(?:, ?\d\d?)*\])+(?=[.,;]?(?:\s|$))")
 _GOES_ON = re.compile(r"(?:\b(?:and|or|so|but|then|the|an?|of|to|is|x|in|for|per|times|plus|minus)|[-+/=,])\s*$")
 
 
@@ -80,7 +82,7 @@ def final_number(reply: str) -> Fraction | None:
     """Read the number marked as the answer, or else the last one. A reply that stops mid-sentence has none."""
     if offers_boxes(reply):
         return None
-    reply = _without(_CHECK, _without(_REMARK, reply))
+    reply = _without(_CHECK, _without(_REMARK, _without(_CITATION, reply)))
     ending = last_line(reply)
     for statement in [ending[2:]] if ending.startswith("A:") else statements(reply):
         text = _plain(statement).rpartition("=")[2]
