@@ -47,7 +47,7 @@ def length_warning(after: Sequence[Outcome], before: Sequence[Outcome]) -> str |
         return f"{opening} Nearly all are longer, so length could explain the whole gain. Read some of them."
     fit = linregress(growths, gains, alternative="greater")
     if fit.pvalue <= SLOPE_LEVEL and fit.intercept < fmean(gains) / 2:
-        return f"{opening} Length explains the gain: at equal length it is about {100 * fit.intercept:+.1f} points."
+        return f"{opening} At equal length, the gain is about {100 * fit.intercept:+.1f} points. Read some of them."
     return None
 
 

@@ -102,7 +102,7 @@ def test_the_corrected_interval_holds_the_true_share():
 @pytest.mark.parametrize(
     ("reply", "flag"),
     [
-        (lambda n: "Good" + " indeed" * 9 if n % 2 else "Poor", "Length explains the gain"),
+        (lambda n: "Good" + " indeed" * 9 if n % 2 else "Poor", "At equal length, the gain is about"),
         (lambda n: "Good" + " indeed" * 9, "length could explain the whole gain"),
         (lambda n: "Good" if n % 2 else "Poor" + " indeed" * 9, None),
         (lambda n: "Good", None),
