@@ -24,9 +24,10 @@ from hmaw.optimizers.proposers.demonstrator import Demonstrator, DemoOptions
 from hmaw.optimizers.proposers.descriptions import described
 from hmaw.optimizers.proposers.examples import Examples
 from hmaw.optimizers.proposers.labels import AgentLabels
-from hmaw.optimizers.proposers.proposal import Proposal, applied, combinations
+from hmaw.optimizers.proposers.proposal import Proposal, applied, together, together_and_apart
 from hmaw.optimizers.proposers.tool_descriptions import ToolWriter
 from hmaw.optimizers.search.failures import Failures
+from hmaw.optimizers.search.kinds import Pools
 from hmaw.optimizers.search.state import SearchState, distinct
 from hmaw.stats import gain_p_value
 
@@ -93,15 +94,25 @@ class Loop:
         mistakes = self._failures.on_validation()
         cases = {group: self._cases_for(group, mistakes) for group in reversed(groups)}
         blocks = [] if self._has_reflector and search.reflector.is_small else self._blocks.propose(cases)
-        if not self._race([*shown, *blocks]):
-            self._race(shown[:1])  # Another agent's pool may have hidden what that of the agent that answers can do.
+        self._race_first([*shown, *blocks])
         if self._has_reflector and not search.is_perfect and gain_p_value(search.gains) > CLEAR_LEVEL:
             blamed = search.credit.blame(search.best.outcomes).keys()
             self._describe([group for group in taught if search.writes_answer(group) or not blamed.isdisjoint(group)])
 
+    def _race_first(self, proposals: Sequence[Proposal]) -> None:
+        """Race the first proposals. Those of a routed team are taken apart only if they fail together, or rows allow.
+
+        A router errs on few rows, so on a few rows a change that mends it would tie with none, and be dropped.
+        """
+        is_routed = any(self._labels.found.values())
+        has_pools = any(each.kind == Pools.name for each in proposals)
+        stay_together = is_routed and (has_pools or len(self._search.validation) < FEWEST_TO_CUT)
+        if not (stay_together and self._race(together(proposals))):
+            self._race(together_and_apart(proposals))
+
     def _describe(self, groups: Sequence[Group]) -> None:
         for blocks in zip_longest(*(described(self._search, group, self._examples.of(group)) for group in groups)):
-            if self._race(list(filter(None, blocks))):
+            if self._race(together_and_apart(list(filter(None, blocks)))):
                 return
 
     def _run_rounds(self, patience: int | None) -> str:
@@ -147,7 +158,7 @@ class Loop:
         with search.evaluator.keeping(race_calls):
             proposals += self._tools.propose(cases) if self._has_reflector else []
             proposals += self._demos.later(groups, [*rows, *self._mended]) if self._demos else []
-        self._race(proposals, rows)
+        self._race(together_and_apart(proposals), rows)
         return True
 
     def _by_priority(self, outcomes: Sequence[Outcome]) -> list[Group]:
@@ -172,10 +183,10 @@ class Loop:
 
         return sorted((run for run in failures if credit.first_turn(group, run)), key=cause)
 
-    def _race(self, proposals: Sequence[Proposal], prompted: Rows = ()) -> bool:
-        """Race the proposals, together and apart, and return whether any has won."""
+    def _race(self, choices: Sequence[Sequence[Proposal]], prompted: Rows = ()) -> bool:
+        """Race these sets of proposals, and return whether any has won."""
         search, parent = self._search, self._search.best.candidate
-        sets = {applied(parent, chosen): chosen for chosen in combinations(proposals)}
+        sets = {applied(parent, chosen): chosen for chosen in choices}
         lessons = {each: [proposal.lesson for proposal in chosen if proposal.text] for each, chosen in sets.items()}
         spare = max(0, search.runs_left - len(prompted) - len(search.validation))
         mended = search.not_demonstrated(self._mended)[: min(spare, len(search.validation))]

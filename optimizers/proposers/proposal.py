@@ -9,7 +9,6 @@ import dspy
 from hmaw.optimizers.core.candidate import Candidate
 from hmaw.optimizers.core.replicas import Group, title_of
 from hmaw.optimizers.reports.lessons import Lesson, case_of
-from hmaw.optimizers.search.kinds import Pools
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,10 +49,13 @@ def applied(parent: Candidate, proposals: Iterable[Proposal]) -> Candidate:
     return parent
 
 
-def combinations(proposals: Sequence[Proposal]) -> list[list[Proposal]]:
-    """List the sets to race, the most promising first: all together, each kind, and each alone."""
+def together(proposals: Sequence[Proposal]) -> list[list[Proposal]]:
+    """List the sets that change every agent at once: all the proposals, and those of each kind."""
     whole = [each for each in proposals if not each.is_alternative]
-    by_kind = [[each for each in whole if each.kind == kind] for kind in dict.fromkeys(each.kind for each in whole)]
-    if sum(each.kind == Pools.name for each in whole) > 1:
-        return [whole, *by_kind]  # A router's pool mends too few rows for a short race to tell it from none.
-    return [whole, *by_kind, *([each] for each in proposals)]
+    kinds = dict.fromkeys(each.kind for each in whole)
+    return [whole, *([each for each in whole if each.kind == kind] for kind in kinds)]
+
+
+def together_and_apart(proposals: Sequence[Proposal]) -> list[list[Proposal]]:
+    """List the sets to race, the most promising first."""
+    return [*together(proposals), *([each] for each in proposals)]

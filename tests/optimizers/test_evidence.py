@@ -178,3 +178,11 @@ def test_each_turn_of_react_is_shown_with_the_history_that_it_had(configure):
     case = reflector.requests[-1].last.partition("Case 1")[2]
     first_turn, _, later = case.partition("react wrote")
     assert ("4711" in first_turn, "4711" in later) == (False, True)
+
+
+def test_an_example_has_a_place_for_what_a_teammate_would_have_written(configure):
+    configure(when_told)
+    reflector = ScriptedLM("Look closely.")
+    MASGEPA(reflection_model=reflector).compile(hmaw.Hierarchy("ticket -> queue", depth=2), trainset=rows_of())
+    request = next(chat.last for chat in reflector.requests if chat.last.startswith("Agent:\nworker"))
+    assert re.search(r"Guidance:\n\(as in the cases\)\n\nTicket:\n\d+ ?\n\nYour reply:\nnorth", request)
