@@ -175,3 +175,18 @@ def test_a_correction_in_free_text_that_mends_a_row_becomes_a_demonstration(conf
     better = MASMIPRO(reflection_model=reflector).compile(task.team(depth=2), trainset=task.rows())
     assert better.report.accepted
     assert {demo.guidance for demo in better.agents["ceo"].demos} == {"Look closely."}
+
+
+@pytest.mark.parametrize(("calls", "is_raced_apart"), [(240, False), (1000, True)])
+def test_a_router_s_first_block_is_dropped_only_where_enough_rows_show_it_needless(configure, calls, is_raced_apart):
+    def script(chat):
+        if desk := re.match(r"Do (\w+)", chat.system):
+            return f"{desk[1]} done" if "Sign off" in chat.system else desk[1]
+        return {"desk": TOPICS[topic_in(chat.last)]}
+
+    configure(script)
+    trainset = rows({desk: desk for desk in DESKS})
+    better = MASGEPA(reflection_model=ScriptedLM("Sign off."), max_calls=calls).compile(Office(), trainset=trainset)
+    first_race = [list(each.changes) for each in better.report.candidates if each.parent == 0]
+    assert (["billing"] in first_race) == is_raced_apart
+    assert set(better.report.changes) == set(DESKS)
