@@ -26,13 +26,16 @@ class Failures:
         """Run the best team on fresh rows, and return its failures, the least studied first.
 
         Where the budget or the rows allow too few, some of its failures on the validation rows make up the number.
+        A lone one there is the only row on which a gain can show, so it is left alone while fresh rows remain.
         """
         search = self._search
         self._run_fresh_rows()
         affordable = max(1, search.runs_left - len(search.validation) - 2)
         failures = self._open(search.train)[: min(2 * SOUGHT, affordable)]
-        failures += self.on_validation()[: max(0, SOUGHT - len(failures))]
-        if not failures and self._fresh_rows() and not search.is_perfect:
+        has_fresh_rows = bool(self._fresh_rows())
+        if len(self.on(search.validation)) > 1 or not has_fresh_rows:
+            failures += self.on_validation()[: max(0, SOUGHT - len(failures))]
+        if not failures and has_fresh_rows and not search.is_perfect:
             raise BudgetExceeded("The search has spent its share of max_calls.")
         return failures
 

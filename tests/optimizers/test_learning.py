@@ -294,3 +294,18 @@ def test_a_budget_too_small_to_confirm_is_named_before_any_request(agent):
     with warnings.catch_warnings(action="error"), pytest.raises(UserWarning, match=r"Only 10 rows.*Raise max_calls"):
         optimised(from_failures, max_calls=40)
     assert not agent.requests
+
+
+def test_a_block_does_not_win_on_the_one_failed_validation_row_that_it_was_written_from(configure):
+    answered = []
+
+    def agent(chat):
+        answered.append(chat.last)
+        is_lucky = chat.last != answered[0] or "Echo" in chat.system
+        return "north" if "Go north" in chat.system and is_lucky else "south"
+
+    configure(agent)
+    reflector = ScriptedLM(lambda chat: "Go north.\nEcho." if "Current block:\nGo" in chat.last else "Go north.")
+    rows = [{"ticket": f"Ticket {number * 7919}", "queue": "north"} for number in range(400)]
+    optimizer = MASGEPA(reflection_model=reflector, max_calls=80, concurrency=1)
+    assert optimizer.compile(hmaw.Single("ticket -> queue"), trainset=rows).solver.instructions.endswith("Go north.")
