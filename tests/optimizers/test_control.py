@@ -101,7 +101,7 @@ def test_a_candidate_that_leads_when_max_cost_cuts_its_test_short_is_still_confi
     (best,) = [each for each in report.candidates[1:] if each.improved]
     assert (report.stop_reason, report.verdict, best.score) == ("budget", "confirmed", None)
     assert report.usage.cost <= 3.0
-    assert bool(report.lessons) == (optimizer is MASGEPA)
+    assert report.lessons  # All the proposals together run first, so they lead.
 
 
 def test_the_plan_prices_its_calls_and_refuses_a_max_cost_too_small_to_search(configure, run, steady):
