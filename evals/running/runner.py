@@ -110,16 +110,18 @@ class Runner:
     ) -> list[list[Outcome]]:
         """Return each program's outcomes, in row order. Rows that the budget did not reach are left out.
 
-        The programs take each row in turn, so that a budget leaves whole pairs, and requests that they share are
-        sent once. `keep` gets each outcome as its row ends.
+        The programs take each row together, so that a budget leaves whole pairs. They take it in turn, unless there are
+        too few rows to fill the slots. `keep` gets each outcome as its row ends.
         """
         for program in programs:
             for row in rows:
                 inputs_for(program, row)  # Refuse a mismatch before anything is paid for.
         sides = [Prepared(program) for program in programs]
+        at_once = min(len(sides), self._concurrency // max(1, len(rows)))
 
         def run_row(row: dspy.Example) -> list[Outcome]:
-            outcomes = [self.attempt(prepared, row, side) for side, prepared in enumerate(sides)]
+            attempts = [partial(self.attempt, prepared, row, side) for side, prepared in enumerate(sides)]
+            outcomes = fan_out(attempts, at_once) if at_once > 1 else [attempt() for attempt in attempts]
             for outcome in outcomes:
                 keep(outcome)
             return outcomes

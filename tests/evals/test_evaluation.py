@@ -41,6 +41,14 @@ def test_concurrency_bounds_requests():
     assert 1 < team.solver.model.peak_concurrency <= 4
 
 
+@pytest.mark.parametrize(("concurrency", "peak"), [(4, 4), (16, 8)])
+def test_both_sides_of_a_comparison_take_a_row_at_once_if_slots_are_free(configure, concurrency, peak):
+    lm, other = configure("yes", latency=0.2), hmaw.Single(QA)
+    other.solver.instructions = "Think."
+    hmaw.evals.compare(hmaw.Single(QA), other, rows(4), concurrency=concurrency)
+    assert lm.peak_concurrency == peak
+
+
 def test_an_outage_is_not_a_wrong_answer_but_an_unreadable_reply_is():
     report = evaluate(single(lambda chat: {"0": Fault(503), "1": ""}.get(chat.last, "yes")), rows())
     assert (report.n, report.errors, report.unreadable, report.score) == (9, 1, 1, 8 / 9)
