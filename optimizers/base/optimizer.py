@@ -88,7 +88,7 @@ class TeamOptimizer(Teleprompter):
             prompts and MLflow. By default they get stand-ins.
     """
 
-    revision: ClassVar[int] = 2  # Of the search and its confirmation. A study's cells are named by it.
+    revision: ClassVar[int] = 3  # Of the search and its confirmation. A study's cells are named by it.
 
     metric: Metric | None = None
     _: KW_ONLY

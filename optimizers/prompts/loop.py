@@ -24,17 +24,15 @@ from hmaw.optimizers.proposers.demonstrator import Demonstrator, DemoOptions
 from hmaw.optimizers.proposers.descriptions import described
 from hmaw.optimizers.proposers.examples import Examples
 from hmaw.optimizers.proposers.labels import AgentLabels
-from hmaw.optimizers.proposers.proposal import Proposal, applied, together, together_and_apart
+from hmaw.optimizers.proposers.proposal import Proposal, applied, together_and_apart
 from hmaw.optimizers.proposers.tool_descriptions import ToolWriter
 from hmaw.optimizers.search.failures import Failures
-from hmaw.optimizers.search.kinds import Pools
 from hmaw.optimizers.search.state import SearchState, distinct
 from hmaw.stats import gain_p_value
 
 SILENT_ROUNDS = 3  # In a row, with nothing new to try, after which the search stops.
-AMPLE_VALIDATIONS = 6  # With calls left for so many, two are kept for dropping what adds nothing.
-FEWEST_TO_CUT = 20  # Rows. On fewer, a change that helps would too often tie with none.
-CLEAR_LEVEL = 0.025  # A gain that passes a paired test at this level shows that the reflector can write a block.
+FEWEST_TO_PART = 30  # Rows. On fewer, a team without one helpful change would too often tie with the whole.
+CLEAR_LEVEL = 0.1  # A gain that passes a paired test at this level shows that the reflector can write a block.
 
 
 class Loop:
@@ -58,6 +56,8 @@ class Loop:
         self._search = search
         self._most_agents = agents
         self._has_reflector = proposer is None
+        self._has_small_reflector = self._has_reflector and search.reflector.is_small
+        self._rewrites = True  # Whether the rounds ask for blocks and tools' descriptions.
         self._labels = AgentLabels(search, self._has_reflector)
         self._failures = Failures(search, self._labels.note_successes)
         self._examples = Examples(search, self._labels)
@@ -75,11 +75,11 @@ class Loop:
         if not search.is_perfect:
             with search.evaluator.keeping(0):
                 self._read_rows()
+        # A small reflector's rewrite is mostly noise, so it must never be confirmed on another change's gain.
+        self._rewrites = not (self._has_small_reflector and search.has_improved)
         reason = "budget"
-        size = len(search.validation)
-        kept_runs = 2 * size if search.has_improved and search.runs_left >= AMPLE_VALIDATIONS * size else 0
-        with search.evaluator.keeping(kept_runs * search.evaluator.calls_per_row(search.best.candidate)):
-            reason = self._run_rounds(patience)
+        with search.evaluator.keeping(self._calls_for_cuts()):
+            reason = self._run_rounds(patience) if self._rewrites or self._demos else "finished"
         with search.evaluator.keeping(0):
             self._drop_needless()
         return reason
@@ -93,26 +93,15 @@ class Loop:
         groups = taught + others[: max(0, self._most_agents - len(taught))]
         mistakes = self._failures.on_validation()
         cases = {group: self._cases_for(group, mistakes) for group in reversed(groups)}
-        blocks = [] if self._has_reflector and search.reflector.is_small else self._blocks.propose(cases)
-        self._race_first([*shown, *blocks])
+        blocks = [] if self._has_small_reflector else self._blocks.propose(cases)
+        self._race([*shown, *blocks])
         if self._has_reflector and not search.is_perfect and gain_p_value(search.gains) > CLEAR_LEVEL:
             blamed = search.credit.blame(search.best.outcomes).keys()
             self._describe([group for group in taught if search.writes_answer(group) or not blamed.isdisjoint(group)])
 
-    def _race_first(self, proposals: Sequence[Proposal]) -> None:
-        """Race the first proposals. Those of a routed team are taken apart only if they fail together, or rows allow.
-
-        A router errs on few rows, so on a few rows a change that mends it would tie with none, and be dropped.
-        """
-        is_routed = any(self._labels.found.values())
-        has_pools = any(each.kind == Pools.name for each in proposals)
-        stay_together = is_routed and (has_pools or len(self._search.validation) < FEWEST_TO_CUT)
-        if not (stay_together and self._race(together(proposals))):
-            self._race(together_and_apart(proposals))
-
     def _describe(self, groups: Sequence[Group]) -> None:
         for blocks in zip_longest(*(described(self._search, group, self._examples.of(group)) for group in groups)):
-            if self._race(together_and_apart(list(filter(None, blocks)))):
+            if self._race(list(filter(None, blocks))):
                 return
 
     def _run_rounds(self, patience: int | None) -> str:
@@ -153,12 +142,12 @@ class Loop:
         self._failures.note_studied(rows)
         with search.evaluator.keeping(len(groups) + race_calls):
             self._labels.correct(groups, failures)
-        cases = {group: self._cases_for(group, failures) for group in groups}
+        cases = {group: self._cases_for(group, failures) for group in groups if self._rewrites}
         proposals = self._blocks.propose(cases)
         with search.evaluator.keeping(race_calls):
             proposals += self._tools.propose(cases) if self._has_reflector else []
             proposals += self._demos.later(groups, [*rows, *self._mended]) if self._demos else []
-        self._race(together_and_apart(proposals), rows)
+        self._race(proposals, rows)
         return True
 
     def _by_priority(self, outcomes: Sequence[Outcome]) -> list[Group]:
@@ -183,8 +172,14 @@ class Loop:
 
         return sorted((run for run in failures if credit.first_turn(group, run)), key=cause)
 
-    def _race(self, choices: Sequence[Sequence[Proposal]], prompted: Rows = ()) -> bool:
-        """Race these sets of proposals, and return whether any has won."""
+    def _race(self, proposals: Sequence[Proposal], prompted: Rows = ()) -> bool:
+        """Race the proposals, and return whether any has won. On few rows, they are parted only if they fail as one."""
+        whole, *parts = together_and_apart(proposals)
+        if len(self._search.validation) >= FEWEST_TO_PART:
+            return self._race_sets([whole, *parts], prompted)
+        return self._race_sets([whole], prompted) or self._race_sets(parts, prompted)
+
+    def _race_sets(self, choices: Sequence[Sequence[Proposal]], prompted: Rows) -> bool:
         search, parent = self._search, self._search.best.candidate
         sets = {applied(parent, chosen): chosen for chosen in choices}
         lessons = {each: [proposal.lesson for proposal in chosen if proposal.text] for each, chosen in sets.items()}
@@ -195,20 +190,20 @@ class Loop:
             return False
         newly = [row for row in prompted if sum(search.gains_over(winner, parent, [row])) > 0]
         self._mended = distinct([*newly, *self._mended])
-        kept = sets[winner]
-        for edit in [proposal for proposal in kept if proposal.edits_user_text and len(kept) > 1]:
-            others = [proposal for proposal in kept if proposal is not edit]
-            with search.evaluator.keeping(0):
-                if search.cut(applied(parent, others), self._rows_to_keep(), search.best.candidate):
-                    kept = others
         return True
+
+    def _calls_for_cuts(self) -> int:
+        """Where several changes have won as one, keep the calls to try two cuts, or half of those that are left."""
+        search = self._search
+        runs = min(2 * max(len(search.validation), FEWEST_TO_PART), search.runs_left // 2)
+        return runs * search.evaluator.calls_per_row(search.best.candidate) if len(list(self._cuts())) > 1 else 0
 
     def _drop_needless(self) -> None:
         """Take out each change that the team does as well without, as far as the calls go."""
         search = self._search
-        rows = self._rows_to_keep()
-        rows = distinct([*rows, *search.not_demonstrated(search.train)])[: max(len(rows), FEWEST_TO_CUT)]
-        if len(rows) < FEWEST_TO_CUT:
+        rows = distinct([*search.not_demonstrated(self._mended), *search.validation])
+        rows = distinct([*rows, *search.not_demonstrated(search.train)])[: max(len(rows), FEWEST_TO_PART)]
+        if len(rows) < FEWEST_TO_PART:
             return
         for proposal, what in self._cuts():
             best = search.best.candidate
@@ -226,6 +221,3 @@ class Loop:
                 yield Proposal.setting(group, kind.name, seed_s), f"its new {kind.name.replace('_', ' ')}"
             for proposal in self._demos.pools.cheaper(group) if self._demos else ():
                 yield proposal, "some of what its pool shows"
-
-    def _rows_to_keep(self) -> Rows:
-        return distinct([*self._search.not_demonstrated(self._mended), *self._search.validation])

@@ -1,6 +1,5 @@
 """Have the reflector write an agent's block, in any form, and edit the user's text only by naming a passage."""
 
-from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial, reduce
@@ -12,7 +11,7 @@ from hmaw._util.text import clip
 from hmaw.agent import Agent
 from hmaw.errors import InputError
 from hmaw.evals.rows.examples import inputs_for, labels_for
-from hmaw.evals.rows.identity import RowKey, row_key
+from hmaw.evals.rows.identity import row_key
 from hmaw.evals.rows.ratings import comment_of, feedback_on
 from hmaw.evals.running.outcome import Outcome
 from hmaw.models.gated import through
@@ -35,7 +34,7 @@ Proposer = Callable[[str, str, list[Outcome]], str]
 MOST_EXAMPLES = 150  # In one request.
 EXAMPLES_SHARE, CASES_SHARE = 0.25, 0.5  # Of the reflector's room.
 KEPT_WORDS = 0.8  # The least share of its words that a block's faithful rewrite keeps.
-FEW_LINES, FEW_CASES = 5, 3
+FEW_LINES, FEW_CASES = 5, 3  # A reflector that adds so few lines is given so few cases in each request.
 ATTEMPTS_TOLD = 3
 UNKNOWN_INPUT = "(as in the cases)"  # What a teammate would have written on a row that was never run.
 
@@ -81,15 +80,14 @@ class BlockWriter:
         self._proposer = proposer
         self._minibatch = minibatch
         self._most_added = 0  # The most new lines in any one reply.
-        self._read: dict[Group, set[RowKey]] = defaultdict(set)  # The rows that each group's writer has been shown.
 
     def propose(self, failures: Mapping[Group, Sequence[Outcome]]) -> list[Proposal]:
         """Ask about every group at once. The user's proposer is asked only where there are failures."""
-        batches = [(group, batch) for group, runs in failures.items() for batch in self._batches(runs)]
+        batches = [(group, *each) for group, runs in failures.items() for each in enumerate(self._batches(runs))]
         if self._proposer:
-            replies = [(group, self._ask_user(self._proposer, group, batch)) for group, batch in batches if batch]
+            replies = [(group, self._ask_user(self._proposer, group, batch)) for group, _, batch in batches if batch]
         else:
-            requests = [(group, self._request(group, batch)) for group, batch in batches]
+            requests = [(group, self._request(group, batch, is_first=place == 0)) for group, place, batch in batches]
             requests = [(group, request) for group, request in requests if request.cases]
             answers = self._search.reflector.ask([request for _, request in requests])
             replies = [(group, reply) for (group, _), reply in zip(requests, answers, strict=True) if reply]
@@ -108,13 +106,14 @@ class BlockWriter:
         size = self._minibatch or (FEW_CASES if is_terse else len(failures))
         return [failures[start : start + size] for start in range(0, len(failures), size)] if failures else [()]
 
-    def _request(self, group: Group, failures: Sequence[Outcome]) -> Request:
+    def _request(self, group: Group, failures: Sequence[Outcome], is_first: bool) -> Request:
+        """Only a group's first request shows examples. A small reflector gets none, since it would only copy them."""
         search, name = self._search, group[0]
         best = search.best.candidate
         own, block = search.ownership.split(best[name].instructions)
         room = int(CASES_SHARE * search.reflector.room)
         cases = next(evidence.batches(failures, partial(evidence.case, search, group), room, len(failures)), [])
-        examples = [] if search.reflector.is_small else self._examples_for(group)  # It would only copy them, slowly.
+        examples = self._examples_for(group) if is_first and not search.reflector.is_small else []
         inputs = {
             **evidence.context(search, best, group),
             "agent": f"{evidence.profile(name, search.agents[name])}\n{evidence.limits(search, name)}".strip(),
@@ -128,11 +127,10 @@ class BlockWriter:
         return Request(WriteBlock, name, inputs)
 
     def _examples_for(self, group: Group) -> list[Case]:
-        """Choose examples that the group's writer has not seen: its own if it has many, and else the whole team's."""
-        search, read = self._search, self._read[group]
-        rows = [row for row in search.train if row_key(row) not in read] or search.train
-        unread = set(map(row_key, rows))
-        own = [example for example in self._examples.of(group) if row_key(example.row) in unread]
+        """Choose the group's own examples if it has many, and else the whole team's."""
+        search, rows = self._search, self._search.train
+        training = set(map(row_key, rows))
+        own = [example for example in self._examples.of(group) if row_key(example.row) in training]
         solved = {row_key(example.row) for example in own}
         if not search.writes_answer(group) or not own:
             others = (row for row in rows if row_key(row) not in solved and labels_for(search.outputs, row))
@@ -143,7 +141,6 @@ class BlockWriter:
         room = int(EXAMPLES_SHARE * search.reflector.room)
         show = partial(_as_case, search.agents[group[0]], _inputs_read(search, group))
         batch = next(evidence.batches(chosen, show, room, MOST_EXAMPLES), [])
-        read.update(row_key(example.row) for example, _ in batch)
         return [case for _, case in sorted(batch, key=lambda pair: str(pair[0].outputs))]
 
     def _attempts(self, name: str) -> list[str]:

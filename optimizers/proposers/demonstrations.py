@@ -32,7 +32,7 @@ MEDIA_TOKENS = 1000  # What an image or a file counts for, whatever its bytes.
 def labelled_sets(
     search: SearchState, agent: str, examples: Sequence[Solved], count: int, most: int | None
 ) -> list[Demos]:
-    """Draw `count` sets of examples: the first with one of each class, the next with two, and so on up to `most`."""
+    """Draw `count` sets of examples, with one of each class, with two, and so on up to `most`. The largest is first."""
     sets: list[Demos] = []
     for per_class in range(1, count + 1) if examples else ():
         groups = by_class(examples, lambda each: " ".join(map(normalise, each.outputs.values())), search.rng)
@@ -41,7 +41,7 @@ def labelled_sets(
         size = per_class * (len(groups) if len(groups) > 1 else FEWEST_LABELLED)
         chosen = _in_layers(groups)[: min(size, most or max(USUAL_LABELLED, len(groups)))]
         sets.append(_finished(search, agent, [example.demo for example in chosen]))
-    return [demos for demos in sets if demos]
+    return [demos for demos in reversed(sets) if demos]
 
 
 def bootstrapped_set(search: SearchState, group: Group, outcomes: Sequence[Outcome], most: int) -> Demos:

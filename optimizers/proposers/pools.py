@@ -24,7 +24,7 @@ from hmaw.optimizers.search.state import SearchState
 from hmaw.prompting.pool import Pool
 from hmaw.signatures import choices_of
 
-FEWEST_EXAMPLES = 50  # With fewer, a fixed set can show a good part of them.
+FEWEST_EXAMPLES = 100  # With fewer, a fixed set shows a good part of them, and a server can cache it.
 MOST_EXAMPLES = 100_000
 FEW, USUAL = 2, 5  # How many examples a query is shown.
 SHORTLIST, CHOICES_FOR_SHORTLIST = 8, 30

@@ -49,13 +49,13 @@ def applied(parent: Candidate, proposals: Iterable[Proposal]) -> Candidate:
     return parent
 
 
-def together(proposals: Sequence[Proposal]) -> list[list[Proposal]]:
-    """List the sets that change every agent at once: all the proposals, and those of each kind."""
-    whole = [each for each in proposals if not each.is_alternative]
-    kinds = dict.fromkeys(each.kind for each in whole)
-    return [whole, *([each for each in whole if each.kind == kind] for kind in kinds)]
-
-
 def together_and_apart(proposals: Sequence[Proposal]) -> list[list[Proposal]]:
-    """List the sets to race, the most promising first."""
-    return [*together(proposals), *([each] for each in proposals)]
+    """List the sets to race: all the additions, then those with each edit, those of each kind, and each proposal alone.
+
+    No set has two edits of the user's text, so an edit wins only by beating the same set without it.
+    """
+    whole = [each for each in proposals if not (each.is_alternative or each.edits_user_text)]
+    edited = [[*whole, each] for each in proposals if each.edits_user_text]
+    kinds = dict.fromkeys(each.kind for each in whole)
+    of_each_kind = [[each for each in whole if each.kind == kind] for kind in kinds]
+    return [whole, *edited, *of_each_kind, *([each] for each in proposals)]

@@ -25,17 +25,15 @@ class Failures:
     def for_round(self) -> list[Outcome]:
         """Run the best team on fresh rows, and return its failures, the least studied first.
 
-        Where the budget or the rows allow too few, some of its failures on the validation rows make up the number.
-        A lone one there is the only row on which a gain can show, so it is left alone while fresh rows remain.
+        Validation rows are studied only once the training rows have run out, because studying a row flatters its score.
         """
         search = self._search
         self._run_fresh_rows()
         affordable = max(1, search.runs_left - len(search.validation) - 2)
         failures = self._open(search.train)[: min(2 * SOUGHT, affordable)]
-        has_fresh_rows = bool(self._fresh_rows())
-        if len(self.on(search.validation)) > 1 or not has_fresh_rows:
-            failures += self.on_validation()[: max(0, SOUGHT - len(failures))]
-        if not failures and has_fresh_rows and not search.is_perfect:
+        if not self._fresh_rows():
+            return failures + self.on_validation()[: max(0, SOUGHT - len(failures))]
+        if not (failures or search.is_perfect):
             raise BudgetExceeded("The search has spent its share of max_calls.")
         return failures
 
@@ -52,15 +50,14 @@ class Failures:
         self._studied.update(map(row_key, rows))
 
     def _run_fresh_rows(self) -> None:
-        """Spend at most half of what a validation would leave, since a challenger must run the failed rows too."""
+        """Run rows until enough have failed, but leave the calls to run a challenger on those and on validation."""
         search = self._search
         size = len(search.validation)
-        rows = self._fresh_rows()[: max(0, (search.runs_left - size - 1) // 2)]
-        step = min(size, FRESH_ROWS)
-        for start in range(0, len(rows), step):
-            if sum(self._studies_of(failure) == 0 for failure in self.on(search.train)) >= SOUGHT:
+        while (found := sum(self._studies_of(failure) == 0 for failure in self.on(search.train))) < SOUGHT:
+            spare = max(0, search.runs_left - size - found - 1)
+            if not (rows := self._fresh_rows()[: min(size, FRESH_ROWS, spare // 2)]):
                 return
-            self._on_run(search.run(search.best.candidate, rows[start : start + step], "Looking for mistakes"))
+            self._on_run(search.run(search.best.candidate, rows, "Looking for mistakes"))
 
     def _fresh_rows(self) -> Rows:
         """Return the training rows that the best team has not run. Those that no team has run come first."""

@@ -119,7 +119,7 @@ def test_replay_alone_finds_labels_where_the_reflector_cannot(guess, configure):
     configure(office())
     data = [row | {"reply": f"{row['reply']} with {row['ticket']}"} for row in rows()]  # So that they are no classes.
     optimizer = MASGEPA(
-        lambda row, said: row.reply[0] == said.reply[0], reflection_model=ScriptedLM(unhelpful), max_calls=900
+        lambda row, said: row.reply[0] == said.reply[0], reflection_model=ScriptedLM(unhelpful), max_calls=1200
     )
     better = optimizer.compile(Office(), trainset=data)
     assert better.report.accepted
@@ -177,8 +177,10 @@ def test_a_correction_in_free_text_that_mends_a_row_becomes_a_demonstration(conf
     assert {demo.guidance for demo in better.agents["ceo"].demos} == {"Look closely."}
 
 
-@pytest.mark.parametrize(("calls", "is_raced_apart"), [(240, False), (1000, True)])
-def test_a_router_s_first_block_is_dropped_only_where_enough_rows_show_it_needless(configure, calls, is_raced_apart):
+@pytest.mark.parametrize(("calls", "is_raced_apart"), [(1000, False), (2000, True)])
+def test_first_blocks_are_parted_only_on_enough_rows_and_a_needless_one_goes_either_way(
+    configure, calls, is_raced_apart
+):
     def script(chat):
         if desk := re.match(r"Do (\w+)", chat.system):
             return f"{desk[1]} done" if "Sign off" in chat.system else desk[1]

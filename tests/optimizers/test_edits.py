@@ -1,5 +1,7 @@
 """Reading and screening what a reflector writes."""
 
+import itertools
+
 import dspy
 import pytest
 
@@ -132,14 +134,19 @@ def test_the_lessons_of_an_earlier_release_are_the_block():
     assert Ownership(team).split("Mine.\n\n- One.\n- Two.") == ("Mine.", "- One.\n- Two.")
 
 
-def test_nonsense_does_not_ship_beside_a_pool_that_does_all_the_good(configure):
+@pytest.mark.parametrize("calls", [240, 600])
+def test_nonsense_does_not_ship_beside_a_pool_that_does_all_the_good(configure, calls):
     def copier(chat):
         texts = [message["content"] for message in chat.messages]
+        if chat.last.endswith("7"):  # Some failures are always left, for rounds to spend calls on.
+            return "none"
         return texts[-2] if len(texts) > 2 and texts[-3].split()[0] == chat.last.split()[0] else "none"
 
     configure(copier)
     rows = [dspy.Example(text=f"t{n % 30} t{n % 30} n{n}", queue=f"q{n % 30}").with_inputs("text") for n in range(300)]
-    better = MASMIPRO(reflection_model=ScriptedLM("Blue sky.")).compile(hmaw.Single("text -> queue"), trainset=rows)
+    count = itertools.count()
+    optimizer = MASMIPRO(reflection_model=ScriptedLM(lambda _: f"Blue sky {next(count)}."), max_calls=calls)
+    better = optimizer.compile(hmaw.Single("text -> queue"), trainset=rows)
     assert better.solver.pool
     assert "Blue sky" not in better.solver.instructions
 

@@ -309,3 +309,42 @@ def test_a_block_does_not_win_on_the_one_failed_validation_row_that_it_was_writt
     rows = [{"ticket": f"Ticket {number * 7919}", "queue": "north"} for number in range(400)]
     optimizer = MASGEPA(reflection_model=reflector, max_calls=80, concurrency=1)
     assert optimizer.compile(hmaw.Single("ticket -> queue"), trainset=rows).solver.instructions.endswith("Go north.")
+
+
+def test_rounds_study_no_validation_row_while_training_rows_remain():
+    studied, count = [], itertools.count()
+
+    def proposer(agent, instructions, failures):
+        studied.append({failure.example.ticket for failure in failures})
+        return f"Try {next(count)}."
+
+    optimizer = MASGEPA(proposer=proposer, max_calls=100, concurrency=1)
+    team, rows = hmaw.Single(SIGNATURE), tickets(600)
+    size = optimizer.plan(team, trainset=rows).validation_rows
+    optimizer.compile(team, trainset=rows)
+    validation = {chat.last for chat in dspy.settings.lm.requests[:size]}
+    first, *rounds = studied
+    assert first < validation
+    assert rounds
+    assert all(validation.isdisjoint(each) for each in rounds)
+
+
+@pytest.mark.parametrize("calls", [200, 1000])
+def test_an_edit_that_adds_nothing_does_not_ride_on_a_block_s_gain(calls):
+    better = optimised(
+        lambda chat: f'Remove: "Be kind."\n{rules_for(chat.last)}', "Route it. Be kind.", max_calls=calls
+    )
+    assert better.report.accepted
+    assert better.solver.instructions.startswith("Route it. Be kind.")
+
+
+@pytest.mark.parametrize(("descriptions_help", "is_asked_for_a_block"), [(True, False), (False, True)])
+def test_an_embedded_reflector_rewrites_only_where_nothing_else_has_gained(descriptions_help, is_asked_for_a_block):
+    def describe(chat):
+        is_helpful = descriptions_help and "\nLabel:\neast" not in chat.last and "\nLabel:\n" in chat.last
+        return "Use it for these. " + rules_for(chat.last).replace("\n", " ") * is_helpful
+
+    reflector = ScriptedLM(describe, model="local")
+    better = MASGEPA(reflection_model=reflector).compile(hmaw.Single(SIGNATURE), trainset=tickets(300))
+    assert better.report.accepted == descriptions_help
+    assert any("Current block:" in chat.last for chat in reflector.requests) == is_asked_for_a_block

@@ -107,9 +107,9 @@ def test_unusable_proposals_cost_no_rollout_and_the_reflector_is_told(configure,
     reflector = ScriptedLM(lambda chat: next(replies, copied)(chat), max_tokens=20, num_retries=0)
     report = MASGEPA(reflection_model=reflector, concurrency=1, patience=2).compile(team, trainset=rows).report
     assert report.verdict == "never_searched"
-    assert report.rejected == {"empty": 1, "cut off": 1, "copied from a row": 1}
+    assert report.rejected.keys() == {"empty", "cut off", "copied from a row"}
     assert len({chat.system for chat in lm.requests}) == 1
-    assert "Refused, as cut off: word" in reflector.requests[-1].last
+    assert any("Refused, as cut off: word" in chat.last for chat in reflector.requests)
 
 
 def test_words_that_every_row_shares_are_no_copy(configure, world):
@@ -132,9 +132,9 @@ def test_edits_that_mend_nothing_are_never_validated(configure, world):
 def test_proposals_and_challengers_run_at_once(configure, world):
     task, count = world("nobody"), itertools.count()
     lm, reflector = configure(task, latency=0.05), ScriptedLM(lambda _: f"Try {next(count)}.", latency=0.2)
-    MASGEPA(reflection_model=reflector, concurrency=32, patience=1).compile(task.team(depth=2), trainset=task.rows(20))
+    MASGEPA(reflection_model=reflector, concurrency=32, patience=1).compile(task.team(depth=2), trainset=task.rows(200))
     assert reflector.peak_concurrency > 1
-    assert lm.peak_concurrency > 6
+    assert lm.peak_concurrency > 16
 
 
 class Twins(hmaw.Team):

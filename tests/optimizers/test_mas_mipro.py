@@ -7,7 +7,7 @@ def test_labelled_demonstrations_cover_the_classes_and_reach_only_the_answering_
     configure(task, cache=True)
     better = MASMIPRO().compile(task.team(), trainset=sorted(task.rows(), key=lambda row: row.colour))
     demos = better.agents["worker"].demos
-    assert sorted(demo.colour for demo in demos) == sorted(task.colours)
+    assert ({demo.colour for demo in demos}, len(demos)) == (set(task.colours), 3 * len(task.colours))
     assert all(demo.colour == task.colour(demo.item) for demo in demos)
     assert list(better.report.changes) == ["worker"]
 

@@ -125,7 +125,7 @@ def test_a_guiding_agent_draws_on_its_own_turns(configure):
         return "Listen." if is_taught else "Go on."
 
     configure(script)
-    data = [dspy.Example(text=record["text"], queue="queue1").with_inputs("text") for record in records(220)]
+    data = [dspy.Example(text=record["text"], queue="queue1").with_inputs("text") for record in records(500, start=850)]
     result = MASMIPRO(max_calls=2500, max_labeled_demos=0).compile(hmaw.Hierarchy(Route, depth=2), trainset=data)
     assert {each["guidance"] for each in result.agents["ceo"].pool["examples"]} == {"Go on."}
 
