@@ -21,7 +21,7 @@ FEW = 6  # A set of up to so many texts is never divided.
 TIGHT = 0.65  # In a larger set, the least cosine between a text and the set's mean.
 TEMPLATE_SHARE = 1 / 20  # A text that is more of the data than this is a template, which a team may fairly learn.
 # Words that only one text has are often names or typos. At most MOST_LONE of them count towards its length, each at
-# LONE_WEIGHT times the weight of its rarest shared word.
+# LONE_WEIGHT times its IDF.
 MOST_LONE, LONE_WEIGHT = 3, 0.5
 MESSAGE_WORDS = 3
 ROUNDS = 16  # Of MinHash.
@@ -94,8 +94,8 @@ def _vectors(texts: Sequence[tuple[str, ...]]) -> "csr_array":
     )
     vectors = csr_array(cells, shape=(len(texts), max(1, len(columns))))
     lone = np.array([sum(len(texts_with[word]) == 1 and not _DIGIT.search(word) for word in text) for text in texts])
-    rarest = vectors.max(axis=1).toarray().ravel()
-    lengths = np.sqrt(vectors.power(2).sum(axis=1) + np.minimum(lone, MOST_LONE) * (LONE_WEIGHT * rarest) ** 2)
+    lone_weight = LONE_WEIGHT * np.log(len(texts))
+    lengths = np.sqrt(vectors.power(2).sum(axis=1) + np.minimum(lone, MOST_LONE) * lone_weight**2)
     vectors.data /= np.repeat(lengths, np.diff(vectors.indptr))
     return vectors
 

@@ -41,6 +41,14 @@ def test_rows_of_a_template_are_not_copies():
     assert not alike_sets([f"My {label} problem, {n}" for label, n in zip(labels, numbers, strict=True)], labels)
 
 
+def test_short_questions_about_different_things_are_not_copies():
+    things = ["bandwidth", "vertigo", "acupuncture", "metabolism"]
+    others = [f"Order {number} has not come" for number in range(200)]
+    texts = [*(f"What is {thing}?" for thing in things), *(f"What is wrong with part {n}?" for n in range(40)), *others]
+    sets = alike_sets(texts, ["definition"] * len(things) + [str(number) for number in range(240)])
+    assert not sets
+
+
 def test_a_copy_of_a_demonstration_counts_as_learned():
     team = hmaw.Single("text -> queue")
     next(iter(team.agents.values())).demos = [dspy.Example(text="The left brake squeals", queue="repair")]
