@@ -117,7 +117,7 @@ class BlockWriter:
         inputs = {
             **evidence.context(search, best, group),
             "agent": f"{evidence.profile(name, search.agents[name])}\n{evidence.limits(search, name)}".strip(),
-            "scoring": evidence.scoring(search),
+            "scoring": "\n".join([evidence.scoring(search), *evidence.class_shares(search)]),
             "current_instructions": own or "(none)",
             "current_block": block or "(none)",
             "examples": examples or "(none)",

@@ -1,5 +1,6 @@
 """What the reflector is shown. An agent's own turns are whole; what its teammates said afterwards is cut short."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import pairwise
@@ -7,13 +8,14 @@ from typing import Any, TypeVar
 
 import dspy
 
-from hmaw._util.text import clip, fields_as_text, to_text
+from hmaw._util.text import clip, fields_as_text, normalise, to_text
 from hmaw.agent import Agent
 from hmaw.chat.media import without_media
 from hmaw.evals.blame import FINDINGS, best_of
 from hmaw.evals.rows.examples import inputs_for, labels_for
 from hmaw.evals.rows.identity import row_key
 from hmaw.evals.rows.ratings import feedback_on
+from hmaw.evals.rows.sampling import classes_of
 from hmaw.evals.running.outcome import Outcome
 from hmaw.models.embedded.weights import EMBEDDED_MODELS
 from hmaw.optimizers.core.candidate import Candidate
@@ -32,6 +34,7 @@ LONGEST_ASIDE = 1500  # Characters of a teammate's turn or instructions, or of a
 TURNS_SHOWN = 4  # Of the agent's own in one case, and of those after it.
 LONGEST_REPEAT = 200  # Characters of an input that several of its turns read.
 NEIGHBOURS_SHOWN = 6
+CLASSES_TOLD = 20
 RUNS_READ = 10  # To find who reads whom.
 
 
@@ -74,6 +77,18 @@ def scoring(search: SearchState) -> str:
     summary = " ".join((metric.__doc__ or "").strip().partition("\n\n")[0].split())
     scored = f"Only the team's final {', '.join(search.outputs) or 'answer'} is scored, from 0 to 1."
     return f"{scored} The metric: {clip(summary, LONGEST_ASIDE)}" if summary else scored
+
+
+def class_shares(search: SearchState) -> list[str]:
+    """Say how common each class of each output is. The examples cover the classes evenly, and so hide that."""
+    lines = []
+    for output in search.outputs:
+        labels = [label for row in search.train for label in labels_for([output], row).values()]
+        if names := {normalise(name): name for name in classes_of(labels)}:
+            counts = Counter(map(normalise, labels)).most_common(CLASSES_TOLD)
+            shares = ", ".join(f"{names[label]} in {count / len(labels):.0%}" for label, count in counts)
+            lines.append(f"Of all the rows, the right {output} is {shares}.")
+    return lines
 
 
 def shown(fields: Mapping[str, Any]) -> Case:

@@ -37,6 +37,15 @@ def test_the_middle_of_a_long_input_is_seen(configure):
     assert (better.report.accepted, better.report.notes) == (True, ())
 
 
+def test_the_reflector_is_told_how_rare_a_class_is(configure):
+    configure("west")
+    rows = [row | {"queue": "North" if place % 10 else "East"} for place, row in enumerate(rows_of(count=400))]
+    reflector = ScriptedLM("NO CHANGE")
+    MASGEPA(reflection_model=reflector).compile(hmaw.Single("ticket -> queue"), trainset=rows)
+    shares = re.search(r"the right queue is North in (\d+)%, East in (\d+)%", reflector.requests[0].last)
+    assert list(map(int, shares.groups())) == pytest.approx([90, 10], abs=4)
+
+
 def test_a_gepa_metric_is_told_the_predictor_and_its_trace(configure):
     def metric(gold, pred, trace=None, pred_name=None, pred_trace=None):
         feedback = f"{pred_name} said {pred_trace[0][2].queue}." if pred_name else "No more to say."
