@@ -23,8 +23,6 @@ from hmaw.optimizers.search.reflector import Reflector
 from hmaw.optimizers.search.screening import Screen
 from hmaw.programs.predictors import agents_of
 
-PROMPTED_WEIGHT = 0.5  # Of a gain on a row that the proposer saw. It says less about new rows.
-
 
 @dataclass(frozen=True)
 class Trial:
@@ -191,16 +189,22 @@ class SearchState:
     def _accepts(
         self, candidate: Candidate, against: Candidate, rows: Rows, prompted: Rows = (), margin: float | None = None
     ) -> bool:
-        """The one rule. A candidate must be ahead, or with a `margin` no further behind, and must keep the goal."""
-        lead = self._lead(candidate, against, rows, prompted)
-        if lead <= 0 if margin is None else lead < round(-margin * len(rows), 9):
+        """The one rule. A candidate must be ahead, or with a `margin` no further behind, and must keep the goal.
+
+        Almost any rewrite gains on the failures that `prompted` it, so those cannot make up for a loss on the others.
+        """
+        lead = self._lead(candidate, against, rows)
+        if margin is None:
+            is_good = lead > 0 and lead >= self._lead(candidate, against, prompted)
+        else:
+            is_good = lead >= round(-margin * len(rows), 9)
+        if not is_good:
             return False
         goal = self.evaluator.goal
         return goal is None or goal.allows(*self._finished_by_both(candidate, against, self.validation))
 
-    def _lead(self, candidate: Candidate, against: Candidate, rows: Rows, prompted: Rows) -> float:
-        discount = (1 - PROMPTED_WEIGHT) * sum(self.gains_over(candidate, against, prompted))
-        return round(sum(self.gains_over(candidate, against, rows)) - discount, 9)
+    def _lead(self, candidate: Candidate, against: Candidate, rows: Rows) -> float:
+        return round(sum(self.gains_over(candidate, against, rows)), 9)
 
     def _choose(
         self,
@@ -217,7 +221,7 @@ class SearchState:
             changes = sum(len(candidate.differing_kinds(best.candidate, name)) for name in candidate)
             words = sum(len(prompt.instructions) for prompt in candidate.values())
             edits = len(lessons.get(candidate, ()))
-            return self._lead(candidate, best.candidate, rows, prompted), -changes - edits, -words
+            return self._lead(candidate, best.candidate, rows), -changes - edits, -words
 
         accepted = [each for each in finalists if self._accepts(each, best.candidate, rows, prompted)]
         winner = max(accepted, key=merit, default=None)

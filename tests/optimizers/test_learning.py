@@ -179,6 +179,27 @@ def test_a_block_that_only_mends_the_rows_that_prompted_it_is_refused(configure)
     assert [each.improved for each in report.candidates] == [True, False]
 
 
+def test_mended_failures_do_not_make_up_for_one_lost_validation_row(configure):
+    answered, taught = [], set()
+
+    def proposer(agent, instructions, failures):
+        taught.update(failure.example.ticket for failure in failures)
+        return "NO CHANGE" if taught <= set(answered[:size]) else "Guess."
+
+    def overfitted(chat):
+        answered.append(chat.last)
+        is_right = chat.last == answered[0]
+        if "Guess" in chat.system:
+            is_right = chat.last in taught and chat.last not in answered[:size]
+        return queue_of(chat.last.split()[-1]) if is_right else "none"
+
+    configure(overfitted, cache=True)
+    optimizer, team = MASGEPA(proposer=proposer, patience=1, concurrency=1), hmaw.Single(SIGNATURE)
+    size = optimizer.plan(team, trainset=tickets(200)).validation_rows
+    _, rewrite = optimizer.compile(team, trainset=tickets(200)).report.candidates
+    assert (rewrite.score, rewrite.improved) == (0, False)
+
+
 @pytest.mark.parametrize("reply", ["", "NO CHANGE"])
 def test_a_reflector_that_proposes_nothing_ends_the_search_early_and_is_named(reply):
     reflector = ScriptedLM(reply, num_retries=0)
