@@ -7,7 +7,7 @@ labels, and it stops at the first turn that would need a model.
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from math import sqrt
+from math import fsum, sqrt
 from typing import Any, NamedTuple
 
 import dspy
@@ -135,7 +135,8 @@ def covering(examples: Sequence[Solved], count: int) -> list[Solved]:
     shown = Counter[str]()
     chosen: list[Solved] = []
     while waiting and len(chosen) < count:
-        best = max(waiting, key=lambda own: sum(1 / (1 + shown[word]) for word in own) / sqrt(len(own) or 1))
+        # A plain sum would round by the set's order, and so break ties differently in each process.
+        best = max(waiting, key=lambda own: fsum(1 / (1 + shown[word]) for word in own) / sqrt(len(own) or 1))
         shown.update(best)
         chosen.append(waiting[best].pop(0))
         if not waiting[best]:

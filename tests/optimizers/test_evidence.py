@@ -1,7 +1,10 @@
 """The reflector sees what the agent saw, within its own context, whatever the module."""
 
 import base64
+import os
 import re
+import subprocess
+import sys
 
 import dspy
 import pytest
@@ -195,3 +198,14 @@ def test_an_example_has_a_place_for_what_a_teammate_would_have_written(configure
     MASGEPA(reflection_model=reflector).compile(hmaw.Hierarchy("ticket -> queue", depth=2), trainset=rows_of())
     request = next(chat.last for chat in reflector.requests if chat.last.startswith("Agent:\nworker"))
     assert re.search(r"Guidance:\n\(as in the cases\)\n\nTicket:\n\d+ ?\n\nYour reply:\nnorth", request)
+
+
+def test_every_process_chooses_the_same_examples_so_that_a_run_can_resume(shared):
+    program = """import json, sys
+from hmaw.optimizers.proposers.examples import Solved, covering
+rows = [json.loads(line) for line in open(sys.argv[1], encoding="utf-8")]
+examples = [Solved(place, {"request": row["request"]}, {"call": row["call"]}) for place, row in enumerate(rows)]
+print([each.row for each in covering(examples, 150)])"""
+    command = [sys.executable, "-c", program, shared("hwu64_calls/train.jsonl")]
+    outputs = {subprocess.check_output(command, env=os.environ | {"PYTHONHASHSEED": seed}) for seed in "123"}
+    assert len(outputs) == 1
