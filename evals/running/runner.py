@@ -99,7 +99,7 @@ class Runner:
         self._last_loss: Exception | None = None
         self._ledger = ledger.Ledger()  # Records tool calls when the caller has no ledger.
         self._most_calls = 0  # The most that any row has taken.
-        self._customer_model: dspy.BaseLM | None = None  # The first program's, so that all meet the same customers.
+        self._first_program: dspy.Module | None = None  # Its model plays the customers, so that all meet the same ones.
 
     def run(
         self,
@@ -117,6 +117,7 @@ class Runner:
             for row in rows:
                 inputs_for(program, row)  # Refuse a mismatch before anything is paid for.
         sides = [Prepared(program) for program in programs]
+        self._first_program = self._first_program or sides[0].program
         at_once = min(len(sides), self._concurrency // max(1, len(rows)))
 
         def run_row(row: dspy.Example) -> list[Outcome]:
@@ -247,8 +248,9 @@ class Runner:
         with reserved_for(partial(agents_of, program)):
             if (customer := customer_of(row)) is None:
                 return program(**inputs)
-            self._customer_model = self._customer_model or dspy.settings.lm or getattr(program, "default_model", None)
-            return converse(program, customer, self._customer_model, **inputs)
+            self._first_program = self._first_program or program
+            model = dspy.settings.lm or getattr(self._first_program, "default_model", None)
+            return converse(program, customer, model, **inputs)
 
     def _graded(self, outcome: Outcome, outage: _OutageDetector, number: int) -> Outcome:
         prediction = outcome.prediction
