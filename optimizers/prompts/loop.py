@@ -203,8 +203,6 @@ class Loop:
         search = self._search
         rows = distinct([*search.not_demonstrated(self._mended), *search.validation])
         rows = distinct([*rows, *search.not_demonstrated(search.train)])[: max(len(rows), FEWEST_TO_PART)]
-        if len(rows) < FEWEST_TO_PART:
-            return
         for proposal, what in self._cuts():
             best = search.best.candidate
             plainer = applied(best, [proposal])

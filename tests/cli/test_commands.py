@@ -95,7 +95,7 @@ def test_optimize_then_show_ask_and_compare(run, world, optimizer, lever):
         result = run("optimize", task.csv(), "--out", "team.json", "--optimizer", optimizer, *on(server), "--no-track")
         assert result.code == 0
         assert all(text in result.out for text in ("Before", "After", "100.0%", "Kept: the gain is confirmed"))
-        assert {"mipro": "Demonstrations: 4", "gepa": "Look closely"}[optimizer] in run("show", "team.json").out
+        assert {"mipro": "Demonstrations: 12", "gepa": "Look closely"}[optimizer] in run("show", "team.json").out
         assert run("ask", "--team", "team.json", "item 1001").out == "green\n"
         gain = run("eval", "items.csv", "--team", "team.json", "--against", "hierarchy", "--no-track")
     assert "+66.2" in gain.out
