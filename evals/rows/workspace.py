@@ -68,17 +68,21 @@ def ledger_for(rows: Sequence[dspy.Example]) -> AbstractContextManager[Ledger]:
     return kept_in(data_dir() / "checkpoints" / f"{name}.calls")
 
 
-def warn_of_real_tools(programs: Sequence[dspy.Module], row: dspy.Example, repeats: str = IN_SEARCH) -> None:
-    """Warn of the tools that will act for real on rows like `row`. `repeats` says which calls recur."""
+def acting_tools(programs: Sequence[dspy.Module], row: dspy.Example) -> set[str]:
+    """Name the tools that may act for real on rows like `row`. This opens no workspace, which could replace some."""
     agents = [agent for program in programs for agent in agents_of(program).values()]
     own = [tool for agent in agents for tool in as_tools(agent.tools)]
     own += [tool for program in programs for tool in plain_tools(program)]
-    names = {tool.name for tool in own if acts(tool)}
-    lent = getattr(row, "_tools", ())
-    if not callable(lent):
-        lent = as_tools(lent or LENT_TOOLS.get())
-        names = names - {tool.name for tool in lent} | {tool.name for tool in lent if acts(tool)}
-    elif names:
+    given = getattr(row, "_tools", ())
+    lent = [] if callable(given) else as_tools(given or LENT_TOOLS.get())
+    replaced = {tool.name for tool in lent}
+    return {tool.name for tool in own if acts(tool)} - replaced | {tool.name for tool in lent if acts(tool)}
+
+
+def warn_of_real_tools(programs: Sequence[dspy.Module], row: dspy.Example, repeats: str = IN_SEARCH) -> None:
+    """Warn of the tools that will act for real on rows like `row`. `repeats` says which calls recur."""
+    names = acting_tools(programs, row)
+    if names and callable(getattr(row, "_tools", ())):
         names -= {tool.name for tool in tools_of(row)}
     if names:
         warnings.warn(

@@ -7,6 +7,7 @@ from statistics import fmean
 
 import dspy
 
+from hmaw._util.copying import shared_tools
 from hmaw.evals.running.outcome import Outcome
 from hmaw.usage import Usage
 
@@ -14,7 +15,7 @@ from hmaw.usage import Usage
 def resampled(program: dspy.Module, repeats: int) -> list[dspy.Module]:
     """Return `program`, and copies with their own `rollout_id`, so that the cache keeps their replies apart."""
     models = {id(lm): lm for _, lm in program.named_sub_modules(dspy.BaseLM)}
-    copies = [copy.deepcopy(program, dict(models)) for _ in range(repeats - 1)]
+    copies = [copy.deepcopy(program, shared_tools(program) | models) for _ in range(repeats - 1)]
     for number, each in enumerate(copies, 1):
         for _, predictor in each.named_sub_modules(dspy.Predict):
             predictor.config["rollout_id"] = f"{predictor.config.get('rollout_id')} repeat {number}"

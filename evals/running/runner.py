@@ -26,7 +26,7 @@ from hmaw.evals.metrics.grading import Metric, calls_of, grader
 from hmaw.evals.rows.customer import CustomerFailed, converse, customer_of, expected_calls
 from hmaw.evals.rows.examples import inputs_for, number_of, offered_inputs
 from hmaw.evals.rows.identity import scoring
-from hmaw.evals.rows.workspace import ledger_key, run_with_tools
+from hmaw.evals.rows.workspace import acting_tools, ledger_key, run_with_tools
 from hmaw.evals.running.outcome import Outcome
 from hmaw.evals.running.unreadable import likely_cause
 from hmaw.members.member import record_run
@@ -110,15 +110,15 @@ class Runner:
     ) -> list[list[Outcome]]:
         """Return each program's outcomes, in row order. Rows that the budget did not reach are left out.
 
-        The programs take each row together, so that a budget leaves whole pairs. They take it in turn, unless there are
-        too few rows to fill the slots. `keep` gets each outcome as its row ends.
+        The programs take each row together, so that a budget leaves whole pairs. `keep` gets each outcome as its row
+        ends.
         """
         for program in programs:
             for row in rows:
                 inputs_for(program, row)  # Refuse a mismatch before anything is paid for.
         sides = [Prepared(program) for program in programs]
         self._first_program = self._first_program or sides[0].program
-        at_once = min(len(sides), self._concurrency // max(1, len(rows)))
+        at_once = self._sides_at_once(programs, rows)
 
         def run_row(row: dspy.Example) -> list[Outcome]:
             attempts = [partial(self.attempt, prepared, row, side) for side, prepared in enumerate(sides)]
@@ -180,6 +180,14 @@ class Runner:
 
     def why_nothing_finished(self) -> Exception:
         return self.exhausted or self._last_loss or RunError("No row was finished.")
+
+    def _sides_at_once(self, programs: Sequence[dspy.Module], rows: Sequence[dspy.Example]) -> int:
+        """How many programs may take a row at once, to fill the slots that few rows leave free.
+
+        With tools that act for real they take turns, because what each saw would depend on which was quicker.
+        """
+        room = min(len(programs), self._concurrency // len(rows)) if rows else 1
+        return room if room > 1 and not acting_tools(programs, rows[0]) else 1
 
     def _each(self, jobs: Sequence[Callable[[], T]], calls_per_job: int, advance: Callable[[], None]) -> list[T]:
         """Run jobs until the budget ends. Start no more at once than the calls that are left could finish."""

@@ -35,6 +35,7 @@ from hmaw.models.limits.gate import Gate
 from hmaw.models.prices import guess_prices
 from hmaw.models.stores.freshness import fresh_replies
 from hmaw.programs.predictors import agents_of, calls_per_query
+from hmaw.programs.program import copy_sharing
 from hmaw.programs.tools import plain_tools
 from hmaw.programs.warmup import models_of
 from hmaw.teamfile.difference import unified
@@ -141,7 +142,7 @@ class Cell:
         for name, value in settings.items():
             if hasattr(optimizer, name):
                 setattr(optimizer, name, value)
-        result = optimizer.compile(team.deepcopy(), trainset=self.train)
+        result = optimizer.compile(copy_sharing(team), trainset=self.train)
         if limits.has_refused:
             raise BudgetExceeded("The study's budget is spent.")
         report = getattr(result, "report", None)

@@ -35,6 +35,7 @@ from hmaw.evals.studies.tracking import opening_entry, study_entry
 from hmaw.models.factory import as_lm
 from hmaw.models.limits.gate import Gate
 from hmaw.programs.predictors import agents_of
+from hmaw.programs.program import copy_sharing
 from hmaw.programs.warmup import check_models, fetch_models
 from hmaw.teams import KINDS, Medprompt, options_of
 from hmaw.teams._parts.roles import AGENT_OPTIONS
@@ -238,7 +239,7 @@ class Study:
         except Exception as error:
             return error_text(error)
         if place.seed and any(agent.own_model for agent in agents_of(team).values()):
-            team = team.deepcopy()
+            team = copy_sharing(team)
             for agent in agents_of(team).values():
                 agent.settings["rollout_id"] = place.seed
         if optimizer is None and not needs_a_pool(team):

@@ -17,6 +17,7 @@ from dspy import lm15
 
 from hmaw._dspy import CLIENT_KEYS, CallResult, build_request
 from hmaw._util.concurrency import in_thread, one_at_a_time, sleep
+from hmaw._util.copying import shared_tools
 from hmaw.models import prices
 from hmaw.models.limits import gate
 from hmaw.models.limits.interception import intercepted
@@ -133,7 +134,9 @@ def with_gated_models(program: dspy.Module) -> dspy.Module:
     """Return `program`, or a copy of it, in which plain DSPy predictors' own models pass the gates too."""
     models = [predictor.lm for _, predictor in program.named_sub_modules(dspy.Predict)]
     attached = [lm for lm in models if not isinstance(lm, GatedLM | None)]
-    return copy.deepcopy(program, {id(lm): GatedLM(lm) for lm in attached}) if attached else program
+    if not attached:
+        return program
+    return copy.deepcopy(program, shared_tools(program) | {id(lm): GatedLM(lm) for lm in attached})
 
 
 def forget(unreadable: dspy.AdapterParseError) -> None:

@@ -12,6 +12,7 @@ from typing import Any, Self
 
 import dspy
 
+from hmaw._util.copying import shared_tools
 from hmaw.agent import Agent, configured_model
 from hmaw.errors import InputError
 from hmaw.members.tree import modules_in
@@ -143,7 +144,7 @@ def copy_sharing(program: dspy.Module) -> dspy.Module:
 
 def shared_by_copies(program: dspy.Module) -> dict[int, Any]:
     """Make a memo for `copy.deepcopy` that shares everything in `program` but modules and containers."""
-    shared = {}
+    shared = shared_tools(program)
     for module in modules_by_path(program).values():
         for value in vars(module).values():
             if not isinstance(getattr(value, "__self__", value), _COPIED):

@@ -10,6 +10,7 @@ from typing import Any
 
 import dspy
 
+from hmaw._util.copying import shared_tools
 from hmaw._util.text import to_json
 from hmaw.agent import Agent
 from hmaw.models.gated import ungated
@@ -180,10 +181,10 @@ def owners_in(team: dspy.Module) -> dict[str, str]:
 
 
 def copy_of(program: dspy.Module) -> dspy.Module:
-    """A copy that shares the original's models. DSPy's own would copy those of plain predictors."""
+    """A copy that shares the original's models and tools. DSPy's own would copy those of a plain program."""
     models = {id(lm): ungated(lm) for _, lm in program.named_sub_modules(dspy.BaseLM)}
     try:
-        return copy.deepcopy(program, models)
+        return copy.deepcopy(program, shared_tools(program) | models)
     except (TypeError, copy.Error):  # It holds something like a lock or a connection.
         with suppress(TypeError, copy.Error):
             return copy_sharing(program)

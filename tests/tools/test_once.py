@@ -13,8 +13,12 @@ import pytest
 import hmaw
 from hmaw.errors import Overdue
 from hmaw.evals import Benchmark, Workspace, compare, evaluate
+from hmaw.evals.running.repeats import resampled
+from hmaw.models.gated import with_gated_models
 from hmaw.optimizers import MASGEPA
-from hmaw.testing import Fault, UseTool
+from hmaw.optimizers.core.candidate import copy_of
+from hmaw.programs.program import copy_sharing
+from hmaw.testing import Fault, ScriptedLM, UseTool
 from hmaw.tools import lend, read_only
 from hmaw.tools.call_log import CallLog, history_path
 from hmaw.tools.ledger import ATTEMPT, Ledger
@@ -192,6 +196,40 @@ def test_a_plain_program_s_tool_acts_once(configure, shop):
     configure(reacts)
     assert evaluate(dspy.ReAct(QA, tools=[shop.refund]), rows(3), repeats=3).score == 1
     assert list(shop.refunds.values()) == [1, 1, 1]
+
+
+def test_the_sides_of_a_comparison_take_turns_with_real_tools(configure, shop):
+    lm = configure(follows_plan, latency=0.1)
+    assert second_answer("status", "refund", [shop.refund, shop.status]) == "refunded"
+    assert lm.peak_concurrency == 1
+
+
+@pytest.mark.parametrize("copied", [copy_of, copy_sharing, with_gated_models, lambda team: resampled(team, 2)[1]])
+def test_a_copy_of_a_plain_program_acts_on_the_user_s_own_object(shop, copied):
+    program = dspy.ReAct(QA, tools=[shop.refund])
+    program.set_lm(ScriptedLM(reacts))
+    assert copied(program)(question="order-1").answer == "refunded"
+    assert shop.refunds == {"order-1": 1}
+
+
+def test_an_optimised_plain_program_acts_on_the_user_s_own_object(configure, shop):
+    configure(lambda chat: reacts(chat) if chat.tools else "Be brief.")
+    result = MASGEPA(max_calls=150).compile(dspy.ReAct(QA, tools=[shop.refund]), trainset=rows(24))
+    shop.refunds.clear()
+    result(question="order-1")
+    assert shop.refunds == {"order-1": 1}
+
+
+def test_a_tool_that_is_a_program_s_method_belongs_to_its_copy():
+    class Desk(dspy.Module):
+        def __init__(self):
+            self.react = dspy.ReAct(QA, tools=[self.ask])
+
+        def ask(self, question: str) -> str:
+            return question
+
+    desk = copy_of(Desk())
+    assert desk.react.tools["ask"].func.__self__ is desk
 
 
 @pytest.mark.parametrize(
