@@ -66,7 +66,9 @@ def bodies(chats):
 
 @contextmanager
 def as_local_model(server):
-    with patch.object(LocalEngine, "start", return_value=hmaw.lm("m", api_base=server.url).engine):
+    """Let `server` answer for the embedded model, whose weights are then not needed."""
+    engine = hmaw.lm("m", api_base=server.url).engine
+    with patch.object(LocalEngine, "start", return_value=engine), patch("hmaw.programs.warmup.fetch"):
         yield
 
 
