@@ -80,7 +80,7 @@ def test_repeats_tell_flaky_rows_from_broken_ones(gate):
         asked[chat.last] += 1
         return "no" if chat.last == "0" or (chat.last, asked[chat.last]) == ("1", 2) else "yes"
 
-    report = gate(script, "--repeats", 3, "--out", "o.jsonl", "--json", rows=range(4)).json()
+    report = gate(script, "--repeats", 3, "--concurrency", 1, "--out", "o.jsonl", "--json", rows=range(4)).json()
     assert report["n"] == 4
     assert report["flaky"] == 1
     assert report["broken"] == 1
