@@ -42,7 +42,7 @@ NEXT_STEPS = {
     "never_searched": "keep the seed",
 }
 REMEDIES = {
-    "budget": "a larger max_calls would try more",
+    "budget": "a larger max_calls, or max_cost if it is set, would try more",
     "time": "a larger max_seconds would try more",
     "perfect": "harder rows would give the search something to learn",
     "no_mistakes": "harder rows would give the search something to learn",

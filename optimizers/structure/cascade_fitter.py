@@ -47,25 +47,8 @@ class CascadeFitter(StructureOptimizer):
         return max(calls)  # The others' turns are among those of the costliest.
 
     def _choose(self, team: dspy.Module, board: Leaderboard, run: OptimizationRun) -> tuple[Candidate, Selection]:
-        evaluator, costly = board.evaluator, board.baseline
-
-        def body() -> str:
-            done = 0
-            while done < len(board.rows):  # In steps, because one that a ceiling cuts short counts for nothing.
-                step = max(
-                    1,
-                    min(
-                        len(board.rows) - done, done + FIRST_RUNG, evaluator.calls_left // run.plan.search_calls_per_row
-                    ),
-                )
-                evaluator.run(
-                    board.names, board.rows[: (done := done + step)], "Fitting", step * run.plan.search_calls_per_row
-                )
-            if not board.runs(costly):
-                raise evaluator.runner.why_nothing_finished()
-            return "finished"
-
-        run.search(body)
+        costly = board.baseline
+        run.search(lambda: _run_in_steps(board, run.plan.search_calls_per_row))
         if not has_run(board):
             words, given = "The cascade is unchanged, because the fitting ended too early.", Candidate.of(team)
             return given, selection(run, board, None, "never_searched", given, None, words)
@@ -94,3 +77,20 @@ class CascadeFitter(StructureOptimizer):
         """A few lucky rows can hide a loss. So the loss that was seen is averaged with the loss if the costly member
         won seven in twelve of the rows where the two differ."""
         return bool(gains) and (fmean(map(abs, gains)) / 6 - fmean(gains)) / 2 <= self.margin
+
+
+def _run_in_steps(board: Leaderboard, calls_per_row: int) -> str:
+    """Run every design on the board's rows, in growing steps. The board keeps only the steps that finish.
+
+    A step that a ceiling cuts short would compare the designs on whichever rows happened to end first.
+    """
+    evaluator, rows = board.evaluator, board.rows
+    board.rows = []
+    while (done := len(board.rows)) < len(rows):
+        affordable = max(1, evaluator.calls_left // calls_per_row)
+        step = min(len(rows) - done, done + FIRST_RUNG, affordable)
+        evaluator.run(board.names, rows[: done + step], "Fitting", step * calls_per_row)
+        board.rows = rows[: done + step]
+    if not board.runs(board.baseline):
+        raise evaluator.runner.why_nothing_finished()
+    return "finished"

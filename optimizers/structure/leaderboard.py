@@ -20,7 +20,7 @@ class Leaderboard:
     def __init__(self, evaluator: CandidateEvaluator, rows: Rows) -> None:
         self.evaluator, self.rows = evaluator, rows
         self.names: dict[Candidate, str] = {}
-        self._rows: dict[Candidate, Rows] = {}
+        self._own_rows: dict[Candidate, Rows] = {}
 
     @property
     def baseline(self) -> Candidate:
@@ -35,12 +35,13 @@ class Leaderboard:
     def enter(self, name: str, team: dspy.Module | Candidate, rows: Rows = ()) -> Candidate:
         """Add a team. One that has learned from some of the rows is measured only on the others, its `rows`."""
         candidate = team if isinstance(team, Candidate) else Candidate.of(team)
-        self.names[candidate], self._rows[candidate] = name, rows or self.rows
+        self.names[candidate] = name
+        self._own_rows[candidate] = rows
         return candidate
 
     def runs(self, candidate: Candidate) -> list[Outcome]:
         """Return the outcomes of the rows that a candidate has finished."""
-        found = (self.evaluator.runs_on(row).get(candidate) for row in self._rows[candidate])
+        found = (self.evaluator.runs_on(row).get(candidate) for row in self._own_rows[candidate] or self.rows)
         return [run for run in found if run and run.score is not None]
 
     def paired(self, candidate: Candidate, other: Candidate) -> list[float]:

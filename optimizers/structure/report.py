@@ -101,4 +101,5 @@ class Selection(Optimization):
             yield section("Score against cost", plot, self.table.to_html(), paragraph(note))
 
     def __str__(self) -> str:
-        return "\n\n".join([str(self.table), self.recommendation, super().__str__()])
+        table = [str(self.table)] if self.designs else []
+        return "\n\n".join([*table, self.recommendation, super().__str__()])

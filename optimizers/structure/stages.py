@@ -38,7 +38,8 @@ class Tournament:
         self._margin, self._most_calls, self._most_cost = margin, calls, cost
         self._specs = {design.name: design for design in space.starts()}
         self._alive = list(board.names)
-        self._gains: dict[Candidate, float] = {}  # Of versions of finalists, which ran on fewer rows.
+        # Each design's gain as of the last rung that it finished, and those of the finalists' versions.
+        self._gains: dict[Candidate, float] = {}
 
     def play(self, finalists: int, tuner: PromptOptimizer | None) -> str:
         board, calls = self._board, self._evaluator.calls
@@ -72,7 +73,8 @@ class Tournament:
     def winners(self) -> tuple[Candidate, Candidate]:
         """The single agent to beat, and the design to recommend."""
         board = self._board
-        gains = {each: self._gain(each) for each in self._alive if board.runs(each) and self.is_allowed(each)}
+        judged = [each for each in self._alive if each in self._gains and board.runs(each)]
+        gains = {each: self._gains[each] for each in judged if self.is_allowed(each)}
         singles = {each: gain for each, gain in gains.items() if type(each.team) is Single}
         single = board.cheapest_within(self._margin, singles) if singles else board.baseline
         best = board.cheapest_within(self._margin, gains) if gains else single
@@ -84,7 +86,10 @@ class Tournament:
 
     def _race_all(self) -> None:
         board, first = self._board, self._first_rung()
-        self._evaluator.run(self._alive, board.rows[:first])
+        try:
+            self._evaluator.run(self._alive, board.rows[:first])
+        finally:
+            self._note_gains(self._alive, first)
         costs = {(round(board.calls(each)), self._spec(each).model) for each in self._alive if self.is_allowed(each)}
         for size, model in sorted(
             (cost for cost in costs if cost[0] > 1), key=lambda cost: (-cost[0], getattr(cost[1], "model", ""))
@@ -93,6 +98,7 @@ class Tournament:
             if equal.name not in board.names.values():
                 self._evaluator.run([entrant := self._enter(equal)], board.rows[:first])
                 self._alive.append(entrant)
+                self._note_gains([entrant], first)
         self._race(self._alive, board.baseline, sorted({first, *board.rungs}), is_main=True)
 
     def _race(self, entrants: list[Candidate], anchor: Candidate, rungs: list[int], is_main: bool) -> None:
@@ -100,6 +106,8 @@ class Tournament:
         board, evaluator = self._board, self._evaluator
 
         def survivors(rung: Results) -> list[Candidate]:
+            if is_main:
+                self._note_gains(rung, len(rung[anchor]))
             later = [end for end in rungs if end > len(rung[anchor])]
             ranked = self._ranked(each for each in rung if self.is_allowed(each))
             close = [each for each in ranked if each != anchor and board.interval(each, ranked[0])[1] >= -self._margin]
@@ -162,6 +170,12 @@ class Tournament:
             self._board.enter(f"{self._board.names[finalist]}, optimised", tuned, check)
             if rival != finalist or gain_p_value(self._board.paired(tuned, finalist)) <= LEVEL:
                 self._promote(tuned, rival)
+
+    def _note_gains(self, designs: Iterable[Candidate], end: int) -> None:
+        """Note the gains of the designs that finished a rung. One that a ceiling cut short ran on other rows."""
+        for design in designs:
+            if all(design in self._evaluator.runs_on(row) for row in self._board.rows[:end]):
+                self._gains[design] = self._board.gain(design)
 
     def _promote(self, version: Candidate, finalist: Candidate) -> None:
         self._gains[version] = self._gain(finalist) + self._board.gain(version, finalist)

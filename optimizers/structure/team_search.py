@@ -142,6 +142,8 @@ class TeamSearch(StructureOptimizer):
             "held": f"Use one agent for now: {board.names[runner_up or plain]} leads, but may hide a loss.",
             "undecided": f"Use one agent for now: there is no verdict on {board.names[runner_up or plain]}.",
         }
+        if run.stop_reason != "finished":
+            words["no_gain"] = "Use one agent for now: the search ended early, before any design did better."
         advice = words[verdict] if tournament.is_allowed(plain) else "No design keeps the ceiling, not even one agent."
         return plain, selection(run, board, comparison, verdict, plain, runner_up, advice)
 

@@ -96,3 +96,21 @@ def test_a_cheap_member_that_is_confidently_wrong_is_never_asked(world):
     task = world("")
     fitted = CascadeFitter().compile(cascade(task, lambda number, _: number % 3), trainset=task.rows(30))
     assert (fitted.samples, fitted.report.accepted, fitted(item="item 3").colour) == (0, False, "grey")
+
+
+@pytest.mark.parametrize("concurrency", [1, 8])
+@pytest.mark.parametrize(
+    ("max_cost", "verdict", "samples", "rows"),
+    [(0.97, "never_searched", 2, []), (1.22, "never_searched", 2, []), (2.5, "fitted", 1, [12, 12, 12])],
+)
+def test_a_ceiling_leaves_a_cascade_only_the_steps_that_every_design_finished(
+    configure, world, concurrency, max_cost, verdict, samples, rows
+):
+    task = world("")
+    configure(lambda chat: task.colour(chat.last), price=0.01, cache=True)
+    team = hmaw.Cascade(SIGNATURE, costly=hmaw.Independent(SIGNATURE, size=5), samples=2)
+    fitted = CascadeFitter(max_cost=max_cost, concurrency=concurrency).compile(team, trainset=task.rows(200))
+    report = fitted.report
+    assert (report.stop_reason, report.verdict, fitted.samples) == ("budget", verdict, samples)
+    assert [design.n for design in report.designs] == rows
+    assert ("Calls a query" in str(report)) == bool(rows)

@@ -5,7 +5,7 @@ import zlib
 import pytest
 
 import hmaw
-from hmaw.optimizers import CascadeFitter, TeamSearch
+from hmaw.optimizers import TeamSearch
 from hmaw.testing import LoopbackServer, ScriptedLM
 
 SIGNATURE = "item -> colour"
@@ -169,10 +169,15 @@ def test_a_strong_single_agent_that_starts_unluckily_is_not_dropped_for_lack_of_
     assert rows["single (on strong)"] >= max(count for name, count in rows.items() if "single" not in name)
 
 
-def test_a_cascade_s_fitting_keeps_what_it_had_when_a_ceiling_comes(configure, world):
-    task = world("")
-    configure(lambda chat: task.colour(chat.last), price=0.01, cache=True)
-    cascade = hmaw.Cascade("item -> colour", costly=hmaw.Independent("item -> colour", size=5), samples=2)
-    early, late = (CascadeFitter(max_cost=cost).compile(cascade, trainset=task.rows(200)) for cost in (0.97, 2.5))
-    assert (early.report.verdict, early.samples) == ("never_searched", 2)
-    assert (late.report.stop_reason, late.samples) == ("budget", 1)
+@pytest.mark.parametrize("max_cost", [1.6, 3])  # These end in the first rung, and in the second.
+def test_designs_that_a_ceiling_cut_short_are_compared_on_the_same_rows(configure, task, max_cost):
+    configure(task.script(lambda chat: "last stage" in chat.system), price=0.01)
+    best = search(task, max_cost=max_cost, concurrency=1)
+    assert (best.report.stop_reason, type(best), len(best.agents)) == ("budget", hmaw.Sequential, 2)
+
+
+def test_a_search_that_a_ceiling_cut_short_does_not_say_that_one_agent_is_enough(configure, task):
+    configure(task.script(lambda chat: False), price=0.01)
+    report = search(task, max_cost=1.6, concurrency=1).report
+    assert report.recommendation.startswith("Use one agent for now: the search ended early")
+    assert "max_cost" in report.next_step
