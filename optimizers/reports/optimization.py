@@ -232,7 +232,7 @@ class Optimization(Page):
         verdict, *remarks = map(inert, self.conclusion.splitlines())
         parts = [f"## {self._title}", f"**{verdict}**"]
         parts += [self._scores.to_markdown(), "Brackets hold 95% intervals."] if self.before else []
-        parts += [self.table.to_markdown()] if self.table != self._scores else []
+        parts += [self.table.to_markdown()] if self.table.cells and self.table != self._scores else []
         parts.append("\n".join(f"- {line}" for line in [*remarks, inert(f"Spent {self.usage}.")]))
         if self.changes:
             parts += [f"### {self._changes_heading}", *changes_as_markdown(self.changes)]

@@ -113,4 +113,4 @@ def test_a_ceiling_leaves_a_cascade_only_the_steps_that_every_design_finished(
     report = fitted.report
     assert (report.stop_reason, report.verdict, fitted.samples) == ("budget", verdict, samples)
     assert [design.n for design in report.designs] == rows
-    assert ("Calls a query" in str(report)) == bool(rows)
+    assert ("Calls a query" in str(report)) == ("Calls a query" in report.to_markdown()) == bool(rows)
